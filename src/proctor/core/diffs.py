@@ -1,0 +1,139 @@
+"""Line diffs, and patches that git applies."""
+
+import base64
+import hashlib
+import os
+import zlib
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from rapidfuzz.distance import Indel
+
+from proctor.core.trees import Blob, Change
+
+_MAX_COMPARISONS = 400_000_000
+_GIT_MODES = {"file": "100644", "executable": "100755", "link": "120000"}
+
+
+class Block(NamedTuple):
+    """Lines `start:end` of the old text became `new_start:new_end` of the new."""
+
+    start: int
+    end: int
+    new_start: int
+    new_end: int
+
+
+def split_lines(text: str) -> list[str]:
+    """Lines with their ends. Unlike `str.splitlines`, only LF ends a line."""
+    *lines, last = text.split("\n")
+    return [line + "\n" for line in lines] + ([last] if last else [])
+
+
+def changed_blocks(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Block]:
+    """A shortest diff; one block from the first difference to the last where that would take too long."""
+    numbers: dict[Hashable, int] = {}
+    left, right = ([numbers.setdefault(line, len(numbers)) for line in side] for side in (old, new))
+    head = _shared_start(left, right)
+    tail = _shared_start(left[head:][::-1], right[head:][::-1])
+    left, right = left[head : len(left) - tail], right[head : len(right) - tail]
+    if len(left) * len(right) > _MAX_COMPARISONS:
+        return [Block(head, head + len(left), head, head + len(right))]
+    blocks: list[Block] = []
+    for op in Indel.opcodes(left, right):
+        if op.tag == "equal":
+            continue
+        block = Block(head + op.src_start, head + op.src_end, head + op.dest_start, head + op.dest_end)
+        if blocks and (blocks[-1].end, blocks[-1].new_end) == (block.start, block.new_start):
+            last = blocks.pop()
+            block = Block(last.start, block.end, last.new_start, block.new_end)
+        blocks.append(block)
+    return blocks
+
+
+def unified(old_text: str, new_text: str, context: int = 3) -> str:
+    """The hunks of a unified diff, without file headers."""
+    old, new = split_lines(old_text), split_lines(new_text)
+    rows: list[str] = []
+    for hunk in _group(changed_blocks(old, new), context):
+        lead, trail = min(context, hunk[0].start), min(context, len(old) - hunk[-1].end)
+        position, end = hunk[0].start - lead, hunk[-1].end + trail
+        rows.append(f"@@ -{_span(position, end)} +{_span(hunk[0].new_start - lead, hunk[-1].new_end + trail)} @@\n")
+        for block in hunk:
+            rows += (" " + line for line in old[position : block.start])
+            rows += ("-" + line for line in old[block.start : block.end])
+            rows += ("+" + line for line in new[block.new_start : block.new_end])
+            position = block.end
+        rows += (" " + line for line in old[position:end])
+    return "".join(row if row.endswith("\n") else row + "\n\\ No newline at end of file\n" for row in rows)
+
+
+def git_patch(changes: Iterable[Change]) -> bytes:
+    sections = []
+    for change in changes:
+        before, after = change.before, change.after
+        if before and after and (before.kind == "link") != (after.kind == "link"):
+            sections += [_section(change.path, before, None), _section(change.path, None, after)]
+        else:
+            sections.append(_section(change.path, before, after))
+    # Latin-1 maps each byte to one character and back, so any encoding survives.
+    return "".join(sections).encode("latin-1")
+
+
+def _shared_start(left: list[int], right: list[int]) -> int:
+    differing = (index for index, (a, b) in enumerate(zip(left, right, strict=False)) if a != b)
+    return next(differing, min(len(left), len(right)))
+
+
+def _group(blocks: list[Block], context: int) -> Iterator[list[Block]]:
+    hunk: list[Block] = []
+    for block in blocks:
+        if hunk and block.start - hunk[-1].end > 2 * context:
+            yield hunk
+            hunk = []
+        hunk.append(block)
+    if hunk:
+        yield hunk
+
+
+def _span(start: int, end: int) -> str:
+    return f"{start + 1 if end > start else start},{end - start}"
+
+
+def _section(path: str, before: Blob | None, after: Blob | None) -> str:
+    old_name, new_name = _quote(f"a/{path}"), _quote(f"b/{path}")
+    old_mode, new_mode = (_GIT_MODES[blob.kind] if blob else None for blob in (before, after))
+    header = f"diff --git {old_name} {new_name}\n"
+    if not before or not after:
+        header += f"new file mode {new_mode}\n" if after else f"deleted file mode {old_mode}\n"
+    elif old_mode != new_mode:
+        header += f"old mode {old_mode}\nnew mode {new_mode}\n"
+    old, new = (blob.data if blob else b"" for blob in (before, after))
+    if old == new:
+        return header
+    if b"\0" in old or b"\0" in new:
+        return f"{header}index {_object_id(before)}..{_object_id(after)}\nGIT binary patch\n{_literal(new)}\n"
+    names = f"--- {old_name if before else '/dev/null'}\n+++ {new_name if after else '/dev/null'}\n"
+    return header + names + unified(old.decode("latin-1"), new.decode("latin-1"))
+
+
+def _quote(name: str) -> str:
+    raw = os.fsencode(name)
+    escaped = "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:03o}" for b in raw)
+    return name if escaped == name and " " not in name else f'"{escaped}"'
+
+
+def _object_id(blob: Blob | None) -> str:
+    if blob is None:
+        return "0" * 40
+    return hashlib.sha1(b"blob %d\0%s" % (len(blob.data), blob.data), usedforsecurity=False).hexdigest()
+
+
+def _literal(data: bytes) -> str:
+    packed = zlib.compress(data)
+    rows = [f"literal {len(data)}\n"]
+    for start in range(0, len(packed), 52):
+        piece = packed[start : start + 52]
+        length = chr(ord("A") + len(piece) - 1 if len(piece) <= 26 else ord("a") + len(piece) - 27)
+        rows.append(f"{length}{base64.b85encode(piece, pad=True).decode()}\n")
+    return "".join(rows)

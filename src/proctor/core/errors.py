@@ -1,0 +1,29 @@
+"""Every error that Proctor raises on purpose."""
+
+
+class ProctorError(Exception):
+    """The root: its message is written for the user, and needs no traceback."""
+
+
+class BadInput(ProctorError):
+    """A file, flag or setting is wrong. Nothing has been started."""
+
+
+class Fault(ProctorError):
+    """The infrastructure failed, so the trial is an error and says nothing about the agent."""
+
+    def __init__(self, message: str, *, retry: bool = True) -> None:
+        super().__init__(message)
+        self.retry = retry
+
+
+class RunStopped(ProctorError):
+    """No trial can go on, as with a bad key or a full disk. Unfinished trials stay pending."""
+
+
+class WorkspaceError(ProctorError):
+    """A path cannot be used: it is missing, of the wrong kind, or outside the workspace."""
+
+
+class WorkspaceTooLarge(ProctorError):
+    """The agent left more behind than Proctor stores."""

@@ -1,0 +1,97 @@
+"""The events of an attempt, and the place that they go to as they happen."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime
+from typing import Annotated, Literal, Protocol
+
+from pydantic import Field, JsonValue
+
+from proctor.core.conversation import Finish, Message, ToolSpec
+from proctor.core.records import Attempt, Spend
+from proctor.core.trees import Change
+from proctor.core.values import Value, now
+
+
+class MessageSeen(Value):
+    """Each distinct message is stored once, and calls name it by number."""
+
+    event: Literal["message"] = "message"
+    id: int
+    message: Message
+
+
+class ToolsSeen(Value):
+    event: Literal["tools"] = "tools"
+    id: int
+    tools: tuple[ToolSpec, ...]
+
+
+class CallAsked(Value):
+    """A request: the first `keep` messages of call `after` (its reply included), then `add`."""
+
+    event: Literal["asked"] = "asked"
+    call: int
+    at: datetime = Field(default_factory=now)
+    step: int = 0
+    after: int | None = None
+    keep: int = 0
+    add: tuple[int, ...]
+    tools: int
+
+
+class CallEnded(Value):
+    """A call's reply, or why there is none. A call that was asked and never ended was cut off."""
+
+    event: Literal["ended"] = "ended"
+    call: int
+    model: str | None = None
+    """None when a guard refused the call before a model was chosen."""
+    reply: int | None = None
+    finish: Finish | None = None
+    served_by: str | None = None
+    spend: Spend
+    seconds: float = 0.0
+    error: str | None = None
+
+
+class Noted(Value):
+    """Anything else worth keeping, by topic: a retry, a refused contact, a submission."""
+
+    event: Literal["note"] = "note"
+    at: datetime = Field(default_factory=now)
+    topic: str
+    data: dict[str, JsonValue] = {}
+
+
+class AttemptEnded(Value):
+    event: Literal["attempt"] = "attempt"
+    attempt: Attempt
+
+
+Event = Annotated[
+    MessageSeen | ToolsSeen | CallAsked | CallEnded | Noted | AttemptEnded, Field(discriminator="event")
+]
+
+
+class Log(Protocol):
+    def write(self, data: bytes) -> None: ...
+
+
+class Journal(Protocol):
+    """A trial's only way to store anything. Known secrets are scrubbed from all of it."""
+
+    def append(self, event: Event) -> None: ...
+
+    def events(self) -> Sequence[Event]:
+        """What has been appended to this attempt so far."""
+
+    def log(self, name: str) -> AbstractContextManager[Log]:
+        """A file to append output to. It has a size cap, and a cut is marked in it and noted."""
+
+    def save(self, name: str, data: bytes) -> None:
+        """Write one of the attempt's files, atomically."""
+
+    def save_changes(self, step: int, changes: Sequence[Change]) -> None: ...
+
+    def load_changes(self, step: int) -> tuple[Change, ...]: ...

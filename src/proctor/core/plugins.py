@@ -1,0 +1,40 @@
+"""Finding agents, graders, readers and sandboxes by name: Proctor's own, then other packages'."""
+
+import pkgutil
+from collections.abc import Mapping
+from functools import cache
+from typing import Generic, TypeVar, cast
+
+from proctor.core.errors import BadInput
+from proctor.core.userfiles import unknown
+
+T = TypeVar("T")
+
+
+class Registry(Generic[T]):
+    """Names of one kind. Other packages add theirs in the entry-point group `proctor.<group>`."""
+
+    def __init__(self, kind: str, group: str, own: Mapping[str, str]) -> None:
+        self._kind = kind
+        self._group = f"proctor.{group}"
+        self._own = own
+
+    def names(self) -> list[str]:
+        return list({**self._own, **_entry_points(self._group)})
+
+    def load(self, name: str) -> T:
+        target = self._own.get(name) or _entry_points(self._group).get(name)
+        if target is None:
+            raise BadInput(unknown(self._kind, name, self.names()))
+        try:
+            return cast(T, pkgutil.resolve_name(target))
+        except (ImportError, AttributeError) as error:
+            raise BadInput(f"the {self._kind} {name!r} ({target}) cannot be loaded: {error}") from error
+
+
+@cache
+def _entry_points(group: str) -> dict[str, str]:
+    # Reading every package's metadata is slow, and most runs need only built-in names.
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group=group)}

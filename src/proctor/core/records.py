@@ -1,0 +1,198 @@
+"""What is kept of a trial: its attempts, its gradings, and the one verdict that follows from them."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from pydantic import JsonValue
+
+from proctor.core.conversation import Usage
+from proctor.core.profile import ToolKind
+from proctor.core.values import Value
+
+Status = Literal["passed", "failed", "error", "pending"]
+
+
+class TrialKey(NamedTuple):
+    task: str
+    variant: str
+    repeat: int
+
+
+class Stop(Value):
+    """Why the agent stopped, which says nothing about whether it succeeded."""
+
+    reason: str = "finished"
+    detail: str = ""
+
+
+class Spend(Value):
+    """Tokens and dollars. None is unknown; `complete` is False when the figures are only a lower bound."""
+
+    calls: int = 0
+    usage: Usage | None = Usage()
+    cost_usd: float | None = 0.0
+    complete: bool = True
+
+    @classmethod
+    def total(cls, spends: Iterable["Spend"]) -> "Spend":
+        parts = [spend for spend in spends if spend != NO_SPEND]
+        if not parts:
+            return NO_SPEND
+        usages = [part.usage for part in parts if part.usage is not None]
+        costs = [part.cost_usd for part in parts if part.cost_usd is not None]
+        unpriced = any(part.usage is not None and part.cost_usd is None for part in parts)
+        return cls(
+            calls=sum(part.calls for part in parts),
+            usage=sum(usages, Usage()) if usages else None,
+            cost_usd=sum(costs) if costs and not unpriced else None,
+            complete=all(part.complete for part in parts),
+        )
+
+
+NO_SPEND = Spend()
+UNKNOWN_SPEND = Spend(usage=None, cost_usd=None, complete=False)
+
+
+class ToolTally(Value):
+    name: str
+    kind: ToolKind
+    calls: int
+    errors: int
+    unanswered: int = 0
+    """Calls whose result was never seen, so they are neither errors nor successes."""
+    argument_characters: int = 0
+
+
+class FailedEdit(Value):
+    tool: str
+    arguments: str
+    error: str
+
+
+class StepWork(Value):
+    """What the agent did in one step."""
+
+    name: str = ""
+    stop: Stop
+    seconds: float
+    """On the agent's clock, which leaves out set-up, grading and waits for a failing provider."""
+    spend: Spend = NO_SPEND
+    tools: tuple[ToolTally, ...] = ()
+    failed_edits: tuple[FailedEdit, ...] = ()
+    last_reply: str = ""
+    changed: tuple[str, ...] = ()
+    oversize: str | None = None
+    """Why the changes could not be kept. The step then fails."""
+
+
+class Attempt(Value):
+    number: int
+    started: datetime
+    outcome: Literal["worked", "error", "interrupted"]
+    """Only an attempt that `worked` is graded."""
+    stop: Stop
+    error: str | None = None
+    retry: bool = False
+    """Whether another attempt might get past the error."""
+    spend: Spend = NO_SPEND
+    steps: tuple[StepWork, ...] = ()
+    sandbox: str | None = None
+    """None when no process was started."""
+    caveats: tuple[str, ...] = ()
+    """Where this attempt had less than Proctor promises. Every report repeats them."""
+    facts: dict[str, JsonValue] = {}
+
+    @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+
+class Grade(Value):
+    """One grader's finding."""
+
+    grader: str
+    passed: bool
+    score: float | None = None
+    summary: str = ""
+    output: str = ""
+    """The diff or the command's output, for a person to read."""
+    facts: dict[str, JsonValue] = {}
+    caveats: tuple[str, ...] = ()
+    spend: Spend = NO_SPEND
+    """A judge's own, which is never added to the agent's."""
+
+
+class StepVerdict(Value):
+    name: str = ""
+    status: Literal["passed", "failed", "error"]
+    score: float | None
+    grades: tuple[Grade, ...] = ()
+    error: str | None = None
+
+
+class Grading(Value):
+    attempt: int
+    at: datetime
+    status: Literal["passed", "failed", "error"]
+    score: float | None
+    steps: tuple[StepVerdict, ...]
+
+    @property
+    def grades(self) -> list[Grade]:
+        return [grade for step in self.steps for grade in step.grades]
+
+    @property
+    def error(self) -> str | None:
+        return next((step.error for step in self.steps if step.error), None)
+
+
+class TrialRecord(Value):
+    """Attempts and gradings are only ever appended. The latest of each gives the verdict."""
+
+    task: str
+    variant: str
+    repeat: int
+    attempts: tuple[Attempt, ...] = ()
+    gradings: tuple[Grading, ...] = ()
+
+    @property
+    def key(self) -> TrialKey:
+        return TrialKey(self.task, self.variant, self.repeat)
+
+    @property
+    def attempt(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts else None
+
+    @property
+    def grading(self) -> Grading | None:
+        """The latest grading of the latest attempt."""
+        if self.attempt and self.gradings and self.gradings[-1].attempt == self.attempt.number:
+            return self.gradings[-1]
+        return None
+
+    @property
+    def status(self) -> Status:
+        if self.attempt and self.attempt.outcome == "error":
+            return "error"
+        return self.grading.status if self.grading else "pending"
+
+    @property
+    def decided(self) -> bool:
+        return self.status in ("passed", "failed")
+
+    @property
+    def error(self) -> str | None:
+        if self.grading:
+            return self.grading.error
+        return self.attempt.error if self.attempt else None
+
+    @property
+    def spend(self) -> Spend:
+        """Over all attempts."""
+        return Spend.total(attempt.spend for attempt in self.attempts)
+
+    def extended(self, attempt: Attempt | None = None, grading: Grading | None = None) -> "TrialRecord":
+        attempts = (*self.attempts, attempt) if attempt else self.attempts
+        gradings = (*self.gradings, grading) if grading else self.gradings
+        return self.model_copy(update={"attempts": attempts, "gradings": gradings})

@@ -1,0 +1,98 @@
+"""Files as bytes: a task's folders, and the changes between two states of a workspace."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import SerializationInfo, SerializerFunctionWrapHandler, model_serializer
+
+from proctor.core.errors import BadInput
+from proctor.core.values import Value
+
+CACHES = frozenset(
+    {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"}
+    | {".coverage", ".eslintcache", ".nyc_output", ".ipynb_checkpoints"}
+)
+"""Names that tools leave behind. They are no part of a task, and no edit."""
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file manager made this entry."""
+    return name in {".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini"} or name.startswith("._")
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    """One file's content. A link's data is its target."""
+
+    data: bytes
+    kind: Literal["file", "executable", "link"] = "file"
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        mode = path.lstat().st_mode
+        if stat.S_ISLNK(mode):
+            return cls(os.fsencode(os.readlink(path)), "link")
+        return cls(path.read_bytes(), "executable" if mode & stat.S_IXUSR else "file")
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """`before` is None for a new file, and `after` for a deleted one."""
+
+    path: str
+    before: Blob | None
+    after: Blob | None
+
+
+class Tree(Value):
+    """A folder, or a single file, that belongs to a task or a variant."""
+
+    root: Path
+    digest: str
+
+    @classmethod
+    def scan(cls, root: Path) -> Self:
+        digest = hashlib.sha256()
+        try:
+            for name, path in _walk(root.resolve()):
+                blob = Blob.read(path)
+                digest.update(b"%s\0%s\0%d\0" % (os.fsencode(name), blob.kind.encode(), len(blob.data)))
+                digest.update(blob.data)
+        except OSError as error:
+            raise BadInput(f"{error.filename}: cannot be read ({error.strerror}). Check the path.") from None
+        return cls(root=root.resolve(), digest=digest.hexdigest())
+
+    def files(self) -> Iterator[tuple[str, Blob]]:
+        """Each file by its relative path, in order. A single file's path is empty."""
+        return ((name, Blob.read(path)) for name, path in _walk(self.root))
+
+    def paths(self) -> list[str]:
+        return [name for name, _ in _walk(self.root)]
+
+    @model_serializer(mode="wrap")
+    def _by_content(self, serialise: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        # Hashes must not depend on where a suite lies.
+        return self.digest if (info.context or {}).get("by_content") else serialise(self)
+
+
+def changes_between(before: Mapping[str, Blob], after: Mapping[str, Blob]) -> tuple[Change, ...]:
+    pairs = ((path, before.get(path), after.get(path)) for path in sorted(before.keys() | after.keys()))
+    return tuple(Change(path, old, new) for path, old, new in pairs if old != new)
+
+
+def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:
+    if not prefix and folder.is_file():
+        yield "", folder
+        return
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name in CACHES or is_clutter(entry.name):
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/")
+        elif entry.is_symlink() or entry.is_file():
+            yield prefix + entry.name, Path(entry.path)

@@ -1,0 +1,110 @@
+"""The one reader of files that users write. Every error names the file, the cause and the mend."""
+
+import codecs
+import difflib
+import json
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from proctor.core.errors import BadInput
+
+MAX_TEXT_BYTES = 16 << 20
+
+M = TypeVar("M", bound=BaseModel)
+
+# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path) -> str:
+    """Text with LF line ends, from UTF-8 or from anything with a byte-order mark."""
+    try:
+        if path.exists() and not path.is_file():
+            raise BadInput(f"{path}: is not a file. Name a text file.")
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+    except FileNotFoundError:
+        raise BadInput(f"{path}: no such file. Check the path, or create it.") from None
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from None
+    if len(data) > MAX_TEXT_BYTES:
+        raise BadInput(f"{path}: is over the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file.")
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{path}: line {line} is not valid UTF-8. Save the file as UTF-8.") from None
+    if "\0" in text:
+        raise BadInput(f"{path}: holds NUL bytes, as UTF-16 without a byte-order mark does. Save as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except ValueError as error:
+        raise BadInput(f"{path}: is not valid TOML: {error}. Mend that line.") from None
+    except RecursionError:
+        raise BadInput(f"{path}: is nested too deeply to read.") from None
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except ValueError as error:
+        raise BadInput(f"{path}: is not valid JSON: {error}. Mend that line.") from None
+    except RecursionError:
+        raise BadInput(f"{path}: is nested too deeply to read.") from None
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
+    """A sentence that refuses a name and offers the nearest one, or else all of them."""
+    known = sorted(choices)
+    if nearest := difflib.get_close_matches(name.lower(), known, n=1):
+        return f"unknown {kind} {name!r}. Did you mean {nearest[0]!r}?"
+    listed = ", ".join(known[:40]) + (", ..." if len(known) > 40 else "")
+    return f"unknown {kind} {name!r}. " + (f"Choose from: {listed}." if known else "Remove it.")
+
+
+def validate(model: type[M], data: Mapping[str, Any], where: object, base: Path | None = None) -> M:
+    """Check settings against their model. `where` names their source; paths in them start at `base`."""
+    try:
+        return model.model_validate(data, context={"base": base})
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            location = [str(part) for part in problem["loc"]]
+            if problem["type"] == "extra_forbidden":
+                key = location.pop()
+                cause = unknown("key", key, _keys_at(model, location))
+            elif problem["type"] == "missing":
+                cause = "is missing. Add it."
+            elif problem["type"] == "value_error":
+                cause = problem["msg"].removeprefix("Value error, ")
+            else:
+                cause = f"{problem['msg']}, not {problem['input']!r:.80}."
+            problems.append(": ".join(filter(None, [str(where), ".".join(location), cause])))
+        raise BadInput("\n".join(problems)) from None
+
+
+def _keys_at(model: type[BaseModel], location: list[str]) -> Iterable[str]:
+    for part in location:
+        if part in model.model_fields:
+            model = _model_in(model.model_fields[part].annotation) or model
+    return model.model_fields
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if inner := get_args(annotation):
+        return next(filter(None, map(_model_in, inner)), None)
+    return annotation if isinstance(annotation, type) and issubclass(annotation, BaseModel) else None

@@ -1,0 +1,154 @@
+"""The trial's endpoint: the HTTP face of its gateway, for agents that run in the sandbox."""
+
+import asyncio
+import hmac
+import json
+import logging
+import secrets
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from proctor.core.conversation import Request
+from proctor.gateway.codecs import CODECS
+from proctor.gateway.codecs.base import SHAPE_ERRORS, Codec
+from proctor.gateway.errors import MalformedRequest, UpstreamError
+from proctor.gateway.gateway import Gateway
+
+MAX_REQUEST_BYTES = 64 << 20
+
+Service = Callable[[web.BaseRequest], Awaitable[web.StreamResponse | None]]
+"""Further routes. It returns None for a request that is not its own."""
+
+_QUIET = logging.getLogger("proctor.endpoint")
+_QUIET.addHandler(logging.NullHandler())
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    token: str
+    """Stands in for every provider's key, and dies with the step."""
+
+    @property
+    def variables(self) -> dict[str, str]:
+        urls = {"OPENAI_BASE_URL": f"{self.url}/v1", "ANTHROPIC_BASE_URL": self.url, "GOOGLE_GEMINI_BASE_URL": self.url}
+        return urls | dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), self.token)
+
+
+@asynccontextmanager
+async def serve(
+    gateway: Gateway, listener: socket.socket, url: str, services: Sequence[Service] = ()
+) -> AsyncIterator[Endpoint]:
+    """Leaving it cuts off the calls that are still under way."""
+    endpoint = Endpoint(url, f"proctor-{secrets.token_urlsafe(24)}")
+    handling: set[asyncio.Task[object]] = set()
+
+    async def handle(http: web.BaseRequest) -> web.StreamResponse:
+        task = asyncio.current_task()
+        assert task
+        handling.add(task)
+        try:
+            for service in services:
+                if (response := await service(http)) is not None:
+                    return response
+            return await _model_route(http, gateway, endpoint.token)
+        except ConnectionError:
+            raise
+        except Exception as error:
+            gateway.halt(error)
+            return web.json_response({"error": {"message": "this trial has ended"}}, status=400)
+        finally:
+            handling.discard(task)
+
+    handlers = web.Server(handle, access_log=None, logger=_QUIET)
+    server = await asyncio.get_running_loop().create_server(handlers, sock=listener)
+    try:
+        yield endpoint
+    finally:
+        server.close()
+        for connection in handlers.connections:
+            connection.force_close()
+        for task in handling:
+            task.cancel()
+        await asyncio.gather(*handling, return_exceptions=True)
+
+
+async def _model_route(http: web.BaseRequest, gateway: Gateway, token: str) -> web.StreamResponse:
+    codec = next((c for c in map(CODECS.load, CODECS.names()) if c.serves(http.path)), None)
+    if codec is None or http.method != "POST":
+        return web.json_response({"error": {"message": "unknown endpoint"}}, status=404)
+    if not _has_token(http, token):
+        return _error(codec, 401, "the key is not this trial's token")
+    try:
+        request = await _read_request(http, codec)
+    except MalformedRequest as error:
+        gateway.note_malformed(error)
+        return _error(codec, 400, str(error))
+    relay = _Relay(http, codec.name)
+    try:
+        reply = await gateway.call(request, relay)
+    except Exception as error:
+        if relay.response is not None:
+            # Only a broken connection tells the client that the stream is not whole.
+            if http.transport:
+                http.transport.close()
+            return relay.response
+        if isinstance(error, UpstreamError) and error.trouble in ("rejected", "overflow"):
+            return web.Response(status=error.status, body=error.body, content_type="application/json")
+        if not isinstance(error, MalformedRequest):
+            gateway.halt(error)
+        # Most agents give up at once on a 400, and retry anything else for minutes.
+        return _error(codec, 400, str(error))
+    if relay.response is None:
+        if not request.stream:
+            return web.json_response(codec.write_reply(reply, request))
+        await relay.send(b"".join(codec.write_stream(reply, request)), "text/event-stream")
+    assert relay.response is not None
+    return relay.response
+
+
+async def _read_request(http: web.BaseRequest, codec: Codec) -> Request:
+    body = bytearray()
+    async for chunk in http.content.iter_any():
+        body += chunk
+        if max(len(body), http.content_length or 0) > MAX_REQUEST_BYTES:
+            raise MalformedRequest(f"the request is over the limit of {MAX_REQUEST_BYTES >> 20} MiB")
+    try:
+        return codec.read_request(json.loads(body))
+    except SHAPE_ERRORS as error:
+        raise MalformedRequest(f"the request is not valid {codec.name}: {error!r:.300}") from None
+
+
+def _has_token(http: web.BaseRequest, token: str) -> bool:
+    offered = [http.headers.get(name, "") for name in ("Authorization", "X-Api-Key", "X-Goog-Api-Key")]
+    offered.append(http.query.get("key", ""))
+    return any(
+        hmac.compare_digest(value.removeprefix("Bearer ").encode(errors="replace"), token.encode()) for value in offered
+    )
+
+
+def _error(codec: Codec, status: int, message: str) -> web.Response:
+    return web.json_response(codec.write_error(status, message), status=status, headers={"x-should-retry": "false"})
+
+
+class _Relay:
+    def __init__(self, http: web.BaseRequest, protocol: str) -> None:
+        self._http = http
+        self.protocol = protocol
+        self.response: web.StreamResponse | None = None
+
+    @property
+    def started(self) -> bool:
+        return self.response is not None
+
+    async def send(self, data: bytes, content_type: str) -> None:
+        # When the client has gone the reply is still read to its end, since the provider bills for it.
+        with suppress(ConnectionError):
+            if self.response is None:
+                self.response = web.StreamResponse(headers={"Content-Type": content_type})
+                await self.response.prepare(self._http)
+            await self.response.write(data)

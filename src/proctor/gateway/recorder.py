@@ -1,0 +1,76 @@
+"""Writes calls to the journal so that it grows with the conversation, not with its square."""
+
+from collections import deque
+
+from proctor.core.conversation import Message, Reply, Request, ToolSpec
+from proctor.core.journal import CallAsked, CallEnded, Journal, MessageSeen, ToolsSeen
+from proctor.core.records import Spend
+from proctor.core.transcript import Transcript
+
+# Enough to find the conversation that a call continues while sub-agents run beside it.
+_RECENT_CALLS = 32
+
+
+class Recorder:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._messages: dict[Message, int] = {}
+        self._tools: list[tuple[ToolSpec, ...]] = []
+        self._recent: deque[tuple[int, list[int]]] = deque(maxlen=_RECENT_CALLS)
+        self._calls = 0
+
+    def transcript(self) -> Transcript:
+        return Transcript.from_events(self._journal.events())
+
+    def asked(self, request: Request, step: int) -> int:
+        self._calls += 1
+        ids = [self._id_of(message) for message in request.messages]
+        keep, after = max(((_shared(ids, earlier), call) for call, earlier in self._recent), default=(0, 0))
+        if request.tools not in self._tools:
+            self._journal.append(ToolsSeen(id=len(self._tools), tools=request.tools))
+            self._tools.append(request.tools)
+        self._journal.append(
+            CallAsked(
+                call=self._calls,
+                step=step,
+                after=after if keep else None,
+                keep=keep,
+                add=tuple(ids[keep:]),
+                tools=self._tools.index(request.tools),
+            )
+        )
+        self._recent.append((self._calls, ids))
+        return self._calls
+
+    def answered(self, call: int, model: str, reply: Reply, spend: Spend, seconds: float) -> None:
+        reply_id = self._id_of(reply.message)
+        for number, ids in self._recent:
+            if number == call:
+                ids.append(reply_id)
+        self._journal.append(
+            CallEnded(
+                call=call,
+                model=model,
+                reply=reply_id,
+                finish=reply.finish,
+                served_by=reply.served_by,
+                spend=spend,
+                seconds=seconds,
+            )
+        )
+
+    def failed(self, call: int, model: str | None, error: str, spend: Spend, seconds: float) -> None:
+        self._journal.append(CallEnded(call=call, model=model, error=error, spend=spend, seconds=seconds))
+
+    def _id_of(self, message: Message) -> int:
+        number = self._messages.get(message)
+        if number is None:
+            number = self._messages[message] = len(self._messages)
+            self._journal.append(MessageSeen(id=number, message=message))
+        return number
+
+
+def _shared(ids: list[int], earlier: list[int]) -> int:
+    if ids[: len(earlier)] == earlier:
+        return len(earlier)
+    return next((index for index, (a, b) in enumerate(zip(ids, earlier, strict=False)) if a != b), len(ids))

@@ -1,0 +1,25 @@
+"""Isolated processes, and the workspace that they work in."""
+
+from proctor.core.errors import BadInput
+from proctor.core.plugins import Registry
+from proctor.sandboxes.base import Sandbox
+
+SANDBOXES: Registry[type[Sandbox]] = Registry(
+    "sandbox",
+    "sandboxes",
+    {
+        "bubblewrap": "proctor.sandboxes.bubblewrap:Bubblewrap",
+        "none": "proctor.sandboxes.host:NoSandbox",
+    },
+)
+
+
+def choose(wanted: str, *, needs_image: bool) -> str:
+    """The name of a sandbox that works here. `auto` never settles for less isolation."""
+    name = "bubblewrap" if wanted == "auto" else wanted
+    sandbox = SANDBOXES.load(name)
+    if needs_image and not sandbox.runs_images:
+        raise BadInput(f"this suite names a container image, which the {name} sandbox cannot run.")
+    if problem := sandbox.problem():
+        raise BadInput(f"This run starts processes, and {problem} To run without isolation: --sandbox none.")
+    return name

@@ -1,0 +1,103 @@
+"""Linux namespaces through bubblewrap: no daemon and no root. Commands see the host's /usr, read-only."""
+
+import glob
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from proctor.sandboxes.base import Mount
+from proctor.sandboxes.supervised import SUPERVISOR, SupervisedSandbox
+
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
+# The rest of /etc may hold credentials, which root could read even without capabilities.
+_ETC = (
+    *("alternatives", "ld.so.cache", "passwd", "group", "hosts", "nsswitch.conf", "localtime", "os-release"),
+    *("ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust", "ca-certificates", "java-*", "fonts"),
+)
+_ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL")
+_SUPERVISOR_AT = "/run/proctor/supervisor.py"
+
+
+class Bubblewrap(SupervisedSandbox):
+    name = "bubblewrap"
+
+    @classmethod
+    def problem(cls) -> str | None:
+        if sys.platform != "linux":
+            return "bubblewrap needs Linux."
+        if not (program := shutil.which("bwrap")):
+            return "bubblewrap is not installed. Install it: sudo apt-get install bubblewrap (or dnf, pacman)."
+        trial = [program, *_ISOLATION, *_system(), _python()[0], "-I", "-S", "-c", ""]
+        result = subprocess.run(trial, capture_output=True, text=True, env={}, cwd="/", check=False)
+        if result.returncode:
+            return (
+                f"bubblewrap does not work here ({result.stderr.strip()}). It needs user namespaces; on "
+                "Ubuntu: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0."
+            )
+        return None
+
+    def seen_at(self, name: str) -> str:
+        return {"workspace": self.spec.task.environment.workdir, "home": "/home/agent", "tmp": "/tmp"}[name]
+
+    def search_path(self) -> str:
+        python, prefix = _python()
+        return f"{_SYSTEM_PATH}:{os.path.dirname(python)}" if prefix else _SYSTEM_PATH
+
+    def launcher(self) -> list[str]:
+        line = [shutil.which("bwrap") or "bwrap", *_ISOLATION, "--hostname", "sandbox"]
+        # Mounts may lie under /tmp, so it comes before them.
+        line += ["--bind", str(self.folder / "tmp"), "/tmp", *_system()]
+        if self.spec.network == "open":
+            line += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
+        hidden = (*self.spec.hidden, self.spec.scratch)
+        line += _masks(_system_mounts(), hidden)
+        for name in ("workspace", "home"):
+            line += ["--bind", str(self.folder / name), self.seen_at(name)]
+        for mount in self.spec.mounts:
+            line += ["--ro-bind", str(mount.source), mount.target]
+        line += _masks(self.spec.mounts, hidden)
+        line += ["--ro-bind", str(SUPERVISOR), _SUPERVISOR_AT, "--chdir", self.workspace.path]
+        return [*line, _python()[0], "-I", "-S", _SUPERVISOR_AT]
+
+
+@cache
+def _python() -> tuple[str, str | None]:
+    """An interpreter for the supervisor, and the prefix to mount if the system has none of its own."""
+    found = shutil.which("python3", path="/usr/bin:/usr/local/bin")
+    if found and os.path.realpath(found).startswith("/usr/"):
+        return found, None
+    return os.path.realpath(sys.executable), sys.base_prefix
+
+
+@cache
+def _system_mounts() -> tuple[Mount, ...]:
+    paths = [path for path in _SYSTEM_FOLDERS if not os.path.islink(path)]
+    paths += [path for pattern in _ETC for path in glob.glob(f"/etc/{pattern}")]
+    paths += filter(None, [_python()[1]])
+    return tuple(Mount(Path(path).resolve(), path) for path in paths if os.path.exists(path))
+
+
+@cache
+def _system() -> tuple[str, ...]:
+    line = ["--proc", "/proc", "--dev", "/dev"]
+    for mount in _system_mounts():
+        line += ["--ro-bind", str(mount.source), mount.target]
+    for path in filter(os.path.islink, _SYSTEM_FOLDERS):
+        line += ["--symlink", os.readlink(path), path]
+    return tuple(line)
+
+
+def _masks(mounts: Sequence[Mount], hidden: Sequence[Path]) -> Iterator[str]:
+    for mount in mounts:
+        source = mount.source.resolve()
+        covered: list[Path] = []
+        for path in sorted(path for path in hidden if path != source and path.is_relative_to(source)):
+            if path.exists() and not any(map(path.is_relative_to, covered)):
+                covered.append(path)
+                target = os.path.join(mount.target, path.relative_to(source))
+                yield from ("--tmpfs", target) if path.is_dir() else ("--ro-bind", "/dev/null", target)

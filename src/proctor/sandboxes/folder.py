@@ -1,0 +1,155 @@
+"""Files in a folder on the host.
+
+The agent may swap a folder for a link at any moment, so each path is opened one part at a time.
+"""
+
+import asyncio
+import errno
+import os
+import posixpath
+import shutil
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from proctor.core.errors import Fault, WorkspaceError
+from proctor.core.trees import Blob
+from proctor.sandboxes.workspace import MAX_DEPTH, MAX_FILE_BYTES, Entry
+
+OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# Without O_NONBLOCK, opening a named pipe would wait for ever.
+OPEN_FILE = os.O_NOFOLLOW | os.O_NONBLOCK
+_MACHINE_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ENOMEM}
+
+
+class Folder:
+    def __init__(self, root: Path, path: str) -> None:
+        self.root = root.resolve()
+        self.path = path
+
+    async def resolve(self, path: str) -> str:
+        return self._inside(path, follow=True)
+
+    async def read(self, path: str) -> bytes | None:
+        with _explained(path), suppress(FileNotFoundError):
+            with self._open(self._inside(path, follow=True), os.O_RDONLY) as handle:
+                if os.fstat(handle).st_size > MAX_FILE_BYTES:
+                    raise WorkspaceError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+                with open(handle, "rb", closefd=False) as file:
+                    return file.read(MAX_FILE_BYTES)
+        return None
+
+    async def write(self, path: str, data: bytes) -> None:
+        with (
+            _explained(path),
+            self._open(self._inside(path, follow=True), os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as handle,
+            open(handle, "wb", closefd=False) as file,
+        ):
+            file.write(data)
+
+    async def delete(self, path: str) -> None:
+        with _explained(path), self._parent(self._inside(path, follow=False)) as (parent, name):
+            os.unlink(name, dir_fd=parent)
+
+    async def move(self, path: str, target: str) -> None:
+        with (
+            _explained(path),
+            self._parent(self._inside(path, follow=False)) as (parent, name),
+            self._parent(self._inside(target, follow=False), make=True) as (new_parent, new_name),
+        ):
+            os.rename(name, new_name, src_dir_fd=parent, dst_dir_fd=new_parent)
+
+    async def list(self, path: str) -> Sequence[Entry]:
+        inner = posixpath.join(self._inside(path, follow=True), "any")
+        with _explained(path), self._parent(inner) as (folder, _), os.scandir(folder) as entries:
+            return sorted(Entry(e.name, e.is_dir(follow_symlinks=False), e.is_symlink()) for e in entries)
+
+    async def lay(self, files: Iterable[tuple[str, Blob | None]]) -> None:
+        # Removals come first, since a new file may take the place of an emptied folder.
+        await asyncio.to_thread(self._lay_all, sorted(files, key=lambda item: item[1] is not None))
+
+    def _lay_all(self, files: Iterable[tuple[str, Blob | None]]) -> None:
+        for path, blob in files:
+            if {"", ".", ".."} & set(path.split("/")):
+                raise WorkspaceError(f"{path} is outside the workspace")
+            with _explained(path), self._parent(path, make=True, force=True) as (parent, name):
+                _clear(parent, name)
+                if blob is None:
+                    continue
+                if blob.kind == "link":
+                    os.symlink(blob.data, name, dir_fd=parent)
+                    continue
+                flags, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755 if blob.kind == "executable" else 0o644
+                with open(os.open(name, flags, mode, dir_fd=parent), "wb") as file:
+                    file.write(blob.data)
+
+    def _inside(self, path: str, *, follow: bool) -> str:
+        # Prompts call the workspace /workspace, whatever it is called on the host.
+        prefix = next((p for p in (self.path, "/workspace") if f"{path}/".startswith(f"{p}/")), "")
+        with _explained(path):
+            full = os.path.join(self.root, path[len(prefix) :].lstrip("/") if prefix else path)
+            folder, name = (full, "") if follow else os.path.split(full)
+            real = Path(os.path.normpath(os.path.join(os.path.realpath(folder), name)))
+        if not real.is_relative_to(self.root):
+            raise WorkspaceError(f"{path} is outside the workspace. Use a path relative to it")
+        inner = real.relative_to(self.root)
+        if len(inner.parts) > MAX_DEPTH:
+            raise WorkspaceError(f"{path} is more than {MAX_DEPTH} folders deep")
+        return inner.as_posix()
+
+    @contextmanager
+    def _parent(self, path: str, *, make: bool = False, force: bool = False) -> Iterator[tuple[int, str]]:
+        *folders, name = path.split("/")
+        handle = os.open(self.root, OPEN_FOLDER)
+        try:
+            for folder in folders:
+                if make:
+                    _make_folder(handle, folder, force=force)
+                handle, outer = os.open(folder, OPEN_FOLDER, dir_fd=handle), handle
+                os.close(outer)
+            yield handle, name
+        finally:
+            os.close(handle)
+
+    @contextmanager
+    def _open(self, path: str, flags: int) -> Iterator[int]:
+        with self._parent(path, make=bool(flags & os.O_CREAT)) as (parent, name):
+            handle = os.open(name, flags | OPEN_FILE, 0o644, dir_fd=parent)
+        try:
+            mode = os.fstat(handle).st_mode
+            if not stat.S_ISREG(mode):
+                raise WorkspaceError(f"{path} is {'a folder' if stat.S_ISDIR(mode) else 'not a regular file'}")
+            yield handle
+        finally:
+            os.close(handle)
+
+
+def _make_folder(parent: int, name: str, *, force: bool) -> None:
+    try:
+        os.mkdir(name, dir_fd=parent)
+    except FileExistsError:
+        if force and not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+            os.unlink(name, dir_fd=parent)
+            os.mkdir(name, dir_fd=parent)
+
+
+def _clear(parent: int, name: str) -> None:
+    with suppress(FileNotFoundError):
+        if stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+            shutil.rmtree(name, dir_fd=parent)
+        else:
+            os.unlink(name, dir_fd=parent)
+
+
+@contextmanager
+def _explained(path: str) -> Iterator[None]:
+    """Tell the agent's mistakes from the machine's, and keep host paths out of the message."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _MACHINE_FAULTS:
+            raise Fault(f"the workspace's disk failed: {error.strerror}") from error
+        raise WorkspaceError(f"{path}: {error.strerror}") from None
+    except (ValueError, RecursionError):
+        raise WorkspaceError(f"{path!r} is not a valid path") from None

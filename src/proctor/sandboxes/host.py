@@ -1,0 +1,28 @@
+"""No isolation: commands run as the user. They still get none of the host's variables, and are all ended."""
+
+import os
+import sys
+
+from proctor.sandboxes.base import Mount
+from proctor.sandboxes.supervised import SUPERVISOR, SupervisedSandbox
+
+
+class NoSandbox(SupervisedSandbox):
+    name = "none"
+    caveats = ("Commands ran without a sandbox, so they could reach the answers, your files and the network.",)
+
+    @classmethod
+    def problem(cls) -> str | None:
+        return None
+
+    def seen_at(self, name: str) -> str:
+        return str(self.folder / name)
+
+    def search_path(self) -> str:
+        return os.environ.get("PATH", os.defpath)
+
+    def launcher(self) -> list[str]:
+        return [sys.executable, "-I", "-S", str(SUPERVISOR)]
+
+    def locate(self, mount: Mount) -> str:
+        return str(mount.source)

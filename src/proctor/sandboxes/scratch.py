@@ -1,0 +1,44 @@
+"""Temporary folders for workspaces and unpacked suites."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+@contextmanager
+def scratch_folder(run_id: str) -> Iterator[Path]:
+    """A private folder for one process's work on a run. Those that killed processes left are removed."""
+    prefix = f"proctor-{run_id}-"
+    for leftover in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+        with suppress(OSError), _locked(leftover):
+            remove_tree(leftover)
+    folder = Path(tempfile.mkdtemp(prefix=prefix)).resolve()
+    with _locked(folder):
+        try:
+            yield folder
+        finally:
+            remove_tree(folder)
+
+
+def remove_tree(folder: Path) -> None:
+    try:
+        shutil.rmtree(folder)
+    except (OSError, RecursionError):
+        # Agents leave read-only folders, and some deeper than Python can recurse.
+        for program in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+            subprocess.run([*program, "--", folder], capture_output=True, check=False)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(handle)

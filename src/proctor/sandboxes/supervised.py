@@ -1,0 +1,205 @@
+"""Sandboxes on the host's own kernel, whose commands are started by `supervisor.py`."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import tempfile
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from proctor.core.errors import Fault
+from proctor.sandboxes.base import Command, Listener, Process, Sandbox, SandboxSpec, Sink
+from proctor.sandboxes.folder import Folder
+from proctor.sandboxes.pipes import Input, Output, readable
+from proctor.sandboxes.scratch import remove_tree
+from proctor.sandboxes.snapshot import FolderWorkspace
+
+SUPERVISOR = Path(__file__).with_name("supervisor.py")
+_SECONDS_TO_END = 10
+
+
+class SupervisedSandbox(Sandbox):
+    def __init__(self, spec: SandboxSpec, folder: Path) -> None:
+        self.spec = spec
+        self.folder = folder
+        for name in ("workspace", "home", "tmp"):
+            (folder / name).mkdir()
+        self.workspace = FolderWorkspace(folder / "workspace", self.seen_at("workspace"), spec.task)
+        self.home = Folder(folder / "home", self.seen_at("home"))
+        self._supervisor: tuple[asyncio.subprocess.Process, socket.socket] | None = None
+        self._starting = asyncio.Lock()
+        self._processes: list[_Process] = []
+
+    @abstractmethod
+    def seen_at(self, name: str) -> str:
+        """Where commands see the folder `workspace`, `home` or `tmp`."""
+
+    @abstractmethod
+    def search_path(self) -> str: ...
+
+    @abstractmethod
+    def launcher(self) -> list[str]:
+        """The command line that runs the supervisor in the workspace."""
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, spec: SandboxSpec) -> AsyncIterator[Self]:
+        folder = Path(tempfile.mkdtemp(dir=spec.scratch))
+        try:
+            sandbox = await asyncio.to_thread(cls, spec, folder)
+            try:
+                yield sandbox
+            finally:
+                await sandbox.halt()
+        finally:
+            await asyncio.to_thread(remove_tree, folder)
+
+    async def start(self, command: Command, stdout: Sink, stderr: Sink | None = None) -> Process:
+        variables = {
+            "PATH": self.search_path(),
+            "HOME": self.home.path,
+            "TMPDIR": self.seen_at("tmp"),
+            "LANG": "C.UTF-8",
+            **self.spec.task.environment.variables,
+            **command.variables,
+        }
+        words = [str(len(command.argv)), *command.argv, *(f"{k}={v}" for k, v in variables.items())]
+        if any("\0" in word for word in words):
+            raise Fault("a command or variable holds a NUL character", retry=False)
+        control = await self._control()
+        process = _Process(stdout, stderr)
+        self._processes.append(process)
+        await process.begin(control, os.fsencode("\0".join(words)))
+        return process
+
+    async def listen(self) -> Listener:
+        with _request(await self._control(), b"L", ()) as channel:
+            await readable(channel.fileno())
+            handles = socket.recv_fds(channel, 1, 1)[1]
+        if not handles:
+            raise Fault("the sandbox ended before it opened the trial's endpoint")
+        listener = socket.socket(fileno=handles[0])
+        listener.set_inheritable(False)
+        return Listener(listener, f"http://127.0.0.1:{listener.getsockname()[1]}")
+
+    async def halt(self) -> None:
+        if self._supervisor is None:
+            return
+        (supervisor, control), self._supervisor = self._supervisor, None
+        control.close()
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(supervisor.wait(), _SECONDS_TO_END)
+        finally:
+            if supervisor.returncode is None:
+                supervisor.kill()
+                await supervisor.wait()
+            while self._processes:
+                self._processes.pop().close()
+
+    async def _control(self) -> socket.socket:
+        async with self._starting:
+            if self._supervisor is None:
+                await self._launch()
+            assert self._supervisor
+            return self._supervisor[1]
+
+    async def _launch(self) -> None:
+        control, far_end = socket.socketpair()
+        complaints = self.folder / "supervisor.log"
+        with far_end, complaints.open("wb") as stderr:
+            supervisor = await asyncio.create_subprocess_exec(
+                *self.launcher(),
+                str(far_end.fileno()),
+                pass_fds=[far_end.fileno()],
+                cwd=self.folder / "workspace",
+                env={},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=stderr,
+                start_new_session=True,
+            )
+        self._supervisor, self.used = (supervisor, control), True
+        await readable(control.fileno())
+        if not control.recv(1):
+            await self.halt()
+            raise Fault(f"the {self.name} sandbox did not start: {complaints.read_text(errors='replace').strip()}")
+
+
+def _request(control: socket.socket, order: bytes, handles: Sequence[int]) -> socket.socket:
+    channel, far_end = socket.socketpair()
+    with far_end:
+        try:
+            socket.send_fds(control, [order], [far_end.fileno(), *handles])
+        except OSError as error:
+            channel.close()
+            raise Fault(f"the sandbox has ended: {error.strerror}") from error
+    channel.setblocking(False)
+    return channel
+
+
+class _Process:
+    def __init__(self, stdout: Sink, stderr: Sink | None) -> None:
+        self._ended = asyncio.Event()
+        self._result: int | Exception | None = None
+        self._channel: socket.socket | None = None
+        self._stdin = Input()
+        self._outputs = [Output(sink, self._end) for sink in (stdout, stderr) if sink]
+
+    async def begin(self, control: socket.socket, command: bytes) -> None:
+        streams = [self._stdin.child_end, self._outputs[0].child_end, self._outputs[-1].child_end]
+        try:
+            self._channel = _request(control, b"R", streams)
+        finally:
+            for stream in set(streams):
+                os.close(stream)
+        loop = asyncio.get_running_loop()
+        await loop.sock_sendall(self._channel, len(command).to_bytes(4, "big") + command)
+        loop.add_reader(self._channel.fileno(), self._read_exit_code, self._channel)
+
+    async def send(self, data: bytes) -> None:
+        await self._stdin.send(data)
+
+    def close_stdin(self) -> None:
+        self._stdin.close()
+
+    async def wait(self) -> int:
+        await self._ended.wait()
+        if isinstance(self._result, Exception):
+            raise self._result
+        assert self._result is not None
+        return self._result
+
+    async def kill(self) -> None:
+        if self._channel:
+            with suppress(OSError):
+                self._channel.send(b"K")
+        await self._ended.wait()
+
+    def close(self) -> None:
+        self._end(137)
+        for output in self._outputs:
+            output.close()
+
+    def _read_exit_code(self, channel: socket.socket) -> None:
+        try:
+            code = channel.recv(1)
+        except OSError:
+            code = b""
+        self._end(code[0] if code else Fault("the sandbox ended while a command was running"))
+
+    def _end(self, result: int | Exception) -> None:
+        if self._channel:
+            asyncio.get_running_loop().remove_reader(self._channel.fileno())
+            self._channel.close()
+            self._channel = None
+        self._stdin.close()
+        for output in self._outputs:
+            output.finish()
+        if self._result is None:
+            self._result = result
+        self._ended.set()

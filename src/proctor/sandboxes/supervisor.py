@@ -1,0 +1,192 @@
+"""The first process in a sandbox. It starts commands for Proctor, and ends them all when Proctor goes.
+
+This file runs as a script on Python 3.8 or later, and imports little because every trial pays for it.
+
+Each request is one byte on the control socket with file descriptors, the first being the request's
+own channel. `L` is answered on it with a listening socket. `R` also brings stdin, stdout and stderr;
+its channel carries the command, then any byte as an order to kill, and is answered with the exit code.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import os
+import select
+import sys
+
+MARK = b"PROCTOR_COMMAND_ID="
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def main(control: _socket.socket) -> None:
+    os.set_inheritable(control.fileno(), False)
+    if os.getpid() != 1 and sys.platform == "linux":
+        import ctypes
+
+        # Orphans then become this process's children, as they do in a PID namespace.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    _signal.signal(_signal.SIGCHLD, lambda *_: None)
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    channels: dict[int, int] = {}
+    groups: list[int] = []
+    try:
+        control.send(b"+")
+        while serve(control, woken, channels, groups):
+            pass
+    finally:
+        # The kernel empties a PID namespace when its first process ends.
+        if os.getpid() != 1:
+            kill_tree({os.getpid()}, set() if sys.platform == "linux" else set(groups), None)
+
+
+def serve(control: _socket.socket, woken: int, channels: dict[int, int], groups: list[int]) -> bool:
+    ready = select.select([control.fileno(), woken, *channels.values()], [], [])[0]
+    for pid, channel in channels.items():
+        if channel in ready:
+            kill_tree({pid}, {pid}, MARK + b"%d" % pid)
+    if woken in ready:
+        os.read(woken, 4096)
+    reap(channels)
+    if control.fileno() not in ready:
+        return True
+    order, extras, _, _ = control.recvmsg(1, _socket.CMSG_SPACE(16))
+    if not order:
+        return False
+    channel, *streams = handles = list(memoryview(extras[0][2]).cast("i"))
+    for handle in handles:
+        os.set_inheritable(handle, False)
+    if order == b"L":
+        listen(channel)
+    elif pid := spawn(channel, streams):
+        channels[pid] = channel
+        groups.append(pid)
+    return True
+
+
+def listen(channel: int) -> None:
+    listener, reply = _socket.socket(), _socket.socket(fileno=channel)
+    listener.bind(("127.0.0.1", 0))
+    listener.listen(128)
+    handle = listener.fileno().to_bytes(4, sys.byteorder)
+    reply.sendmsg([b"+"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, handle)])
+    listener.close()
+    reply.close()
+
+
+def spawn(channel: int, streams: list[int]) -> int | None:
+    try:
+        size = int.from_bytes(read_exactly(channel, 4), "big")
+        count, *words = read_exactly(channel, size).split(b"\0")
+        pid = os.fork()
+        if not pid:
+            become(words[: int(count)], words[int(count) :], streams)
+    except (OSError, EOFError):
+        os.close(channel)
+        return None
+    finally:
+        for stream in streams:
+            os.close(stream)
+    return pid
+
+
+def become(argv: list[bytes], variables: list[bytes], streams: list[int]) -> None:
+    try:
+        os.setsid()
+        for number, stream in enumerate(streams):
+            os.dup2(stream, number)
+        for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
+            _signal.signal(ignored_by_python, _signal.SIG_DFL)
+        pairs = (variable.partition(b"=") for variable in [*variables, MARK + b"%d" % os.getpid()])
+        os.execvpe(argv[0], argv, {name: value for name, _, value in pairs})
+    except OSError as error:
+        os.write(2, b"%s: %s\n" % (argv[0], str(error.strerror).encode()))
+    finally:
+        os._exit(127)
+
+
+def read_exactly(handle: int, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        piece = os.read(handle, size - len(data))
+        if not piece:
+            raise EOFError
+        data += piece
+    return data
+
+
+def reap(channels: dict[int, int]) -> None:
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return
+        if not pid:
+            return
+        if pid in channels:
+            channel = channels.pop(pid)
+            code = os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + os.WTERMSIG(status)
+            try:
+                os.write(channel, bytes([code]))
+            except OSError:
+                continue
+            finally:
+                os.close(channel)
+
+
+def kill_tree(roots: set[int], groups: set[int], mark: bytes | None) -> None:
+    """Kill the roots, the process groups, whatever bears the mark, and all their descendants."""
+    for _ in range(1000):
+        table = processes()
+        own = descendants({os.getpid()}, table)
+        doomed = roots | {pid for pid, (_, group) in table.items() if group in groups}
+        doomed |= {pid for pid in own if mark and mark in environment(pid)}
+        doomed = (descendants(doomed, table) & table.keys()) - {os.getpid()}
+        if not doomed:
+            return
+        for pid in doomed:
+            try:
+                os.kill(pid, _signal.SIGKILL)
+            except OSError:
+                continue
+        select.select([], [], [], 0.002)
+
+
+def descendants(roots: set[int], table: dict[int, tuple[int, int]]) -> set[int]:
+    found = set(roots)
+    while children := {pid for pid, (parent, _) in table.items() if parent in found} - found:
+        found |= children
+    return found
+
+
+def processes() -> dict[int, tuple[int, int]]:
+    """Each live process's parent and group."""
+    if sys.platform != "linux":
+        with os.popen("exec ps -axo pid=,ppid=,pgid=,stat=,comm=") as listing:
+            rows = [line.split() for line in listing]
+        return {int(r[0]): (int(r[1]), int(r[2])) for r in rows if r[3][0] != "Z" and r[-1] != "ps"}
+    table = {}
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        fields = read_proc(pid, "stat").rpartition(b")")[2].split()
+        if fields and fields[0] != b"Z":
+            table[pid] = int(fields[1]), int(fields[2])
+    return table
+
+
+def environment(pid: int) -> list[bytes]:
+    return read_proc(pid, "environ").split(b"\0")
+
+
+def read_proc(pid: int, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+if __name__ == "__main__":
+    main(_socket.socket(fileno=int(sys.argv[1])))

@@ -1,0 +1,134 @@
+"""One attempt's folder: its journal, logs and changes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from proctor.core.diffs import git_patch
+from proctor.core.errors import Fault
+from proctor.core.journal import AttemptEnded, Event, Log, Noted
+from proctor.core.records import Attempt, Stop
+from proctor.core.transcript import Transcript
+from proctor.core.trees import Change
+from proctor.store import changes as change_files
+from proctor.store.disk import Scrubber, append_line, write_atomically, writing
+
+MAX_LOG_BYTES = 32 << 20
+
+
+@cache
+def _event_reader() -> TypeAdapter[Event]:
+    return TypeAdapter(Event)
+
+
+class AttemptFolder:
+    """The `Journal` of a local run, and the way to read one back."""
+
+    def __init__(self, path: Path, number: int, scrub: Scrubber) -> None:
+        self.path = path
+        self.number = number
+        self._scrub = scrub
+        # Changes are graded again later, so only values that cannot be ordinary text are altered.
+        self._scrub_files = Scrubber(scrub.secrets, shortest=16)
+        self._journal = path / "journal.jsonl"
+        self._events: list[Event] | None = None
+
+    def create(self) -> None:
+        with writing(self.path):
+            self.path.mkdir(parents=True)
+        self._events = []
+
+    def append(self, event: Event) -> None:
+        append_line(self._journal, self._scrub(event.model_dump_json().encode()))
+        if self._events is not None:
+            self._events.append(event)
+
+    def events(self) -> Sequence[Event]:
+        if self._events is None:
+            self._events = []
+            with suppress(FileNotFoundError), self._journal.open("rb") as lines:
+                for line in lines:
+                    # A kill can leave half a line.
+                    with suppress(ValidationError):
+                        self._events.append(_event_reader().validate_json(line))
+        return self._events
+
+    def transcript(self) -> Transcript:
+        return Transcript.from_events(self.events())
+
+    @contextmanager
+    def log(self, name: str) -> Iterator[Log]:
+        log = _CappedLog(self.path / name, self._scrub)
+        try:
+            yield log
+        finally:
+            log.close()
+            if log.dropped:
+                self.append(Noted(topic="log_cut", data={"log": name, "dropped_bytes": log.dropped}))
+
+    def save(self, name: str, data: bytes) -> None:
+        write_atomically(self.path / name, self._scrub(data))
+
+    def save_changes(self, step: int, changes: Sequence[Change]) -> None:
+        write_atomically(self._changes_file(step, "tar"), change_files.pack(changes, self._scrub_files))
+        write_atomically(self._changes_file(step, "patch"), self._scrub_files(git_patch(changes)))
+
+    def load_changes(self, step: int) -> tuple[Change, ...]:
+        path = self._changes_file(step, "tar")
+        if not path.exists():
+            raise Fault(f"{path} is missing, so the work cannot be graded again", retry=False)
+        return change_files.unpack(path)
+
+    def patch(self, step: int) -> bytes | None:
+        path = self._changes_file(step, "patch")
+        return path.read_bytes() if path.exists() else None
+
+    def recover(self) -> Attempt:
+        """The attempt as its journal tells it, when a kill or a stop kept it from the trial's record."""
+        for event in reversed(self.events()):
+            if isinstance(event, AttemptEnded):
+                return event.attempt
+        transcript = self.transcript()
+        touched = datetime.fromtimestamp(self.path.stat().st_mtime, UTC)
+        return Attempt(
+            number=self.number,
+            started=transcript.calls[0].asked.at if transcript.calls else touched,
+            outcome="interrupted",
+            stop=Stop(reason="interrupted"),
+            spend=transcript.spend,
+        )
+
+    def _changes_file(self, step: int, suffix: str) -> Path:
+        return self.path / (f"changes.{suffix}" if step == 0 else f"changes.{step + 1}.{suffix}")
+
+
+class _CappedLog:
+    def __init__(self, path: Path, scrub: Scrubber) -> None:
+        self._path = path
+        self._scrub = scrub
+        self._held = b""
+        self._room = MAX_LOG_BYTES - (path.stat().st_size if path.exists() else 0)
+        self.dropped = 0
+
+    def write(self, data: bytes) -> None:
+        kept = data[: max(self._room, 0)]
+        self._room -= len(kept)
+        self.dropped += len(data) - len(kept)
+        if kept:
+            # The tail is held back, since a secret may lie across two writes.
+            text = self._scrub(self._held + kept)
+            ready = max(len(text) - self._scrub.longest, 0)
+            self._held = text[ready:]
+            self._append(text[:ready])
+
+    def close(self) -> None:
+        self._append(b"\n[cut: %d more bytes]\n" % (self.dropped + len(self._held)) if self.dropped else self._held)
+
+    def _append(self, data: bytes) -> None:
+        if data:
+            with writing(self._path), self._path.open("ab") as file:
+                file.write(data)

@@ -1,0 +1,131 @@
+"""A run's directory: its manifest, its history and its trials' records."""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from proctor.core.errors import BadInput
+from proctor.core.manifest import FORMAT_VERSION, HistoryEntry, Manifest
+from proctor.core.records import TrialKey, TrialRecord
+from proctor.core.trees import is_clutter
+from proctor.store.attempts import AttemptFolder
+from proctor.store.disk import PARTIAL_SUFFIX, Scrubber, append_line, write_atomically
+
+MANIFEST = "manifest.json"
+
+
+class RunDirectory:
+    def __init__(self, path: Path, secrets: Iterable[str] = ()) -> None:
+        self.path = path.absolute()
+        self._scrub = Scrubber(secrets)
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        path = self.path / MANIFEST
+        try:
+            stored = json.loads(path.read_bytes())
+            version = stored["format_version"]
+            if version > FORMAT_VERSION:
+                raise BadInput(
+                    f"{self.path}: has format version {version}, and this Proctor reads up to "
+                    f"{FORMAT_VERSION}. Upgrade Proctor."
+                )
+            return Manifest.model_validate(stored)
+        except (FileNotFoundError, NotADirectoryError):
+            raise BadInput(f"{self.path}: is not a run, as it has no {MANIFEST}. Check the path.") from None
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise BadInput(f"{path}: is not a run's manifest, or is damaged: {error}") from None
+
+    def check_vacant(self) -> None:
+        """Refuse a folder that holds anything but a run that never started."""
+        if not self.path.exists():
+            return
+        if not self.path.is_dir():
+            raise BadInput(f"{self.path}: is a file. Give --out a new or empty folder.")
+        names = {name for name in os.listdir(self.path) if not is_clutter(name)} - {MANIFEST + PARTIAL_SUFFIX}
+        try:
+            stored = RunDirectory(self.path).manifest if MANIFEST in names else None
+        except BadInput:
+            stored = None
+        if stored and not stored.refusal:
+            raise BadInput(
+                f"{self.path}: already holds a run. Continue it with `proctor resume`, or choose another --out."
+            )
+        if names - ({MANIFEST} if stored else set()):
+            raise BadInput(f"{self.path}: is not empty. Give --out a new or empty folder.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other processes from working on the run. The lock dies with its holder."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            handle = os.open(self.path, os.O_RDONLY)
+        except OSError as error:
+            raise BadInput(f"{self.path}: cannot be used ({error.strerror}). Choose another folder.") from None
+        try:
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise BadInput(f"{self.path}: another Proctor is working on this run. Wait for it.") from None
+            yield
+        finally:
+            os.close(handle)
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        data = self._scrub(manifest.model_dump_json(indent=1).encode())
+        write_atomically(self.path / MANIFEST, data, durable=True)
+        self.manifest = manifest
+
+    def add_history(self, entry: HistoryEntry) -> None:
+        append_line(self.path / "history.jsonl", self._scrub(entry.model_dump_json().encode()))
+
+    def history(self) -> list[HistoryEntry]:
+        entries = []
+        with suppress(FileNotFoundError):
+            for line in (self.path / "history.jsonl").read_bytes().splitlines():
+                with suppress(ValidationError):
+                    entries.append(HistoryEntry.model_validate_json(line))
+        return entries
+
+    def trial_folder(self, key: TrialKey) -> Path:
+        return self.path / "trials" / folder_name(key.task) / folder_name(key.variant) / str(key.repeat)
+
+    def attempt(self, key: TrialKey, number: int) -> AttemptFolder:
+        return AttemptFolder(self.trial_folder(key) / f"attempt-{number}", number, self._scrub)
+
+    def record(self, key: TrialKey) -> TrialRecord:
+        """The trial's record, with any attempt that has begun but is not in it yet."""
+        path = self.trial_folder(key) / "record.json"
+        try:
+            record = TrialRecord.model_validate_json(path.read_bytes())
+        except FileNotFoundError:
+            record = TrialRecord(task=key.task, variant=key.variant, repeat=key.repeat)
+        except (OSError, ValidationError) as error:
+            raise BadInput(
+                f"{path}: is damaged. Delete it, and `proctor resume` rebuilds it from the attempts. ({error})"
+            ) from None
+        while (folder := self.attempt(key, len(record.attempts) + 1)).path.exists():
+            record = record.extended(folder.recover())
+        return record
+
+    def records(self) -> Iterator[TrialRecord]:
+        """One for every planned trial, in running order."""
+        return map(self.record, self.manifest.trials())
+
+    def write_record(self, record: TrialRecord) -> None:
+        data = self._scrub(record.model_dump_json().encode())
+        write_atomically(self.trial_folder(record.key) / "record.json", data, durable=True)
+
+
+def folder_name(name: str) -> str:
+    """A name that is safe as a folder, and distinct even on a disk that ignores case."""
+    plain = re.sub(r"[^a-z0-9_.-]+", "-", name.lower()).strip(".-")[:80]
+    return name if plain == name else f"{plain}~{hashlib.sha256(name.encode()).hexdigest()[:10]}"
