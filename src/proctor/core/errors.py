@@ -12,9 +12,10 @@ class BadInput(ProctorError):
 class Fault(ProctorError):
     """The infrastructure failed, so the trial is an error and says nothing about the agent."""
 
-    def __init__(self, message: str, *, retry: bool = True) -> None:
+    def __init__(self, message: str, *, retry: bool = True, stop_reason: str = "error") -> None:
         super().__init__(message)
         self.retry = retry
+        self.stop_reason = stop_reason
 
 
 class RunStopped(ProctorError):

@@ -69,9 +69,7 @@ class AttemptEnded(Value):
     attempt: Attempt
 
 
-Event = Annotated[
-    MessageSeen | ToolsSeen | CallAsked | CallEnded | Noted | AttemptEnded, Field(discriminator="event")
-]
+Event = Annotated[MessageSeen | ToolsSeen | CallAsked | CallEnded | Noted | AttemptEnded, Field(discriminator="event")]
 
 
 class Log(Protocol):

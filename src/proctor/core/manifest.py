@@ -36,6 +36,7 @@ class Order(Value):
 class PlannedTask(Value):
     id: str
     hash: str
+    given_hash: str
     prompt: str
     """Its start, for reports. The transcript has all of it."""
     files: tuple[str, ...] = ()
@@ -81,9 +82,24 @@ class Manifest(Value):
                     yield TrialKey(task.id, name, repeat)
 
 
+class Preview(Value):
+    """What a run would do."""
+
+    manifest: Manifest
+    settings: dict[str, JsonValue]
+    commands: dict[str, str]
+    """By variant."""
+    graders: dict[str, int]
+    """How many tasks each one grades."""
+    timeouts: tuple[float, ...]
+    """The tasks' own."""
+    obstacles: tuple[str, ...] = ()
+    """What would keep the real run from starting."""
+
+
 class HistoryEntry(Value):
     """A command that worked on the run, or the reason why one stopped it early."""
 
-    action: Literal["run", "resume", "regrade", "stopped"]
+    action: Literal["run", "resume", "regrade", "regraded", "stopped"]
     at: datetime = Field(default_factory=now)
     details: dict[str, JsonValue] = {}

@@ -34,11 +34,11 @@ _UNKNOWN_TOOL = ToolProfile(kind="other")
 
 class Profile(Settings):
     tools: dict[str, ToolProfile] = {}
-    error_pattern: str = r"\A\s*Error:"
+    error_pattern: str | None = r"\A\s*Error:"
     """Found in the result of a failed call, where the protocol has no flag for it."""
 
     def tool(self, name: str) -> ToolProfile:
         return self.tools.get(name, _UNKNOWN_TOOL)
 
     def failed(self, result: ToolResult) -> bool:
-        return result.is_error or re.search(self.error_pattern, result.text) is not None
+        return result.is_error or bool(self.error_pattern and re.search(self.error_pattern, result.text))

@@ -8,10 +8,11 @@ from typing import Any, Literal
 from pydantic import ConfigDict, JsonValue
 
 from proctor.core.errors import BadInput
-from proctor.core.trees import Change, Tree, changes_between
-from proctor.core.values import Value
+from proctor.core.trees import Change, Tree, differences
+from proctor.core.values import Settings, UserPath, Value
 
 Network = Literal["none", "open"]
+Comparison = Literal["bytes", "lines", "prettier"]
 
 
 class GraderSpec(Value):
@@ -24,6 +25,11 @@ class GraderSpec(Value):
     @property
     def settings(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
+
+
+class InstallSettings(Settings):
+    source: UserPath
+    target: str
 
 
 class Install(Value):
@@ -81,10 +87,18 @@ class Task(Value):
     """For reports: `category`, `mutation`, `difficulty` and `difficulty_score` are broken down."""
 
     def content_hash(self) -> str:
-        """Covers what is run and graded. Defaults are left out, so that a new field changes no hash."""
-        labels = {"id", "tier", "tags", "metadata"}
+        """Covers what is run and graded."""
+        return self._hash({})
+
+    def given_hash(self) -> str:
+        """Covers only what the agent is given. While it holds, stored work can be graded again."""
+        return self._hash({"steps": {"__all__": {"graders", "expected", "tests"}}})
+
+    def _hash(self, left_out: dict[str, Any]) -> str:
+        labels = dict.fromkeys(("id", "tier", "tags", "metadata"), True)
+        # Defaults are left out, so that a field added in a later release changes no hash.
         content = self.model_dump(
-            mode="json", exclude=labels, exclude_defaults=True, context={"by_content": True}
+            mode="json", exclude=labels | left_out, exclude_defaults=True, context={"by_content": True}
         )
         return "1:" + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
@@ -94,7 +108,7 @@ class Task(Value):
         if expected is None:
             return None
         start = next((s.expected for s in reversed(self.steps[:step]) if s.expected), self.input)
-        return changes_between(dict(start.files()) if start else {}, dict(expected.files()))
+        return differences(start, expected)
 
 
 class Suite(Value):

@@ -114,9 +114,7 @@ def tally(uses: list[ToolUse], profile: Profile) -> tuple[ToolTally, ...]:
 
 def failed_edits(uses: list[ToolUse], profile: Profile) -> tuple[FailedEdit, ...]:
     return tuple(
-        FailedEdit(
-            tool=use.call.name, arguments=clip(use.call.arguments, 2000), error=clip(use.result.text, 2000)
-        )
+        FailedEdit(tool=use.call.name, arguments=clip(use.call.arguments, 2000), error=clip(use.result.text, 2000))
         for use in uses
         if use.result and profile.tool(use.call.name).changes_files and profile.failed(use.result)
     )

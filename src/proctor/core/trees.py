@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -18,6 +19,7 @@ CACHES = frozenset(
     | {".coverage", ".eslintcache", ".nyc_output", ".ipynb_checkpoints"}
 )
 """Names that tools leave behind. They are no part of a task, and no edit."""
+DEFAULT_RUNS_FOLDER = "proctor-runs"
 
 
 def is_clutter(name: str) -> bool:
@@ -83,6 +85,12 @@ class Tree(Value):
 def changes_between(before: Mapping[str, Blob], after: Mapping[str, Blob]) -> tuple[Change, ...]:
     pairs = ((path, before.get(path), after.get(path)) for path in sorted(before.keys() | after.keys()))
     return tuple(Change(path, old, new) for path, old, new in pairs if old != new)
+
+
+@lru_cache(maxsize=64)
+def differences(start: Tree | None, end: Tree) -> tuple[Change, ...]:
+    """Cached, since each repeat and variant of a task asks, and the trees can be large."""
+    return changes_between(dict(start.files()) if start else {}, dict(end.files()))
 
 
 def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:

@@ -4,6 +4,7 @@ import codecs
 import difflib
 import json
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -11,6 +12,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from proctor.core.errors import BadInput
+from proctor.core.text import storable
 
 MAX_TEXT_BYTES = 16 << 20
 
@@ -65,6 +67,11 @@ def read_json(path: Path) -> Any:
         raise BadInput(f"{path}: is not valid JSON: {error}. Mend that line.") from None
     except RecursionError:
         raise BadInput(f"{path}: is nested too deeply to read.") from None
+
+
+def plain_name(name: str) -> str:
+    """One spelling of a name, as macOS stores accents apart from their letters."""
+    return unicodedata.normalize("NFC", storable(name))
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:

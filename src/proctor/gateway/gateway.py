@@ -93,7 +93,7 @@ class Gateway:
         if failure:
             raise failure
         if stop.reason == "timeout" and self._unanswered and not self._ever_heard:
-            raise Fault("the provider never began a reply within the time limit")
+            raise Fault("the provider never began a reply within the time limit", stop_reason="timeout")
         return stop
 
     async def _admit(self, request: Request) -> Route:

@@ -15,7 +15,7 @@ class TrialLimits:
     variant: Variant
 
     def check(self, spent: Spend, in_flight: int) -> None:
-        turns, tokens, cost = self.variant.max_turns, self.variant.max_trial_tokens, self.variant.max_trial_cost
+        turns, tokens, cost = (self.variant.max_turns, self.variant.max_trial_tokens, self.variant.max_trial_cost)
         if turns is not None and spent.calls + in_flight >= turns:
             raise Refused("turn_limit", f"the limit of {turns} turns is reached")
         if tokens is not None and spent.usage and spent.usage.total >= tokens:

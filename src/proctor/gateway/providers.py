@@ -22,9 +22,7 @@ class _Known:
 KNOWN = {
     "openai": _Known("https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY"),
     "anthropic": _Known("https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "messages"),
-    "gemini": _Known(
-        "https://generativelanguage.googleapis.com", "GOOGLE_GEMINI_BASE_URL", "GEMINI_API_KEY", "gemini"
-    ),
+    "gemini": _Known("https://generativelanguage.googleapis.com", "GOOGLE_GEMINI_BASE_URL", "GEMINI_API_KEY", "gemini"),
     "openrouter": _Known("https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL", "OPENROUTER_API_KEY"),
     "ollama": _Known("http://127.0.0.1:11434/v1", "OLLAMA_BASE_URL", None),
 }

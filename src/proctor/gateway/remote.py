@@ -5,7 +5,7 @@ import json
 import math
 import random
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 
@@ -113,7 +113,9 @@ class Remote:
                 return reply
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = f"{self._connection.public_url} did not answer: {error or type(error).__name__}"
-            raise UpstreamError("outage", cause, billed=accepted or isinstance(error, aiohttp.SocketTimeoutError)) from None
+            raise UpstreamError(
+                "outage", cause, billed=accepted or isinstance(error, aiohttp.SocketTimeoutError)
+            ) from None
         except SHAPE_ERRORS as error:
             cause = f"the reply is not valid {self._codec.name}: {error!r:.300}"
             raise UpstreamError("outage", cause, billed=True) from None
@@ -152,7 +154,7 @@ async def _read_all(response: aiohttp.ClientResponse) -> bytes:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    readings = (
+    readings: tuple[Callable[[], float], ...] = (
         lambda: float(headers["Retry-After-Ms"]) / 1000,
         lambda: float(headers["Retry-After"]),
         lambda: parsedate_to_datetime(headers["Retry-After"]).timestamp() - time.time(),

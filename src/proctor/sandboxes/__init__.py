@@ -7,10 +7,7 @@ from proctor.sandboxes.base import Sandbox
 SANDBOXES: Registry[type[Sandbox]] = Registry(
     "sandbox",
     "sandboxes",
-    {
-        "bubblewrap": "proctor.sandboxes.bubblewrap:Bubblewrap",
-        "none": "proctor.sandboxes.host:NoSandbox",
-    },
+    {"bubblewrap": "proctor.sandboxes.bubblewrap:Bubblewrap", "none": "proctor.sandboxes.host:NoSandbox"},
 )
 
 

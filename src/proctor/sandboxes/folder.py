@@ -32,12 +32,12 @@ class Folder:
         return self._inside(path, follow=True)
 
     async def read(self, path: str) -> bytes | None:
-        with _explained(path), suppress(FileNotFoundError):
-            with self._open(self._inside(path, follow=True), os.O_RDONLY) as handle:
-                if os.fstat(handle).st_size > MAX_FILE_BYTES:
-                    raise WorkspaceError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
-                with open(handle, "rb", closefd=False) as file:
-                    return file.read(MAX_FILE_BYTES)
+        inner = self._inside(path, follow=True)
+        with _explained(path), suppress(FileNotFoundError), self._open(inner, os.O_RDONLY) as handle:
+            if os.fstat(handle).st_size > MAX_FILE_BYTES:
+                raise WorkspaceError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+            with open(handle, "rb", closefd=False) as file:
+                return file.read(MAX_FILE_BYTES)
         return None
 
     async def write(self, path: str, data: bytes) -> None:
@@ -80,7 +80,7 @@ class Folder:
                 if blob.kind == "link":
                     os.symlink(blob.data, name, dir_fd=parent)
                     continue
-                flags, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755 if blob.kind == "executable" else 0o644
+                flags, mode = (os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755 if blob.kind == "executable" else 0o644)
                 with open(os.open(name, flags, mode, dir_fd=parent), "wb") as file:
                     file.write(blob.data)
 

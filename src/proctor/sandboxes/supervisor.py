@@ -61,9 +61,9 @@ def serve(control: _socket.socket, woken: int, channels: dict[int, int], groups:
         os.set_inheritable(handle, False)
     if order == b"L":
         listen(channel)
-    elif pid := spawn(channel, streams):
-        channels[pid] = channel
-        groups.append(pid)
+    elif started := spawn(channel, streams):
+        channels[started] = channel
+        groups.append(started)
     return True
 
 

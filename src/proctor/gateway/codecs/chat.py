@@ -170,7 +170,9 @@ def _read_message(wire: Json) -> Message:
     for index, call in enumerate(wire.get("tool_calls") or ()):
         function = call.get("function") or call["custom"]
         arguments = storable(_arguments(function.get("arguments", function.get("input"))))
-        parts.append(ToolCall(id=call.get("id") or f"call_{index}", name=storable(function["name"]), arguments=arguments))
+        parts.append(
+            ToolCall(id=call.get("id") or f"call_{index}", name=storable(function["name"]), arguments=arguments)
+        )
     return Message(role=role, parts=tuple(parts))
 
 
@@ -197,7 +199,9 @@ def _write_message(message: Message) -> Iterator[Json]:
     wire: Json = {"role": message.role, "content": message.text}
     if any(isinstance(part, Image) for part in message.parts):
         wire["content"] = [
-            {"type": "text", "text": p.text} if isinstance(p, Text) else {"type": "image_url", "image_url": {"url": p.url}}
+            {"type": "text", "text": p.text}
+            if isinstance(p, Text)
+            else {"type": "image_url", "image_url": {"url": p.url}}
             for p in message.parts
             if isinstance(p, Text | Image)
         ]
@@ -240,7 +244,12 @@ def _finish(reply: Reply) -> str:
 
 
 def _envelope(kind: str, reply: Reply) -> Json:
-    return {"id": f"chatcmpl-{uuid.uuid4().hex}", "object": kind, "created": int(time.time()), "model": reply.served_by or ""}
+    return {
+        "id": f"chatcmpl-{uuid.uuid4().hex}",
+        "object": kind,
+        "created": int(time.time()),
+        "model": reply.served_by or "",
+    }
 
 
 CODEC: Codec = Chat()

@@ -1,0 +1,1 @@
+.venv/bin/proctor install prettier

@@ -1,0 +1,39 @@
+"""Tools that only look."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from proctor.agents.tools.base import ToolError, tool
+from proctor.agents.tools.context import ToolContext
+from proctor.core.diffs import split_lines
+
+MAX_LINES = 2000
+MAX_ENTRIES = 1000
+
+
+@tool("read")
+async def read(
+    context: ToolContext,
+    path: str,
+    offset: Annotated[int, Field(ge=1, description="The first line to show, counted from 1.")] = 1,
+    limit: Annotated[int, Field(ge=1, description="How many lines to show.")] = MAX_LINES,
+) -> str:
+    """Show a text file."""
+    lines = split_lines(await context.read(path))
+    if offset > max(len(lines), 1):
+        raise ToolError(f"{path} has only {len(lines)} lines.")
+    shown = lines[offset - 1 : offset - 1 + limit]
+    end = offset - 1 + len(shown)
+    more = f"\n[{len(lines) - end} more lines. Read on with offset={end + 1}.]" if end < len(lines) else ""
+    return "".join(shown) + more or "[The file is empty.]"
+
+
+@tool("search")
+async def ls(context: ToolContext, path: str = ".") -> str:
+    """List a folder. The names of folders end with a slash."""
+    entries = await context.list(path)
+    names = [entry.name + "/" * entry.is_folder for entry in entries[:MAX_ENTRIES]]
+    if len(entries) > MAX_ENTRIES:
+        names.append(f"[{len(entries) - MAX_ENTRIES} more entries]")
+    return "\n".join(names) or "[The folder is empty.]"

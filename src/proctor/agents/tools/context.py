@@ -1,0 +1,112 @@
+"""What one tool call works with. Its writes are held back, and reach the workspace only if it succeeds."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from proctor.agents.tools.base import ToolError
+from proctor.agents.tools.document import Document
+from proctor.core.errors import Fault, WorkspaceError
+from proctor.core.values import Settings
+from proctor.sandboxes.base import Command, Finished, Sandbox
+from proctor.sandboxes.workspace import Entry
+
+
+class ToolSettings(Settings):
+    fuzzy: bool = True
+    fuzzy_threshold: float = Field(default=0.95, gt=0, le=1)
+    write_guards: bool = False
+    """Refuse, unless forced, to write broken Python or JSON, or to shrink a file by much."""
+
+
+@dataclass
+class _File:
+    on_disk: bytes | None
+    now: bytes | None
+    spelled: str
+    moved_from: str | None = None
+
+
+class ToolContext:
+    def __init__(self, sandbox: Sandbox, settings: ToolSettings, *, anchors: bool, may_run: bool) -> None:
+        self.settings = settings
+        self.anchors = anchors
+        """Whether an edit tool needs `read` to show each line's hash."""
+        self._sandbox = sandbox
+        self._workspace = sandbox.workspace
+        self._may_run = may_run
+        self._files: dict[str, _File] = {}
+
+    async def exists(self, path: str) -> bool:
+        return (await self._file(path)).now is not None
+
+    async def read(self, path: str) -> str:
+        """A text file, with LF line ends and no byte-order mark."""
+        document = Document.decode(await self._existing(path))
+        if document is None:
+            raise ToolError(f"{path} is not a text file.")
+        return document.text
+
+    async def write(self, path: str, text: str) -> None:
+        """An existing file keeps its line ends, byte-order mark and final newline."""
+        file = await self._file(path)
+        file.now = (Document.decode(file.now or b"") or Document()).encode(text)
+
+    async def delete(self, path: str) -> None:
+        await self._existing(path)
+        file = await self._file(path)
+        file.now, file.spelled = None, path
+
+    async def move(self, path: str, target: str) -> None:
+        data, destination = await self._existing(path), await self._file(target)
+        if destination.now is not None:
+            raise ToolError(f"{target} already exists.")
+        await self.delete(path)
+        destination.now, destination.moved_from = data, await self._workspace.resolve(path)
+
+    async def list(self, path: str) -> Sequence[Entry]:
+        return await self._workspace.list(path)
+
+    async def run(self, line: str, *, timeout: float | None = None, limit: int = 30_000) -> Finished:
+        """Run a shell command in the sandbox. It does not see writes that this call has held back."""
+        if not self._may_run:
+            raise Fault("a tool that runs commands must be declared with runs_commands=True", retry=False)
+        shell = 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
+        return await self._sandbox.run(Command(("sh", "-c", shell, line)), timeout=timeout, limit=limit, merge=True)
+
+    async def commit(self) -> None:
+        changed = {path: file for path, file in self._files.items() if file.now != file.on_disk}
+        try:
+            await self._store(changed)
+        except WorkspaceError:
+            for path, file in changed.items():
+                with suppress(WorkspaceError):
+                    data = file.on_disk
+                    await (self._workspace.delete(path) if data is None else self._workspace.write(path, data))
+            raise
+
+    async def _store(self, changed: dict[str, _File]) -> None:
+        removed = {path: file.spelled for path, file in changed.items() if file.now is None}
+        for path, file in changed.items():
+            if file.now is not None:
+                # A real move keeps the file's permissions.
+                if file.moved_from in removed:
+                    await self._workspace.move(removed.pop(file.moved_from), path)
+                await self._workspace.write(path, file.now)
+        for spelled in removed.values():
+            await self._workspace.delete(spelled)
+
+    async def _existing(self, path: str) -> bytes:
+        data = (await self._file(path)).now
+        if data is None:
+            raise ToolError(f"{path} does not exist. Check the path, which is relative to the workspace.")
+        return data
+
+    async def _file(self, path: str) -> _File:
+        resolved = await self._workspace.resolve(path)
+        if resolved not in self._files:
+            data = await self._workspace.read(resolved)
+            self._files[resolved] = _File(data, data, path)
+        return self._files[resolved]

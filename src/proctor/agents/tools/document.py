@@ -1,0 +1,54 @@
+"""A text file as tools see it, with LF line ends and no mark, and the way back to its own bytes."""
+
+import codecs
+from dataclasses import dataclass
+from typing import Self
+
+from proctor.core.diffs import changed_blocks, split_lines
+
+_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+@dataclass(frozen=True)
+class Document:
+    raw: str = ""
+    mark: bytes = b""
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self | None:
+        """None for a binary file. Bytes that are not UTF-8 survive as they are."""
+        mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
+        try:
+            raw = data[len(mark) :].decode(_MARKS.get(mark, "utf-8"), "surrogateescape")
+        except UnicodeDecodeError:
+            return None
+        return None if "\0" in raw else cls(raw, mark)
+
+    @property
+    def text(self) -> str:
+        return self.raw.replace("\r\n", "\n")
+
+    def encode(self, text: str) -> bytes:
+        """`text` with this file's mark, line ends and final newline. A new file is written as given."""
+        if self.raw:
+            text = text.removeprefix("\ufeff")
+            if text and self.raw.endswith("\n") and not text.endswith("\n"):
+                text += "\n"
+            if "\r\n" in self.raw:
+                text = self._with_own_line_ends(text)
+        return self.mark + text.encode(_MARKS.get(self.mark, "utf-8"), "surrogateescape")
+
+    def _with_own_line_ends(self, text: str) -> str:
+        """Untouched lines keep theirs, and new ones take that of the line that they displace."""
+        raw, new = split_lines(self.raw), split_lines(text)
+        last_ended = len(raw) - 1 - (not self.raw.endswith("\n"))
+        pieces: list[str] = []
+        position = 0
+        for block in changed_blocks(split_lines(self.text), new):
+            pieces += raw[position : block.start]
+            for offset, line in enumerate(new[block.new_start : block.new_end]):
+                displaced = raw[min(block.start + offset, max(block.end - 1, block.start), last_ended)]
+                needs_cr = displaced.endswith("\r\n") and not line.endswith("\r\n")
+                pieces.append(line.replace("\n", "\r\n") if needs_cr else line)
+            position = block.end
+        return "".join(pieces + raw[position:])

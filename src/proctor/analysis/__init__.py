@@ -1,0 +1,1 @@
+"""Figures worked out from records. Nothing here reads or writes a file."""

@@ -1,0 +1,136 @@
+"""The figures of any group of trials: a variant's, a task's or a category's."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from proctor.analysis.intervals import rate_interval
+from proctor.analysis.trials import TrialRow
+from proctor.core.conversation import Usage
+from proctor.core.records import NO_SPEND, Spend
+from proctor.core.values import Value
+
+
+class PerTrial(Value):
+    """Means over the last attempts of the trials that have a verdict. None is unknown."""
+
+    input_tokens: float | None
+    """With cached ones."""
+    output_tokens: float | None
+    cost_usd: float | None
+    seconds: float | None
+    turns: float | None
+    tool_calls: float | None
+    calls_by_kind: dict[str, float]
+    argument_characters: float | None
+    files_matched: float | None
+    indent_score: float | None
+
+
+class Figures(Value):
+    planned: int
+    passed: int
+    failed: int
+    error: int
+    pending: int
+    pass_rate: float | None
+    interval: tuple[float, float] | None
+    tasks: int
+    """Those with a verdict, which is the n of the interval."""
+    always_passing: int
+    always_failing: int
+    flaky: tuple[str, ...]
+    verified: int
+    edit_used: int
+    """Trials with a verdict in which an edit tool was called."""
+    edit_successes: int
+    edit_failures: int
+    edit_success_rate: float | None
+    usage: Usage | None
+    """Like `cost_usd`, the total over all attempts."""
+    cost_usd: float | None
+    usage_complete: bool
+    retried: int
+    seconds: float
+    tool_calls: dict[str, int]
+    tool_errors: dict[str, int]
+    stop_reasons: dict[str, int]
+    per_trial: PerTrial
+
+
+def task_rates(rows: Iterable[TrialRow]) -> dict[str, float]:
+    """passed / (passed + failed) for each task that has a verdict."""
+    verdicts = defaultdict(list)
+    for row in rows:
+        if row.decided:
+            verdicts[row.task].append(row.status == "passed")
+    return {task: fmean(passes) for task, passes in verdicts.items()}
+
+
+def figures(rows: Sequence[TrialRow]) -> Figures:
+    statuses, rates = Counter(row.status for row in rows), task_rates(rows)
+    decided = [row for row in rows if row.decided]
+    spend = Spend.total(map(_whole_spend, rows))
+    successes, failures = (sum(row.edit_successes for row in decided), sum(row.edit_failures for row in decided))
+    return Figures(
+        planned=len(rows),
+        passed=statuses["passed"],
+        failed=statuses["failed"],
+        error=statuses["error"],
+        pending=statuses["pending"],
+        pass_rate=fmean(rates.values()) if rates else None,
+        interval=rate_interval(list(rates.values())) if rates else None,
+        tasks=len(rates),
+        always_passing=sum(rate == 1 for rate in rates.values()),
+        always_failing=sum(rate == 0 for rate in rates.values()),
+        flaky=tuple(sorted(task for task, rate in rates.items() if 0 < rate < 1)),
+        verified=sum(bool(row.verified) for row in decided),
+        edit_used=sum("edit" in row.calls_by_kind for row in decided),
+        edit_successes=successes,
+        edit_failures=failures,
+        edit_success_rate=successes / (successes + failures) if successes + failures else None,
+        usage=spend.usage,
+        cost_usd=spend.cost_usd,
+        usage_complete=spend.complete,
+        retried=sum(row.attempts > 1 for row in rows),
+        seconds=sum(row.seconds for row in rows),
+        tool_calls=_summed(row.tool_calls for row in decided),
+        tool_errors=_summed(row.tool_errors for row in decided),
+        stop_reasons=Counter(row.stop_reason for row in decided if row.stop_reason),
+        per_trial=_per_trial(decided),
+    )
+
+
+def _whole_spend(row: TrialRow) -> Spend:
+    if row.usage == NO_SPEND.usage and row.cost_usd == 0 and row.usage_complete:
+        return NO_SPEND
+    return Spend(usage=row.usage, cost_usd=row.cost_usd, complete=row.usage_complete)
+
+
+def _per_trial(rows: Sequence[TrialRow]) -> PerTrial:
+    spends = [row.last_attempt for row in rows]
+    usages = [spend.usage for spend in spends if spend.usage]
+    return PerTrial(
+        input_tokens=_mean(usage.total - usage.output for usage in usages),
+        output_tokens=_mean(usage.output for usage in usages),
+        cost_usd=None if Spend.total(spends).cost_usd is None else _mean(spend.cost_usd for spend in spends),
+        seconds=_mean(row.seconds for row in rows),
+        turns=_mean(spend.calls for spend in spends if spend.usage or spend.calls),
+        tool_calls=_mean(sum(row.tool_calls.values()) for row in rows),
+        calls_by_kind={kind: calls / len(rows) for kind, calls in _summed(r.calls_by_kind for r in rows).items()},
+        argument_characters=_mean(row.argument_characters for row in rows),
+        files_matched=_mean(row.files_matched for row in rows),
+        indent_score=_mean(row.indent_score for row in rows),
+    )
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _summed(counts: Iterable[dict[str, int]]) -> dict[str, int]:
+    total = Counter[str]()
+    for count in counts:
+        total.update(count)
+    return dict(sorted(total.items()))

@@ -1,0 +1,118 @@
+"""One flat row for each trial."""
+
+from collections import Counter
+from statistics import fmean
+
+from proctor.core.conversation import Usage
+from proctor.core.records import NO_SPEND, FailedEdit, Grade, Spend, Status, TrialKey, TrialRecord
+from proctor.core.values import Value
+
+_REPLY_CHARACTERS = 500
+_OUTPUT_CHARACTERS = 2000
+
+
+class TrialRow(Value):
+    """`usage` and `cost_usd` cover all attempts. Everything else is about the last one."""
+
+    task: str
+    variant: str
+    repeat: int
+    status: Status
+    score: float | None
+    stop_reason: str | None
+    stop_detail: str
+    cause: str | None = None
+    error: str | None
+    attempts: int
+    usage: Usage | None
+    cost_usd: float | None
+    usage_complete: bool
+    last_attempt: Spend
+    grader_spend: Spend
+    seconds: float
+    sandbox: str | None
+    tool_calls: dict[str, int]
+    tool_errors: dict[str, int]
+    calls_by_kind: dict[str, int]
+    argument_characters: int
+    edit_successes: int
+    edit_failures: int
+    failed_edits: tuple[FailedEdit, ...]
+    verified: bool | None
+    """Whether the work was right, whatever tools made it."""
+    files_matched: float | None
+    files_total: float | None
+    lines_changed: float | None
+    chars_changed: float | None
+    indent_score: float | None
+    changed: tuple[str, ...]
+    findings: tuple[str, ...]
+    """What each grader that failed it said."""
+    output: str
+    """The start of the diff or the test output, for a failure."""
+    reply: str
+    """The start of the agent's last words, for a failure."""
+    caveats: tuple[str, ...]
+
+    @property
+    def key(self) -> TrialKey:
+        return TrialKey(self.task, self.variant, self.repeat)
+
+    @property
+    def decided(self) -> bool:
+        return self.status in ("passed", "failed")
+
+
+def trial_row(record: TrialRecord) -> TrialRow:
+    attempt, grading, spend = record.attempt, record.grading, record.spend
+    steps = attempt.steps if attempt else ()
+    grades = grading.grades if grading else []
+    failures = [grade for grade in grades if not grade.passed]
+    tools = [tool for step in steps for tool in step.tools]
+    editors = [tool for tool in tools if tool.kind in ("edit", "write")]
+    calls, errors, kinds = Counter[str](), Counter[str](), Counter[str]()
+    for tool in tools:
+        calls[tool.name] += tool.calls
+        errors[tool.name] += tool.errors
+        kinds[tool.kind] += tool.calls
+    indents = _facts(grades, "indent_score")
+    return TrialRow(
+        task=record.task,
+        variant=record.variant,
+        repeat=record.repeat,
+        status=record.status,
+        score=grading.score if grading else None,
+        stop_reason=attempt.stop.reason if attempt else None,
+        stop_detail=attempt.stop.detail if attempt else "",
+        error=record.error,
+        attempts=len(record.attempts),
+        usage=spend.usage,
+        cost_usd=spend.cost_usd,
+        usage_complete=spend.complete,
+        last_attempt=attempt.spend if attempt else NO_SPEND,
+        grader_spend=Spend.total(grade.spend for earlier in record.gradings for grade in earlier.grades),
+        seconds=attempt.seconds if attempt else 0.0,
+        sandbox=attempt.sandbox if attempt else None,
+        tool_calls=calls,
+        tool_errors=+errors,
+        calls_by_kind=kinds,
+        argument_characters=sum(tool.argument_characters for tool in tools),
+        edit_successes=sum(tool.calls - tool.errors - tool.unanswered for tool in editors),
+        edit_failures=sum(tool.errors for tool in editors),
+        failed_edits=tuple(edit for step in steps for edit in step.failed_edits),
+        verified=all(grade.grader == "require_edit" for grade in failures) if record.decided else None,
+        **{
+            name: sum(values) if (values := _facts(grades, name)) else None
+            for name in ("files_matched", "files_total", "lines_changed", "chars_changed")
+        },
+        indent_score=fmean(indents) if indents else None,
+        changed=steps[-1].changed if steps else (),
+        findings=tuple(f"{grade.grader}: {grade.summary}" for grade in failures),
+        output="\n".join(grade.output for grade in failures if grade.output)[:_OUTPUT_CHARACTERS],
+        reply=steps[-1].last_reply[:_REPLY_CHARACTERS] if failures else "",
+        caveats=tuple(dict.fromkeys([*(attempt.caveats if attempt else ()), *(c for g in grades for c in g.caveats)])),
+    )
+
+
+def _facts(grades: list[Grade], name: str) -> list[float]:
+    return [value for grade in grades if isinstance(value := grade.facts.get(name), int | float)]

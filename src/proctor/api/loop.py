@@ -1,0 +1,58 @@
+"""Running the engine from ordinary code, and from a notebook whose own event loop is already running."""
+
+import asyncio
+import contextlib
+import resource
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_OPEN_FILES = 65536
+
+
+def finish(begin: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Run a coroutine on a thread of its own. Ctrl-C cancels it, and waits while it cleans up."""
+    result: Future[T] = Future()
+    running: Future[asyncio.Task[Any]] = Future()
+    ended = threading.Event()
+
+    async def main() -> T:
+        task = asyncio.current_task()
+        assert task
+        running.set_result(task)
+        return await begin()
+
+    def work() -> None:
+        try:
+            result.set_result(asyncio.run(main()))
+        except BaseException as error:
+            result.set_exception(error)
+        finally:
+            ended.set()
+
+    _allow_many_open_files()
+    # A sandbox dies with the thread that started it, so one thread lasts for the whole run.
+    threading.Thread(target=work, name="proctor", daemon=True).start()
+    try:
+        # A signal that another thread receives is only noticed between two waits.
+        while not ended.wait(0.2):
+            pass
+    except KeyboardInterrupt:
+        task = running.result()
+        with contextlib.suppress(RuntimeError):
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        ended.wait()
+        raise
+    return result.result()
+
+
+def _allow_many_open_files() -> None:
+    """Each trial holds sockets and pipes, and macOS allows a process only 256 at first."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    with contextlib.suppress(ValueError, OSError):
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,99 @@
+"""Starting runs, and reading them."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from proctor.analysis.report import Report, VariantRow, build
+from proctor.analysis.trials import TrialRow
+from proctor.api.loop import finish
+from proctor.core.errors import BadInput
+from proctor.core.manifest import Manifest, Preview
+from proctor.core.records import TrialKey, TrialRecord
+from proctor.core.transcript import Transcript
+from proctor.core.watcher import Watcher
+from proctor.engine import runs
+from proctor.engine.preview import preview
+from proctor.engine.settings import take_order
+from proctor.reports import markdown
+from proctor.reports.details import details
+from proctor.reports.overview import overview
+from proctor.store.attempts import AttemptFolder
+from proctor.store.directory import RunDirectory
+
+AnyPath = str | os.PathLike[str]
+
+
+class Run:
+    """A run directory. Its report is worked out once, so load it again to follow a run that is going on."""
+
+    def __init__(self, path: AnyPath, stopped: str | None = None) -> None:
+        self._directory = RunDirectory(Path(path).expanduser())
+        self.path = self._directory.path
+        self.manifest: Manifest = self._directory.manifest
+        self.stopped = stopped
+        """Why the command that returned this left trials undone, such as a bad key."""
+
+    def __repr__(self) -> str:
+        return f"proctor.load({str(self.path)!r})"
+
+    @cached_property
+    def report(self) -> Report:
+        return build(self.manifest, self.records(), self._directory.history())
+
+    @property
+    def variants(self) -> tuple[VariantRow, ...]:
+        return self.report.variants
+
+    @property
+    def trials(self) -> tuple[TrialRow, ...]:
+        return self.report.trials
+
+    def markdown(self) -> str:
+        return markdown.render([*overview(self.report), *details(self.report)])
+
+    def records(self) -> Iterator[TrialRecord]:
+        """Every planned trial, with all its attempts and gradings."""
+        return self._directory.records()
+
+    def transcript(self, task: str, variant: str, repeat: int = 0) -> Transcript:
+        """The model calls of a trial's last attempt."""
+        return self._last_attempt(TrialKey(task, variant, repeat)).transcript()
+
+    def patch(self, task: str, variant: str, repeat: int = 0, step: int = 0) -> bytes | None:
+        """What a trial's last attempt changed, as a patch for `git apply`."""
+        return self._last_attempt(TrialKey(task, variant, repeat)).patch(step)
+
+    def resume(self, *, watcher: Watcher | None = None, **settings: Any) -> "Run":
+        """Run the trials that have no verdict. It takes `jobs`, `retries`, `max_cost`, and a moved `suite`."""
+        return Run(*finish(lambda: runs.resume(self.path, settings, watcher or Watcher())))
+
+    def regrade(self, *, watcher: Watcher | None = None, **settings: Any) -> "Run":
+        """Grade the stored work by the suite's present rules. It takes `jobs`, `compare`, `sandbox`, `suite`."""
+        return Run(*finish(lambda: runs.regrade(self.path, settings, watcher or Watcher())))
+
+    def _last_attempt(self, key: TrialKey) -> AttemptFolder:
+        attempts = len(self._directory.record(key).attempts)
+        if not attempts:
+            raise BadInput(f"{self.path}: holds no attempt at {key}.")
+        return self._directory.attempt(key, attempts)
+
+
+def run(suite: AnyPath, *, watcher: Watcher | None = None, **settings: Any) -> Run:
+    """Run a suite or an experiment file. Settings have the names that they have in an experiment.
+
+    Raises `BadInput` before anything is spent. Errors of single trials are in the report, never raised.
+    """
+    order = take_order(Path(suite), settings)
+    return Run(*finish(lambda: runs.start(order, watcher or Watcher())))
+
+
+def dry_run(suite: AnyPath, **settings: Any) -> Preview:
+    """What `run` would do with the same arguments."""
+    return preview(take_order(Path(suite), settings))
+
+
+def load(path: AnyPath) -> Run:
+    return Run(path)

@@ -1,0 +1,1 @@
+"""Flags in, calls to the Python API, exit code out."""

@@ -1,0 +1,26 @@
+from typing import Any
+
+import click
+
+from proctor.cli import flags
+
+
+@click.command("resume")
+@click.argument("run")
+@flags.jobs
+@flags.retries
+@flags.max_cost
+@flags.moved_suite
+def command(run: str, **given: Any) -> None:
+    """Run the trials that have no verdict yet.
+
+    It refuses if a task or a variant has changed since the run started.
+
+    \b
+    Example:
+      proctor resume proctor-runs/my-run --jobs 2
+    """
+    from proctor import api
+    from proctor.cli.following import conclude, follow
+
+    conclude(follow(lambda watcher: api.load(run).resume(watcher=watcher, **flags.settings_from(given))))

@@ -1,0 +1,96 @@
+"""Flags that several commands share. Each sets the experiment key of its name, and is checked as that is."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from proctor.core.errors import BadInput
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+jobs = click.option("--jobs", "-j", type=int, metavar="N", help="Trials at a time.  [default: 8]")
+retries = click.option("--retries", type=int, metavar="N", help="Further attempts after a fault.  [default: 2]")
+max_cost = click.option("--max-cost", type=float, metavar="USD", help="Cap the whole run's cost.")
+sandbox = click.option("--sandbox", metavar="NAME", help="auto, bubblewrap, docker or none.  [default: auto]")
+compare = click.option("--compare", metavar="HOW", help="Compare files as bytes, as lines, or after prettier.")
+out = click.option("--out", metavar="DIR", help="The run directory.  [default: a new one in proctor-runs/]")
+moved_suite = click.option("--suite", metavar="PATH", help="Where the suite lies now, if it has moved.")
+set_any = click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any other setting, as TOML.")
+
+_CHOOSING = (
+    click.option("--task", "tasks", multiple=True, metavar="GLOB", help="Only these tasks. Repeatable."),
+    click.option("--task-set", multiple=True, metavar="FILE", help="Only the tasks listed in this file."),
+    click.option("--exclude", multiple=True, metavar="GLOB", help="Leave these tasks out. Repeatable."),
+    click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only tasks with one of these tags."),
+    click.option("--format", metavar="NAME", help="The suite's format, if it is not recognised."),
+)
+_RUNNING = (
+    out,
+    click.option("--agent", multiple=True, metavar="NAME", help="Repeatable.  [default: builtin]"),
+    click.option("--model", multiple=True, metavar="PROVIDER/NAME", help="Repeatable."),
+    click.option("--tools", multiple=True, metavar="LIST", help="Such as read,ls,replace,write. Repeatable."),
+    click.option("--command", metavar="CMD", help="The shell command that the command agent runs."),
+    click.option("--repeats", type=int, metavar="N", help="Trials of each task and variant.  [default: 1]"),
+    *_CHOOSING,
+    jobs,
+    click.option("--timeout", metavar="DURATION", help="The agent's time, such as 90s, 15m or 4h."),
+    retries,
+    click.option("--max-turns", type=int, metavar="N", help="Cap a trial's model calls."),
+    click.option("--max-trial-tokens", type=int, metavar="N", help="Cap a trial's tokens."),
+    click.option("--max-trial-cost", type=float, metavar="USD", help="Cap a trial's cost."),
+    max_cost,
+    sandbox,
+    click.option("--network", metavar="MODE", help="The agent's network, in place of the task's setting."),
+    click.option("--thinking", metavar="LEVEL", help="off, minimal, low, medium, high or xhigh."),
+    click.option("--temperature", type=float),
+    click.option("--max-output-tokens", type=int, metavar="N", help="Cap each reply."),
+    click.option("--stream/--no-stream", default=None, help="Have the built-in agent stream its replies."),
+    click.option("--system-prompt", metavar="TEXT", help="In place of the built-in agent's own."),
+    click.option("--tool-file", "tool_files", multiple=True, metavar="FILE.py", help="Add or replace tools."),
+    click.option("--fuzzy/--no-fuzzy", default=None, help="Let edit tools accept a near match."),
+    click.option("--fuzzy-threshold", type=float, metavar="0..1", help="How near.  [default: 0.95]"),
+    click.option("--require-edit", is_flag=True, default=None, help="Fail a trial that calls no edit tool."),
+    compare,
+    click.option("--seed", type=int, metavar="N", help="Fixes the trials' order and simulated slips."),
+    click.option("--require-clean", is_flag=True, default=None, help="Refuse a dirty git checkout."),
+    set_any,
+)
+
+
+def _all_of(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def choosing(function: F) -> F:
+    return _all_of(*_CHOOSING)(function)
+
+
+def running(function: F) -> F:
+    return _all_of(*_RUNNING)(function)
+
+
+def settings_from(flags: dict[str, Any]) -> dict[str, Any]:
+    settings = {key: value for key, value in flags.items() if value not in (None, ())}
+    if "tools" in settings:
+        settings["tools"] = [[name.strip() for name in names.split(",") if name.strip()] for names in flags["tools"]]
+    assigned = dict(map(_assignment, settings.pop("assignments", ())))
+    return assigned | settings
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    import tomllib
+
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not key or not equals:
+        raise BadInput(f"--set {text!r} must be written KEY=VALUE.")
+    try:
+        return key.replace("-", "_"), tomllib.loads(f"value = {value}")["value"]
+    except ValueError:
+        # The shell has already taken the quotes from plain text.
+        return key.replace("-", "_"), value

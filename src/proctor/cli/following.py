@@ -1,0 +1,43 @@
+"""Following a command that works on a run: progress while it lasts, then the overview and the exit code."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+import click
+
+from proctor.api import Run, Watcher
+from proctor.cli.exits import Exit
+from proctor.core.text import printable
+from proctor.reports import terminal
+from proctor.reports.blocks import Paragraph
+from proctor.reports.overview import overview
+from proctor.reports.progress import Progress
+
+
+def follow(act: Callable[[Watcher], Run], continued_by: str = "resume") -> Run:
+    progress = Progress()
+    try:
+        return act(progress)
+    except KeyboardInterrupt:
+        if progress.path:
+            hint(f"\nInterrupted. Finished trials are kept. Go on with: proctor {continued_by}", progress.path)
+        raise
+    finally:
+        progress.close()
+
+
+def conclude(run: Run, *last_words: str) -> NoReturn:
+    terminal.show([*overview(run.report), *map(Paragraph, last_words)])
+    hint("The whole report: proctor report", run.path)
+    if run.stopped and not any(run.stopped in note for note in run.report.notes):
+        click.echo(f"proctor: {printable(run.stopped)}", err=True)
+    if run.report.complete and not run.stopped:
+        sys.exit(Exit.DONE)
+    hint("Some trials have no verdict. Go on with: proctor resume", run.path)
+    sys.exit(Exit.INCOMPLETE)
+
+
+def hint(text: str, path: object) -> None:
+    click.echo(f"{text} {printable(shlex.quote(str(path)))}", err=True)

@@ -1,0 +1,55 @@
+"""The `proctor` command: finding its commands, and turning errors into messages and exit codes."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+import proctor
+from proctor.cli.exits import Exit
+from proctor.core.errors import BadInput, ProctorError
+from proctor.core.text import printable
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        modules = Path(__file__).with_name("commands").glob("[a-z]*.py")
+        return sorted(module.stem.replace("_", "-") for module in modules)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"proctor.cli.commands.{cmd_name.replace('-', '_')}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        debug = ctx.params["debug"] or os.environ.get("PROCTOR_DEBUG")
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except KeyboardInterrupt:
+            sys.exit(Exit.INTERRUPTED)
+        except Exception as error:
+            if debug:
+                raise
+            unexpected = f"{type(error).__name__}: {error}. `proctor --debug ...` shows the traceback."
+            click.echo(f"proctor: {printable(str(error) if isinstance(error, ProctorError) else unexpected)}", err=True)
+            sys.exit(Exit.BAD_INPUT if isinstance(error, BadInput) else Exit.INCOMPLETE)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(proctor.__version__, prog_name="proctor")
+@click.option("--debug", is_flag=True, help="Show a traceback for an error.")
+def main(debug: bool) -> None:
+    """Run coding agents on task suites, grade their work, and say which set-up is better.
+
+    \b
+    Example:
+      proctor demo
+    """

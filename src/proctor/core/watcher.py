@@ -1,0 +1,20 @@
+"""Being told how a run is going."""
+
+from pathlib import Path
+
+from proctor.core.manifest import Manifest
+from proctor.core.records import TrialKey, TrialRecord
+
+
+class Watcher:
+    """Override what you need. The methods are called on the run's own thread, so they must be quick."""
+
+    def begin(self, manifest: Manifest, path: Path) -> None:
+        """The manifest is written, and trials are about to start."""
+
+    def skipped(self, record: TrialRecord) -> None:
+        """A trial that needs nothing from this command."""
+
+    def started(self, key: TrialKey) -> None: ...
+
+    def ended(self, record: TrialRecord) -> None: ...

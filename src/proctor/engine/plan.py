@@ -1,0 +1,164 @@
+"""From an order to a plan. Every kind of bad input is found here, before anything is spent."""
+
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from proctor import sandboxes
+from proctor.agents import AGENTS, agent_for
+from proctor.core.errors import BadInput
+from proctor.core.manifest import FORMAT_VERSION, Checkout, Manifest, Order, PlannedTask, PlannedVariant
+from proctor.core.task import Comparison, GraderSpec, Suite, Task
+from proctor.core.text import storable
+from proctor.core.values import now
+from proctor.core.variant import Variant
+from proctor.core.version import VERSION
+from proctor.engine import variants as variant_settings
+from proctor.engine.settings import Layer, RunSettings, layers_of, merge
+from proctor.gateway import prices, providers, simulated
+from proctor.graders import grader_for
+from proctor.suites import open_suite
+from proctor.suites.filters import TaskFilter
+
+MAX_TRIALS = 1_000_000
+_PROMPT_CHARACTERS = 1000
+_NAMED_FILES = 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    manifest: Manifest
+    settings: RunSettings
+    tasks: Mapping[str, Task]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """An order's settings, and the whole suite that they name."""
+
+    settings: RunSettings
+    suite: Suite
+    layers: tuple[Layer, Layer]
+    format_keys: frozenset[str]
+
+
+def read(order: Order, scratch: Path) -> Reading:
+    layers = layers_of(order)
+    settings = merge(RunSettings, layers)
+    if settings.suite is None:
+        raise layers[0].error('names no suite. Add a line such as suite = "path/to/tasks".')
+    reader = open_suite(settings.suite, scratch, settings.format)
+    suite = reader.load(merge(reader.Options, layers))
+    if settings.compare:
+        suite = suite.model_copy(update={"tasks": tuple(_compared_as(t, settings.compare) for t in suite.tasks)})
+    return Reading(settings, suite, layers, frozenset(reader.Options.model_fields))
+
+
+def make(order: Order, run_id: str, scratch: Path) -> Plan:
+    reading = read(order, scratch)
+    settings, suite = reading.settings, reading.suite
+    resolved = variant_settings.resolve(settings, suite, *reading.layers)
+    _refuse_unknown_keys(reading, [item.variant for item in resolved])
+    chosen = {task.id for task in merge(TaskFilter, reading.layers).apply(suite.tasks)}
+    shares = [(item.variant, [t for t in item.filter.apply(suite.tasks) if t.id in chosen]) for item in resolved]
+    used = {task.id for _, share in shares for task in share}
+    tasks = [task for task in suite.tasks if task.id in used]
+    trials = settings.repeats * sum(len(share) for _, share in shares)
+    if not 0 < trials <= MAX_TRIALS:
+        raise BadInput(f"these filters and repeats plan {trials:,} trials, and a run holds 1 to {MAX_TRIALS:,}.")
+    planned = tuple(_planned_variant(variant, share, len(tasks), settings) for variant, share in shares)
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        id=run_id,
+        created=now(),
+        versions={"proctor": VERSION, "python": platform.python_version(), "system": platform.system()},
+        checkout=Checkout(),
+        order=order,
+        suite=suite.name,
+        suite_format=suite.format,
+        sandbox=sandbox_for(settings.sandbox, tasks, [variant for variant, _ in shares]),
+        seed=settings.seed,
+        repeats=settings.repeats,
+        variants=planned,
+        tasks=tuple(map(planned_task, tasks)),
+    )
+    return Plan(manifest, settings, {task.id: task for task in tasks})
+
+
+def planned_task(task: Task) -> PlannedTask:
+    changed = {change.path for step in range(len(task.steps)) for change in task.reference(step) or ()}
+    return PlannedTask(
+        id=task.id,
+        hash=task.content_hash(),
+        given_hash=task.given_hash(),
+        prompt=task.steps[0].prompt[:_PROMPT_CHARACTERS],
+        files=tuple(map(storable, sorted(changed)[:_NAMED_FILES])),
+        tier=task.tier,
+        tags=task.tags,
+        metadata=task.metadata,
+    )
+
+
+def sandbox_for(wanted: str, tasks: Sequence[Task], variants: Sequence[Variant]) -> str | None:
+    """None when no trial starts a process. On the way, each grader checks its task."""
+    needs_image = any(task.environment.image for task in tasks)
+    needed = needs_image or any(agent_for(variant).starts_processes for variant in variants)
+    for task in tasks:
+        try:
+            for step in task.steps:
+                for grader in map(grader_for, step.graders):
+                    grader.check(step)
+                    needed |= grader.starts_processes
+        except BadInput as error:
+            raise BadInput(f"task {task.id}: {error}") from None
+    if wanted != "auto":
+        sandboxes.SANDBOXES.load(wanted)
+    return sandboxes.choose(wanted, needs_image=needs_image) if needed else None
+
+
+def missing_keys(plan: Plan) -> list[str]:
+    names = {m.provider for p in plan.manifest.variants for m in p.variant.models if not m.simulated}
+    connections = (providers.connect(name, plan.settings.providers) for name in sorted(names))
+    return [f"{c.key_variable} is not set, and {c.name} needs it. Export it." for c in connections if c.lacks_key]
+
+
+def _planned_variant(variant: Variant, tasks: Sequence[Task], all_tasks: int, settings: RunSettings) -> PlannedVariant:
+    agent = agent_for(variant)
+    for task in tasks:
+        agent.check(task)
+    if variant.require_edit and not any(tool.kind == "edit" for tool in agent.profile.tools.values()):
+        raise BadInput(f"variant {variant.name}: requires an edit call, but has no edit tool. Add one.")
+    for model in variant.models:
+        if model.simulated:
+            simulated.check(model, agent.profile, tasks)
+        else:
+            providers.connect(model.provider, settings.providers)
+        if (settings.max_cost or variant.max_trial_cost) and not prices.is_priced(model):
+            raise BadInput(
+                f"{model.ref} has no known price, so a cost cap cannot be kept. Give dollars per million "
+                "tokens: --set 'price={input=1.0, output=4.0}'."
+            )
+    share = None if len(tasks) == all_tasks else tuple(task.id for task in tasks)
+    return PlannedVariant(variant=variant, profile=agent.profile, tasks=share)
+
+
+def _refuse_unknown_keys(reading: Reading, variants: Sequence[Variant]) -> None:
+    experiment, flags = reading.layers
+    known = {*RunSettings.model_fields, *TaskFilter.model_fields, *variant_settings.VARIANT_KEYS, *reading.format_keys}
+    known |= {key for variant in variants for key in AGENTS.load(variant.agent).Options.model_fields}
+    flags.refuse_unknown(known)
+    if "agent" in flags.values:
+        known |= {key for name in AGENTS.names() for key in AGENTS.load(name).Options.model_fields}
+    experiment.refuse_unknown(known)
+    used = {model.ref for variant in variants for model in variant.models}
+    for ref in reading.settings.models.keys() - used if not {"model", "agent"} & flags.values.keys() else ():
+        raise experiment.error(f"[models] has settings for {ref!r}, which no variant uses. Check its spelling.")
+
+
+def _compared_as(task: Task, comparison: Comparison) -> Task:
+    def changed(spec: GraderSpec) -> GraderSpec:
+        return GraderSpec.model_validate(spec.model_dump() | {"compare": comparison}) if spec.type == "files" else spec
+
+    steps = tuple(step.model_copy(update={"graders": tuple(map(changed, step.graders))}) for step in task.steps)
+    return task.model_copy(update={"steps": steps})

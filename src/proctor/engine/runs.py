@@ -1,0 +1,147 @@
+"""The things that can be done to a run directory: start it, resume it, and grade it again."""
+
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import JsonValue
+
+from proctor.core.errors import BadInput
+from proctor.core.manifest import HistoryEntry, Manifest, Order
+from proctor.core.trees import DEFAULT_RUNS_FOLDER
+from proctor.core.version import VERSION
+from proctor.core.watcher import Watcher
+from proctor.engine import checkout, drift
+from proctor.engine import plan as planning
+from proctor.engine.plan import Plan
+from proctor.engine.scheduler import Scheduler
+from proctor.engine.settings import Layer, renewed, storable_flags
+from proctor.gateway import providers
+from proctor.sandboxes.scratch import scratch_folder
+from proctor.store.directory import RunDirectory, folder_name
+
+RESUME_MAY_CHANGE = ("jobs", "retries", "max_cost", "suite")
+REGRADE_MAY_CHANGE = ("jobs", "compare", "sandbox", "suite")
+
+
+class Ending(NamedTuple):
+    path: Path
+    stopped: str | None
+    """Why trials were left undone, if something stopped the whole run."""
+
+
+async def start(order: Order, watcher: Watcher) -> Ending:
+    run_id = secrets.token_hex(6)
+    with scratch_folder(run_id) as scratch:
+        plan = planning.make(order, run_id, scratch)
+        _require_keys(plan)
+        directory = _directory(_out(plan), plan)
+        directory.check_vacant()
+        state = checkout.inspect(order.directory, directory.path)
+        refusal = checkout.refusal(state) if plan.settings.require_clean else None
+        plan = replace(plan, manifest=plan.manifest.model_copy(update={"checkout": state, "refusal": refusal}))
+        with directory.locked():
+            directory.check_vacant()
+            directory.write_manifest(plan.manifest)
+            if refusal:
+                raise BadInput(f"{refusal} The refusal is recorded in {directory.path}.")
+            directory.add_history(HistoryEntry(action="run", details=_circumstances(plan)))
+            return Ending(directory.path, await Scheduler(plan, directory, scratch, watcher).run())
+
+
+async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> Ending:
+    stored = _started(path)
+    with RunDirectory(path).locked(), scratch_folder(stored.id) as scratch:
+        order = _reordered(stored, flags, RESUME_MAY_CHANGE)
+        # The same sandbox, whatever `auto` would choose today.
+        fresh = planning.make(renewed(order, {"sandbox": stored.sandbox}), stored.id, scratch)
+        drift.refuse_to_resume(stored, fresh.manifest)
+        plan = replace(fresh, manifest=stored.model_copy(update={"order": order}))
+        directory = _directory(path, plan)
+        if not all(record.decided for record in directory.records()):
+            _require_keys(plan)
+        directory.write_manifest(plan.manifest)
+        details = _circumstances(plan) | {"changed": storable_flags(flags)}
+        directory.add_history(HistoryEntry(action="resume", details=details))
+        return Ending(directory.path, await Scheduler(plan, directory, scratch, watcher).run())
+
+
+async def regrade(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> Ending:
+    stored = _started(path)
+    with RunDirectory(path).locked(), scratch_folder(stored.id) as scratch:
+        order = _reordered(stored, flags, REGRADE_MAY_CHANGE)
+        reading = planning.read(order, scratch)
+        found = {task.id: task for task in reading.suite.tasks}
+        drift.refuse_to_regrade(stored, found)
+        tasks = {task.id: found[task.id] for task in stored.tasks}
+        wanted = flags.get("sandbox") or stored.sandbox or reading.settings.sandbox
+        sandbox = planning.sandbox_for(wanted, list(tasks.values()), [])
+        planned = tuple(map(planning.planned_task, tasks.values()))
+        manifest = stored.model_copy(update={"order": order, "tasks": planned, "sandbox": stored.sandbox or sandbox})
+        plan = Plan(manifest.model_copy(update={"sandbox": sandbox}), reading.settings, tasks)
+        directory = _directory(path, plan)
+        changed: JsonValue = {
+            old.id: [old.hash, new.hash] for old, new in zip(stored.tasks, planned, strict=True) if old.hash != new.hash
+        }
+        details = {"version": VERSION, "changed": storable_flags(flags), "task_hashes": changed}
+        directory.add_history(HistoryEntry(action="regrade", details=details))
+        stopped = await Scheduler(plan, directory, scratch, watcher).run(regrade=True)
+        # Only now do all verdicts belong to the new hashes.
+        if not stopped:
+            directory.write_manifest(manifest)
+            directory.add_history(HistoryEntry(action="regraded"))
+        return Ending(directory.path, stopped)
+
+
+def _started(path: Path) -> Manifest:
+    manifest = RunDirectory(path).manifest
+    if manifest.refusal:
+        raise BadInput(f"{path}: this run never started ({manifest.refusal}) Use `proctor run` again.")
+    return manifest
+
+
+def _reordered(stored: Manifest, flags: Mapping[str, Any], allowed: tuple[str, ...]) -> Order:
+    given = storable_flags(flags)
+    Layer(given).refuse_unknown(allowed)
+    if "suite" in given:
+        given["suite"] = str(Path(str(given["suite"])).expanduser().absolute())
+    return renewed(stored.order, given)
+
+
+def _directory(path: Path, plan: Plan) -> RunDirectory:
+    return RunDirectory(path, providers.secrets(plan.settings.providers))
+
+
+def _out(plan: Plan) -> Path:
+    manifest, out, suite = plan.manifest, plan.settings.out, plan.settings.suite
+    if out is None:
+        runs = manifest.order.directory / DEFAULT_RUNS_FOLDER
+        with suppress(OSError):
+            runs.mkdir()
+            (runs / ".gitignore").write_text("*\n")
+        name = folder_name(manifest.suite).partition("~")[0]
+        return runs / f"{manifest.created:%Y%m%d-%H%M%S}-{name}-{manifest.id[:4]}"
+    if suite and out.is_relative_to(suite) and not out.is_relative_to(suite / DEFAULT_RUNS_FOLDER):
+        raise BadInput(f"{out}: lies inside the suite, where it would pass for a task. Choose another --out.")
+    return out
+
+
+def _require_keys(plan: Plan) -> None:
+    if problems := planning.missing_keys(plan):
+        raise BadInput("\n".join(problems))
+
+
+def _circumstances(plan: Plan) -> dict[str, JsonValue]:
+    """What may differ from one command on a run to the next."""
+    settings = plan.settings
+    names = {m.provider for p in plan.manifest.variants for m in p.variant.models if not m.simulated}
+    return {
+        "version": VERSION,
+        "jobs": settings.jobs,
+        "retries": settings.retries,
+        "max_cost": settings.max_cost,
+        "providers": {name: providers.connect(name, settings.providers).public_url for name in sorted(names)},
+    }

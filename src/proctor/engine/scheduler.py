@@ -1,0 +1,129 @@
+"""Running a plan's open trials, several at a time, and writing each one's record."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from proctor.core.errors import RunStopped
+from proctor.core.manifest import HistoryEntry
+from proctor.core.records import TrialKey, TrialRecord
+from proctor.core.resources import Resources
+from proctor.core.watcher import Watcher
+from proctor.engine import trial
+from proctor.engine.checkout import repository_of
+from proctor.engine.plan import Plan
+from proctor.engine.spec import Services, TrialSpec
+from proctor.gateway.guards import Budget
+from proctor.sandboxes import SANDBOXES
+from proctor.store.directory import RunDirectory
+from proctor.suites import STARTER
+
+
+class Scheduler:
+    def __init__(self, plan: Plan, directory: RunDirectory, scratch: Path, watcher: Watcher) -> None:
+        self._plan = plan
+        self._directory = directory
+        self._scratch = scratch
+        self._watcher = watcher
+        self._variants = {planned.variant.name: planned.variant for planned in plan.manifest.variants}
+        self._budget = Budget(plan.settings.max_cost)
+        self._hidden = _hidden_paths(plan, directory, scratch)
+
+    async def run(self, *, regrade: bool = False) -> str | None:
+        """Settle every trial that has no verdict, or grade all work again. Returns why it stopped early."""
+        keys = iter(self._open_trials(regrade))
+        manifest = self._plan.manifest
+        try:
+            async with AsyncExitStack() as stack:
+                if manifest.sandbox:
+                    await SANDBOXES.load(manifest.sandbox).sweep(manifest.id)
+                services = Services(Resources(stack), self._scratch, self._budget)
+                await self._work_through(keys, services, regrade)
+        except RunStopped as stopped:
+            reason = str(stopped)
+            try:
+                self._directory.add_history(HistoryEntry(action="stopped", details={"reason": reason}))
+            except RunStopped:
+                return f"{reason} That could not be recorded either."
+            return reason
+        return None
+
+    def _open_trials(self, regrade: bool) -> list[TrialKey]:
+        self._watcher.begin(self._plan.manifest, self._directory.path)
+        keys = []
+        for record in self._directory.records():
+            self._budget.spent += record.spend.cost_usd or 0
+            if _has_work(record) if regrade else not record.decided:
+                keys.append(record.key)
+            else:
+                self._watcher.skipped(record)
+        return keys
+
+    async def _work_through(self, keys: Iterator[TrialKey], services: Services, regrade: bool) -> None:
+        capped = False
+
+        async def worker() -> None:
+            nonlocal capped
+            for key in keys:
+                record = await self._settle(self._directory.record(key), services)
+                capped |= self._budget.exhausted and not record.decided
+
+        workers = [asyncio.create_task(worker()) for _ in range(self._plan.settings.jobs)]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for task in workers:
+                if not task.cancelling():
+                    task.cancel()
+            await asyncio.wait(workers)
+        if capped and not regrade:
+            raise RunStopped(f"the cost cap of ${self._budget.cap:g} is reached. Resume with a higher --max-cost.")
+
+    async def _settle(self, record: TrialRecord, services: Services) -> TrialRecord:
+        if self._budget.exhausted and not _has_work(record):
+            return record
+        self._watcher.started(record.key)
+        for _ in range(1 + self._plan.settings.retries):
+            # Work that only lacks a verdict is graded again, never done again.
+            fresh = not _has_work(record)
+            journal = self._directory.attempt(record.key, len(record.attempts) + fresh)
+            if fresh:
+                journal.create()
+            attempt, grading = await trial.run(self._spec(record.key, journal.number), journal, services)
+            record = record.extended(attempt if fresh else None, grading)
+            await asyncio.to_thread(self._directory.write_record, record)
+            if record.status != "error" or not (attempt.retry or grading) or self._budget.exhausted:
+                break
+        self._watcher.ended(record)
+        return record
+
+    def _spec(self, key: TrialKey, attempt: int) -> TrialSpec:
+        manifest = self._plan.manifest
+        return TrialSpec(
+            run_id=manifest.id,
+            task=self._plan.tasks[key.task],
+            variant=self._variants[key.variant],
+            repeat=key.repeat,
+            attempt=attempt,
+            seed=manifest.seed,
+            sandbox=manifest.sandbox,
+            hidden=self._hidden,
+            providers=self._plan.settings.providers,
+        )
+
+
+def _has_work(record: TrialRecord) -> bool:
+    return record.attempt is not None and record.attempt.outcome == "worked"
+
+
+def _hidden_paths(plan: Plan, directory: RunDirectory, scratch: Path) -> tuple[Path, ...]:
+    """What must stay out of sight even if it lies under a mounted prefix such as /usr."""
+    suite = plan.settings.suite
+    trees = (tree for task in plan.tasks.values() for step in task.steps for tree in (step.expected, step.tests))
+    # A task's folder may be a link to somewhere outside its suite.
+    inside = [path for path in (suite, scratch) if path]
+    outside = {tree.root for tree in trees if tree and not any(map(tree.root.is_relative_to, inside))}
+    paths = [suite, suite and repository_of(suite), directory.path, Path.home()]
+    paths += [plan.manifest.order.directory, STARTER, *outside]
+    return tuple({path.resolve() for path in paths if path})

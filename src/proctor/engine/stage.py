@@ -1,0 +1,129 @@
+"""An agent in its sandbox: setting it up, letting it work for one step, and stopping it."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from proctor.agents.base import Agent, Assignment
+from proctor.core.clock import Clock
+from proctor.core.errors import Fault, WorkspaceTooLarge
+from proctor.core.journal import Journal
+from proctor.core.records import UNKNOWN_SPEND, StepWork, Stop
+from proctor.core.text import clip, storable
+from proctor.core.transcript import Transcript, failed_edits, tally
+from proctor.engine.spec import Services, TrialSpec
+from proctor.gateway.errors import MalformedRequest, Refused, UpstreamError
+from proctor.gateway.gateway import Gateway
+from proctor.sandboxes.base import Command, Sandbox
+from proctor.sandboxes.workspace import install
+
+if TYPE_CHECKING:
+    from proctor.gateway.endpoint import Endpoint
+
+_FIRST_COMMIT = (
+    "git init -q && git config user.name Proctor && git config user.email proctor@localhost"
+    " && git add -A && git commit -q --allow-empty -m Start"
+)
+_SET_UP_SECONDS = 600
+_NAMED_FILES = 200
+_REPLY_CHARACTERS = 2000
+
+
+@dataclass(frozen=True)
+class Stage:
+    spec: TrialSpec
+    agent: Agent
+    sandbox: Sandbox
+    gateway: Gateway
+    clock: Clock
+    journal: Journal
+    services: Services
+
+    async def set_up(self) -> None:
+        task = self.spec.task
+        await install((*task.install, *self.spec.variant.install), self.sandbox.workspace, self.sandbox.home)
+        if task.git and self.agent.starts_processes:
+            finished = await self.sandbox.run(Command.shell(_FIRST_COMMIT), timeout=_SET_UP_SECONDS)
+            if finished.exit_code != 0:
+                raise Fault(f"the task's git repository could not be made: {finished.text.strip()}", retry=False)
+
+    async def play(self, step: int) -> StepWork:
+        """One step, up to the snapshot. Raises if what stopped the agent was no fault of its own."""
+        self.gateway.step = step
+        began = self.clock.elapsed
+        async with AsyncExitStack() as until_halted:
+            assignment = self._assignment(step, until_halted)
+            try:
+                await self.agent.prepare(assignment)
+                limit = self.spec.variant.timeout or self.spec.task.steps[step].timeout
+                stop = await self._race(assignment, began, limit)
+            finally:
+                await self.sandbox.halt()
+        return await self._snapshot(step, self.gateway.conclude(stop), self.clock.elapsed - began)
+
+    def _assignment(self, step: int, until_halted: AsyncExitStack) -> Assignment:
+        opened: list[Endpoint] = []
+
+        async def endpoint() -> "Endpoint":
+            from proctor.gateway.endpoint import serve
+
+            if not opened:
+                listener = await self.sandbox.listen()
+                opened.append(
+                    await until_halted.enter_async_context(serve(self.gateway, listener.socket, listener.url))
+                )
+            return opened[0]
+
+        task = self.spec.task
+        return Assignment(
+            task=task,
+            step=step,
+            prompt=task.steps[step].prompt,
+            continues=step > 0 and task.shared_conversation,
+            sandbox=self.sandbox,
+            gateway=self.gateway,
+            journal=self.journal,
+            resources=self.services.resources,
+            endpoint=endpoint,
+        )
+
+    async def _race(self, assignment: Assignment, began: float, limit: float | None) -> Stop:
+        working, halted = (asyncio.create_task(self.agent.work(assignment)), asyncio.create_task(self.gateway.halted()))
+        deadline = [asyncio.create_task(self.clock.reach(began + limit))] if limit else []
+        runners: list[asyncio.Task[object]] = [working, halted, *deadline]
+        try:
+            with self.clock.running():
+                done, _ = await asyncio.wait(runners, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for runner in runners:
+                runner.cancel()
+            await asyncio.gather(*runners, return_exceptions=True)
+        if working not in done:
+            return Stop(reason="stopped") if halted in done else Stop(reason="timeout", detail=f"after {limit:g} s")
+        try:
+            return working.result()
+        except (Refused, UpstreamError, MalformedRequest) as error:
+            # The gateway has seen these too, and has the last word on what they mean.
+            return Stop(reason="crashed", detail=str(error))
+
+    async def _snapshot(self, step: int, stop: Stop, seconds: float) -> StepWork:
+        oversize = None
+        try:
+            changes = await self.sandbox.workspace.changes()
+        except WorkspaceTooLarge as error:
+            changes, oversize = (), str(error)
+        self.journal.save_changes(step, changes)
+        transcript = Transcript.from_events(self.journal.events()).of_step(step)
+        uses = transcript.tool_uses()
+        return StepWork(
+            name=self.spec.task.steps[step].name,
+            stop=stop,
+            seconds=seconds,
+            spend=transcript.spend if self.agent.metered else UNKNOWN_SPEND,
+            tools=tally(uses, self.agent.profile),
+            failed_edits=failed_edits(uses, self.agent.profile),
+            last_reply=clip(transcript.last_reply, _REPLY_CHARACTERS),
+            changed=tuple(storable(change.path) for change in changes[:_NAMED_FILES]),
+            oversize=oversize,
+        )

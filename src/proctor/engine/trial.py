@@ -1,0 +1,73 @@
+"""One attempt at a trial, from its workspace to its verdict. Every scheduler calls `run`."""
+
+from typing import NamedTuple
+
+from proctor.agents import agent_for
+from proctor.core.clock import Clock
+from proctor.core.errors import Fault, RunStopped
+from proctor.core.journal import AttemptEnded, Journal
+from proctor.core.records import Attempt, Grading, Spend, StepWork, Stop
+from proctor.core.transcript import Transcript
+from proctor.core.values import now
+from proctor.engine.faults import explain
+from proctor.engine.grading import grade
+from proctor.engine.spec import Services, TrialSpec, open_sandbox
+from proctor.engine.stage import Stage
+from proctor.engine.wiring import gateway_for
+from proctor.gateway.guards import RUN_COST_LIMIT
+from proctor.sandboxes.base import Sandbox
+
+OPEN_NETWORK = "The agent had an open network, so it could look for answers outside."
+
+
+class Outcome(NamedTuple):
+    attempt: Attempt
+    grading: Grading | None
+
+
+async def run(spec: TrialSpec, journal: Journal, services: Services) -> Outcome:
+    """Work and grade. If the journal already holds the finished work, only grade. Raises only `RunStopped`."""
+    attempt = next((event.attempt for event in journal.events() if isinstance(event, AttemptEnded)), None)
+    if attempt is None:
+        attempt = await _work(spec, journal, services)
+        journal.append(AttemptEnded(attempt=attempt))
+    return Outcome(attempt, await grade(spec, attempt, journal, services) if attempt.outcome == "worked" else None)
+
+
+async def _work(spec: TrialSpec, journal: Journal, services: Services) -> Attempt:
+    started, clock = now(), Clock()
+    steps: list[StepWork] = []
+    sandbox: Sandbox | None = None
+    fault: Fault | None = None
+    try:
+        agent = agent_for(spec.variant)
+        gateway = await gateway_for(spec, agent.profile, journal, services, clock)
+        async with open_sandbox(spec, services, spec.network, agent.mounts()) as sandbox:
+            stage = Stage(spec, agent, sandbox, gateway, clock, journal, services)
+            await stage.set_up()
+            for step in range(len(spec.task.steps)):
+                steps.append(await stage.play(step))
+                if steps[-1].stop.reason == RUN_COST_LIMIT:
+                    break
+    except RunStopped:
+        raise
+    except Exception as error:
+        fault = explain(error, journal)
+    stop = Stop(reason=fault.stop_reason, detail=str(fault)) if fault else _first_trouble(steps)
+    used = sandbox if sandbox and sandbox.used else None
+    return Attempt(
+        number=spec.attempt,
+        started=started,
+        outcome="error" if fault else "interrupted" if steps[-1].stop.reason == RUN_COST_LIMIT else "worked",
+        stop=stop,
+        error=str(fault) if fault else None,
+        retry=bool(fault and fault.retry),
+        spend=Transcript.from_events(journal.events()).spend if fault else Spend.total(s.spend for s in steps),
+        steps=tuple(steps),
+        sandbox=used.name if used else None,
+        caveats=(used.caveats or (OPEN_NETWORK,) * (spec.network == "open")) if used else (),
+    )
+
+
+def _first_trouble(steps: list[StepWork]) -> Stop:
+    return next((step.stop for step in steps if step.stop.reason != "finished"), steps[-1].stop)

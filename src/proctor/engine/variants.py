@@ -1,0 +1,155 @@
+"""From layers of settings to variants: the cross product, each one's name, and every default filled in."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Annotated, NamedTuple
+
+from pydantic import BeforeValidator, Field
+
+from proctor.agents import AGENTS, Agent, agent_for
+from proctor.core.errors import BadInput
+from proctor.core.task import Install, Suite
+from proctor.core.values import Names, Settings, Texts
+from proctor.core.variant import Model, ModelSettings, Variant
+from proctor.engine.settings import Layer, RunSettings, VariantSettings, merge
+from proctor.suites.filters import TaskFilter
+
+
+def _as_tool_sets(value: object) -> object:
+    """`"a,b"` and `["a", "b"]` are one set of tools; `["a,b", "a,c"]` and lists of lists are several."""
+    several = isinstance(value, list) and any(isinstance(item, list) or "," in str(item) for item in value)
+    return value if several else [value]
+
+
+class Choices(Settings):
+    """The settings that can have several values, each of which makes a variant."""
+
+    agent: Texts = Field(default=("builtin",), min_length=1)
+    model: Texts = ()
+    tools: Annotated[tuple[Names, ...], BeforeValidator(_as_tool_sets)] = ()
+
+
+class _Named(Settings):
+    name: str | None = Field(default=None, pattern=r"\S")
+
+
+class _Pick(NamedTuple):
+    agent: str
+    model: str | None
+    tools: tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class Resolved:
+    variant: Variant
+    filter: TaskFilter
+
+
+VARIANT_KEYS = frozenset({*Choices.model_fields, *VariantSettings.model_fields, *ModelSettings.model_fields})
+
+
+def resolve(settings: RunSettings, suite: Suite, experiment: Layer, flags: Layer) -> list[Resolved]:
+    tables = [
+        Layer(table, f"{experiment.where}: variant {table.get('name') or number}".lstrip(": "), experiment.base)
+        for number, table in enumerate(settings.variants, 1)
+    ]
+    entries = [_Entry(settings, suite, experiment, table, flags) for table in tables or [Layer({})]]
+    picks = [(entry, pick) for entry in entries for pick in entry.picks]
+    unnamed = [pick for entry, pick in picks if not entry.name]
+    resolved = []
+    for entry, pick in picks:
+        if entry.name:
+            name = f"{entry.name} {_label(pick, entry.picks)}" if len(entry.picks) > 1 else entry.name
+        else:
+            name = _label(pick, unnamed)
+        resolved.append(Resolved(entry.variant(pick, name), merge(TaskFilter, [entry.table])))
+    for name, times in Counter(item.variant.name for item in resolved).items():
+        if times > 1:
+            raise experiment.error(f"{times} variants are called {name!r}. Give each its own name.")
+    return resolved
+
+
+class _Entry:
+    """One [[variants]] table, or the lack of any."""
+
+    def __init__(self, settings: RunSettings, suite: Suite, experiment: Layer, table: Layer, flags: Layer) -> None:
+        self._settings, self._suite, self._experiment, self._flags = settings, suite, experiment, flags
+        self.table = table
+        self.name = merge(_Named, [table]).name
+        self.picks = list(dict.fromkeys(self._all_picks()))
+        options = {key for pick in self.picks for key in AGENTS.load(pick.agent).Options.model_fields}
+        if "agent" in flags.values:
+            # The table was written for its own agent, which the flag has displaced.
+            own = merge(Choices, [Layer(suite.defaults), experiment, table]).agent
+            options |= {key for name in own for key in AGENTS.load(name).Options.model_fields}
+        table.refuse_unknown({"name", *VARIANT_KEYS, *TaskFilter.model_fields, *options})
+
+    def variant(self, pick: _Pick, name: str) -> Variant:
+        kind = AGENTS.load(pick.agent)
+        layers = self._layers(pick.agent, pick.model)
+        common = merge(VariantSettings, layers)
+        variant = Variant(
+            **dict(common)
+            | {
+                "install": tuple(Install.scan(i.source, i.target, f"variant {name}") for i in common.install),
+                "require_edit": common.require_edit and kind.model_use != "never",
+            },
+            name=name,
+            agent=pick.agent,
+            model=_model(pick.model, merge(ModelSettings, layers)) if pick.model else None,
+            tools=pick.tools,
+            options=merge(kind.Options, layers).model_dump(mode="json"),
+        )
+        try:
+            return variant.model_copy(update={"facts": agent_for(variant).facts()})
+        except BadInput as error:
+            raise (self.table if self.table.where else self._experiment).error(error) from None
+
+    def _all_picks(self) -> Iterator[_Pick]:
+        given = [Layer(self._suite.defaults), self._experiment, self.table, self._flags]
+        for agent in merge(Choices, given).agent:
+            kind: type[Agent] = AGENTS.load(agent)
+            choices = merge(Choices, self._layers(agent, None))
+            if kind.model_use == "required" and not choices.model:
+                raise self.table.error(
+                    f"the {agent} agent needs a model. Add --model provider/name, or sim/perfect to rehearse."
+                )
+            models = choices.model if kind.model_use != "never" else ()
+            tool_sets = [tuple(dict.fromkeys(tools)) for tools in choices.tools] if kind.takes_tools else []
+            for model, tools in product(models or (None,), (*tool_sets,) or (None,)):
+                yield _Pick(agent, model and model.strip(), tools)
+
+    def _layers(self, agent: str, model: str | None) -> list[Layer]:
+        for_model = self._settings.models.get(model or "")
+        return [
+            Layer(AGENTS.load(agent).defaults),
+            Layer(self._suite.defaults),
+            Layer(self._suite.agent_defaults.get(agent, {})),
+            self._experiment,
+            Layer(for_model.model_dump(exclude_unset=True) if for_model else {}),
+            self.table,
+            self._flags,
+        ]
+
+
+def _model(ref: str, settings: ModelSettings) -> Model:
+    provider, _, name = ref.partition("/")
+    if not provider or not name:
+        raise BadInput(f"the model {ref!r} must be written provider/name, such as openai/{ref.strip('/')}.")
+    return Model(provider=provider, name=name, **dict(settings))
+
+
+def _label(pick: _Pick, among: Sequence[_Pick]) -> str:
+    """What tells a variant from its siblings."""
+    tool_sets = {other.tools for other in among if other.tools is not None}
+    parts = []
+    if len({other.agent for other in among}) > 1 or len(among) == 1:
+        parts.append(pick.agent)
+    if pick.model and (len({other.model for other in among} - {None}) > 1 or len(among) == 1):
+        parts.append(pick.model)
+    if pick.tools is not None and len(tool_sets) > 1:
+        shared = set.intersection(*map(set, tool_sets))
+        parts.append("+".join([tool for tool in pick.tools if tool not in shared] or pick.tools) or "no tools")
+    return " ".join(parts) or pick.agent

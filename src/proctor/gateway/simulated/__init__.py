@@ -1,0 +1,72 @@
+"""The `sim/` models. They know the reference answer, and act it out through the agent's real tools."""
+
+import json
+import random
+from collections.abc import Sequence
+
+from proctor.core.conversation import Message, Part, Reply, Request, Text, ToolCall, Usage
+from proctor.core.errors import BadInput
+from proctor.core.profile import Profile
+from proctor.core.task import Task
+from proctor.core.userfiles import unknown
+from proctor.core.variant import Model
+from proctor.gateway.protocols import Exchange
+from proctor.gateway.simulated.script import Actor, Outcome, can_act
+
+SLIP_RATES = {"perfect": 0.0, "sloppy": 0.5}
+_CHARACTERS_PER_TOKEN = 4
+
+
+def check(model: Model, profile: Profile, tasks: Sequence[Task]) -> None:
+    if model.name not in SLIP_RATES:
+        raise BadInput(unknown("simulated model", model.ref, (f"sim/{name}" for name in SLIP_RATES)))
+    if not can_act(profile):
+        raise BadInput(f"{model.ref} has no tool to act with. Add an edit tool with a style, write or bash.")
+    for task in tasks:
+        if any(step.expected is None for step in task.steps):
+            raise BadInput(f"task {task.id!r} has no expected/ files for {model.ref} to act out. --exclude it.")
+
+
+class Simulated:
+    """It keeps no state: each request replays the script against the tool results that it holds."""
+
+    def __init__(self, task: Task, profile: Profile, seed: str) -> None:
+        self._task = task
+        self._profile = profile
+        self._seed = seed
+
+    async def complete(self, model: Model, exchange: Exchange) -> Reply:
+        request = exchange.request
+        message = Message(role="assistant", parts=self._next_parts(model, request, exchange.step))
+        asked = sum(len(item.model_dump_json()) for item in (*request.messages, *request.tools))
+        said = len(message.model_dump_json())
+        return Reply(
+            message=message,
+            finish="tool_calls" if message.tool_calls else "stop",
+            usage=Usage(input=asked // _CHARACTERS_PER_TOKEN, output=said // _CHARACTERS_PER_TOKEN),
+            served_by=model.ref,
+        )
+
+    def _next_parts(self, model: Model, request: Request, step: int) -> tuple[Part, ...]:
+        offered = {tool.name for tool in request.tools}
+        tools = {name: tool for name, tool in self._profile.tools.items() if name in offered}
+        # Some tasks are harder than others, for every variant alike.
+        hardness = 2 * random.Random(self._task.id).random()
+        actor = Actor(tools, random.Random(f"{self._seed}/{step}"), SLIP_RATES[model.name] * hardness)
+        script = actor.solve(self._task.reference(step) or ())
+        results = {result.call_id: result for message in request.messages for result in message.tool_results}
+        made = 0
+        try:
+            moves = next(script)
+            while True:
+                calls = [
+                    ToolCall(id=f"sim_{step}_{made + index}", name=move.tool, arguments=json.dumps(move.arguments))
+                    for index, move in enumerate(moves)
+                ]
+                if any(call.id not in results for call in calls):
+                    return tuple(calls)
+                made += len(calls)
+                answers = (results[call.id] for call in calls)
+                moves = script.send([Outcome(answer.text, self._profile.failed(answer)) for answer in answers])
+        except StopIteration:
+            return (Text(text="Done. This reply comes from a simulated model."),)

@@ -1,0 +1,17 @@
+"""The graders, one module each."""
+
+from proctor.core.plugins import Registry
+from proctor.core.task import GraderSpec
+from proctor.core.userfiles import validate
+from proctor.graders.base import Grader
+
+GRADERS: Registry[type[Grader]] = Registry(
+    "grader",
+    "graders",
+    {"files": "proctor.graders.files:FilesGrader", "command": "proctor.graders.command:CommandGrader"},
+)
+
+
+def grader_for(spec: GraderSpec) -> Grader:
+    kind = GRADERS.load(spec.type)
+    return kind(validate(kind.Options, spec.settings, f"the {spec.type} grader"))

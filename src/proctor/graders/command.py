@@ -1,0 +1,71 @@
+"""Grading by a command, run on a copy of the work in a fresh sandbox."""
+
+import shlex
+
+from pydantic import Field
+
+from proctor.core.errors import Fault
+from proctor.core.records import Grade
+from proctor.core.text import clip, storable
+from proctor.core.values import Duration, Settings
+from proctor.graders.base import Evidence, Grader
+from proctor.sandboxes.base import Command, Finished, Sandbox
+
+_NOT_FOUND = 127
+_SHOWN_CHARACTERS = 8000
+
+
+class CommandOptions(Settings):
+    run: str = Field(pattern=r"\S")
+    timeout: Duration = 300
+    last_line: str | None = None
+    """What the last line of stdout must be, besides an exit code of 0."""
+
+
+class CommandGrader(Grader):
+    Options = CommandOptions
+    options: CommandOptions
+    starts_processes = True
+
+    def describe(self) -> str:
+        return self.options.run
+
+    async def grade(self, evidence: Evidence) -> Grade:
+        async with evidence.fresh_sandbox() as sandbox:
+            await sandbox.workspace.lay((change.path, change.after) for change in evidence.changes)
+            if tests := evidence.step.tests:
+                await sandbox.workspace.lay(tests.files())
+            finished = await sandbox.run(Command.shell(self.options.run), timeout=self.options.timeout)
+            if finished.exit_code == _NOT_FOUND:
+                await self._require_program(sandbox)
+        problem = self._problem_with(finished)
+        return Grade(
+            grader="command",
+            passed=problem is None,
+            summary=problem or "exit code 0",
+            output=clip(storable(finished.text), _SHOWN_CHARACTERS),
+            facts={"exit_code": finished.exit_code, "output_cut": finished.cut},
+            caveats=sandbox.caveats,
+        )
+
+    def _problem_with(self, finished: Finished) -> str | None:
+        if finished.exit_code is None:
+            return f"no result within {self.options.timeout:g} s"
+        if finished.exit_code:
+            return f"exit code {finished.exit_code}"
+        # A cut only ever takes the middle of the output, so the last line is whole.
+        last = finished.stdout.decode(errors="replace").strip().rpartition("\n")[2].strip()
+        if self.options.last_line not in (None, last):
+            return f"the last line is {clip(last, 200)!r}, not {self.options.last_line!r}"
+        return None
+
+    async def _require_program(self, sandbox: Sandbox) -> None:
+        """The agent's code can exit with 127 too, so the program's absence is checked and not assumed."""
+        try:
+            program = next(word for word in shlex.split(self.options.run) if "=" not in word)
+        except (ValueError, StopIteration):
+            return
+        if "/" in program and not program.startswith("/"):
+            return
+        if (await sandbox.run(Command.shell(f"command -v {shlex.quote(program)}"))).exit_code:
+            raise Fault(f"the grader's program {program!r} is not in the sandbox. Install it.", retry=False)

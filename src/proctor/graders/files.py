@@ -1,0 +1,130 @@
+"""Grading by comparison with the expected files. Every file counts, so damage and strays fail too."""
+
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
+
+from proctor.core.diffs import changed_blocks, split_lines, unified
+from proctor.core.errors import BadInput
+from proctor.core.records import Grade
+from proctor.core.task import Comparison, Step
+from proctor.core.text import clip, storable
+from proctor.core.trees import Blob, differences
+from proctor.core.values import Settings
+from proctor.graders import prettier
+from proctor.graders.base import Evidence, Grader
+
+_SHOWN_CHARACTERS = 8000
+_NAMED_FILES = 200
+
+
+class FilesOptions(Settings):
+    compare: Comparison = "bytes"
+
+
+@dataclass(frozen=True)
+class _Finding:
+    status: Literal["match", "mismatch", "missing", "stray"]
+    wanted: str = ""
+    """With `found`, the two texts as they were compared."""
+    found: str = ""
+
+
+class FilesGrader(Grader):
+    Options = FilesOptions
+    options: FilesOptions
+
+    def check(self, step: Step) -> None:
+        if step.expected is None:
+            raise BadInput("has nothing to be graded against. Add expected/, or a [[grade]] in task.toml.")
+
+    def describe(self) -> str:
+        return f"the files match expected/, compared as {self._comparison()}"
+
+    async def grade(self, evidence: Evidence) -> Grade:
+        assert evidence.step.expected
+        comparison = self._comparison()
+        reference = differences(evidence.task.input, evidence.step.expected)
+        start = {change.path: change.before for change in (*reference, *evidence.changes)}
+        wanted = start | {change.path: change.after for change in reference}
+        found = start | {change.path: change.after for change in evidence.changes}
+        findings = {
+            storable(path): await _compare(path, wanted[path], found[path], comparison, evidence)
+            for path in sorted(start)
+        }
+        wrong = {path: finding for path, finding in findings.items() if finding.status != "match"}
+        diffs = {path: unified(finding.wanted, finding.found) for path, finding in wrong.items()}
+        differing = [row for diff in diffs.values() for row in split_lines(diff) if row[0] in "+-"]
+        shown = "".join(f"--- expected/{path}\n+++ found/{path}\n{diff}" for path, diff in diffs.items())
+        indents = [_indent_score(_text(wanted[path]), _text(found[path])) for path in start]
+        return Grade(
+            grader="files",
+            passed=not wrong,
+            summary=clip(", ".join(f"{f.status}: {path}" for path, f in wrong.items()), 500) or "all files match",
+            output=clip(storable(shown), _SHOWN_CHARACTERS),
+            facts={
+                "compare": comparison,
+                "files": {path: wrong[path].status for path in list(wrong)[:_NAMED_FILES]},
+                "files_matched": len(findings) - len(wrong),
+                "files_total": len(findings),
+                "lines_changed": len(differing),
+                "chars_changed": sum(len(row) - 1 for row in differing),
+                "indent_score": fmean(indents) if indents else 0.0,
+            },
+            caveats=(prettier.MISSING,) if comparison != self.options.compare else (),
+        )
+
+    def _comparison(self) -> Comparison:
+        return "lines" if self.options.compare == "prettier" and not prettier.find() else self.options.compare
+
+
+async def _compare(
+    path: str, wanted: Blob | None, found: Blob | None, comparison: Comparison, evidence: Evidence
+) -> _Finding:
+    if wanted is None or found is None:
+        status: Literal["match", "missing", "stray"] = "missing" if wanted else "stray" if found else "match"
+        return _Finding(status, _text(wanted), _text(found))
+    kinds = {wanted.kind == "link", found.kind == "link"}
+    if wanted.data == found.data and len(kinds) == 1:
+        return _Finding("match")
+    texts = [_text(wanted), _text(found)]
+    if comparison == "bytes" or True in kinds or b"\0" in wanted.data or b"\0" in found.data:
+        return _Finding("mismatch", *texts)
+    texts = [text.replace("\r\n", "\n").replace("\r", "\n") for text in texts]
+    if comparison == "lines":
+        texts = ["\n".join(line.rstrip() for line in text.split("\n")).rstrip("\n") + "\n" for text in texts]
+    elif texts[0] != texts[1]:
+        formatter = await prettier.shared(evidence.resources)
+        formatted = [await formatter.format(path, text) for text in texts]
+        # Beside a formatted text, one that does not parse would seem to differ on every line.
+        if formatted[0] is not None and formatted[1] is not None:
+            texts = [formatted[0], formatted[1]]
+    return _Finding("match" if texts[0] == texts[1] else "mismatch", *texts)
+
+
+def _text(blob: Blob | None) -> str:
+    if blob is None:
+        return ""
+    if blob.kind == "link":
+        return f"[a link to {blob.data.decode(errors='replace')}]\n"
+    if b"\0" in blob.data:
+        return f"[{len(blob.data)} bytes of binary data]\n"
+    return blob.data.decode(errors="surrogateescape")
+
+
+def _indent_score(wanted: str, found: str) -> float:
+    """The mean distance from the expected indentation, over the lines that took an expected line's place."""
+    if wanted == found:
+        return 0.0
+    old, new = wanted.splitlines(), found.splitlines()
+    distances = [
+        abs(_indent(a) - _indent(b))
+        for block in changed_blocks(old, new)
+        for a, b in zip(old[block.start : block.end], new[block.new_start : block.new_end], strict=False)
+        if a.strip() and b.strip()
+    ]
+    return fmean(distances) if distances else 0.0
+
+
+def _indent(line: str) -> int:
+    return len(line[: len(line) - len(line.lstrip(" \t"))].replace("\t", "  "))

@@ -1,0 +1,1 @@
+"""Rendering results. Text from users, tasks and agents stays text in every form."""

@@ -1,0 +1,188 @@
+"""The rest of a report: the set-up, totals, breakdowns, and each failure."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from proctor.analysis.report import Group, Report, VariantRow
+from proctor.analysis.trials import TrialRow
+from proctor.core.variant import Variant
+from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
+from proctor.reports.numbers import UNKNOWN, dollars, number, percent, seconds, share, span
+
+_TITLES = {"category": "Category", "mutation": "Mutation", "difficulty": "Difficulty", "difficulty_score": "Score"}
+
+
+def details(report: Report) -> Iterator[Block]:
+    yield from _set_up(report)
+    yield from _totals(report)
+    for name, title in _TITLES.items():
+        yield from _breakdown(report, name, title)
+    yield from _tasks(report)
+    yield from _failed_edits(report)
+    yield from _failures(report)
+
+
+def settings_of(variant: Variant) -> dict[str, str]:
+    """Every setting that has a value, by the name that an experiment gives it."""
+    model = variant.model.model_dump(mode="json", exclude={"provider", "name"}) if variant.model else {}
+    settings: dict[str, Any] = {
+        "agent": variant.agent,
+        "model": variant.model and variant.model.ref,
+        **model,
+        **variant.model_dump(mode="json", exclude={"name", "agent", "model", "options", "facts", "install"}),
+        "tools": ",".join(variant.tools or ()),
+        "install": [item.target for item in variant.install],
+        **variant.options,
+        **variant.facts,
+    }
+    given = {key: value for key, value in settings.items() if value not in (None, "", [], {})}
+    return {key: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for key, v in given.items()}
+
+
+def _set_up(report: Report) -> Iterator[Block]:
+    yield Heading("Set-up")
+    checkout = report.checkout
+    state = {True: "with uncommitted changes", False: "clean", None: "state unknown"}[checkout.dirty]
+    yield Paragraph(
+        f"Run {report.run}, started {report.created:%Y-%m-%d %H:%M} UTC with Proctor {report.versions['proctor']}. "
+        f"Seed {report.seed}. Sandbox: {report.sandbox or 'not needed'}. "
+        + (f"Git commit {checkout.commit[:12]}, {state}." if checkout.commit else "Not started in a git checkout.")
+    )
+    rows = [(v.name, ", ".join(f"{k}={x}" for k, x in settings_of(v.settings).items())) for v in report.variants]
+    yield Table(("Variant", "Settings"), rows, labels=2)
+
+
+def _totals(report: Report) -> Iterator[Block]:
+    yield Heading("Totals")
+    yield Table(
+        ("All attempts", "Input", "Cache read", "Cache write", "Output", "Cost", "Time", "Retried"),
+        [(v.name, *_usage(v), dollars(v.cost_usd), seconds(v.seconds), number(v.retried)) for v in report.variants],
+    )
+    yield Table(
+        ("Tasks", "Always pass", "Flaky", "Always fail", "Verified", "Edit used", "Turns", "Indent"),
+        [
+            (
+                v.name,
+                *map(number, (v.always_passing, len(v.flaky), v.always_failing)),
+                share(v.verified, v.passed + v.failed),
+                share(v.edit_used, v.passed + v.failed),
+                number(v.per_trial.turns, 1),
+                number(v.per_trial.indent_score, 2),
+            )
+            for v in report.variants
+        ],
+    )
+    tools = [
+        (v.name, tool, number(calls), number(calls / (v.passed + v.failed), 1), number(v.tool_errors.get(tool, 0)))
+        for v in report.variants
+        for tool, calls in v.tool_calls.items()
+    ]
+    if tools:
+        yield Table(("Variant", "Tool", "Calls", "Per trial", "Errors"), tools, labels=2)
+    for variant in report.variants:
+        if stops := [f"{n} {reason}" for reason, n in variant.stop_reasons.items() if reason != "finished"]:
+            yield Paragraph(f"{variant.name} stopped early, and was graded on what it left: {', '.join(stops)}.")
+        if variant.flaky:
+            yield Paragraph(f"Flaky with {variant.name}: {', '.join(variant.flaky)}.")
+
+
+def _usage(variant: VariantRow) -> list[str]:
+    return [number(tokens) for _, tokens in variant.usage] if variant.usage else ["unknown"] * 4
+
+
+def _by(report: Report, name: str) -> list[tuple[VariantRow, Group]]:
+    """Each value's variants side by side."""
+    pairs = [(variant, group) for variant in report.variants for group in variant.by.get(name, ())]
+    place = {value: index for index, value in enumerate(dict.fromkeys(group.value for _, group in pairs))}
+    return sorted(pairs, key=lambda pair: place[pair[1].value])
+
+
+def _passes(group: Group) -> str:
+    open_trials = group.error + group.pending
+    return f"{group.passed}/{group.passed + group.failed}" + (f" (+{open_trials} open)" if open_trials else "")
+
+
+def _breakdown(report: Report, name: str, title: str) -> Iterator[Block]:
+    rows = [
+        (
+            g.value,
+            variant.name,
+            _passes(g),
+            percent(g.pass_rate),
+            span(g.interval),
+            number(g.verified),
+            number(g.edit_used),
+            "{:g}/{:.1f}/{:g}".format(*g.difficulty_scores) if g.difficulty_scores else UNKNOWN,
+        )
+        for variant, g in _by(report, name)
+    ]
+    if rows:
+        yield Heading(f"By {name.replace('_', ' ')}")
+        header = (
+            title,
+            "Variant",
+            "Passed",
+            "Pass rate",
+            "95% interval",
+            "Verified",
+            "Edit used",
+            "Score min/mean/max",
+        )
+        yield Table(header, rows, labels=2)
+
+
+def _tasks(report: Report) -> Iterator[Block]:
+    files = {task.id: ", ".join(task.files[:2]) + ", ..." * (len(task.files) > 2) for task in report.tasks}
+    yield Heading("By task")
+    yield Table(
+        ("Task", "Files", "Variant", "Passed", "Edits OK", "Read/edit/write", "In", "Out", "Cost", "Time", "Indent"),
+        [
+            (
+                g.value,
+                files[g.value],
+                variant.name,
+                _passes(g),
+                percent(g.edit_success_rate),
+                "/".join(f"{g.per_trial.calls_by_kind.get(kind, 0):.3g}" for kind in ("read", "edit", "write")),
+                number(g.per_trial.input_tokens),
+                number(g.per_trial.output_tokens),
+                dollars(g.per_trial.cost_usd) if g.tasks else UNKNOWN,
+                seconds(g.per_trial.seconds),
+                number(g.per_trial.indent_score, 2),
+            )
+            for variant, g in _by(report, "task")
+        ],
+        labels=3,
+    )
+
+
+def _title(row: TrialRow) -> Heading:
+    return Heading(f"{row.task}, {row.variant}, repeat {row.repeat}", level=3)
+
+
+def _failed_edits(report: Report) -> Iterator[Block]:
+    rows = [row for row in report.trials if row.failed_edits]
+    if rows:
+        yield Heading("Failed edit calls")
+    for row in rows:
+        yield _title(row)
+        yield from (Verbatim(f"{edit.tool} {edit.arguments}\n{edit.error}") for edit in row.failed_edits)
+
+
+def _failures(report: Report) -> Iterator[Block]:
+    prompts = {task.id: task.prompt for task in report.tasks}
+    rows = [row for row in report.trials if row.status == "failed"]
+    if rows:
+        yield Heading("Failed trials")
+    for row in rows:
+        yield _title(row)
+        stop = f"{row.stop_reason} ({row.stop_detail})" if row.stop_detail else row.stop_reason
+        size = f" Lines that differ: {number(row.lines_changed)}." if row.lines_changed else ""
+        yield Paragraph(f"Stop: {stop}. {'; '.join(row.findings)}.{size}")
+        # A task's prompt is shown with its first failure only.
+        texts = {"Prompt": prompts.pop(row.task, ""), "Last reply": row.reply, "Grader's output": row.output}
+        for label, text in texts.items():
+            if text:
+                yield Paragraph(f"{label}:")
+                yield Verbatim(text)

@@ -1,0 +1,47 @@
+"""The suite formats, one reader each."""
+
+import os
+from pathlib import Path
+
+from proctor.core.errors import BadInput
+from proctor.core.plugins import Registry
+from proctor.core.trees import is_clutter
+from proctor.suites import archives
+from proctor.suites.base import Reader
+
+# In the order in which they are asked to recognise a suite.
+READERS: Registry[type[Reader]] = Registry(
+    "format",
+    "readers",
+    {"editbench": "proctor.suites.editbench:EditbenchReader", "native": "proctor.suites.native:NativeReader"},
+)
+STARTER = Path(__file__).parent.parent / "starter"
+"""The suite in the package. Any `starter` that does not exist names it."""
+
+
+def open_suite(path: Path, scratch: Path, format: str | None = None) -> Reader:
+    """The reader for a folder, archive or manifest. An archive is unpacked under `scratch`."""
+    if not path.exists() and path.name == STARTER.name:
+        path = STARTER
+    if not path.exists():
+        raise BadInput(f"{path}: no such suite. Name a folder of tasks, or a .tar.gz or .zip of one.")
+    packed = archives.is_archive(path)
+    root = top = archives.unpack(path, scratch) if packed else path
+    names = [format] if format else READERS.names()
+    try:
+        while True:
+            kind = next((kind for kind in map(READERS.load, names) if kind.recognises(root)), None)
+            if kind or not (inner := _only_folder(root)):
+                break
+            root = inner
+    except OSError as error:
+        raise BadInput(f"{error.filename}: cannot be read ({error.strerror}).") from None
+    # Proctor's own reader says best what a folder lacks.
+    kind, root = (kind, root) if kind else (READERS.load(format or "native"), top)
+    return kind(root, archives.stem(path), shown_as={str(top): str(path)} if packed else {})
+
+
+def _only_folder(folder: Path) -> Path | None:
+    names = [name for name in os.listdir(folder) if not is_clutter(name)] if folder.is_dir() else []
+    inner = folder / names[0] if len(names) == 1 else None
+    return inner if inner and inner.is_dir() and not inner.is_symlink() else None

@@ -1,0 +1,151 @@
+"""Proctor's own format, which is a superset of oh-my-pi's edit fixtures."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, JsonValue
+
+from proctor.core.errors import BadInput
+from proctor.core.task import Environment, GraderSpec, Install, InstallSettings, Network, Step, Suite, Task
+from proctor.core.trees import CACHES, DEFAULT_RUNS_FOLDER, Tree, is_clutter
+from proctor.core.userfiles import plain_name, read_json, read_text, read_toml, validate
+from proctor.core.values import Duration, Names, Settings
+from proctor.suites.base import Reader
+
+DEFAULT_TIMEOUT = 600
+_FOLDERS = ("input", "expected", "tests")
+
+_OH_MY_PI_TIMEOUT = 120
+_OH_MY_PI_TOOLS = "read,replace,write,ls"
+_OH_MY_PI_ADVICE = (
+    "Read the file before you change it. There is one fault: fix that alone, with the smallest change that "
+    "does it, and leave similar code and the formatting as they are. Make the change with the edit tool."
+)
+_METADATA_KEYS: dict[str, tuple[type, tuple[str, ...]]] = {
+    "mutation": (str, ("mutation_type", "mutationType", "mutation")),
+    "category": (str, ("mutation_category", "category", "mutationCategory")),
+    "difficulty": (str, ("difficulty",)),
+    "difficulty_score": (int, ("difficulty_score", "difficultyScore")),
+    "line_number": (int, ("line_number",)),
+    "file_path": (str, ("file_path",)),
+}
+
+
+class TaskFile(Settings):
+    """A task.toml, or the defaults for all of them in suite.toml."""
+
+    tier: Literal["required", "advisory"] = "required"
+    tags: Names = ()
+    timeout: Duration | None = None
+    image: str | None = None
+    workdir: str = Field(default="/workspace", pattern=r"^/[^/]")
+    network: Network = "none"
+    variables: dict[str, str] = {}
+    git: bool = False
+    install: tuple[InstallSettings, ...] = ()
+    grade: tuple[GraderSpec, ...] = ()
+
+
+class NativeReader(Reader):
+    @classmethod
+    def recognises(cls, root: Path) -> bool:
+        if not root.is_dir():
+            return False
+        folders = _subfolders(root)
+        return (root / "suite.toml").is_file() or any(map(_is_task, [root, *folders]))
+
+    def read(self, options: Settings) -> Suite:
+        if not self.root.is_dir():
+            raise BadInput(f"{self.root}: is not a suite. Name a folder of tasks, or a .tar.gz or .zip of one.")
+        defaults = _settings_in(self.root / "suite.toml")
+        installed = {item.source for item in defaults.get("install", ())}
+        folders = [self.root] if _is_task(self.root) else _subfolders(self.root)
+        folders = [f for f in folders if _is_task(f) or not any(s.is_relative_to(f.resolve()) for s in installed)]
+        if not folders:
+            raise BadInput(f"{self.root}: holds no tasks. Each is a folder with prompt.md and input/.")
+        read = [_read_task(folder, defaults) for folder in folders]
+        all_oh_my_pi = all(is_oh_my_pi for _, is_oh_my_pi in read)
+        return Suite(
+            name=self.name,
+            format="native",
+            tasks=tuple(task for task, _ in read),
+            agent_defaults={"builtin": {"tools": _OH_MY_PI_TOOLS}} if all_oh_my_pi else {},
+        )
+
+
+def _subfolders(root: Path) -> list[Path]:
+    skipped = {*CACHES, DEFAULT_RUNS_FOLDER}
+    folders = (path for path in root.iterdir() if path.is_dir() and not is_clutter(path.name))
+    return sorted(path for path in folders if path.name not in skipped and not path.name.startswith("."))
+
+
+def _is_task(folder: Path) -> bool:
+    return (folder / "prompt.md").exists() or all((folder / name).is_dir() for name in ("input", "expected"))
+
+
+def _settings_in(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    settings = validate(TaskFile, read_toml(path), path, path.parent)
+    return {key: getattr(settings, key) for key in settings.model_fields_set}
+
+
+def _read_task(folder: Path, defaults: dict[str, Any]) -> tuple[Task, bool]:
+    """The task, and whether it is one of oh-my-pi's, which keep that benchmark's defaults."""
+    if not (folder / "prompt.md").exists():
+        raise BadInput(f"{folder / 'prompt.md'}: is missing. Add the task's instruction, or move the folder away.")
+    if not (prompt := read_text(folder / "prompt.md").strip()):
+        raise BadInput(f"{folder / 'prompt.md'}: is blank. Write the task's instruction in it.")
+    settings = TaskFile.model_construct(**defaults | _settings_in(folder / "task.toml"))
+    trees = _trees_in(folder, settings)
+    metadata = _metadata_in(folder / "metadata.json")
+    is_oh_my_pi = "mutation" in metadata and not (folder / "task.toml").exists() and not settings.grade
+    files = GraderSpec.model_validate({"type": "files", **({"compare": "prettier"} if is_oh_my_pi else {})})
+    step = Step(
+        prompt=f"{prompt}\n\n{_OH_MY_PI_ADVICE}" if is_oh_my_pi else prompt,
+        graders=settings.grade or (files,),
+        timeout=settings.timeout or (_OH_MY_PI_TIMEOUT if is_oh_my_pi else DEFAULT_TIMEOUT),
+        expected=trees.get("expected"),
+        tests=trees.get("tests"),
+    )
+    environment = Environment(
+        image=settings.image, workdir=settings.workdir, network=settings.network, variables=settings.variables
+    )
+    task = Task(
+        id=plain_name(folder.name),
+        steps=(step,),
+        input=trees.get("input"),
+        environment=environment,
+        install=tuple(Install.scan(item.source, item.target, folder) for item in settings.install),
+        git=settings.git,
+        tier=settings.tier,
+        tags=settings.tags,
+        metadata=metadata,
+    )
+    return task, is_oh_my_pi
+
+
+def _trees_in(folder: Path, settings: TaskFile) -> dict[str, Tree]:
+    for name in _FOLDERS:
+        if (folder / name).exists() and not (folder / name).is_dir():
+            raise BadInput(f"{folder / name}: is a file. Make it a folder.")
+    trees = {name: Tree.scan(folder / name) for name in _FOLDERS if (folder / name).exists()}
+    # Git keeps no empty folder, so a task that starts from nothing has no input/.
+    from_nothing = settings.grade and all(inner.name in _FOLDERS for inner in _subfolders(folder))
+    if "input" not in trees and not settings.image and not from_nothing:
+        raise BadInput(f"{folder / 'input'}: is missing. Put the files that the agent starts with there.")
+    if "expected" not in trees and not settings.grade:
+        raise BadInput(f"{folder / 'expected'}: is missing. Add it, or a [[grade]] in task.toml.")
+    return trees
+
+
+def _metadata_in(path: Path) -> dict[str, JsonValue]:
+    given = read_json(path) if path.exists() else {}
+    if not isinstance(given, dict):
+        raise BadInput(f'{path}: must hold one JSON object, such as {{"difficulty": "easy"}}.')
+    metadata: dict[str, JsonValue] = {}
+    for name, (kind, spellings) in _METADATA_KEYS.items():
+        values = [given[key] for key in spellings if type(given.get(key)) is kind]
+        if values:
+            metadata[name] = plain_name(values[0]) if kind is str else values[0]
+    return metadata
