@@ -18,6 +18,8 @@ class Say:
     calls: list = field(default_factory=list)
     finish: str | None = None
     usage: bool = True
+    lingers: bool = False
+    """Whether a stream stays open after its last event."""
 
 
 @dataclass
@@ -128,7 +130,10 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(reply, Fail):
             self._send(reply.status, json.dumps({"error": {"message": reply.message}}), reply.headers)
         elif request.get("stream"):
-            self._send(200, _as_stream(model.completion(request, reply)), {"Content-Type": "text/event-stream"})
+            stream = _as_stream(model.completion(request, reply))
+            self._send(
+                200, stream, {"Content-Type": "text/event-stream", "Content-Length": len(stream) + reply.lingers}
+            )
         else:
             self._send(200, json.dumps(model.completion(request, reply)), {})
 

@@ -4,6 +4,7 @@ from proctor.agents.base import Agent, Assignment
 from proctor.core.errors import BadInput
 from proctor.core.profile import Profile, ToolProfile
 from proctor.core.records import Stop
+from proctor.core.trees import Blob
 from proctor.core.values import Settings
 from proctor.core.variant import Variant
 from proctor.sandboxes.base import BothEnds, Command
@@ -38,10 +39,13 @@ class CommandAgent(Agent):
     def describe(self) -> str:
         return self.options.command
 
+    async def prepare(self, assignment: Assignment) -> None:
+        await assignment.sandbox.home.lay([(_PROMPT_FILE, Blob(assignment.prompt.encode(), "file"))])
+        # The sandbox starts here, so that its start is not on the agent's clock.
+        await (assignment.endpoint() if self.variant.model else assignment.sandbox.run(Command.shell(":")))
+
     async def work(self, assignment: Assignment) -> Stop:
-        home = assignment.sandbox.home
-        await home.write(_PROMPT_FILE, assignment.prompt.encode())
-        variables = {"PROCTOR_PROMPT_FILE": f"{home.path}/{_PROMPT_FILE}"}
+        variables = {"PROCTOR_PROMPT_FILE": f"{assignment.sandbox.home.path}/{_PROMPT_FILE}"}
         if model := self.variant.model:
             variables |= (await assignment.endpoint()).variables | {"PROCTOR_MODEL": model.name}
         return await run_logged(assignment, Command.shell(self.options.command, variables))

@@ -10,7 +10,7 @@ from proctor.core.text import clip, storable
 _MESSAGE_CHARACTERS = 2000
 
 
-def explain(error: Exception, journal: Journal) -> Fault:
+def explain(error: BaseException, journal: Journal) -> Fault:
     """An exception that nobody expected also leaves its traceback in the attempt's error.log."""
     message = str(error)
     if not isinstance(error, ProctorError):

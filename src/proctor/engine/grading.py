@@ -38,10 +38,13 @@ async def _grade_step(
             spec.task, step, journal.load_changes(number), work, journal, services.resources, fresh_sandbox
         )
         for grader in map(grader_for, step.graders):
-            grades.append(await grader.grade(evidence))
+            found = await grader.grade(evidence)
+            # A grade that cannot be stored must fail here, where it costs one trial and not the run.
+            found.model_dump_json()
+            grades.append(found)
     except RunStopped:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         cause = f"grading failed: {explain(error, journal)}"
         return StepVerdict(name=step.name, status="error", score=None, grades=tuple(grades), error=cause)
     if spec.variant.require_edit:

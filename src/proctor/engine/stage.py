@@ -89,7 +89,7 @@ class Stage:
         )
 
     async def _race(self, assignment: Assignment, began: float, limit: float | None) -> Stop:
-        working, halted = (asyncio.create_task(self.agent.work(assignment)), asyncio.create_task(self.gateway.halted()))
+        working, halted = (asyncio.create_task(self._work(assignment)), asyncio.create_task(self.gateway.halted()))
         deadline = [asyncio.create_task(self.clock.reach(began + limit))] if limit else []
         runners: list[asyncio.Task[object]] = [working, halted, *deadline]
         try:
@@ -106,6 +106,13 @@ class Stage:
         except (Refused, UpstreamError, MalformedRequest) as error:
             # The gateway has seen these too, and has the last word on what they mean.
             return Stop(reason="crashed", detail=str(error))
+
+    async def _work(self, assignment: Assignment) -> Stop:
+        try:
+            return await self.agent.work(assignment)
+        except SystemExit as error:
+            # From a user's tool or agent. Leaving an asyncio task, it would end the whole run.
+            raise RuntimeError(f"the agent's code called exit({error.code!r})") from error
 
     async def _snapshot(self, step: int, stop: Stop, seconds: float) -> StepWork:
         oversize = None

@@ -80,6 +80,9 @@ async def serve(
 async def _model_route(http: web.BaseRequest, gateway: Gateway, token: str) -> web.StreamResponse:
     codec = next((c for c in map(CODECS.load, CODECS.names()) if c.serves(http.path)), None)
     if codec is None or http.method != "POST":
+        if http.method == "POST" and not gateway.spent.calls:
+            # An agent that speaks another protocol never had its chance, so it has not failed.
+            gateway.note_malformed(MalformedRequest(f"the gateway serves no protocol at {http.path!r:.200}"))
         return web.json_response({"error": {"message": "unknown endpoint"}}, status=404)
     if not _has_token(http, token):
         return _error(codec, 401, "the key is not this trial's token")
@@ -92,6 +95,8 @@ async def _model_route(http: web.BaseRequest, gateway: Gateway, token: str) -> w
     try:
         reply = await gateway.call(request, relay)
     except Exception as error:
+        if not isinstance(error, UpstreamError | MalformedRequest):
+            gateway.halt(error)
         if relay.response is not None:
             # Only a broken connection tells the client that the stream is not whole.
             if http.transport:
@@ -99,8 +104,6 @@ async def _model_route(http: web.BaseRequest, gateway: Gateway, token: str) -> w
             return relay.response
         if isinstance(error, UpstreamError) and error.trouble in ("rejected", "overflow"):
             return web.Response(status=error.status, body=error.body, content_type="application/json")
-        if not isinstance(error, MalformedRequest):
-            gateway.halt(error)
         # Most agents give up at once on a 400, and retry anything else for minutes.
         return _error(codec, 400, str(error))
     if relay.response is None:

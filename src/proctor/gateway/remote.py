@@ -8,6 +8,8 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
@@ -32,6 +34,7 @@ class Remote:
         self._connection = connection
         self._session = session
         self._codec = CODECS.load(connection.protocol)
+        self._proxy = proxy_for(connection.base_url)
         self._proven: set[str] = set()
 
     @classmethod
@@ -99,6 +102,7 @@ class Remote:
                 data=json.dumps(outgoing.body).encode(),
                 headers={"Content-Type": "application/json", **outgoing.headers},
                 allow_redirects=False,
+                proxy=self._proxy,
             ) as response:
                 if response.status != 200:
                     body = self._without_key(await _read_all(response))
@@ -112,7 +116,7 @@ class Remote:
                     await relay.send(body, "application/json")
                 return reply
         except (aiohttp.ClientError, TimeoutError) as error:
-            cause = f"{self._connection.public_url} did not answer: {error or type(error).__name__}"
+            cause = f"{self._connection.public_url} did not answer: {str(error) or type(error).__name__}"
             raise UpstreamError(
                 "outage", cause, billed=accepted or isinstance(error, aiohttp.SocketTimeoutError)
             ) from None
@@ -128,6 +132,9 @@ class Remote:
                     reader.feed(event)
                 if relay:
                     await relay.send(chunk, "text/event-stream")
+                if reader.done:
+                    # The agent may exit now. Waiting for the server to close would cut off a call that is whole.
+                    break
             for event in splitter.close():
                 reader.feed(event)
         except UpstreamError as error:
@@ -139,6 +146,15 @@ class Remote:
         # Some providers quote the key in an error, which may go on to the agent.
         key = self._connection.key
         return body.replace(key.encode(), b"[secret]") if key and len(key) >= 8 else body
+
+
+def proxy_for(url: str) -> str | None:
+    """By HTTPS_PROXY and its kin. aiohttp's own reading of them would also send logins from ~/.netrc."""
+    parts = urlsplit(url)
+    if parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc):
+        return None
+    proxy = getproxies().get(parts.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+_LEAST_FREE_BYTES = 1 << 20
+
 
 @contextmanager
 def scratch_folder(run_id: str) -> Iterator[Path]:
@@ -23,6 +25,13 @@ def scratch_folder(run_id: str) -> Iterator[Path]:
             yield folder
         finally:
             remove_tree(folder)
+
+
+def is_full(folder: Path) -> bool:
+    disk = os.statvfs(folder)
+    # Some file systems count neither blocks nor files, and give 0 for both the total and what is left.
+    no_bytes = disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES
+    return no_bytes or (disk.f_files > 0 and disk.f_favail == 0)
 
 
 def remove_tree(folder: Path) -> None:

@@ -11,11 +11,11 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from proctor.core.errors import Fault
+from proctor.core.errors import Fault, RunStopped
 from proctor.sandboxes.base import Command, Listener, Process, Sandbox, SandboxSpec, Sink
 from proctor.sandboxes.folder import Folder
 from proctor.sandboxes.pipes import Input, Output, readable
-from proctor.sandboxes.scratch import remove_tree
+from proctor.sandboxes.scratch import is_full, remove_tree
 from proctor.sandboxes.snapshot import FolderWorkspace
 
 SUPERVISOR = Path(__file__).with_name("supervisor.py")
@@ -48,6 +48,8 @@ class SupervisedSandbox(Sandbox):
     @classmethod
     @asynccontextmanager
     async def open(cls, spec: SandboxSpec) -> AsyncIterator[Self]:
+        if is_full(spec.scratch):
+            raise RunStopped(f"the disk of {spec.scratch.parent} is full. Free some space or set TMPDIR, then resume.")
         folder = Path(tempfile.mkdtemp(dir=spec.scratch))
         try:
             sandbox = await asyncio.to_thread(cls, spec, folder)
@@ -55,6 +57,9 @@ class SupervisedSandbox(Sandbox):
                 yield sandbox
             finally:
                 await sandbox.halt()
+            # A command that could not write looks just like one that failed.
+            if sandbox.used and is_full(folder):
+                raise Fault("the workspace's disk filled up")
         finally:
             await asyncio.to_thread(remove_tree, folder)
 

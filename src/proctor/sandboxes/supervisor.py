@@ -20,7 +20,6 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def main(control: _socket.socket) -> None:
-    os.set_inheritable(control.fileno(), False)
     if os.getpid() != 1 and sys.platform == "linux":
         import ctypes
 
@@ -41,6 +40,7 @@ def main(control: _socket.socket) -> None:
         # The kernel empties a PID namespace when its first process ends.
         if os.getpid() != 1:
             kill_tree({os.getpid()}, set() if sys.platform == "linux" else set(groups), None)
+            reap(channels)
 
 
 def serve(control: _socket.socket, woken: int, channels: dict[int, int], groups: list[int]) -> bool:
@@ -189,4 +189,7 @@ def read_proc(pid: int, name: str) -> bytes:
 
 
 if __name__ == "__main__":
-    main(_socket.socket(fileno=int(sys.argv[1])))
+    # With many trials at once its number is above 1023, which `select` refuses.
+    lowest = os.dup(int(sys.argv[1]))
+    os.close(int(sys.argv[1]))
+    main(_socket.socket(fileno=lowest))

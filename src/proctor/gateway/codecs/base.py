@@ -19,6 +19,9 @@ class Outgoing(NamedTuple):
 
 
 class StreamReader(Protocol):
+    done: bool
+    """Whether the protocol's last event has come."""
+
     def feed(self, event: ServerEvent) -> None:
         """Raises `UpstreamError` for an error sent within the stream."""
 

@@ -105,11 +105,11 @@ class _StreamReader:
         self._finish: str | None = None
         self._usage: Json | None = None
         self._model: str | None = None
-        self._done = False
+        self.done = False
 
     def feed(self, event: sse.ServerEvent) -> None:
         if event.data.strip() == "[DONE]":
-            self._done = True
+            self.done = True
             return
         chunk = json.loads(event.data)
         _raise_error_in(chunk)
@@ -123,7 +123,7 @@ class _StreamReader:
                 self._add(choice.get("delta") or {})
 
     def finish(self) -> Reply:
-        if not self._finish and not (self._done and (self._texts or self._calls)):
+        if not self._finish and not (self.done and (self._texts or self._calls)):
             raise UpstreamError("outage", "the stream ended before the reply did", billed=True)
         message: Json = {name: "".join(pieces) for name, pieces in self._texts.items()}
         return _reply(message | {"tool_calls": self._calls}, self._finish, self._usage, self._model)

@@ -1,0 +1,233 @@
+"""What every sandbox must do. A new one is one more entry in KINDS."""
+
+import asyncio
+import inspect
+import os
+import random
+import resource
+import socket
+import subprocess
+import sys
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import cache, wraps
+from pathlib import Path
+
+import pytest
+
+from proctor.core.errors import WorkspaceError
+from proctor.core.resources import Resources
+from proctor.core.task import Environment, Task
+from proctor.core.trees import Tree
+from proctor.sandboxes import SANDBOXES
+from proctor.sandboxes.base import Command, Mount, SandboxSpec
+
+from support import needs
+from support.cli import processes_with, wait_until
+from support.suites import write_files
+from support.users import PROJECT, as_ordinary_user
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    isolates: bool = True
+    image: str | None = None
+    """It needs sh, coreutils, setsid and python3."""
+
+
+KINDS = [Kind("bubblewrap"), Kind("none", isolates=False)]
+ISOLATING = pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.isolates], ids=lambda kind: kind.name)
+BYTES = b"\xef\xbb\xbfone\r\n\xff\x00"
+
+
+@pytest.fixture(params=KINDS, ids=lambda kind: kind.name)
+def kind(request):
+    return request.param
+
+
+@cache
+def problem_with(name):
+    return SANDBOXES.load(name).problem()
+
+
+@pytest.fixture
+def opened(kind, tmp_path):
+    needs.unless(problem_with(kind.name))
+    files = write_files(tmp_path / "input", {"a.txt": "a\n", "deep/é b.bin": BYTES})
+    task = Task(id="t", steps=(), input=Tree.scan(files), environment=Environment(image=kind.image))
+    (tmp_path / "scratch").mkdir()
+
+    @asynccontextmanager
+    async def open_sandbox(**settings):
+        async with AsyncExitStack() as stack:
+            spec = SandboxSpec(task, "conformance", tmp_path / "scratch", Resources(stack), **settings)
+            yield await stack.enter_async_context(SANDBOXES.load(kind.name).open(spec))
+
+    return open_sandbox
+
+
+def in_a_loop(test):
+    @wraps(test)
+    def run(**fixtures):
+        asyncio.run(test(**fixtures))
+
+    run.__signature__ = inspect.signature(test)
+    return run
+
+
+async def sh(sandbox, line, **options):
+    return await sandbox.run(Command.shell(line), **options)
+
+
+async def start_detached_children(sandbox, then):
+    """One child in its own session and one orphan, both holding stdout. Returns the process and their mark."""
+    mark = f"600.{random.SystemRandom().randrange(10**12)}"
+    line = f"setsid sleep $MARK & (setsid sleep $MARK &); {then}"
+    process = await sandbox.start(Command.shell(line, {"MARK": mark}), lambda _: None)
+    await asyncio.to_thread(wait_until, lambda: len(processes_with(mark)) >= 2)
+    return process, mark
+
+
+@in_a_loop
+async def test_streams_and_exit_codes(opened):
+    async with opened() as sandbox:
+        finished = await sh(sandbox, "cat; echo oh >&2; exit 7", stdin=BYTES * 50_000)
+        assert (finished.exit_code, finished.stdout, finished.stderr) == (7, BYTES * 50_000, b"oh\n")
+        assert (await sh(sandbox, "echo 1; echo 2 >&2; echo 3", merge=True)).stdout == b"1\n2\n3\n"
+        assert (await sh(sandbox, "kill -9 $$")).exit_code == 137
+        assert (await sandbox.run(Command(["no-such-program"]))).exit_code == 127
+        assert (await sh(sandbox, "true", stdin=b"unread" * 500_000)).exit_code == 0
+
+
+@in_a_loop
+async def test_commands_get_their_own_variables_and_none_of_the_hosts(opened, monkeypatch):
+    monkeypatch.setenv("HOST_SECRET", "hush")
+    async with opened() as sandbox:
+        seen = (await sandbox.run(Command(["env"], {"GIVEN": "a b=$c"}))).text.splitlines()
+        assert {"GIVEN=a b=$c", f"HOME={sandbox.home.path}"} <= set(seen)
+        assert "HOST_SECRET=hush" not in seen
+
+
+@in_a_loop
+async def test_files_move_as_bytes_and_changes_are_found(opened):
+    async with opened() as sandbox:
+        assert await sandbox.workspace.changes() == ()
+        await sandbox.workspace.write("given", BYTES)
+        await sh(sandbox, "cmp given deep/* && mv given new && rm a.txt && chmod +x deep/*")
+        changes = {change.path: change.after for change in await sandbox.workspace.changes()}
+        assert changes.keys() == {"a.txt", "new", "deep/é b.bin"}
+        assert (changes["a.txt"], changes["new"].data, changes["deep/é b.bin"].kind) == (None, BYTES, "executable")
+
+
+@in_a_loop
+async def test_unreadable_work_is_kept_and_then_cleared_away(opened, tmp_path):
+    async with opened() as sandbox:
+        await sh(sandbox, "mkdir shut; echo x > shut/file; mkfifo pipe; chmod 000 shut/file shut; mkdir -m 0 ~/shut")
+        assert [(c.path, c.after.data) for c in await sandbox.workspace.changes()] == [("shut/file", b"x\n")]
+    assert not list((tmp_path / "scratch").iterdir())
+
+
+@in_a_loop
+async def test_no_link_is_followed_out(opened, tmp_path):
+    outside = write_files(tmp_path / "outside", {"file": "private"})
+    async with opened() as sandbox:
+        await sh(sandbox, f"ln -s '{outside}' link")
+        for path in ("link/file", "../file", str(outside / "file")):
+            with pytest.raises(WorkspaceError):
+                await sandbox.workspace.read(path)
+            with pytest.raises(WorkspaceError):
+                await sandbox.workspace.write(path, b"changed")
+        assert [change.after.kind for change in await sandbox.workspace.changes()] == ["link"]
+    assert (outside / "file").read_text() == "private"
+
+
+@in_a_loop
+async def test_long_output_keeps_both_ends_and_is_marked_as_cut(opened):
+    async with opened() as sandbox:
+        finished = await sh(sandbox, "echo first; head -c 3000000 /dev/zero; echo last", limit=1000)
+        assert finished.cut and len(finished.stdout) < 1100
+        assert finished.stdout.startswith(b"first\n") and finished.stdout.endswith(b"last\n")
+
+
+@in_a_loop
+async def test_a_timeout_leaves_the_sandbox_usable(opened):
+    async with opened() as sandbox:
+        assert (await sh(sandbox, "sleep 600", timeout=0.05)).exit_code is None
+        assert (await sh(sandbox, "cat a.txt")).stdout == b"a\n"
+
+
+@in_a_loop
+async def test_killing_a_command_ends_its_detached_children(opened):
+    async with opened() as sandbox:
+        process, mark = await start_detached_children(sandbox, then="sleep 600")
+        await process.kill()
+        assert not processes_with(mark)
+
+
+@in_a_loop
+async def test_background_children_delay_nothing_and_end_at_a_halt(opened):
+    async with opened() as sandbox:
+        process, mark = await start_detached_children(sandbox, then="echo kept > ~/note")
+        assert await process.wait() == 0
+        await sandbox.halt()
+        assert not processes_with(mark)
+        assert (await sh(sandbox, "cat ~/note")).stdout == b"kept\n"
+
+
+@in_a_loop
+async def test_it_starts_when_proctor_has_over_a_thousand_open_files(opened):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        for _ in range(1030):
+            stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        async with opened() as sandbox:
+            assert (await sh(sandbox, "cat a.txt")).stdout == b"a\n"
+
+
+def connecting_to(url):
+    host, port = url.removeprefix("http://").split(":")
+    return f"python3 -S -c \"import socket; socket.create_connection(('{host}', {port})).send(b'hi')\""
+
+
+@in_a_loop
+async def test_commands_reach_the_listener(opened):
+    async with opened() as sandbox:
+        listener = await sandbox.listen()
+        assert (await sh(sandbox, connecting_to(listener.url))).exit_code == 0
+        with listener.socket, listener.socket.accept()[0] as connection:
+            assert connection.recv(2) == b"hi"
+
+
+@ISOLATING
+@in_a_loop
+async def test_there_is_no_network(opened):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        async with opened() as sandbox:
+            finished = await sh(sandbox, connecting_to(f"127.0.0.1:{server.getsockname()[1]}"))
+        assert "ConnectionRefusedError" in finished.text
+
+
+@ISOLATING
+@in_a_loop
+async def test_mounts_are_read_only_and_hidden_paths_stay_hidden(opened, tmp_path):
+    prefix = write_files(tmp_path / "prefix", {"tool": "tool\n", "suite/answer": "42"})
+    mount = Mount(prefix, "/opt/prefix")
+    async with opened(mounts=(mount,), hidden=(prefix / "suite",)) as sandbox:
+        at = sandbox.locate(mount)
+        assert (await sh(sandbox, f"cat {at}/tool {at}/suite/answer {prefix}/suite/answer")).stdout == b"tool\n"
+        assert (await sh(sandbox, f"echo changed > {at}/tool")).exit_code != 0
+
+
+def test_bubblewrap_conforms_for_an_ordinary_user():
+    tests = ["-q", "-p", "no:cacheprovider", Path(__file__), "-k", "bubblewrap and not ordinary_user"]
+    result = subprocess.run(
+        [*as_ordinary_user(), sys.executable, "-m", "pytest", *tests],
+        env={"PATH": os.environ["PATH"], "HOME": "/tmp", "LANG": "C.UTF-8", "CI": "true"},
+        cwd=PROJECT,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
