@@ -47,6 +47,11 @@ class Tool:
         parameters = _plain(schema, schema.pop("$defs", {}))
         return ToolSpec(name=self.name, description=inspect.getdoc(self.function) or "", parameters=parameters)
 
+    def spec_without(self, argument: str) -> ToolSpec:
+        parameters: dict[str, Any] = dict(self.spec.parameters)
+        parameters["properties"] = {name: p for name, p in parameters["properties"].items() if name != argument}
+        return self.spec.model_copy(update={"parameters": parameters})
+
 
 def tool(
     kind: ToolKind, *, style: EditStyle | None = None, name: str | None = None, runs_commands: bool = False

@@ -4,11 +4,13 @@ from typing import Annotated
 
 from pydantic import Field
 
+from proctor.agents.tools.anchors import Anchor
 from proctor.agents.tools.base import ToolError, tool
 from proctor.agents.tools.context import ToolContext
 from proctor.core.diffs import split_lines
 
 MAX_LINES = 2000
+MAX_CHARACTERS = 100_000
 MAX_ENTRIES = 1000
 
 
@@ -23,10 +25,25 @@ async def read(
     lines = split_lines(await context.read(path))
     if offset > max(len(lines), 1):
         raise ToolError(f"{path} has only {len(lines)} lines.")
-    shown = lines[offset - 1 : offset - 1 + limit]
+    shown: list[str] = []
+    room = MAX_CHARACTERS
+    for number, line in enumerate(lines[offset - 1 : offset - 1 + limit], offset):
+        row = _label(context, number, line) + line
+        if len(row) > room:
+            if not shown:
+                shown.append(f"{row[:room]}\n[Line {number} is cut here. A search shows the text around a match.]")
+            break
+        shown.append(row)
+        room -= len(row)
     end = offset - 1 + len(shown)
     more = f"\n[{len(lines) - end} more lines. Read on with offset={end + 1}.]" if end < len(lines) else ""
     return "".join(shown) + more or "[The file is empty.]"
+
+
+def _label(context: ToolContext, number: int, line: str) -> str:
+    if context.anchors:
+        return f"{Anchor.of(number, line)}| "
+    return f"{number}\t" if context.numbers else ""
 
 
 @tool("search")

@@ -19,6 +19,7 @@ class ToolSettings(Settings):
     fuzzy_threshold: float = Field(default=0.95, gt=0, le=1)
     write_guards: bool = False
     """Refuse, unless forced, to write broken Python or JSON, or to shrink a file by much."""
+    grep_timeout: float = Field(default=10, gt=0)
 
 
 @dataclass
@@ -30,10 +31,14 @@ class _File:
 
 
 class ToolContext:
-    def __init__(self, sandbox: Sandbox, settings: ToolSettings, *, anchors: bool, may_run: bool) -> None:
+    def __init__(
+        self, sandbox: Sandbox, settings: ToolSettings, *, anchors: bool, may_run: bool, numbers: bool = False
+    ) -> None:
         self.settings = settings
         self.anchors = anchors
         """Whether an edit tool needs `read` to show each line's hash."""
+        self.numbers = numbers
+        """Whether one needs each line's number."""
         self._sandbox = sandbox
         self._workspace = sandbox.workspace
         self._may_run = may_run
@@ -41,6 +46,16 @@ class ToolContext:
 
     async def exists(self, path: str) -> bool:
         return (await self._file(path)).now is not None
+
+    async def is_text(self, path: str) -> bool:
+        data = (await self._file(path)).now
+        return data is not None and Document.decode(data) is not None
+
+    async def peek(self, path: str) -> str | None:
+        """A file's text as it is on disk, or None. Nothing is kept, so a tool may look through many."""
+        data = await self._workspace.read(path)
+        document = None if data is None else Document.decode(data)
+        return document.text if document else None
 
     async def read(self, path: str) -> str:
         """A text file, with LF line ends and no byte-order mark."""
@@ -53,6 +68,13 @@ class ToolContext:
         """An existing file keeps its line ends, byte-order mark and final newline."""
         file = await self._file(path)
         file.now = (Document.decode(file.now or b"") or Document()).encode(text)
+
+    async def edit(self, path: str, text: str) -> None:
+        """Write to an existing file. To change nothing is an error, lest the model think that it did."""
+        before = await self._existing(path)
+        await self.write(path, text)
+        if await self._existing(path) == before:
+            raise ToolError(f"the edit would leave {path} as it is. Read it again, and check the new text.")
 
     async def delete(self, path: str) -> None:
         await self._existing(path)

@@ -32,7 +32,12 @@ class Document:
         """`text` with this file's mark, line ends and final newline. A new file is written as given."""
         if self.raw:
             text = text.removeprefix("\ufeff")
-            if text and self.raw.endswith("\n") and not text.endswith("\n"):
+            # A line that ends in CR CR LF is seen with a CRLF, which is then no line end to drop.
+            if "\r\n" not in self.text:
+                text = text.replace("\r\n", "\n")
+            if not self.raw.endswith("\n"):
+                text = text.removesuffix("\n")
+            elif text and not text.endswith("\n"):
                 text += "\n"
             if "\r\n" in self.raw:
                 text = self._with_own_line_ends(text)

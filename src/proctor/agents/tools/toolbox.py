@@ -5,9 +5,10 @@ import inspect
 import pkgutil
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import cast
 
 from pydantic import ValidationError
 
@@ -20,7 +21,9 @@ from proctor.core.text import storable
 from proctor.core.userfiles import read_text, unknown
 from proctor.sandboxes.base import Sandbox
 
-_MODULES = {"read": "browse", "ls": "browse", "write": "write", "bash": "bash", "replace": "replace"}
+_MODULES = {"read": "browse", "ls": "browse"} | {
+    name: name for name in ("grep", "write", "bash", "replace", "patch", "hashline", "batch", "apply_patch")
+}
 
 
 class Toolbox:
@@ -31,8 +34,11 @@ class Toolbox:
                 raise BadInput(unknown("tool", name, {*_MODULES, *added}))
         self._tools = {name: added.get(name) or _built_in(name) for name in names}
         self._settings = settings
-        self._anchors = any(tool.profile.style == "hashline" for tool in self._tools.values())
-        self.specs = tuple(tool.spec for tool in self._tools.values())
+        self._styles = {tool.profile.style for tool in self._tools.values()}
+        self.specs = tuple(
+            tool.spec if settings.write_guards or name in added else tool.spec_without("force")
+            for name, tool in self._tools.items()
+        )
         self.starts_processes = any(tool.runs_commands for tool in self._tools.values())
         # Results carry a flag, so a file that begins with "Error:" is no failure.
         profiles = {name: tool.profile for name, tool in self._tools.items()}
@@ -55,8 +61,10 @@ class Toolbox:
             arguments = tool.arguments.model_validate(given)
         except ValidationError as error:
             problems = "; ".join(f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in error.errors()[:10])
-            raise ToolError(f"{problems}. {tool.name} takes: {', '.join(tool.arguments.model_fields)}.") from None
-        context = ToolContext(sandbox, self._settings, anchors=self._anchors, may_run=tool.runs_commands)
+            names = next(spec.parameters["properties"] for spec in self.specs if spec.name == tool.name)
+            raise ToolError(f"{problems}. {tool.name} takes: {', '.join(cast(Iterable[str], names))}.") from None
+        anchors, numbers = "hashline" in self._styles, "lines" in self._styles
+        context = ToolContext(sandbox, self._settings, anchors=anchors, numbers=numbers, may_run=tool.runs_commands)
         try:
             result = tool.function(context, **dict(arguments))
             text = await result if inspect.isawaitable(result) else result

@@ -34,10 +34,12 @@ def hunks_between(old: list[str], new: list[str]) -> list[Hunk]:
     for block in changed_blocks(old, new):
         done, removed, rest = new[: block.new_start], old[block.start : block.end], old[block.end :]
         text, reach = "".join(done + removed + rest), 1
+        # Tools that match whole lines see a last line as ended, whether it is or not.
+        ended = text.removesuffix("\n") + "\n"
         while True:
             hunk = Hunk(block.start, removed, new[block.new_start : block.new_end], done[-reach:], rest[:reach])
             quote = hunk.quoted(removed)
-            if text.find(quote) == text.rfind(quote) and (quote.strip() or quote == text):
+            if ended.find(quote) == ended.rfind(quote) and (quote.strip() or quote == text):
                 break
             reach *= 2
         hunks.append(hunk)

@@ -59,17 +59,22 @@ class Actor:
             seen = (yield [self._move(reader, {"path": change.path})])[0].text
         if slip == "no_edit":
             return
-        if old and new and old != new and editor:
+        if old and new is not None and old != new and editor:
             yield from self._edit(*editor, change.path, hunks_between(old, new), seen, slip)
-        elif move := self._whole_file(change, new[1:] if new and slip == "wrong_fix" else new):
+            return
+        if new and change.after and not change.before:
+            # A new file has no line ends or mark for a tool to keep, so they are spelled out.
+            new = split_lines(change.after.data.decode())
+        if move := self._whole_file(change, new[1:] if new and slip == "wrong_fix" else new):
             yield [move]
 
     def _edit(self, tool: str, style: EditStyle, path: str, hunks: list[Hunk], seen: str, slip: str | None) -> Script:
         anchors = _anchors_in(seen)
         if style == "hashline" and (reader := self._of_kind("read")):
             for hunk in hunks:
-                if not {max(hunk.start, 1), max(hunk.start + len(hunk.old), 1)} <= anchors.keys():
-                    page: Arguments = {"path": path, "offset": max(hunk.start, 1), "limit": len(hunk.old) + 1}
+                ends = {hunk.start + 1, hunk.start + len(hunk.old)} if hunk.old else {max(hunk.start, 1)}
+                for number in sorted(ends - anchors.keys()):
+                    page: Arguments = {"path": path, "offset": number, "limit": 1}
                     anchors |= _anchors_in((yield [self._move(reader, page)])[0].text)
         right = edits(style, path, hunks, anchors)
         # The last hunk takes the slip, since no other quotes the text that it leaves.
@@ -87,11 +92,14 @@ class Actor:
             return self._move(writer, {"path": path, "content": "".join(new)})
         if new is not None or change.after is None:
             added = "".join("+" + line.removesuffix("\n") + "\n" for line in new or ())
+            if new and not new[-1].endswith("\n"):
+                added += "\\ No newline at end of file\n"
             if "patch" in styles:
                 how: Arguments = {"op": "delete"} if new is None else {"op": "create", "diff": added}
                 return self._move(styles["patch"], {"path": path, **how})
             if "apply_patch" in styles:
-                body = f"*** Delete File: {path}\n" if new is None else f"*** Add File: {path}\n{added}"
+                body = f"*** Delete File: {path}\n" if change.before else ""
+                body += "" if new is None else f"*** Add File: {path}\n{added}"
                 return self._move(styles["apply_patch"], envelope(body))
         if shell := self._of_kind("shell"):
             return self._move(shell, {"command": _shell_line(shlex.quote(f"./{path}"), change.after)})
