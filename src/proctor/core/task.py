@@ -85,6 +85,8 @@ class Task(Value):
     tags: tuple[str, ...] = ()
     metadata: dict[str, JsonValue] = {}
     """For reports: `category`, `mutation`, `difficulty` and `difficulty_score` are broken down."""
+    graders_file: str | None = None
+    """The file in the suite that sets its graders, for errors."""
 
     def content_hash(self) -> str:
         """Covers what is run and graded."""
@@ -95,7 +97,7 @@ class Task(Value):
         return self._hash({"steps": {"__all__": {"graders", "expected", "tests"}}})
 
     def _hash(self, left_out: dict[str, Any]) -> str:
-        labels = dict.fromkeys(("id", "tier", "tags", "metadata"), True)
+        labels = dict.fromkeys(("id", "tier", "tags", "metadata", "graders_file"), True)
         # Defaults are left out, so that a field added in a later release changes no hash.
         content = self.model_dump(
             mode="json", exclude=labels | left_out, exclude_defaults=True, context={"by_content": True}

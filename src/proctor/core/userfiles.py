@@ -6,6 +6,7 @@ import json
 import tomllib
 import unicodedata
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -71,6 +72,9 @@ def read_json(path: Path) -> Any:
 
 def plain_name(name: str) -> str:
     """One spelling of a name, as macOS stores accents apart from their letters."""
+    with suppress(UnicodeError):
+        # Under an ASCII locale, a file's name arrives with each further byte escaped.
+        name = name.encode(errors="surrogateescape").decode()
     return unicodedata.normalize("NFC", storable(name))
 
 

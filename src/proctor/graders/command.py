@@ -1,6 +1,8 @@
 """Grading by a command, run on a copy of the work in a fresh sandbox."""
 
+import re
 import shlex
+from itertools import groupby
 
 from pydantic import Field
 
@@ -12,6 +14,8 @@ from proctor.graders.base import Evidence, Grader
 from proctor.sandboxes.base import Command, Finished, Sandbox
 
 _NOT_FOUND = 127
+_SEPARATORS = frozenset({"&&", "||", "|", ";", "&", "("})
+_INSTALLED = re.compile(r"\w[\w.+-]*|/[\w./+-]+")
 _SHOWN_CHARACTERS = 8000
 
 
@@ -61,11 +65,18 @@ class CommandGrader(Grader):
 
     async def _require_program(self, sandbox: Sandbox) -> None:
         """The agent's code can exit with 127 too, so the program's absence is checked and not assumed."""
-        try:
-            program = next(word for word in shlex.split(self.options.run) if "=" not in word)
-        except (ValueError, StopIteration):
-            return
-        if "/" in program and not program.startswith("/"):
-            return
-        if (await sandbox.run(Command.shell(f"command -v {shlex.quote(program)}"))).exit_code:
-            raise Fault(f"the grader's program {program!r} is not in the sandbox. Install it.", retry=False)
+        for program in _programs_in(self.options.run):
+            if (await sandbox.run(Command.shell(f"command -v {shlex.quote(program)}"))).exit_code:
+                raise Fault(f"the grader's program {program!r} is not in the sandbox. Install it.", retry=False)
+
+
+def _programs_in(line: str) -> list[str]:
+    """The first word of each command in a shell line, but for those that the agent's work may supply."""
+    lexer = shlex.shlex(line.replace("\\\n", "").replace("\n", "\n;"), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    try:
+        commands = [list(words) for between, words in groupby(lexer, _SEPARATORS.__contains__) if not between]
+    except ValueError:
+        return []
+    firsts = (next((word for word in words if "=" not in word), "") for words in commands)
+    return [word for word in firsts if _INSTALLED.fullmatch(word)]

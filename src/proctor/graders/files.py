@@ -39,7 +39,8 @@ class FilesGrader(Grader):
             raise BadInput("has nothing to be graded against. Add expected/, or a [[grade]] in task.toml.")
 
     def describe(self) -> str:
-        return f"the files match expected/, compared as {self._comparison()}"
+        mend = "" if self._comparison() == self.options.compare else " until you run `proctor install prettier`"
+        return f"the files match expected/, compared as {self._comparison()}{mend}"
 
     async def grade(self, evidence: Evidence) -> Grade:
         assert evidence.step.expected
@@ -57,6 +58,7 @@ class FilesGrader(Grader):
         differing = [row for diff in diffs.values() for row in split_lines(diff) if row[0] in "+-"]
         shown = "".join(f"--- expected/{path}\n+++ found/{path}\n{diff}" for path, diff in diffs.items())
         indents = [_indent_score(_text(wanted[path]), _text(found[path])) for path in start]
+        expected = set(map(storable, evidence.step.expected.paths()))
         return Grade(
             grader="files",
             passed=not wrong,
@@ -65,8 +67,8 @@ class FilesGrader(Grader):
             facts={
                 "compare": comparison,
                 "files": {path: wrong[path].status for path in list(wrong)[:_NAMED_FILES]},
-                "files_matched": len(findings) - len(wrong),
-                "files_total": len(findings),
+                "files_matched": len(expected - wrong.keys()),
+                "files_total": len(expected),
                 "lines_changed": len(differing),
                 "chars_changed": sum(len(row) - 1 for row in differing),
                 "indent_score": fmean(indents) if indents else 0.0,

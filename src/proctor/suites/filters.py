@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from pydantic import Field
+
 from proctor.core.errors import BadInput
 from proctor.core.task import Task
 from proctor.core.userfiles import plain_name, read_text, unknown
@@ -13,7 +15,8 @@ from proctor.core.values import Names, Settings, Texts, UserPaths
 class TaskFilter(Settings):
     """A task must pass each kind of test that is given. A pattern that matches nothing is a mistake."""
 
-    tasks: Texts = ()
+    tasks: Texts = Field(default=(), min_length=1)
+    """An empty list is refused, as running every task is not what it asks for."""
     task_set: UserPaths = ()
     tags: Names = ()
     exclude: Texts = ()

@@ -59,7 +59,9 @@ class NativeReader(Reader):
             raise BadInput(f"{self.root}: is not a suite. Name a folder of tasks, or a .tar.gz or .zip of one.")
         defaults = _settings_in(self.root / "suite.toml")
         installed = {item.source for item in defaults.get("install", ())}
-        folders = [self.root] if _is_task(self.root) else _subfolders(self.root)
+        folders = _subfolders(self.root)
+        if _is_task(self.root) and not any(_is_task(f) for f in folders if f.name not in _FOLDERS):
+            folders = [self.root]
         folders = [f for f in folders if _is_task(f) or not any(s.is_relative_to(f.resolve()) for s in installed)]
         if not folders:
             raise BadInput(f"{self.root}: holds no tasks. Each is a folder with prompt.md and input/.")
@@ -96,7 +98,8 @@ def _read_task(folder: Path, defaults: dict[str, Any]) -> tuple[Task, bool]:
         raise BadInput(f"{folder / 'prompt.md'}: is missing. Add the task's instruction, or move the folder away.")
     if not (prompt := read_text(folder / "prompt.md").strip()):
         raise BadInput(f"{folder / 'prompt.md'}: is blank. Write the task's instruction in it.")
-    settings = TaskFile.model_construct(**defaults | _settings_in(folder / "task.toml"))
+    own = _settings_in(folder / "task.toml")
+    settings = TaskFile.model_construct(**defaults | own)
     trees = _trees_in(folder, settings)
     metadata = _metadata_in(folder / "metadata.json")
     is_oh_my_pi = "mutation" in metadata and not (folder / "task.toml").exists() and not settings.grade
@@ -121,6 +124,7 @@ def _read_task(folder: Path, defaults: dict[str, Any]) -> tuple[Task, bool]:
         tier=settings.tier,
         tags=settings.tags,
         metadata=metadata,
+        graders_file=f"{plain_name(folder.name)}/task.toml" if "grade" in own else "suite.toml" if defaults else None,
     )
     return task, is_oh_my_pi
 
@@ -143,6 +147,8 @@ def _metadata_in(path: Path) -> dict[str, JsonValue]:
     given = read_json(path) if path.exists() else {}
     if not isinstance(given, dict):
         raise BadInput(f'{path}: must hold one JSON object, such as {{"difficulty": "easy"}}.')
+    # JSON has one kind of number, and some tools write 3 as 3.0.
+    given = {key: int(v) if isinstance(v, float) and v.is_integer() else v for key, v in given.items()}
     metadata: dict[str, JsonValue] = {}
     for name, (kind, spellings) in _METADATA_KEYS.items():
         values = [given[key] for key in spellings if type(given.get(key)) is kind]
