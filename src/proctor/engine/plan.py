@@ -11,6 +11,7 @@ from proctor.core.errors import BadInput
 from proctor.core.manifest import FORMAT_VERSION, Checkout, Manifest, Order, PlannedTask, PlannedVariant
 from proctor.core.task import Comparison, GraderSpec, Suite, Task
 from proctor.core.text import storable
+from proctor.core.trees import DEFAULT_RUNS_FOLDER
 from proctor.core.values import now
 from proctor.core.variant import Variant
 from proctor.core.version import VERSION
@@ -18,12 +19,14 @@ from proctor.engine import variants as variant_settings
 from proctor.engine.settings import Layer, RunSettings, layers_of, merge
 from proctor.gateway import prices, providers, simulated
 from proctor.graders import grader_for
+from proctor.store.directory import RunDirectory
 from proctor.suites import open_suite
 from proctor.suites.filters import TaskFilter
 
 MAX_TRIALS = 1_000_000
 _PROMPT_CHARACTERS = 1000
 _NAMED_FILES = 20
+_LISTING_KEYS = frozenset({"tasks", "task_set"})
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,8 @@ def make(order: Order, run_id: str, scratch: Path) -> Plan:
     settings, suite = reading.settings, reading.suite
     resolved = variant_settings.resolve(settings, suite, *reading.layers)
     _refuse_unknown_keys(reading, [item.variant for item in resolved])
-    chosen = {task.id for task in merge(TaskFilter, reading.layers).apply(suite.tasks)}
-    shares = [(item.variant, [t for t in item.filter.apply(suite.tasks) if t.id in chosen]) for item in resolved]
+    chosen = {task.id for task in _chosen(suite, *reading.layers)}
+    shares = [(item.variant, [t for t in _chosen(suite, item.table) if t.id in chosen]) for item in resolved]
     used = {task.id for _, share in shares for task in share}
     tasks = [task for task in suite.tasks if task.id in used]
     trials = settings.repeats * sum(len(share) for _, share in shares)
@@ -111,16 +114,38 @@ def sandbox_for(wanted: str, tasks: Sequence[Task], variants: Sequence[Variant])
                     grader.check(step)
                     needed |= grader.starts_processes
         except BadInput as error:
-            raise BadInput(f"task {task.id}: {error}") from None
+            where = f"{task.graders_file}: " if task.graders_file else ""
+            raise BadInput(f"{where}task {task.id}: {error}") from None
     if wanted != "auto":
         sandboxes.SANDBOXES.load(wanted)
     return sandboxes.choose(wanted, needs_image=needs_image) if needed else None
+
+
+def check_out(settings: RunSettings) -> None:
+    out, suite = settings.out, settings.suite
+    if out is None:
+        return
+    if suite and out.is_relative_to(suite) and not out.is_relative_to(suite / DEFAULT_RUNS_FOLDER):
+        raise BadInput(f"{out}: lies inside the suite, where it would pass for a task. Choose another --out.")
+    RunDirectory(out).check_vacant()
 
 
 def missing_keys(plan: Plan) -> list[str]:
     names = {m.provider for p in plan.manifest.variants for m in p.variant.models if not m.simulated}
     connections = (providers.connect(name, plan.settings.providers) for name in sorted(names))
     return [f"{c.key_variable} is not set, and {c.name} needs it. Export it." for c in connections if c.lacks_key]
+
+
+def _chosen(suite: Suite, file: Layer, flags: Layer | None = None) -> list[Task]:
+    given = flags.values.keys() & TaskFilter.model_fields if flags else set()
+    # Both keys list tasks, so a flag for either replaces the file's list, and never adds to it.
+    if given & _LISTING_KEYS:
+        file = file.without(_LISTING_KEYS)
+    wanted = merge(TaskFilter, [file, flags] if flags else [file])
+    try:
+        return wanted.apply(suite.tasks)
+    except BadInput as error:
+        raise (error if given else file.error(error)) from None
 
 
 def _planned_variant(variant: Variant, tasks: Sequence[Task], all_tasks: int, settings: RunSettings) -> PlannedVariant:
@@ -147,10 +172,10 @@ def _refuse_unknown_keys(reading: Reading, variants: Sequence[Variant]) -> None:
     experiment, flags = reading.layers
     known = {*RunSettings.model_fields, *TaskFilter.model_fields, *variant_settings.VARIANT_KEYS, *reading.format_keys}
     known |= {key for variant in variants for key in AGENTS.load(variant.agent).Options.model_fields}
-    flags.refuse_unknown(known)
+    variant_settings.refuse_unknown(flags, known)
     if "agent" in flags.values:
         known |= {key for name in AGENTS.names() for key in AGENTS.load(name).Options.model_fields}
-    experiment.refuse_unknown(known)
+    variant_settings.refuse_unknown(experiment, known)
     used = {model.ref for variant in variants for model in variant.models}
     for ref in reading.settings.models.keys() - used if not {"model", "agent"} & flags.values.keys() else ():
         raise experiment.error(f"[models] has settings for {ref!r}, which no variant uses. Check its spelling.")

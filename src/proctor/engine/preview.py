@@ -4,9 +4,11 @@ import secrets
 from collections import Counter
 
 from proctor.agents import agent_for
+from proctor.core.errors import BadInput
 from proctor.core.manifest import Order, Preview
 from proctor.engine import checkout
 from proctor.engine import plan as planning
+from proctor.engine.settings import RunSettings
 from proctor.graders import grader_for
 from proctor.sandboxes.scratch import scratch_folder
 
@@ -24,5 +26,13 @@ def preview(order: Order) -> Preview:
         commands={p.variant.name: agent_for(p.variant).describe() for p in plan.manifest.variants},
         graders=Counter(grader_for(spec).describe() for step in steps for spec in step.graders),
         timeouts=tuple(sorted({step.timeout for step in steps if step.timeout})),
-        obstacles=(*planning.missing_keys(plan), *filter(None, [refusal])),
+        obstacles=(*planning.missing_keys(plan), *filter(None, [_problem_with_out(settings), refusal])),
     )
+
+
+def _problem_with_out(settings: RunSettings) -> str | None:
+    try:
+        planning.check_out(settings)
+    except BadInput as error:
+        return str(error)
+    return None

@@ -18,7 +18,7 @@ from proctor.engine import checkout, drift
 from proctor.engine import plan as planning
 from proctor.engine.plan import Plan
 from proctor.engine.scheduler import Scheduler
-from proctor.engine.settings import Layer, renewed, storable_flags
+from proctor.engine.settings import renewed, storable_flags
 from proctor.gateway import providers
 from proctor.sandboxes.scratch import scratch_folder
 from proctor.store.directory import RunDirectory, folder_name
@@ -38,8 +38,8 @@ async def start(order: Order, watcher: Watcher) -> Ending:
     with scratch_folder(run_id) as scratch:
         plan = planning.make(order, run_id, scratch)
         _require_keys(plan)
-        directory = _directory(_out(plan), plan)
-        directory.check_vacant()
+        planning.check_out(plan.settings)
+        directory = _directory(plan.settings.out or _default_out(plan.manifest), plan)
         state = checkout.inspect(order.directory, directory.path)
         refusal = checkout.refusal(state) if plan.settings.require_clean else None
         plan = replace(plan, manifest=plan.manifest.model_copy(update={"checkout": state, "refusal": refusal}))
@@ -105,7 +105,8 @@ def _started(path: Path) -> Manifest:
 
 def _reordered(stored: Manifest, flags: Mapping[str, Any], allowed: tuple[str, ...]) -> Order:
     given = storable_flags(flags)
-    Layer(given).refuse_unknown(allowed)
+    for key in sorted(given.keys() - allowed):
+        raise BadInput(f"{key!r} cannot be changed here; only {', '.join(allowed)} can. Start a new run for it.")
     if "suite" in given:
         given["suite"] = str(Path(str(given["suite"])).expanduser().absolute())
     return renewed(stored.order, given)
@@ -115,18 +116,13 @@ def _directory(path: Path, plan: Plan) -> RunDirectory:
     return RunDirectory(path, providers.secrets(plan.settings.providers))
 
 
-def _out(plan: Plan) -> Path:
-    manifest, out, suite = plan.manifest, plan.settings.out, plan.settings.suite
-    if out is None:
-        runs = manifest.order.directory / DEFAULT_RUNS_FOLDER
-        with suppress(OSError):
-            runs.mkdir()
-            (runs / ".gitignore").write_text("*\n")
-        name = folder_name(manifest.suite).partition("~")[0]
-        return runs / f"{manifest.created:%Y%m%d-%H%M%S}-{name}-{manifest.id[:4]}"
-    if suite and out.is_relative_to(suite) and not out.is_relative_to(suite / DEFAULT_RUNS_FOLDER):
-        raise BadInput(f"{out}: lies inside the suite, where it would pass for a task. Choose another --out.")
-    return out
+def _default_out(manifest: Manifest) -> Path:
+    runs = manifest.order.directory / DEFAULT_RUNS_FOLDER
+    with suppress(OSError):
+        runs.mkdir()
+        (runs / ".gitignore").write_text("*\n")
+    name = folder_name(manifest.suite).partition("~")[0]
+    return runs / f"{manifest.created:%Y%m%d-%H%M%S}-{name}-{manifest.id[:4]}"
 
 
 def _require_keys(plan: Plan) -> None:

@@ -44,7 +44,8 @@ class _Pick(NamedTuple):
 @dataclass(frozen=True)
 class Resolved:
     variant: Variant
-    filter: TaskFilter
+    table: Layer
+    """Its [[variants]] table, which may filter the tasks."""
 
 
 VARIANT_KEYS = frozenset({*Choices.model_fields, *VariantSettings.model_fields, *ModelSettings.model_fields})
@@ -64,11 +65,21 @@ def resolve(settings: RunSettings, suite: Suite, experiment: Layer, flags: Layer
             name = f"{entry.name} {_label(pick, entry.picks)}" if len(entry.picks) > 1 else entry.name
         else:
             name = _label(pick, unnamed)
-        resolved.append(Resolved(entry.variant(pick, name), merge(TaskFilter, [entry.table])))
+        resolved.append(Resolved(entry.variant(pick, name), entry.table))
     for name, times in Counter(item.variant.name for item in resolved).items():
         if times > 1:
             raise experiment.error(f"{times} variants are called {name!r}. Give each its own name.")
     return resolved
+
+
+def refuse_unknown(layer: Layer, known: set[str]) -> None:
+    """A key that exists, but elsewhere, is no typing slip, and gets its own message."""
+    for key in sorted(layer.values.keys() - known):
+        if key in RunSettings.model_fields:
+            raise layer.error(f"{key!r} is a setting of the whole run. Move it above the first table.")
+        if owner := next((name for name in AGENTS.names() if key in AGENTS.load(name).Options.model_fields), None):
+            raise layer.error(f"{key!r} is a setting of the {owner} agent. Choose that agent, or remove it.")
+    layer.refuse_unknown(known)
 
 
 class _Entry:
@@ -84,7 +95,7 @@ class _Entry:
             # The table was written for its own agent, which the flag has displaced.
             own = merge(Choices, [Layer(suite.defaults), experiment, table]).agent
             options |= {key for name in own for key in AGENTS.load(name).Options.model_fields}
-        table.refuse_unknown({"name", *VARIANT_KEYS, *TaskFilter.model_fields, *options})
+        refuse_unknown(table, {"name", *VARIANT_KEYS, *TaskFilter.model_fields, *options})
 
     def variant(self, pick: _Pick, name: str) -> Variant:
         kind = AGENTS.load(pick.agent)
@@ -105,7 +116,10 @@ class _Entry:
         try:
             return variant.model_copy(update={"facts": agent_for(variant).facts()})
         except BadInput as error:
-            raise (self.table if self.table.where else self._experiment).error(error) from None
+            raise self._error(error) from None
+
+    def _error(self, message: object) -> BadInput:
+        return (self.table if self.table.where else self._experiment).error(message)
 
     def _all_picks(self) -> Iterator[_Pick]:
         given = [Layer(self._suite.defaults), self._experiment, self.table, self._flags]
@@ -113,9 +127,10 @@ class _Entry:
             kind: type[Agent] = AGENTS.load(agent)
             choices = merge(Choices, self._layers(agent, None))
             if kind.model_use == "required" and not choices.model:
-                raise self.table.error(
-                    f"the {agent} agent needs a model. Add --model provider/name, or sim/perfect to rehearse."
-                )
+                mend = "Add --model provider/name, or sim/perfect to rehearse."
+                if any("command" in layer.values for layer in given):
+                    mend = "To run the command instead, add --agent command."
+                raise self._error(f"the {agent} agent needs a model. {mend}")
             models = choices.model if kind.model_use != "never" else ()
             tool_sets = [tuple(dict.fromkeys(tools)) for tools in choices.tools] if kind.takes_tools else []
             for model, tools in product(models or (None,), (*tool_sets,) or (None,)):
@@ -151,5 +166,8 @@ def _label(pick: _Pick, among: Sequence[_Pick]) -> str:
         parts.append(pick.model)
     if pick.tools is not None and len(tool_sets) > 1:
         shared = set.intersection(*map(set, tool_sets))
-        parts.append("+".join([tool for tool in pick.tools if tool not in shared] or pick.tools) or "no tools")
+        if shared in map(set, tool_sets):
+            # One set has nothing of its own, and a short name beside its full one would mislead.
+            shared = set()
+        parts.append("+".join(tool for tool in pick.tools if tool not in shared) or "no tools")
     return " ".join(parts) or pick.agent
