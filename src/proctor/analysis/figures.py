@@ -52,6 +52,8 @@ class Figures(Value):
     usage_complete: bool
     retried: int
     seconds: float
+    """The agent's time, over last attempts."""
+    argument_characters: int
     tool_calls: dict[str, int]
     tool_errors: dict[str, int]
     stop_reasons: dict[str, int]
@@ -94,6 +96,7 @@ def figures(rows: Sequence[TrialRow]) -> Figures:
         usage_complete=spend.complete,
         retried=sum(row.attempts > 1 for row in rows),
         seconds=sum(row.seconds for row in rows),
+        argument_characters=sum(row.argument_characters for row in decided),
         tool_calls=_summed(row.tool_calls for row in decided),
         tool_errors=_summed(row.tool_errors for row in decided),
         stop_reasons=Counter(row.stop_reason for row in decided if row.stop_reason),
@@ -109,16 +112,17 @@ def _whole_spend(row: TrialRow) -> Spend:
 
 def _per_trial(rows: Sequence[TrialRow]) -> PerTrial:
     spends = [row.last_attempt for row in rows]
+    seen = [row for row in rows if row.observed]
     usages = [spend.usage for spend in spends if spend.usage]
     return PerTrial(
         input_tokens=_mean(usage.total - usage.output for usage in usages),
         output_tokens=_mean(usage.output for usage in usages),
         cost_usd=None if Spend.total(spends).cost_usd is None else _mean(spend.cost_usd for spend in spends),
         seconds=_mean(row.seconds for row in rows),
-        turns=_mean(spend.calls for spend in spends if spend.usage or spend.calls),
-        tool_calls=_mean(sum(row.tool_calls.values()) for row in rows),
-        calls_by_kind={kind: calls / len(rows) for kind, calls in _summed(r.calls_by_kind for r in rows).items()},
-        argument_characters=_mean(row.argument_characters for row in rows),
+        turns=_mean(row.last_attempt.calls for row in seen),
+        tool_calls=_mean(sum(row.tool_calls.values()) for row in seen),
+        calls_by_kind={kind: calls / len(seen) for kind, calls in _summed(r.calls_by_kind for r in seen).items()},
+        argument_characters=_mean(row.argument_characters for row in seen),
         files_matched=_mean(row.files_matched for row in rows),
         indent_score=_mean(row.indent_score for row in rows),
     )

@@ -38,6 +38,8 @@ class Report(Value):
     run: str
     suite: str
     created: datetime
+    ended: datetime | None
+    """When the last trial got its verdict. None while any has none."""
     versions: dict[str, str]
     checkout: Checkout
     sandbox: str | None
@@ -72,6 +74,7 @@ def build(manifest: Manifest, records: Iterable[TrialRecord], history: Sequence[
         run=manifest.id,
         suite=manifest.suite,
         created=manifest.created,
+        ended=max((row.ended for row in rows if row.ended), default=None) if all(r.decided for r in rows) else None,
         versions=manifest.versions,
         checkout=manifest.checkout,
         sandbox=manifest.sandbox,
@@ -137,7 +140,7 @@ def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[Histo
         yield f"The run never started. {manifest.refusal}"
     if simulated := sorted({m.ref for p in manifest.variants for m in p.variant.models if m.simulated}):
         yield (
-            f"Simulated: {', '.join(simulated)} knows the answers and acts them out. Its figures show that "
+            f"Simulated: {', '.join(simulated)}. A simulated model acts out the known answers. Its figures show that "
             "the set-up works, and say nothing about any real model or tool."
         )
     yield from dict.fromkeys(caveat for row in rows for caveat in row.caveats)

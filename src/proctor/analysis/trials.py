@@ -1,6 +1,7 @@
 """One flat row for each trial."""
 
 from collections import Counter
+from datetime import datetime
 from statistics import fmean
 
 from proctor.core.conversation import Usage
@@ -30,6 +31,9 @@ class TrialRow(Value):
     last_attempt: Spend
     grader_spend: Spend
     seconds: float
+    started: datetime | None
+    ended: datetime | None
+    """When it was first graded."""
     sandbox: str | None
     tool_calls: dict[str, int]
     tool_errors: dict[str, int]
@@ -40,10 +44,12 @@ class TrialRow(Value):
     failed_edits: tuple[FailedEdit, ...]
     verified: bool | None
     """Whether the work was right, whatever tools made it."""
-    files_matched: float | None
-    files_total: float | None
-    lines_changed: float | None
-    chars_changed: float | None
+    graders: dict[str, bool]
+    """Whether the work passed all the graders of each type."""
+    files_matched: int | None
+    files_total: int | None
+    lines_changed: int | None
+    chars_changed: int | None
     indent_score: float | None
     changed: tuple[str, ...]
     findings: tuple[str, ...]
@@ -51,7 +57,7 @@ class TrialRow(Value):
     output: str
     """The start of the diff or the test output, for a failure."""
     reply: str
-    """The start of the agent's last words, for a failure."""
+    """The start of the agent's last words."""
     caveats: tuple[str, ...]
 
     @property
@@ -61,6 +67,11 @@ class TrialRow(Value):
     @property
     def decided(self) -> bool:
         return self.status in ("passed", "failed")
+
+    @property
+    def observed(self) -> bool:
+        """False for an agent that works without the gateway, whose turns and tool calls are unknown."""
+        return bool(self.last_attempt.usage or self.last_attempt.calls)
 
 
 def trial_row(record: TrialRecord) -> TrialRow:
@@ -92,6 +103,8 @@ def trial_row(record: TrialRecord) -> TrialRow:
         last_attempt=attempt.spend if attempt else NO_SPEND,
         grader_spend=Spend.total(grade.spend for earlier in record.gradings for grade in earlier.grades),
         seconds=attempt.seconds if attempt else 0.0,
+        started=attempt.started if attempt else None,
+        ended=next((g.at for g in record.gradings if grading and g.attempt == grading.attempt), None),
         sandbox=attempt.sandbox if attempt else None,
         tool_calls=calls,
         tool_errors=+errors,
@@ -101,15 +114,16 @@ def trial_row(record: TrialRecord) -> TrialRow:
         edit_failures=sum(tool.errors for tool in editors),
         failed_edits=tuple(edit for step in steps for edit in step.failed_edits),
         verified=all(grade.grader == "require_edit" for grade in failures) if record.decided else None,
+        graders={grade.grader: all(failure.grader != grade.grader for failure in failures) for grade in grades},
         **{
-            name: sum(values) if (values := _facts(grades, name)) else None
+            name: round(sum(values)) if (values := _facts(grades, name)) else None
             for name in ("files_matched", "files_total", "lines_changed", "chars_changed")
         },
         indent_score=fmean(indents) if indents else None,
         changed=steps[-1].changed if steps else (),
         findings=tuple(f"{grade.grader}: {grade.summary}" for grade in failures),
         output="\n".join(grade.output for grade in failures if grade.output)[:_OUTPUT_CHARACTERS],
-        reply=steps[-1].last_reply[:_REPLY_CHARACTERS] if failures else "",
+        reply=steps[-1].last_reply[:_REPLY_CHARACTERS] if steps else "",
         caveats=tuple(dict.fromkeys([*(attempt.caveats if attempt else ()), *(c for g in grades for c in g.caveats)])),
     )
 

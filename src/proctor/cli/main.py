@@ -1,5 +1,6 @@
 """The `proctor` command: finding its commands, and turning errors into messages and exit codes."""
 
+import io
 import os
 import signal
 import sys
@@ -28,6 +29,9 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A character that the terminal's encoding lacks must not cost the user the report.
+            sys.stdout.reconfigure(errors="backslashreplace")
         debug = ctx.params["debug"] or os.environ.get("PROCTOR_DEBUG")
         try:
             return super().invoke(ctx)

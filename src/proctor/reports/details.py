@@ -16,9 +16,11 @@ _TITLES = {"category": "Category", "mutation": "Mutation", "difficulty": "Diffic
 def details(report: Report) -> Iterator[Block]:
     yield from _set_up(report)
     yield from _totals(report)
+    yield from _tool_calls(report)
     for name, title in _TITLES.items():
         yield from _breakdown(report, name, title)
     yield from _tasks(report)
+    yield from _flaky(report)
     yield from _failed_edits(report)
     yield from _failures(report)
 
@@ -56,35 +58,52 @@ def _set_up(report: Report) -> Iterator[Block]:
 def _totals(report: Report) -> Iterator[Block]:
     yield Heading("Totals")
     yield Table(
-        ("All attempts", "Input", "Cache read", "Cache write", "Output", "Cost", "Time", "Retried"),
-        [(v.name, *_usage(v), dollars(v.cost_usd), seconds(v.seconds), number(v.retried)) for v in report.variants],
+        ("All attempts", "Input", "Cache read", "Cache write", "Output", "Cost", "Retried"),
+        [(v.name, *_usage(v), dollars(v.cost_usd), number(v.retried)) for v in report.variants],
     )
     yield Table(
-        ("Tasks", "Always pass", "Flaky", "Always fail", "Verified", "Edit used", "Turns", "Indent"),
+        ("Tasks", "Always pass", "Flaky", "Always fail", "Verified", "Time", "Mean turns", "Files matched", "Indent"),
         [
             (
                 v.name,
                 *map(number, (v.always_passing, len(v.flaky), v.always_failing)),
                 share(v.verified, v.passed + v.failed),
-                share(v.edit_used, v.passed + v.failed),
+                seconds(v.seconds),
                 number(v.per_trial.turns, 1),
+                number(v.per_trial.files_matched, 1),
                 number(v.per_trial.indent_score, 2),
             )
             for v in report.variants
         ],
     )
-    tools = [
-        (v.name, tool, number(calls), number(calls / (v.passed + v.failed), 1), number(v.tool_errors.get(tool, 0)))
-        for v in report.variants
-        for tool, calls in v.tool_calls.items()
-    ]
-    if tools:
-        yield Table(("Variant", "Tool", "Calls", "Per trial", "Errors"), tools, labels=2)
     for variant in report.variants:
         if stops := [f"{n} {reason}" for reason, n in variant.stop_reasons.items() if reason != "finished"]:
             yield Paragraph(f"{variant.name} stopped early, and was graded on what it left: {', '.join(stops)}.")
-        if variant.flaky:
-            yield Paragraph(f"Flaky with {variant.name}: {', '.join(variant.flaky)}.")
+
+
+def _tool_calls(report: Report) -> Iterator[Block]:
+    if not (variants := [variant for variant in report.variants if variant.tool_calls]):
+        return
+    yield Heading("Tool calls")
+    yield Table(
+        ("Variant", "Edit used", "Edits OK", "Edits failed", "Failure rate", "Argument characters", "Per trial"),
+        [
+            (
+                v.name,
+                share(v.edit_used, v.passed + v.failed),
+                *map(number, (v.edit_successes, v.edit_failures)),
+                share(v.edit_failures, v.edit_successes + v.edit_failures),
+                *map(number, (v.argument_characters, v.per_trial.argument_characters)),
+            )
+            for v in variants
+        ],
+    )
+    tools = [
+        (v.name, tool, number(calls), number(calls / (v.passed + v.failed), 1), number(v.tool_errors.get(tool, 0)))
+        for v in variants
+        for tool, calls in v.tool_calls.items()
+    ]
+    yield Table(("Variant", "Tool", "Calls", "Per trial", "Errors"), tools, labels=2)
 
 
 def _usage(variant: VariantRow) -> list[str]:
@@ -112,24 +131,15 @@ def _breakdown(report: Report, name: str, title: str) -> Iterator[Block]:
             percent(g.pass_rate),
             span(g.interval),
             number(g.verified),
-            number(g.edit_used),
+            UNKNOWN if g.per_trial.tool_calls is None else number(g.edit_used),
             "{:g}/{:.1f}/{:g}".format(*g.difficulty_scores) if g.difficulty_scores else UNKNOWN,
         )
         for variant, g in _by(report, name)
     ]
     if rows:
         yield Heading(f"By {name.replace('_', ' ')}")
-        header = (
-            title,
-            "Variant",
-            "Passed",
-            "Pass rate",
-            "95% interval",
-            "Verified",
-            "Edit used",
-            "Score min/mean/max",
-        )
-        yield Table(header, rows, labels=2)
+        columns = ("Passed", "Pass rate", "95% interval", "Verified", "Edit used", "Score min/mean/max")
+        yield Table((title, "Variant", *columns), rows, labels=2)
 
 
 def _tasks(report: Report) -> Iterator[Block]:
@@ -144,7 +154,7 @@ def _tasks(report: Report) -> Iterator[Block]:
                 variant.name,
                 _passes(g),
                 percent(g.edit_success_rate),
-                "/".join(f"{g.per_trial.calls_by_kind.get(kind, 0):.3g}" for kind in ("read", "edit", "write")),
+                _calls_by_kind(g),
                 number(g.per_trial.input_tokens),
                 number(g.per_trial.output_tokens),
                 dollars(g.per_trial.cost_usd) if g.tasks else UNKNOWN,
@@ -155,6 +165,32 @@ def _tasks(report: Report) -> Iterator[Block]:
         ],
         labels=3,
     )
+
+
+def _calls_by_kind(group: Group) -> str:
+    if group.per_trial.tool_calls is None:
+        return UNKNOWN
+    return "/".join(f"{round(group.per_trial.calls_by_kind.get(kind, 0), 1):g}" for kind in ("read", "edit", "write"))
+
+
+def _flaky(report: Report) -> Iterator[Block]:
+    flaky = {(task, variant.name) for variant in report.variants for task in variant.flaky}
+    rows = [
+        (
+            row.task,
+            row.variant,
+            row.status,
+            "; ".join(row.findings),
+            str(row.repeat),
+            number(row.last_attempt.usage.total if row.last_attempt.usage else None),
+            seconds(row.seconds),
+        )
+        for row in report.trials
+        if (row.task, row.variant) in flaky
+    ]
+    if rows:
+        yield Heading("Flaky tasks")
+        yield Table(("Task", "Variant", "Status", "Finding", "Repeat", "Tokens", "Time"), rows, labels=4)
 
 
 def _title(row: TrialRow) -> Heading:

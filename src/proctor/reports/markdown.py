@@ -7,9 +7,8 @@ from proctor.core.text import printable
 from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
 
 # An underscore within a word is plain already; an address would become a link, and @name a mention.
-_MARKUP = re.compile(
-    r"[\\`*\[\]|~#]|(?<![^\W_])_|_(?![^\W_])|\$(?![\d,.]+$)|:(?=//)|(?<=www)\.|@|^[-+=](?=.)|(?<=^\d)[.)](?= )"
-)
+_MARKUP = re.compile(r"[\\`*\[\]|~#]|(?<![^\W_])_|_(?![^\W_])|\$(?![\d,.]+$)|:(?=//)|(?<=www)\.|@|^[-+=](?=.)")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)] )")
 _ENTITIES = str.maketrans({"<": "&lt;", ">": "&gt;", "&": "&amp;"})
 
 
@@ -18,7 +17,8 @@ def render(blocks: Iterable[Block]) -> str:
 
 
 def escape(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split())).translate(_ENTITIES)
+    escaped = _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
+    return _LIST_NUMBER.sub(r"\1\\\2", escaped).translate(_ENTITIES)
 
 
 def _block(block: Block) -> str:
