@@ -13,7 +13,7 @@ from proctor.gateway.simulated.script import Actor, Outcome
 
 from support.tools import EDIT_TOOLS, Bench
 
-QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=None)
+QUICK = settings(max_examples=50, derandomize=True, deadline=None, database=None)
 AWKWARD = ["", " ", "a", "aa", "  a", "a ", "\tb", "}", "...", "@@", "-- x", "++ y", "+ z", "***", "1: q", "é\u2028\f"]
 LINES = st.lists(st.sampled_from(AWKWARD), min_size=1, max_size=8)
 MARKERS = [

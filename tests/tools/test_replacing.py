@@ -58,6 +58,10 @@ def test_all_replaces_each_match_once(bench, old):
     assert b.text() == "a = 1\nc\nb\na = 1\nc\n"
 
 
+def test_all_cannot_fill_the_memory(bench):
+    assert "64 MiB" in bench("a" * 10_000).error("replace", path="f", old_text="a", new_text="b" * 10_000, all=True)
+
+
 def test_a_batch_runs_in_order_on_one_buffer_for_each_file(bench):
     b = bench({"f": "a a\n", "g": "x\n"})
     edits = [

@@ -9,7 +9,7 @@ from proctor.agents.tools.base import Arguments, ToolError, tool
 from proctor.agents.tools.context import ToolContext
 from proctor.agents.tools.fuzzy import Windows
 from proctor.agents.tools.lines import at_lines, to_lines
-from proctor.agents.tools.replace import checked_pair, occurrences
+from proctor.agents.tools.replace import checked_pair, occurrences, replaced
 from proctor.core.errors import WorkspaceError
 from proctor.core.text import count
 
@@ -52,4 +52,4 @@ async def _make(context: ToolContext, edit: Edit) -> None:
             f"old_text occurs {count(len(starts), 'time')}, {at_lines(starts)}, but count is {edit.count}. "
             "Quote more lines, or correct count."
         )
-    await context.edit(edit.path, text.replace(old, new))
+    await context.edit(edit.path, replaced(text, old, new))

@@ -12,6 +12,7 @@ from proctor.agents.tools.context import ToolContext, ToolSettings
 from proctor.agents.tools.fuzzy import Windows, fitted
 from proctor.agents.tools.guards import Force, check_shrink
 from proctor.agents.tools.lines import at_lines, excerpt, previews, spliced, to_lines, to_text, with_lf
+from proctor.sandboxes.workspace import MAX_FILE_BYTES
 
 _HEAD_CHARACTERS = 2000
 
@@ -56,7 +57,13 @@ def swap(text: str, old: str, new: str, settings: ToolSettings, *, every: bool =
             f"the text to replace occurs {len(starts)} times, {at_lines(starts)}. "
             f"Quote more of the lines around the one that you mean.\n{previews(to_lines(text), starts)}"
         )
-    return Swapped(text.replace(old, new), starts)
+    return Swapped(replaced(text, old, new), starts)
+
+
+def replaced(text: str, old: str, new: str) -> str:
+    if len(text) + text.count(old) * (len(new) - len(old)) > MAX_FILE_BYTES:
+        raise ToolError(f"the file would grow past {MAX_FILE_BYTES >> 20} MiB. Quote text that occurs less often.")
+    return text.replace(old, new)
 
 
 def checked_pair(old: str, new: str) -> tuple[str, str]:
