@@ -35,6 +35,7 @@ class TrialRow(Value):
     ended: datetime | None
     """When it was first graded."""
     sandbox: str | None
+    refused_contacts: tuple[str, ...]
     tool_calls: dict[str, int]
     tool_errors: dict[str, int]
     calls_by_kind: dict[str, int]
@@ -106,6 +107,7 @@ def trial_row(record: TrialRecord) -> TrialRow:
         started=attempt.started if attempt else None,
         ended=next((g.at for g in record.gradings if grading and g.attempt == grading.attempt), None),
         sandbox=attempt.sandbox if attempt else None,
+        refused_contacts=attempt.refused_contacts if attempt else (),
         tool_calls=calls,
         tool_errors=+errors,
         calls_by_kind=kinds,

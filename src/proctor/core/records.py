@@ -101,6 +101,7 @@ class Attempt(Value):
     """None when no process was started."""
     caveats: tuple[str, ...] = ()
     """Where this attempt had less than Proctor promises. Every report repeats them."""
+    refused_contacts: tuple[str, ...] = ()
     facts: dict[str, JsonValue] = {}
 
     @property

@@ -8,10 +8,10 @@ from typing import Any, Literal
 from pydantic import ConfigDict, JsonValue
 
 from proctor.core.errors import BadInput
+from proctor.core.network import Network
 from proctor.core.trees import Change, Tree, differences
 from proctor.core.values import Settings, UserPath, Value
 
-Network = Literal["none", "open"]
 Comparison = Literal["bytes", "lines", "prettier"]
 
 

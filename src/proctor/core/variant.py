@@ -5,7 +5,8 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue, field_validator
 
-from proctor.core.task import Install, Network
+from proctor.core.network import Network
+from proctor.core.task import Install
 from proctor.core.values import Duration, Settings, Value
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh"]

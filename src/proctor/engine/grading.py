@@ -1,5 +1,7 @@
 """From an attempt's stored work to its verdict."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from statistics import fmean
 
@@ -7,10 +9,12 @@ from proctor.core.errors import RunStopped
 from proctor.core.journal import Journal
 from proctor.core.records import Attempt, Grade, Grading, StepVerdict, StepWork
 from proctor.core.values import now
+from proctor.engine.contacts import way_out
 from proctor.engine.faults import explain
 from proctor.engine.spec import Services, TrialSpec, open_sandbox
 from proctor.graders import grader_for
 from proctor.graders.base import Evidence
+from proctor.sandboxes.base import Sandbox
 
 
 async def grade(spec: TrialSpec, attempt: Attempt, journal: Journal, services: Services) -> Grading:
@@ -33,7 +37,7 @@ async def _grade_step(
         too_much = Grade(grader="size", passed=False, summary=work.oversize)
         return StepVerdict(name=step.name, status="failed", score=0, grades=(too_much,))
     try:
-        fresh_sandbox = partial(open_sandbox, spec, services, spec.task.environment.network)
+        fresh_sandbox = partial(_fresh_sandbox, spec, services, journal)
         evidence = Evidence(
             spec.task, step, journal.load_changes(number), work, journal, services.resources, fresh_sandbox
         )
@@ -55,3 +59,13 @@ async def _grade_step(
     passed = all(grade.passed for grade in grades)
     score = next((grade.score for grade in grades if grade.score is not None), float(passed))
     return StepVerdict(name=step.name, status="passed" if passed else "failed", score=score, grades=tuple(grades))
+
+
+@asynccontextmanager
+async def _fresh_sandbox(spec: TrialSpec, services: Services, journal: Journal) -> AsyncIterator[Sandbox]:
+    network = spec.task.environment.network
+    async with (
+        open_sandbox(spec, services, network) as sandbox,
+        nullcontext() if network == "none" else way_out(sandbox, network, journal),
+    ):
+        yield sandbox

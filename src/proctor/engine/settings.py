@@ -11,7 +11,8 @@ from pydantic import BaseModel, Field, JsonValue
 
 from proctor.core.errors import BadInput
 from proctor.core.manifest import Order
-from proctor.core.task import Comparison, InstallSettings, Network
+from proctor.core.network import Network
+from proctor.core.task import Comparison, InstallSettings
 from proctor.core.userfiles import read_toml, unknown, validate
 from proctor.core.values import Duration, Settings, UserPath
 from proctor.core.variant import ModelSettings, Provider
@@ -28,6 +29,11 @@ class RunSettings(Settings):
     sandbox: str = "auto"
     compare: Comparison | None = None
     """How files are compared, in place of each task's own way."""
+    batch: bool = False
+    precheck: bool | None = None
+    """None checks where that is cheap and money is at stake."""
+    until_decided: bool = False
+    estimate_from: UserPath | None = None
     require_clean: bool = False
     jobs: int = Field(default=8, ge=1, le=4096)
     retries: int = Field(default=2, ge=0)

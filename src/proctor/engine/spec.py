@@ -5,8 +5,9 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from proctor.core.network import Network
 from proctor.core.resources import Resources
-from proctor.core.task import Network, Task
+from proctor.core.task import Task
 from proctor.core.values import Value
 from proctor.core.variant import Provider, Variant
 from proctor.gateway.protocols import Guard

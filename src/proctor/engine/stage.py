@@ -12,6 +12,7 @@ from proctor.core.journal import Journal
 from proctor.core.records import UNKNOWN_SPEND, StepWork, Stop
 from proctor.core.text import clip, storable
 from proctor.core.transcript import Transcript, failed_edits, tally
+from proctor.engine.contacts import way_out
 from proctor.engine.spec import Services, TrialSpec
 from proctor.gateway.errors import MalformedRequest, Refused, UpstreamError
 from proctor.gateway.gateway import Gateway
@@ -55,6 +56,8 @@ class Stage:
         async with AsyncExitStack() as until_halted:
             assignment = self._assignment(step, until_halted)
             try:
+                if self.agent.starts_processes:
+                    await until_halted.enter_async_context(way_out(self.sandbox, self.spec.network, self.journal))
                 await self.agent.prepare(assignment)
                 limit = self.spec.variant.timeout or self.spec.task.steps[step].timeout
                 stop = await self._race(assignment, began, limit)

@@ -9,6 +9,7 @@ from proctor.core.journal import AttemptEnded, Journal
 from proctor.core.records import Attempt, Grading, Spend, StepWork, Stop
 from proctor.core.transcript import Transcript
 from proctor.core.values import now
+from proctor.engine import contacts
 from proctor.engine.faults import explain
 from proctor.engine.grading import grade
 from proctor.engine.spec import Services, TrialSpec, open_sandbox
@@ -16,8 +17,6 @@ from proctor.engine.stage import Stage
 from proctor.engine.wiring import gateway_for
 from proctor.gateway.guards import RUN_COST_LIMIT
 from proctor.sandboxes.base import Sandbox
-
-OPEN_NETWORK = "The agent had an open network, so it could look for answers outside."
 
 
 class Outcome(NamedTuple):
@@ -65,8 +64,14 @@ async def _work(spec: TrialSpec, journal: Journal, services: Services) -> Attemp
         spend=Transcript.from_events(journal.events()).spend if fault else Spend.total(s.spend for s in steps),
         steps=tuple(steps),
         sandbox=used.name if used else None,
-        caveats=(used.caveats or (OPEN_NETWORK,) * (spec.network == "open")) if used else (),
+        caveats=_caveats(used, spec) if used else (),
+        refused_contacts=contacts.refused_contacts(journal.events()),
     )
+
+
+def _caveats(sandbox: Sandbox, spec: TrialSpec) -> tuple[str, ...]:
+    network = contacts.caveat(spec.network) if sandbox.closes_network else None
+    return (*sandbox.caveats, *filter(None, [network]))
 
 
 def _first_trouble(steps: list[StepWork]) -> Stop:

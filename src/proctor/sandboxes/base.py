@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol, Self
 
+from proctor.core.network import Network
 from proctor.core.resources import Resources
-from proctor.core.task import Network, Task
+from proctor.core.task import Task
 from proctor.sandboxes.workspace import Files, Workspace
 
 Sink = Callable[[bytes], None]
@@ -89,11 +90,16 @@ class Sandbox(ABC):
 
     name: ClassVar[str]
     runs_images: ClassVar[bool] = False
+    closes_network: ClassVar[bool] = True
     caveats: tuple[str, ...] = ()
     """Where it isolates less than Proctor promises."""
 
     workspace: Workspace
     home: Files
+    variables: Mapping[str, str] = {}
+    """For every command from now on, over the task's own."""
+    neighbours: tuple[str, ...] = ()
+    """Host names that commands reach directly, such as a task's sidecars."""
     used = False
     """Whether any process has been started."""
 

@@ -9,6 +9,7 @@ from proctor.sandboxes.supervised import SUPERVISOR, SupervisedSandbox
 
 class NoSandbox(SupervisedSandbox):
     name = "none"
+    closes_network = False
     caveats = ("Commands ran without a sandbox, so they could reach the answers, your files and the network.",)
 
     @classmethod

@@ -70,6 +70,7 @@ class SupervisedSandbox(Sandbox):
             "TMPDIR": self.seen_at("tmp"),
             "LANG": "C.UTF-8",
             **self.spec.task.environment.variables,
+            **self.variables,
             **command.variables,
         }
         words = [str(len(command.argv)), *command.argv, *(f"{k}={v}" for k, v in variables.items())]

@@ -6,7 +6,8 @@ from typing import Any, Literal
 from pydantic import Field, JsonValue
 
 from proctor.core.errors import BadInput
-from proctor.core.task import Environment, GraderSpec, Install, InstallSettings, Network, Step, Suite, Task
+from proctor.core.network import Network
+from proctor.core.task import Environment, GraderSpec, Install, InstallSettings, Step, Suite, Task
 from proctor.core.trees import CACHES, DEFAULT_RUNS_FOLDER, Tree, is_clutter
 from proctor.core.userfiles import plain_name, read_json, read_text, read_toml, validate
 from proctor.core.values import Duration, Names, Settings

@@ -1,0 +1,29 @@
+from typing import Any
+
+import click
+
+from proctor.cli import flags
+
+
+@click.command("export")
+@click.argument("run")
+@click.option("--format", "format_name", required=True, metavar="NAME", help="One of those above.")
+@click.option("--out", required=True, metavar="PATH", help="The file or folder to write.")
+@flags.set_any
+def command(run: str, format_name: str, out: str, **given: Any) -> None:
+    """Write a run as a table, as trajectories or as training data.
+
+    \b
+    csv, jsonl, parquet             a row for each trial
+    atif                            Harbor's trajectories
+    openai, trl, axolotl, sharegpt  training data
+    naturebench                     a leaderboard entry
+
+    \b
+    Example:
+      proctor export proctor-runs/my-run --format csv --out trials.csv
+    """
+    from proctor import api
+    from proctor.core.text import printable
+
+    click.echo(printable(api.export(run, format_name, out, **flags.settings_from(given))), err=True)

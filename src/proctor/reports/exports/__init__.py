@@ -1,0 +1,35 @@
+"""Export formats. Each module here lists its own in `FORMATS`, by name."""
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from proctor.analysis.report import Report
+from proctor.core.errors import BadInput
+from proctor.core.userfiles import unknown
+from proctor.core.values import Settings
+from proctor.store.directory import RunDirectory
+
+
+@dataclass(frozen=True)
+class Source:
+    directory: RunDirectory
+    report: Report
+
+
+@dataclass(frozen=True)
+class Format:
+    write: Callable[[Source, Path, Any], str]
+    """Takes its options, writes to the path, and says in a sentence what it wrote."""
+    options: type[Settings] = Settings
+
+
+def format_named(name: str) -> Format:
+    modules = (import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
+    formats: dict[str, Format] = {k: v for module in modules for k, v in getattr(module, "FORMATS", {}).items()}
+    if name not in formats:
+        raise BadInput(unknown("export format", name, formats))
+    return formats[name]
