@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from proctor.core.journal import Journal
 from proctor.core.profile import Profile
-from proctor.core.records import Stop
+from proctor.core.records import UNKNOWN_SPEND, Spend, Stop
 from proctor.core.resources import Resources
 from proctor.core.task import Task
 from proctor.core.values import Settings
@@ -62,8 +62,12 @@ class Agent(ABC):
 
     @property
     def metered(self) -> bool:
-        """Whether the gateway sees all that it spends. If not, its usage is unknown."""
+        """Whether the gateway sees all that it spends."""
         return self.model_use == "never" or self.variant.model is not None
+
+    def reported_spend(self) -> Spend:
+        """What an agent that is not metered says that its last step used."""
+        return UNKNOWN_SPEND
 
     def facts(self) -> dict[str, str]:
         """Versions and hashes of what it is made of. A run does not resume once they differ."""
@@ -73,7 +77,7 @@ class Agent(ABC):
         """Raise `BadInput` for a task that it cannot take."""
         return
 
-    def mounts(self) -> tuple[Mount, ...]:
+    def mounts(self, *, in_container: bool) -> tuple[Mount, ...]:
         return ()
 
     @abstractmethod

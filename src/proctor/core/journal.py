@@ -72,6 +72,20 @@ class AttemptEnded(Value):
 Event = Annotated[MessageSeen | ToolsSeen | CallAsked | CallEnded | Noted | AttemptEnded, Field(discriminator="event")]
 
 
+FACTS = "facts"
+"""The topic of notes whose data goes into the attempt's `facts`. A later value replaces an earlier one."""
+CAVEAT = "caveat"
+"""The topic of notes whose `text` goes into the attempt's `caveats`."""
+
+
+def noted_facts(events: Sequence[Event]) -> dict[str, JsonValue]:
+    return {k: v for e in events if isinstance(e, Noted) and e.topic == FACTS for k, v in e.data.items()}
+
+
+def noted_caveats(events: Sequence[Event]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(str(e.data["text"]) for e in events if isinstance(e, Noted) and e.topic == CAVEAT))
+
+
 class Log(Protocol):
     def write(self, data: bytes) -> None: ...
 

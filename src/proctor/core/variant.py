@@ -28,6 +28,8 @@ class Provider(Settings):
     api_key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     protocol: str | None = None
     http_retries: int = Field(default=5, ge=0)
+    concurrency: int | None = Field(default=None, ge=1)
+    """The most calls at a time. With or without it, a 429 lowers the number for a while."""
     idle_timeout: Duration = 600
 
     @field_validator("base_url")

@@ -9,7 +9,7 @@ from proctor.agents.base import Agent, Assignment
 from proctor.core.clock import Clock
 from proctor.core.errors import Fault, WorkspaceTooLarge
 from proctor.core.journal import Journal
-from proctor.core.records import UNKNOWN_SPEND, StepWork, Stop
+from proctor.core.records import StepWork, Stop
 from proctor.core.text import clip, storable
 from proctor.core.transcript import Transcript, failed_edits, tally
 from proctor.engine.contacts import way_out
@@ -130,7 +130,7 @@ class Stage:
             name=self.spec.task.steps[step].name,
             stop=stop,
             seconds=seconds,
-            spend=transcript.spend if self.agent.metered else UNKNOWN_SPEND,
+            spend=transcript.spend if self.agent.metered else self.agent.reported_spend(),
             tools=tally(uses, self.agent.profile),
             failed_edits=failed_edits(uses, self.agent.profile),
             last_reply=clip(transcript.last_reply, _REPLY_CHARACTERS),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from proctor.agents import agent_for
 from proctor.core.clock import Clock
 from proctor.core.errors import Fault, RunStopped
-from proctor.core.journal import AttemptEnded, Journal
+from proctor.core.journal import AttemptEnded, Journal, noted_caveats, noted_facts
 from proctor.core.records import Attempt, Grading, Spend, StepWork, Stop
 from proctor.core.transcript import Transcript
 from proctor.core.values import now
@@ -16,6 +16,7 @@ from proctor.engine.spec import Services, TrialSpec, open_sandbox
 from proctor.engine.stage import Stage
 from proctor.engine.wiring import gateway_for
 from proctor.gateway.guards import RUN_COST_LIMIT
+from proctor.sandboxes import SANDBOXES
 from proctor.sandboxes.base import Sandbox
 
 
@@ -40,8 +41,9 @@ async def _work(spec: TrialSpec, journal: Journal, services: Services) -> Attemp
     fault: Fault | None = None
     try:
         agent = agent_for(spec.variant)
-        gateway = await gateway_for(spec, agent.profile, journal, services, clock)
-        async with open_sandbox(spec, services, spec.network, agent.mounts()) as sandbox:
+        mounts = agent.mounts(in_container=SANDBOXES.load(spec.sandbox or "none").runs_images)
+        async with open_sandbox(spec, services, spec.network, mounts) as sandbox:
+            gateway = await gateway_for(spec, agent.profile, sandbox.workspace, journal, services, clock)
             stage = Stage(spec, agent, sandbox, gateway, clock, journal, services)
             await stage.set_up()
             for step in range(len(spec.task.steps)):
@@ -64,7 +66,8 @@ async def _work(spec: TrialSpec, journal: Journal, services: Services) -> Attemp
         spend=Transcript.from_events(journal.events()).spend if fault else Spend.total(s.spend for s in steps),
         steps=tuple(steps),
         sandbox=used.name if used else None,
-        caveats=_caveats(used, spec) if used else (),
+        caveats=(*(_caveats(used, spec) if used else ()), *noted_caveats(journal.events())),
+        facts=noted_facts(journal.events()),
         refused_contacts=contacts.refused_contacts(journal.events()),
     )
 

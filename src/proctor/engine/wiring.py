@@ -12,12 +12,15 @@ from proctor.gateway.gateway import Gateway
 from proctor.gateway.guards import TrialLimits
 from proctor.gateway.protocols import FixedRouter, Route
 from proctor.gateway.simulated import Simulated
+from proctor.sandboxes.workspace import Workspace
 
 
-async def gateway_for(spec: TrialSpec, profile: Profile, journal: Journal, services: Services, clock: Clock) -> Gateway:
+async def gateway_for(
+    spec: TrialSpec, profile: Profile, workspace: Workspace, journal: Journal, services: Services, clock: Clock
+) -> Gateway:
     model = spec.variant.model
     router = FixedRouter(await route_to(model, spec, profile, services)) if model else None
-    return Gateway(router, [TrialLimits(spec.variant), services.budget], journal, clock)
+    return Gateway(router, [TrialLimits(spec.variant), services.budget], journal, clock, spec.variant.tools)
 
 
 async def route_to(model: Model, spec: TrialSpec, profile: Profile, services: Services) -> Route:

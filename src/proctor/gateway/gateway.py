@@ -19,7 +19,15 @@ from proctor.gateway.recorder import Recorder
 
 
 class Gateway:
-    def __init__(self, router: Router | None, guards: Sequence[Guard], journal: Journal, clock: Clock) -> None:
+    def __init__(
+        self,
+        router: Router | None,
+        guards: Sequence[Guard],
+        journal: Journal,
+        clock: Clock,
+        allowed_tools: Sequence[str] | None = None,
+    ) -> None:
+        self._allowed_tools = allowed_tools
         self._router = router
         self._guards = guards
         self._journal = journal
