@@ -58,6 +58,16 @@ class Environment(Value):
     variables: dict[str, str] = {}
 
 
+class Script(Value):
+    """A program that is copied into a container, with the files around it, and run there."""
+
+    files: tuple[Tree, ...]
+    """Later ones are laid over earlier ones."""
+    path: str
+    """Where the program then is. The files go in its folder."""
+    variables: dict[str, str] = {}
+
+
 class Step(Value):
     """One instruction and how it is graded. Its trees are hidden from the agent."""
 
@@ -69,6 +79,8 @@ class Step(Value):
     """The whole workspace once this step is solved."""
     tests: Tree | None = None
     """Laid over the graded copy."""
+    solution: Script | None = None
+    """Solves this step, where no files give the answer."""
 
 
 class Task(Value):
@@ -103,6 +115,11 @@ class Task(Value):
             mode="json", exclude=labels | left_out, exclude_defaults=True, context={"by_content": True}
         )
         return "1:" + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+    @property
+    def has_reference(self) -> bool:
+        """Whether the oracle can solve every step, from files or by a script."""
+        return all(step.expected or step.solution for step in self.steps)
 
     def reference(self, step: int) -> tuple[Change, ...] | None:
         """The changes that solve a step once the steps before it are solved, if files give them."""
