@@ -1,10 +1,12 @@
 """The figures of any group of trials: a variant's, a task's or a category's."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from math import comb
 from statistics import fmean
 
-from proctor.analysis.intervals import rate_interval
+from proctor.analysis.intervals import Sample, rate_interval
+from proctor.analysis.tallies import Tally, mean_of_all, tallies
 from proctor.analysis.trials import TrialRow
 from proctor.core.conversation import Usage
 from proctor.core.records import NO_SPEND, Spend
@@ -37,6 +39,17 @@ class Figures(Value):
     interval: tuple[float, float] | None
     tasks: int
     """Those with a verdict, which is the n of the interval."""
+    rate_with_errors: tuple[float, float] | None
+    """The pass rate had every error failed, and had every one passed. None without errors."""
+    pass_at_k: dict[int, float]
+    """By k: the chance that at least one of k tries passes, over the tasks that have k verdicts."""
+    pass_all_k: dict[int, float]
+    """pass^k: the chance that all k pass."""
+    cost_per_solved: float | None
+    """A trial's mean cost over the pass rate, so failures are paid for. None if unknown, or if none passed."""
+    tokens_per_solved: float | None
+    causes: dict[str, int]
+    """Of the failed trials, the commonest first."""
     always_passing: int
     always_failing: int
     flaky: tuple[str, ...]
@@ -60,17 +73,11 @@ class Figures(Value):
     per_trial: PerTrial
 
 
-def task_rates(rows: Iterable[TrialRow]) -> dict[str, float]:
-    """passed / (passed + failed) for each task that has a verdict."""
-    verdicts = defaultdict(list)
-    for row in rows:
-        if row.decided:
-            verdicts[row.task].append(row.status == "passed")
-    return {task: fmean(passes) for task, passes in verdicts.items()}
-
-
 def figures(rows: Sequence[TrialRow]) -> Figures:
-    statuses, rates = Counter(row.status for row in rows), task_rates(rows)
+    statuses, ended = Counter(row.status for row in rows), tallies(rows)
+    tasks = [tally for tally in ended.values() if tally.decided]
+    rates = {task: tally.rate for task, tally in ended.items() if tally.decided}
+    pass_at_k, pass_all_k = _chances(tasks)
     decided = [row for row in rows if row.decided]
     spend = Spend.total(map(_whole_spend, rows))
     successes, failures = (sum(row.edit_successes for row in decided), sum(row.edit_failures for row in decided))
@@ -81,8 +88,14 @@ def figures(rows: Sequence[TrialRow]) -> Figures:
         error=statuses["error"],
         pending=statuses["pending"],
         pass_rate=fmean(rates.values()) if rates else None,
-        interval=rate_interval(list(rates.values())) if rates else None,
+        interval=rate_interval(Sample.of(list(rates.values()))) if rates else None,
         tasks=len(rates),
+        rate_with_errors=_rate_with_errors(list(ended.values())) if statuses["error"] else None,
+        pass_at_k=pass_at_k,
+        pass_all_k=pass_all_k,
+        cost_per_solved=_per_solved([tally.cost_usd for tally in tasks], tasks),
+        tokens_per_solved=_per_solved([tally.tokens for tally in tasks], tasks),
+        causes=dict(Counter(row.cause for row in decided if row.cause).most_common()),
         always_passing=sum(rate == 1 for rate in rates.values()),
         always_failing=sum(rate == 0 for rate in rates.values()),
         flaky=tuple(sorted(task for task, rate in rates.items() if 0 < rate < 1)),
@@ -102,6 +115,26 @@ def figures(rows: Sequence[TrialRow]) -> Figures:
         stop_reasons=Counter(row.stop_reason for row in decided if row.stop_reason),
         per_trial=_per_trial(decided),
     )
+
+
+def _rate_with_errors(tasks: Sequence[Tally]) -> tuple[float, float]:
+    return fmean(t.rate_if(errors_pass=False) for t in tasks), fmean(t.rate_if(errors_pass=True) for t in tasks)
+
+
+def _chances(tasks: Sequence[Tally]) -> tuple[dict[int, float], dict[int, float]]:
+    """pass@k and pass^k without bias: the share of all choices of k among a task's verdicts."""
+    most = max((task.decided for task in tasks), default=0)
+    at_least_one, every_one = {}, {}
+    for k in (k for k in range(1, most + 1) if k <= 5 or k in (10, 100, most)):
+        able = [task for task in tasks if task.decided >= k]
+        at_least_one[k] = fmean([1 - comb(task.failed, k) / comb(task.decided, k) for task in able])
+        every_one[k] = fmean([comb(task.passed, k) / comb(task.decided, k) for task in able])
+    return at_least_one, every_one
+
+
+def _per_solved(spent: Sequence[float | None], tasks: Sequence[Tally]) -> float | None:
+    mean, solved = mean_of_all(spent), sum(task.rate for task in tasks)
+    return mean * len(tasks) / solved if mean is not None and solved else None
 
 
 def _whole_spend(row: TrialRow) -> Spend:

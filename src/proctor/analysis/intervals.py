@@ -1,16 +1,105 @@
-"""Intervals, with the task as the unit."""
+"""Intervals and p-values, with the task as the unit. docs/statistics.md gives the methods and how well they hold."""
 
 import math
-from collections.abc import Sequence
-from statistics import NormalDist, fmean
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
 
-_Z = NormalDist().inv_cdf(0.975)
+ALPHA = 0.05
+Interval = tuple[float, float]
 
 
-def rate_interval(task_rates: Sequence[float]) -> tuple[float, float]:
-    """Wilson's 95% interval for the mean of the tasks' pass rates. Repeats never add to n."""
-    n, rate = len(task_rates), fmean(task_rates)
-    centre = rate + _Z**2 / (2 * n)
-    reach = _Z * math.sqrt(rate * (1 - rate) / n + _Z**2 / (4 * n * n))
-    low, high = ((centre + sign * reach) / (1 + _Z**2 / n) for sign in (-1, 1))
-    return max(0.0, min(low, rate)), min(1.0, max(high, rate))
+class Sample(NamedTuple):
+    """All that the methods need of one number for each task. Repeats never add to n."""
+
+    n: int
+    total: float
+    squares: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Sample":
+        return cls(len(values), math.fsum(values), math.fsum(value * value for value in values))
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.n
+
+    @property
+    def variance(self) -> float:
+        return max(self.squares - self.total * self.mean, 0.0) / (self.n - 1)
+
+    @property
+    def standard_error(self) -> float:
+        return math.sqrt(self.variance / self.n)
+
+    def t_interval(self) -> Interval:
+        reach = t_critical(self.n - 1) * self.standard_error
+        return self.mean - reach, self.mean + reach
+
+    def t_test(self) -> float:
+        """The two-sided p-value for a mean of 0."""
+        if not self.standard_error:
+            return float(self.total == 0)
+        return t_tails(self.mean / self.standard_error, self.n - 1)
+
+
+def padded_rates(rates: Sample) -> Sample:
+    """With two imagined tasks that always pass and two that always fail, for the kinds that a small suite missed."""
+    return Sample(rates.n + 4, rates.total + 2, rates.squares + 2)
+
+
+def padded_differences(differences: Sample) -> Sample:
+    """With one imagined task that each side wins outright."""
+    return Sample(differences.n + 2, differences.total, differences.squares + 2)
+
+
+def rate_interval(rates: Sample) -> Interval:
+    """The 95% interval for the mean of the tasks' pass rates."""
+    return _around(rates.mean, padded_rates(rates).t_interval(), least=0.0)
+
+
+def difference_interval(differences: Sample) -> Interval:
+    """The 95% interval for the mean of the tasks' differences in pass rate."""
+    return _around(differences.mean, padded_differences(differences).t_interval(), least=-1.0)
+
+
+def difference_p(differences: Sample) -> float:
+    """Below 0.05 exactly when `difference_interval` leaves out 0."""
+    return padded_differences(differences).t_test()
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's correction: the chance of any false alarm among them all stays at the level that they are read at."""
+    corrected, highest = [1.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        corrected[index] = highest = max(highest, min(1.0, p_values[index] * (len(p_values) - rank)))
+    return corrected
+
+
+def t_tails(t: float, freedom: int) -> float:
+    """The chance that Student's t lies further from 0, by the finite series for whole degrees of freedom."""
+    angle, odd = math.atan2(abs(t), math.sqrt(freedom)), freedom % 2
+    shrink, term, series = math.cos(angle) ** 2, math.cos(angle) if odd else 1.0, 0.0
+    for power in range(odd, freedom - 1, 2):
+        series += term
+        term *= shrink * (power + 1) / (power + 2)
+    inside = 2 / math.pi * (angle + math.sin(angle) * series) if odd else math.sin(angle) * series
+    # Below this the subtraction holds only rounding, and a p of 0 would claim certainty.
+    return max(1 - inside, 1e-12)
+
+
+@cache
+def t_critical(freedom: int) -> float:
+    return boundary(lambda t: t_tails(t, freedom) > ALPHA, 0.0, 13.0)
+
+
+def boundary(holds: Callable[[float], bool], low: float, high: float) -> float:
+    """Where `holds` turns from true to false, on the way from `low` to `high`."""
+    for _ in range(40):
+        middle = (low + high) / 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low
+
+
+def _around(mean: float, interval: Interval, least: float) -> Interval:
+    return max(least, min(interval[0], mean)), min(1.0, max(interval[1], mean))

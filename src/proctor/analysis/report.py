@@ -3,9 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from itertools import combinations
 from statistics import fmean
 
+from proctor.analysis import sentences
 from proctor.analysis.figures import Figures, figures
+from proctor.analysis.pairs import Matchup, Pair, compare
+from proctor.analysis.sequential import Referee, is_sequential
+from proctor.analysis.tallies import tallies
 from proctor.analysis.trials import TrialRow, trial_row
 from proctor.core.manifest import Checkout, HistoryEntry, Manifest, PlannedTask
 from proctor.core.records import TrialRecord
@@ -50,31 +55,41 @@ class Report(Value):
     failed: int
     error: int
     pending: int
+    not_needed: int
+    """Those of the pending trials that `until_decided` saved."""
+    sequential: bool
+    """Whether it was run with `until_decided`."""
+    verdict: str
+    """The answer, in one sentence."""
     notes: tuple[str, ...]
     """What a reader must know before trusting the figures."""
     variants: tuple[VariantRow, ...]
+    pairs: tuple[Pair, ...]
+    """Every two variants that share a task."""
     tasks: tuple[PlannedTask, ...]
     trials: tuple[TrialRow, ...]
 
     @property
     def complete(self) -> bool:
         """Whether nothing is left for `resume` to do."""
-        return not self.error and not self.pending
+        return not self.error and self.pending == self.not_needed
 
 
 def build(manifest: Manifest, records: Iterable[TrialRecord], history: Sequence[HistoryEntry]) -> Report:
     place = {planned.variant.name: index for index, planned in enumerate(manifest.variants)}
     rows = sorted(map(trial_row, records), key=lambda row: (row.task, place[row.variant], row.repeat))
     tasks = {task.id: task for task in manifest.tasks}
-    variants = tuple(
-        _variant_row(planned.variant, [row for row in rows if row.variant == planned.variant.name], tasks)
-        for planned in manifest.variants
-    )
+    shares = {name: [row for row in rows if row.variant == name] for name in place}
+    variants = tuple(_variant_row(p.variant, shares[p.variant.name], tasks) for p in manifest.variants)
+    referee = _referee(manifest, rows) if is_sequential(manifest.order) else None
+    pairs = compare(list(_matchups(shares, referee)))
+    not_needed = sum(variant.pending for variant in variants if referee and not referee.needs(variant.name))
+    finished = sum(row.decided for row in rows) + not_needed == len(rows)
     return Report(
         run=manifest.id,
         suite=manifest.suite,
         created=manifest.created,
-        ended=max((row.ended for row in rows if row.ended), default=None) if all(r.decided for r in rows) else None,
+        ended=max((row.ended for row in rows if row.ended), default=None) if finished else None,
         versions=manifest.versions,
         checkout=manifest.checkout,
         sandbox=manifest.sandbox,
@@ -85,11 +100,58 @@ def build(manifest: Manifest, records: Iterable[TrialRecord], history: Sequence[
         failed=sum(variant.failed for variant in variants),
         error=sum(variant.error for variant in variants),
         pending=sum(variant.pending for variant in variants),
-        notes=tuple(_notes(manifest, rows, history)),
+        not_needed=not_needed,
+        sequential=referee is not None,
+        verdict=sentences.of_pairs(pairs) if len(variants) > 1 else _lone_verdict(variants[0]),
+        notes=(*_notes(manifest, rows, history), *_doubts(variants, pairs, not_needed)),
         variants=variants,
+        pairs=pairs,
         tasks=manifest.tasks,
         trials=tuple(rows),
     )
+
+
+def _referee(manifest: Manifest, rows: Sequence[TrialRow]) -> Referee:
+    referee = Referee(manifest)
+    for row in rows:
+        referee.note(row.key, row.status)
+    return referee
+
+
+def _matchups(shares: dict[str, list[TrialRow]], referee: Referee | None) -> Iterable[Matchup]:
+    ended = {name: tallies(rows) for name, rows in shares.items()}
+    planned = {name: {row.task for row in rows} for name, rows in shares.items()}
+    for a, b in combinations(shares, 2):
+        if not planned[a].isdisjoint(planned[b]):
+            tasks = referee.tested((a, b)) if referee else [task for task in ended[a] if task in ended[b]]
+            yield Matchup(a, b, {task: (ended[a][task], ended[b][task]) for task in tasks}, referee is not None)
+
+
+def _lone_verdict(variant: VariantRow) -> str:
+    if variant.pass_rate is None or variant.interval is None:
+        return f"{variant.name} has no verdict on any task yet."
+    low, high = variant.interval
+    tasks = count(variant.tasks, "task")
+    return (
+        f"{variant.name} passes {variant.pass_rate:.1%} of the time on {tasks} (95% interval {low:.0%} to {high:.0%})."
+    )
+
+
+def _doubts(variants: Sequence[VariantRow], pairs: Sequence[Pair], not_needed: int) -> Iterable[str]:
+    if not_needed:
+        yield (
+            f"--until-decided did not need {count(not_needed, 'trial')}. Stopping on a lead tends to overstate it, so "
+            "quote the comparison's sequential interval: the pass rates' own intervals do not allow for the stop."
+        )
+    for variant in variants:
+        if variant.interval and variant.rate_with_errors:
+            low, high = variant.rate_with_errors
+            if low < variant.interval[0] or high > variant.interval[1]:
+                yield (
+                    f"{count(variant.error, 'error')} left out could put the pass rate of {variant.name} anywhere "
+                    f"from {low:.0%} to {high:.0%}."
+                )
+    yield from (warning for pair in pairs for warning in pair.warnings)
 
 
 def _variant_row(variant: Variant, rows: list[TrialRow], tasks: dict[str, PlannedTask]) -> VariantRow:

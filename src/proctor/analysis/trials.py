@@ -4,12 +4,25 @@ from collections import Counter
 from datetime import datetime
 from statistics import fmean
 
+from pydantic import JsonValue
+
+from proctor.analysis.causes import cause_of
 from proctor.core.conversation import Usage
 from proctor.core.records import NO_SPEND, FailedEdit, Grade, Spend, Status, TrialKey, TrialRecord
 from proctor.core.values import Value
 
 _REPLY_CHARACTERS = 500
 _OUTPUT_CHARACTERS = 2000
+
+
+class StepRow(Value):
+    name: str
+    status: Status
+    score: float | None
+    stop_reason: str
+    usage: Usage | None
+    cost_usd: float | None
+    seconds: float
 
 
 class TrialRow(Value):
@@ -22,7 +35,8 @@ class TrialRow(Value):
     score: float | None
     stop_reason: str | None
     stop_detail: str
-    cause: str | None = None
+    cause: str | None
+    """A key of `CAUSES`, for a trial that failed."""
     error: str | None
     attempts: int
     usage: Usage | None
@@ -60,6 +74,8 @@ class TrialRow(Value):
     reply: str
     """The start of the agent's last words."""
     caveats: tuple[str, ...]
+    steps: tuple[StepRow, ...]
+    facts: dict[str, JsonValue]
 
     @property
     def key(self) -> TrialKey:
@@ -96,6 +112,7 @@ def trial_row(record: TrialRecord) -> TrialRow:
         score=grading.score if grading else None,
         stop_reason=attempt.stop.reason if attempt else None,
         stop_detail=attempt.stop.detail if attempt else "",
+        cause=cause_of(record),
         error=record.error,
         attempts=len(record.attempts),
         usage=spend.usage,
@@ -127,6 +144,24 @@ def trial_row(record: TrialRecord) -> TrialRow:
         output="\n".join(grade.output for grade in failures if grade.output)[:_OUTPUT_CHARACTERS],
         reply=steps[-1].last_reply[:_REPLY_CHARACTERS] if steps else "",
         caveats=tuple(dict.fromkeys([*(attempt.caveats if attempt else ()), *(c for g in grades for c in g.caveats)])),
+        steps=_step_rows(record),
+        facts=attempt.facts if attempt else {},
+    )
+
+
+def _step_rows(record: TrialRecord) -> tuple[StepRow, ...]:
+    verdicts = dict(enumerate(record.grading.steps if record.grading else ()))
+    return tuple(
+        StepRow(
+            name=work.name,
+            status=verdicts[number].status if number in verdicts else record.status,
+            score=verdicts[number].score if number in verdicts else None,
+            stop_reason=work.stop.reason,
+            usage=work.spend.usage,
+            cost_usd=work.spend.cost_usd,
+            seconds=work.seconds,
+        )
+        for number, work in enumerate(record.attempt.steps if record.attempt else ())
     )
 
 

@@ -46,3 +46,4 @@ def overview(report: Report) -> Iterator[Block]:
         yield Paragraph(f"Error in {count(trials, 'trial')}: {error}", warning=True)
     if len(errors) > _NAMED_ERRORS:
         yield Paragraph(f"The JSON report has {count(len(errors) - _NAMED_ERRORS, 'other error')}.")
+    yield Paragraph(report.verdict)

@@ -1,0 +1,89 @@
+"""Verdicts in plain words."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from proctor.analysis.intervals import ALPHA
+from proctor.core.text import count
+
+if TYPE_CHECKING:
+    from proctor.analysis.pairs import Gap, Pair
+
+
+def of_pair(pair: "Pair") -> str:
+    if pair.difference is None:
+        return f"{pair.a} and {pair.b} cannot be compared yet, as no task is finished for both."
+    ahead, behind = _ranked(pair)
+    if pair.verdict != "inconclusive":
+        return f"{ahead} is better than {behind}, by {_evidence(pair)}{_price(pair)}."
+    lead = f"{ahead} leads by" if pair.difference else "they differ by"
+    return f"No clear difference between {pair.a} and {pair.b}: {lead} {_evidence(pair)}{_price(pair)}{_advice(pair)}."
+
+
+def of_pairs(pairs: Sequence["Pair"]) -> str:
+    """One sentence for all of them."""
+    if len(pairs) == 1:
+        return pairs[0].sentence
+    if not (measured := [pair for pair in pairs if pair.difference is not None]):
+        return "The variants cannot be compared yet, as no task is finished for two of them."
+    if not (settled := [pair for pair in measured if pair.verdict != "inconclusive"]):
+        widest = max(measured, key=_size)
+        ahead, behind = _ranked(widest)
+        gap = f"{ahead} over {behind}, by {_evidence(widest)}{_advice(widest)}"
+        return f"No variant is clearly better than another: the widest gap is {gap}."
+    wins = Counter(_ranked(pair)[0] for pair in settled)
+    leader = max(wins, key=lambda name: (wins[name], sum(_size(p) for p in settled if _ranked(p)[0] == name)))
+    won = [pair for pair in settled if _ranked(pair)[0] == leader]
+    beaten = [_ranked(pair)[1] for pair in won]
+    names = dict.fromkeys(name for pair in pairs for name in (pair.a, pair.b))
+    if rest := [name for name in names if name != leader and name not in beaten]:
+        return f"{leader} is better than {_listed(beaten, 'and')}, but not clearly better than {_listed(rest, 'or')}."
+    closest = min(won, key=_size)
+    return f"{leader} is the best, ahead of {_ranked(closest)[1]} by {_evidence(closest)}{_price(closest)}."
+
+
+def p_value(p: float) -> str:
+    # Rounding must not carry a p across the threshold.
+    return "<0.001" if p < 0.001 else f"{min(p, 0.049):.3f}" if p < ALPHA else f"{p:.2f}"
+
+
+def _size(pair: "Pair") -> float:
+    return abs(pair.difference or 0)
+
+
+def _ranked(pair: "Pair") -> tuple[str, str]:
+    return (pair.b, pair.a) if (pair.difference or 0) < 0 else (pair.a, pair.b)
+
+
+def _evidence(pair: "Pair") -> str:
+    assert pair.interval and pair.p is not None
+    low, high = sorted(end * (100 if _ranked(pair)[0] == pair.a else -100) for end in pair.interval)
+    p = p_value(pair.p)
+    test = f"p < {p[1:]}" if p.startswith("<") else f"p = {p}"
+    # The interval is of this pair alone, so it can leave out 0 while the corrected p does not.
+    test += " after allowing for the other pairs" * (low > 0 and pair.verdict == "inconclusive")
+    kind = "sequential 95% interval" if pair.method == "sequential" else "95% interval"
+    return f"{_size(pair) * 100:.1f} points on {count(pair.tasks, 'task')} ({kind} {low:.1f} to {high:.1f}, {test})"
+
+
+def _price(pair: "Pair") -> str:
+    gap: Gap | None = pair.cost_usd
+    if not gap or gap.p is None or gap.p >= ALPHA or not gap.a or not gap.b:
+        return ""
+    ratio = gap.a / gap.b if _ranked(pair)[0] == pair.a else gap.b / gap.a
+    return f", and {_ranked(pair)[0]} costs {ratio:.2f} times as much" if abs(ratio - 1) >= 0.01 else ""
+
+
+def _advice(pair: "Pair") -> str:
+    if not pair.needed:
+        return ""
+    more = count(pair.needed.more_tasks, "more task")
+    if pair.needed.more_repeats:
+        more += f" or {count(pair.needed.more_repeats, 'more repeat')}"
+    return f"; about {more} would settle a gap of {pair.needed.gap * 100:.0f} points"
+
+
+def _listed(names: Iterable[str], word: str) -> str:
+    *first, last = names
+    return f"{', '.join(first)} {word} {last}" if first else last

@@ -1,0 +1,114 @@
+"""A test that may be read after every task, and the trials that it still needs.
+
+A gambler starts with 1 and bets on each task's difference. If the variants tie, the game is fair, and the chance of
+ever reaching 1/alpha is at most alpha. Whole tasks are bet on, since the repeats of one are not independent.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import combinations
+from statistics import fmean
+
+from pydantic import TypeAdapter
+
+from proctor.analysis.intervals import ALPHA, Interval, boundary
+from proctor.core.manifest import Manifest, Order
+from proctor.core.records import Status, TrialKey
+
+# The money is split between the two sides, and on each among these shares to stake: bold for large gaps, shy for small.
+_STAKES = (0.1, 0.25, 0.45, 0.65, 0.8, 0.9, 0.97)
+
+Differences = Mapping[float, int]
+"""How many tasks had each difference in pass rate."""
+
+
+def sequential_p(differences: Differences) -> float:
+    return math.exp(-min(max(0.0, _log_wealth(differences, 1, 0.0), _log_wealth(differences, -1, 0.0)), 700))
+
+
+def sequential_interval(differences: Differences) -> Interval:
+    """The true differences that no bet has ruled out. It holds at 95% at whatever moment the run stops."""
+
+    def bound(side: int) -> float:
+        return side * boundary(lambda mean: _log_wealth(differences, side, mean) > -math.log(ALPHA), -1.0, 1.0)
+
+    return bound(1), bound(-1)
+
+
+def _log_wealth(differences: Differences, side: int, mean: float) -> float:
+    """Of the half of the money that bets on `side * difference` being above `mean`."""
+    returns = [((1 + side * difference) / (1 + mean) - 1, tasks) for difference, tasks in differences.items()]
+    logs = [sum(tasks * math.log1p(stake * gain) for gain, tasks in returns) for stake in _STAKES]
+    most = max(logs)
+    return most + math.log(sum(math.exp(log - most) for log in logs) / (2 * len(_STAKES)))
+
+
+def is_sequential(order: Order) -> bool:
+    given = (order.experiment | order.flags).get("until_decided")
+    return given is not None and TypeAdapter(bool).validate_python(given)
+
+
+@dataclass
+class Duel:
+    """One pair's test, over the finished start of the order that the tasks are run in."""
+
+    alpha: float
+    seen: int = 0
+    differences: Counter[float] = field(default_factory=Counter)
+    settled: bool = False
+
+    def add(self, difference: float | None) -> None:
+        """None is a task in which one side had only errors."""
+        self.seen += 1
+        if difference is not None:
+            self.differences[difference] += 1
+            self.settled = sequential_p(self.differences) < self.alpha
+
+
+class Referee:
+    """Follows a run's verdicts. What it says depends on them alone, and never on which trial ended first."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._statuses: dict[tuple[str, str], dict[int, Status]] = defaultdict(dict)
+        for key in manifest.trials():
+            self._statuses[key.task, key.variant][key.repeat] = "pending"
+        order = dict.fromkeys(task for task, _ in self._statuses)
+        shared = {
+            (a, b): [task for task in order if (task, a) in self._statuses and (task, b) in self._statuses]
+            for a, b in combinations((planned.variant.name for planned in manifest.variants), 2)
+        }
+        self._tasks = {pair: tasks for pair, tasks in shared.items() if tasks}
+        self._duels: dict[tuple[str, str], Duel] = {}
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """Those that share a task."""
+        return list(self._tasks)
+
+    def note(self, key: TrialKey, status: Status) -> None:
+        repeats = self._statuses[key.task, key.variant]
+        if repeats[key.repeat] not in ("pending", status):
+            # An error was tried again, so the bets on its task must be made again.
+            self._duels.clear()
+        repeats[key.repeat] = status
+
+    def needs(self, variant: str) -> bool:
+        """False once all of the variant's comparisons are settled."""
+        pairs = [pair for pair in self._tasks if variant in pair]
+        return not pairs or not all(self._duel(pair).settled for pair in pairs)
+
+    def tested(self, pair: tuple[str, str]) -> list[str]:
+        """The tasks up to the one that settled the pair, or else up to the first that is unfinished."""
+        return self._tasks[pair][: self._duel(pair).seen]
+
+    def _duel(self, pair: tuple[str, str]) -> Duel:
+        duel, tasks = self._duels.setdefault(pair, Duel(ALPHA / len(self._tasks))), self._tasks[pair]
+        while not duel.settled and duel.seen < len(tasks):
+            sides = [self._statuses[tasks[duel.seen], variant].values() for variant in pair]
+            if any("pending" in statuses for statuses in sides):
+                break
+            a, b = ([status == "passed" for status in statuses if status != "error"] for statuses in sides)
+            duel.add(fmean(a) - fmean(b) if a and b else None)
+        return duel
