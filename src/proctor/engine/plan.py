@@ -28,6 +28,9 @@ _PROMPT_CHARACTERS = 1000
 _NAMED_FILES = 20
 _LISTING_KEYS = frozenset({"tasks", "task_set"})
 
+Share = tuple[Variant, Sequence[Task]]
+"""A variant, and the tasks that it takes."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -45,6 +48,10 @@ class Reading:
     layers: tuple[Layer, Layer]
     format_keys: frozenset[str]
 
+    def chosen(self) -> list[Task]:
+        """The tasks that pass the filters of the whole run."""
+        return _chosen(self.suite, *self.layers)
+
 
 def read(order: Order, scratch: Path) -> Reading:
     layers = layers_of(order)
@@ -60,11 +67,14 @@ def read(order: Order, scratch: Path) -> Reading:
 
 def make(order: Order, run_id: str, scratch: Path) -> Plan:
     reading = read(order, scratch)
-    settings, suite = reading.settings, reading.suite
-    resolved = variant_settings.resolve(settings, suite, *reading.layers)
+    resolved = variant_settings.resolve(reading.settings, reading.suite, *reading.layers)
     _refuse_unknown_keys(reading, [item.variant for item in resolved])
-    chosen = {task.id for task in _chosen(suite, *reading.layers)}
-    shares = [(item.variant, [t for t in _chosen(suite, item.table) if t.id in chosen]) for item in resolved]
+    chosen = {task.id for task in reading.chosen()}
+    shares = [(item.variant, [t for t in _chosen(reading.suite, item.table) if t.id in chosen]) for item in resolved]
+    return assemble(order, run_id, reading.settings, reading.suite, shares)
+
+
+def assemble(order: Order, run_id: str, settings: RunSettings, suite: Suite, shares: Sequence[Share]) -> Plan:
     used = {task.id for _, share in shares for task in share}
     tasks = [task for task in suite.tasks if task.id in used]
     trials = settings.repeats * sum(len(share) for _, share in shares)

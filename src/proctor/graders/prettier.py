@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from proctor.core.errors import BadInput, Fault
 from proctor.core.resources import Resources, cache_folder
@@ -97,13 +98,20 @@ class Formatter:
             return None
         async with self._turn:
             if key not in self._known:
-                self._known[key] = await self._ask(*key)
+                self._known[key] = await self._ask({"parsers": key[0], "text": text})
             self._known.move_to_end(key)
             if len(self._known) > _REMEMBERED:
                 self._known.popitem(last=False)
             return self._known[key]
 
-    async def _ask(self, parsers: tuple[str, ...], text: str) -> str | None:
+    async def parse(self, path: str, text: str) -> dict[str, str]:
+        """Either `code`, which is the text less its comments, or the parser's `error`."""
+        # Any parser's yes will do, and Flow's is by far the slowest.
+        parsers = sorted(parsers_for(path), key=lambda name: name == "flow")
+        async with self._turn:
+            return dict(await self._ask({"parse": True, "parsers": parsers, "text": text}))
+
+    async def _ask(self, request: dict[str, object]) -> Any:
         process = self._process = self._process or await asyncio.create_subprocess_exec(
             shutil.which("node") or "node",
             _WORKER,
@@ -117,16 +125,15 @@ class Formatter:
         assert process.stdin and process.stdout
         try:
             async with asyncio.timeout(_SECONDS_PER_FILE):
-                process.stdin.write(json.dumps({"parsers": parsers, "text": text}).encode() + b"\n")
+                process.stdin.write(json.dumps(request).encode() + b"\n")
                 await process.stdin.drain()
-                formatted: str | None = json.loads(await process.stdout.readline())
+                return json.loads(await process.stdout.readline())
         except BaseException as error:
             # Its next line might answer this request, so it cannot be asked again.
             await self._end()
             if isinstance(error, OSError | ValueError):
                 raise Fault("Prettier gave no answer. Check that `node` works.") from error
             raise
-        return formatted
 
     async def _end(self) -> None:
         process, self._process = self._process, None

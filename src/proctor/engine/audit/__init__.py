@@ -1,0 +1,1 @@
+"""Finding broken and cheatable tasks, with no model."""

@@ -1,0 +1,75 @@
+"""The whole check of a suite, and the quick part of it that comes before a run."""
+
+import secrets
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from proctor.core.audit import Audit, Problem, TaskAudit
+from proctor.core.errors import BadInput
+from proctor.core.manifest import Order
+from proctor.core.resources import Resources
+from proctor.core.task import Suite, Task
+from proctor.core.text import storable
+from proctor.core.watcher import Watcher
+from proctor.engine import plan as planning
+from proctor.engine.audit import sources
+from proctor.engine.audit.probes import Prober
+from proctor.engine.plan import Plan
+from proctor.sandboxes.scratch import scratch_folder
+from proctor.suites.filters import TaskFilter
+
+DEFAULT_REPEATS = 5
+_SETTINGS = ("suite", "format", "repeats", "jobs", "sandbox", "compare", *TaskFilter.model_fields)
+_PRECHECK_SECONDS = 15
+_NAMED_PROBLEMS = 20
+
+
+async def check(order: Order, watcher: Watcher) -> Audit:
+    run_id = secrets.token_hex(6)
+    with scratch_folder(run_id) as scratch:
+        reading = planning.read(order, scratch)
+        flags = reading.layers[1]
+        flags.refuse_unknown({*_SETTINGS, *reading.format_keys})
+        if not (tasks := reading.chosen()):
+            raise BadInput("these filters leave no task to check.")
+        repeats = reading.settings.repeats if "repeats" in flags.values else DEFAULT_REPEATS
+        prober = Prober(order, run_id, reading.settings, scratch, repeats, cheats=True)
+        probed = await prober.probe(reading.suite.model_copy(update={"tasks": tuple(tasks)}), watcher)
+        audits = []
+        async with AsyncExitStack() as stack:
+            resources = Resources(stack)
+            for task in tasks:
+                read = await sources.inspect(task, resources) if task.has_reference else []
+                audits.append(_audit_of(task, [*probed[task.id], *read]))
+    return Audit(suite=reading.suite.name, tasks=tuple(audits))
+
+
+async def precheck(plan: Plan, scratch: Path) -> None:
+    """Raise `BadInput` for a task whose reference fails, or that doing nothing passes."""
+    manifest, asked = plan.manifest, plan.settings.precheck
+    paid = any(not model.simulated for planned in manifest.variants for model in planned.variant.models)
+    if not (paid if asked is None else asked):
+        return
+    tasks = tuple(task for task in plan.tasks.values() if task.has_reference and (asked or not task.environment.image))
+    suite = Suite(name=manifest.suite, format=manifest.suite_format, tasks=tasks)
+    prober = Prober(manifest.order, manifest.id, plan.settings, scratch)
+    probed = await prober.probe(suite, Watcher(), None if asked else _PRECHECK_SECONDS)
+    # An error may pass, and can never count as a failure, so by itself it stops no run.
+    lines = [
+        f"\n  {task}: {found.detail}"
+        for task, findings in probed.items()
+        for found in findings
+        if isinstance(found, Problem) and (asked or found.kind != "error")
+    ]
+    if lines:
+        more = f"\n  and {len(lines) - _NAMED_PROBLEMS} more" * (len(lines) > _NAMED_PROBLEMS)
+        raise BadInput(
+            f"nothing was spent, as some tasks would measure nothing:{''.join(lines[:_NAMED_PROBLEMS])}{more}\n"
+            "Mend them (`proctor check` says more), --exclude them, or run anyway with --no-precheck."
+        )
+
+
+def _audit_of(task: Task, found: list[Problem | str]) -> TaskAudit:
+    problems = (Problem(kind=f.kind, detail=storable(f.detail)) for f in found if isinstance(f, Problem))
+    notes = dict.fromkeys(storable(f) for f in found if isinstance(f, str))
+    return TaskAudit(task=task.id, checkable=task.has_reference, problems=tuple(problems), notes=tuple(notes))

@@ -1,0 +1,29 @@
+"""What `proctor check` shows."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from proctor.core.audit import Audit
+from proctor.core.text import count
+from proctor.reports.blocks import Block, Heading, Paragraph, Table
+
+_NAMED_TASKS = 10
+
+
+def audit_blocks(audit: Audit) -> Iterator[Block]:
+    yield Heading(f"Check of {audit.suite}", level=1)
+    if rows := [(task.task, problem.kind, problem.detail) for task in audit.tasks for problem in task.problems]:
+        yield Table(("Task", "Problem", "Detail"), rows, labels=3)
+    if unchecked := [task.task for task in audit.tasks if not task.checkable]:
+        yield Paragraph(f"With no reference answer, and so not checkable: {', '.join(unchecked)}", warning=True)
+    noted = defaultdict(list)
+    for task in audit.tasks:
+        for note in task.notes:
+            noted[note].append(task.task)
+    yield from (Paragraph(f"{note} ({_some(tasks)})", warning=True) for note, tasks in noted.items())
+    broken = sum(bool(task.problems) for task in audit.tasks)
+    yield Paragraph(f"{count(len(audit.tasks), 'task')}: {broken} with problems, {len(unchecked)} without a reference.")
+
+
+def _some(tasks: Sequence[str]) -> str:
+    return ", ".join(tasks[:_NAMED_TASKS]) + f" and {len(tasks) - _NAMED_TASKS} more" * (len(tasks) > _NAMED_TASKS)
