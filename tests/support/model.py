@@ -1,4 +1,4 @@
-"""A scripted Chat Completions server on loopback. It shares no code with Proctor, and counts its own tokens."""
+"""A scripted model on loopback that speaks all four protocols. It shares no code with Proctor, and counts its own tokens."""
 
 import json
 import threading
@@ -7,12 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from support.dialects import DIALECTS, dialect_at
+
 KEY = "sk-real-key-5f1c9a7e3b2d4c60"
+COUNTED = 4242
+"""The answer to every request for a token count."""
 
 
 @dataclass
 class Say:
-    """A reply: text, and tool calls as (name, arguments)."""
+    """A reply: text, and tool calls as (name, arguments). Arguments that are a str make a free-form call."""
 
     text: str | None = None
     calls: list = field(default_factory=list)
@@ -20,6 +24,13 @@ class Say:
     usage: bool = True
     lingers: bool = False
     """Whether a stream stays open after its last event."""
+    reasoning: str | None = None
+    breaks: str | None = None
+    """How a stream ends before its last events: "cut", "error" or "hang"."""
+    midway: object = None
+    """Called when a stream's first event has been sent. It may block."""
+    trickle: bool = False
+    """Whether a stream is sent a byte at a time."""
 
 
 @dataclass
@@ -47,18 +58,34 @@ FIX = call("replace", path="calc.py", old_text="a - b", new_text="a + b")
 
 
 class ScriptedModel:
-    """`script` maps a request's JSON to a `Say` or a `Fail`. It may be changed at any time, and may block."""
+    """`script` maps a request's JSON to a `Say` or a `Fail`. It may be changed at any time, and may block.
 
-    def __init__(self, script=None):
+    Whatever the protocol, a script sees `model`, `messages` and `tools` as Chat Completions has them. `requests`
+    holds the bodies as they came, and `spoken` their protocols. Those not in `protocols` are answered with 404.
+    """
+
+    def __init__(self, script=None, protocols=tuple(DIALECTS), tls=None):
         self.script = script or in_turn(FIX)
+        self.protocols = protocols
         self.requests = []
         self.headers = []
+        self.spoken = []
+        self.sent = []
         self.tokens = Counter(input=0, cache_read=0, cache_write=0, output=0)
         self._lock = threading.Lock()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
-        self.env = {"OPENAI_BASE_URL": self.url, "OPENAI_API_KEY": KEY}
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.port = self._server.server_port
+        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        self.url = f"{self.origin}/v1"
+        self.env = {
+            "OPENAI_BASE_URL": self.url,
+            "ANTHROPIC_BASE_URL": self.origin,
+            "GOOGLE_GEMINI_BASE_URL": self.origin,
+        }
+        self.env |= dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), KEY)
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
@@ -69,8 +96,11 @@ class ScriptedModel:
         self._server.server_close()
 
     def completion(self, request, say):
+        """The reply in Chat Completions, from which the other protocols' are made."""
         turn = len(request["messages"])
         message = {"role": "assistant", "content": say.text}
+        if say.reasoning:
+            message["reasoning_content"] = say.reasoning
         if say.calls:
             message["tool_calls"] = [
                 {
@@ -94,20 +124,6 @@ class ScriptedModel:
         }
 
 
-def _as_stream(completion):
-    choice = completion["choices"][0]
-    deltas = [{"role": "assistant", "content": choice["message"]["content"]}]
-    for index, made in enumerate(choice["message"].get("tool_calls", ())):
-        name, arguments = made["function"].values()
-        deltas.append({"tool_calls": [made | {"index": index, "function": {"name": name, "arguments": arguments[:5]}}]})
-        deltas.append({"tool_calls": [{"index": index, "function": {"arguments": arguments[5:]}}]})
-    chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-    chunks.append({"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]})
-    chunks.append({"choices": [], "usage": completion["usage"]})
-    head = {"id": completion["id"], "model": completion["model"], "object": "chat.completion.chunk"}
-    return "".join(f"data: {json.dumps(head | chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"
-
-
 class _Server(ThreadingHTTPServer):
     request_queue_size = 1024
 
@@ -124,18 +140,38 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         model = self.server.model
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        model.requests.append(request)
-        model.headers.append(dict(self.headers))
-        reply = model.script(request)
-        if isinstance(reply, Fail):
-            self._send(reply.status, json.dumps({"error": {"message": reply.message}}), reply.headers)
-        elif request.get("stream"):
-            stream = _as_stream(model.completion(request, reply))
-            self._send(
-                200, stream, {"Content-Type": "text/event-stream", "Content-Length": len(stream) + reply.lingers}
+        dialect = dialect_at(self.path)
+        if dialect is None or dialect.name not in model.protocols:
+            return self._send(404, json.dumps({"error": {"message": "no such route"}}), {})
+        if self.path.endswith(("/count_tokens", "/input_tokens", ":countTokens")):
+            return self._send(
+                200, json.dumps({"totalTokens" if dialect.name == "gemini" else "input_tokens": COUNTED}), {}
             )
-        else:
-            self._send(200, json.dumps(model.completion(request, reply)), {})
+        with model._lock:
+            model.requests.append(request)
+            model.headers.append(dict(self.headers))
+            model.spoken.append(dialect.name)
+        seen = request | dialect.as_chat(request, self.path)
+        reply = model.script(seen)
+        if isinstance(reply, Fail):
+            return self._send(reply.status, json.dumps({"error": {"message": reply.message}}), reply.headers)
+        whole = dialect.reply(model.completion(seen, reply), reply)
+        if seen.get("stream"):
+            return self._stream(dialect, dialect.events(whole), reply)
+        model.sent.append(json.dumps(whole))
+        return self._send(200, json.dumps(whole), {})
+
+    def _stream(self, dialect, events, say):
+        if say.breaks:
+            events = events[: -dialect.closing] + [dialect.failure] * (say.breaks == "error")
+        self.server.model.sent.append("".join(events))
+        length = len("".join(events).encode()) + (say.lingers or say.breaks == "hang")
+        self._send(200, "", {"Content-Type": "text/event-stream", "Content-Length": length})
+        for index, event in enumerate(map(str.encode, events)):
+            for piece in [bytes([byte]) for byte in event] if say.trickle else [event]:
+                self.wfile.write(piece)
+            if say.midway and index == 0:
+                say.midway()
 
     def _send(self, status, text, headers):
         self.send_response(status)

@@ -25,6 +25,8 @@ class Reasoning(Value):
     origin: str = ""
     """The protocol or field that it came in. Only that one can take its signature back."""
     signature: str | None = None
+    summary: bool = False
+    """Whether the text is the provider's account of the reasoning, and not what the model wrote."""
 
 
 class ToolCall(Value):
@@ -33,8 +35,18 @@ class ToolCall(Value):
     name: str
     arguments: str
     """As the model wrote them: usually a JSON object, but not always a valid one."""
+    freeform: bool = False
+    """Whether the tool takes plain text. `parsed` then gives that text as `input`."""
+
+    @property
+    def gist(self) -> tuple[str, str]:
+        """What stays the same when a client sends the call back with another id or spacing."""
+        parsed = self.parsed()
+        return self.name, self.arguments if parsed is None else json.dumps(parsed, sort_keys=True)
 
     def parsed(self) -> dict[str, Any] | None:
+        if self.freeform:
+            return {"input": self.arguments}
         try:
             arguments = json.loads(self.arguments.strip() or "{}", strict=False)
         except (ValueError, RecursionError):
@@ -72,6 +84,11 @@ class Message(Value):
         return "\n".join(part.text for part in self.parts if isinstance(part, Text))
 
     @property
+    def raw_reasoning(self) -> str:
+        """The reasoning as the model wrote it. Summaries are left out."""
+        return "\n".join(p.text for p in self.parts if isinstance(p, Reasoning) and p.text and not p.summary)
+
+    @property
     def tool_calls(self) -> list[ToolCall]:
         return [part for part in self.parts if isinstance(part, ToolCall)]
 
@@ -84,6 +101,8 @@ class ToolSpec(Value):
     name: str
     description: str = ""
     parameters: dict[str, JsonValue] = {}
+    freeform: bool = False
+    """Whether it takes plain text. `parameters` then holds the stand-in for protocols that have only JSON tools."""
 
 
 class Usage(Value):
@@ -112,16 +131,46 @@ class Wire(Value):
 
     protocol: str
     body: dict[str, Any]
+    headers: dict[str, str] = {}
+    """Those that change what the provider does, such as its betas."""
+    hints: tuple[str, ...] = ()
+    """What a translation leaves out, by name."""
+    untranslatable: tuple[str, ...] = ()
+    """What forbids a translation, by name."""
+
+
+class Sampling(Value):
+    """What a client asks of the reply. The model's own settings take precedence."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    max_output_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    tool_choice: Literal["required", "none"] | None = None
+    forced_tool: str | None = None
+    one_call: bool = False
+    """Whether parallel tool calls are forbidden."""
+    json_schema: dict[str, JsonValue] | None = None
+    """The reply must be JSON of this shape. An empty schema allows any object."""
 
 
 class Request(Value):
     messages: tuple[Message, ...]
     tools: tuple[ToolSpec, ...] = ()
     stream: bool = False
+    sampling: Sampling = Sampling()
     wire: Wire | None = None
 
 
 Finish = Literal["stop", "tool_calls", "length", "refusal"]
+
+
+class Tokens(Value):
+    """What the server itself tokenised and sampled, for training. Each is None unless the server sent it."""
+
+    prompt_ids: tuple[int, ...] | None = None
+    ids: tuple[int, ...] | None = None
+    logprobs: tuple[float, ...] | None = None
 
 
 class Reply(Value):
@@ -131,3 +180,4 @@ class Reply(Value):
     """None when the provider did not say."""
     served_by: str | None = None
     """The model that the provider says has answered."""
+    tokens: Tokens | None = None

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Protocol
 
 from pydantic import Field, JsonValue
 
-from proctor.core.conversation import Finish, Message, ToolSpec
+from proctor.core.conversation import Finish, Message, Tokens, ToolSpec
 from proctor.core.records import Attempt, Spend
 from proctor.core.trees import Change
 from proctor.core.values import Value, now
@@ -53,6 +53,9 @@ class CallEnded(Value):
     spend: Spend
     seconds: float = 0.0
     error: str | None = None
+    tokens: Tokens | None = None
+    prompt_ids_kept: int = 0
+    """How many prompt ids are left out, being the first of call `after`. A `Transcript` puts them back."""
 
 
 class Noted(Value):

@@ -121,7 +121,7 @@ async def _read_request(http: web.BaseRequest, codec: Codec) -> Request:
         if max(len(body), http.content_length or 0) > MAX_REQUEST_BYTES:
             raise MalformedRequest(f"the request is over the limit of {MAX_REQUEST_BYTES >> 20} MiB")
     try:
-        return codec.read_request(json.loads(body))
+        return codec.read_request(json.loads(body), http.path)
     except SHAPE_ERRORS as error:
         raise MalformedRequest(f"the request is not valid {codec.name}: {error!r:.300}") from None
 

@@ -16,6 +16,7 @@ from proctor.gateway import prices
 from proctor.gateway.errors import MalformedRequest, Refused, UpstreamError
 from proctor.gateway.protocols import Exchange, Guard, Relay, Route, Router
 from proctor.gateway.recorder import Recorder
+from proctor.gateway.translation import Originals, as_offered
 
 
 class Gateway:
@@ -33,6 +34,7 @@ class Gateway:
         self._journal = journal
         self._clock = clock
         self._recorder = Recorder(journal)
+        self._originals = Originals()
         self._in_flight: list[Exchange] = []
         self._halted = asyncio.Event()
         self._halt_cause: BaseException | None = None
@@ -45,12 +47,12 @@ class Gateway:
     async def call(self, request: Request, relay: Relay | None = None) -> Reply:
         """Raises `Refused`, `UpstreamError` or `RunStopped`. The gateway has then taken note of it."""
         number = self._recorder.asked(request, self.step)
-        exchange = Exchange(request, self.step, self._clock, self.note, relay, unbilled=True)
+        exchange = Exchange(request, self.step, self._clock, self.note, relay, self._originals, unbilled=True)
         began = time.monotonic()
         route = None
         try:
             route = await self._admit(request)
-            reply = await self._forward(route, exchange)
+            reply = as_offered(await self._forward(route, exchange), request)
         except BaseException as error:
             spend = UNKNOWN_SPEND if exchange.lost_tries or not exchange.unbilled else NO_SPEND
             self._note_failure(error, exchange)
@@ -64,6 +66,7 @@ class Gateway:
             cost_usd=None if reply.usage is None else prices.cost(route.model, reply.usage),
             complete=reply.usage is not None and not exchange.lost_tries,
         )
+        self._originals.keep(reply.message)
         self._recorder.answered(number, route.model.ref, reply, spend, time.monotonic() - began)
         self.spent = Spend.total([self.spent, spend])
         self._last_failure, self._ever_heard = None, True

@@ -1,7 +1,7 @@
 """The seams of the gateway: guards limit calls, a router picks the model, and upstreams answer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from pydantic import JsonValue
@@ -10,6 +10,7 @@ from proctor.core.clock import Clock
 from proctor.core.conversation import Reply, Request
 from proctor.core.records import Spend
 from proctor.core.variant import Model
+from proctor.gateway.translation import Originals
 
 
 class Relay(Protocol):
@@ -34,6 +35,7 @@ class Exchange:
     clock: Clock
     note: Callable[[str, dict[str, JsonValue]], None]
     relay: Relay | None = None
+    originals: Originals = field(default_factory=Originals)
     heard: bool = False
     """Set by the upstream once the provider has begun a reply."""
     unbilled: bool = False

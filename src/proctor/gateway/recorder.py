@@ -56,6 +56,7 @@ class Recorder:
                 served_by=reply.served_by,
                 spend=spend,
                 seconds=seconds,
+                tokens=reply.tokens,
             )
         )
 

@@ -22,6 +22,7 @@ from proctor.gateway.codecs.sse import EventSplitter
 from proctor.gateway.errors import UpstreamError
 from proctor.gateway.protocols import Exchange, Relay
 from proctor.gateway.providers import Connection
+from proctor.gateway.translation import prepare
 
 FIRST_WAIT = 0.5
 LONGEST_BACKOFF = 30
@@ -47,8 +48,7 @@ class Remote:
             yield cls(connection, session)
 
     async def complete(self, model: Model, exchange: Exchange) -> Reply:
-        connection = self._connection
-        outgoing = self._codec.write_request(exchange.request, model, connection.key, is_vendor=connection.is_vendor)
+        outgoing, _ = prepare(exchange.request, exchange.originals, model, self._codec, self._connection)
         failures = 0
         while True:
             began = exchange.clock.elapsed

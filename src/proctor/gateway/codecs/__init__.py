@@ -3,4 +3,8 @@
 from proctor.core.plugins import Registry
 from proctor.gateway.codecs.base import Codec
 
-CODECS: Registry[Codec] = Registry("protocol", "codecs", {"chat": "proctor.gateway.codecs.chat:CODEC"})
+CODECS: Registry[Codec] = Registry(
+    "protocol",
+    "codecs",
+    {name: f"proctor.gateway.codecs.{name}:CODEC" for name in ("chat", "responses", "messages", "gemini")},
+)

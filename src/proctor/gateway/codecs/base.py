@@ -1,9 +1,9 @@
 """What a codec does. It is the only code that knows its protocol's shapes."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple, Protocol
 
-from proctor.core.conversation import Reply, Request
+from proctor.core.conversation import Reply, Request, Usage
 from proctor.core.variant import Model
 from proctor.gateway.codecs.sse import ServerEvent
 
@@ -22,6 +22,10 @@ class StreamReader(Protocol):
     done: bool
     """Whether the protocol's last event has come."""
 
+    @property
+    def usage(self) -> Usage | None:
+        """What has been counted so far: the least that a broken stream has cost."""
+
     def feed(self, event: ServerEvent) -> None:
         """Raises `UpstreamError` for an error sent within the stream."""
 
@@ -35,10 +39,16 @@ class Codec(Protocol):
     def serves(self, path: str) -> bool:
         """Whether a POST to this path is one of its model calls."""
 
-    def read_request(self, body: Json) -> Request: ...
+    def read_request(self, body: Json, path: str = "") -> Request: ...
 
-    def write_request(self, request: Request, model: Model, key: str | None, *, is_vendor: bool) -> Outgoing:
-        """A request that came in this protocol keeps its own body, but for the model's settings."""
+    def keep_tools(self, body: Json, allowed: Collection[str]) -> Json:
+        """The same request, offering no other tools."""
+
+    def translate(self, request: Request, model: Model) -> Json:
+        """The body for a request that did not come in this protocol."""
+
+    def address(self, body: Json, model: Model, key: str | None, *, stream: bool, is_vendor: bool) -> Outgoing:
+        """Put the model, its settings and the key on a body, translated or not."""
 
     def read_reply(self, body: Json) -> Reply: ...
 
@@ -48,4 +58,4 @@ class Codec(Protocol):
 
     def write_stream(self, reply: Reply, request: Request) -> Iterable[bytes]: ...
 
-    def write_error(self, status: int, message: str) -> Json: ...
+    def write_error(self, status: int, message: str, *, overflow: bool = False) -> Json: ...

@@ -3,7 +3,7 @@
 import json
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from proctor.core.conversation import (
@@ -14,19 +14,36 @@ from proctor.core.conversation import (
     Reasoning,
     Reply,
     Request,
+    Sampling,
     Text,
+    Tokens,
     ToolCall,
     ToolResult,
     ToolSpec,
     Usage,
-    Wire,
 )
 from proctor.core.text import storable
 from proctor.core.variant import Model
-from proctor.gateway.codecs import sse
+from proctor.gateway.codecs import openai, sse
 from proctor.gateway.codecs.base import Codec, Json, Outgoing, StreamReader
-from proctor.gateway.errors import UpstreamError
+from proctor.gateway.codecs.shared import (
+    Losses,
+    cut_off,
+    freeform_tool,
+    function_tool,
+    json_arguments,
+    present,
+    raise_error,
+    split_system,
+    text_parts,
+    with_images_apart,
+    with_tools,
+)
 
+_TRANSLATED = """messages tools stream stream_options model temperature top_p max_tokens max_completion_tokens stop
+    tool_choice parallel_tool_calls response_format"""
+_HINTS = f"""{openai.HINTS} reasoning_effort verbosity seed frequency_penalty presence_penalty top_k min_p logprobs
+    prediction thinking enable_thinking chat_template_kwargs usage provider return_token_ids"""
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
 
@@ -37,55 +54,73 @@ class Chat:
     def serves(self, path: str) -> bool:
         return path.endswith("/chat/completions")
 
-    def read_request(self, body: Json) -> Request:
-        functions = (tool.get("function") or tool[tool["type"]] for tool in body.get("tools") or ())
+    def read_request(self, body: Json, path: str = "") -> Request:
+        losses = Losses()
+        losses.sort_fields({k: v for k, v in body.items() if (k, v) != ("n", 1)}, _TRANSLATED, _HINTS)
+        stop, form = body.get("stop") or (), body.get("response_format") or {}
         return Request(
-            messages=tuple(map(_read_message, body["messages"])),
-            tools=tuple(
-                ToolSpec(name=f["name"], description=f.get("description") or "", parameters=f.get("parameters") or {})
-                for f in functions
-            ),
+            messages=tuple(_read_message(message, losses) for message in body["messages"]),
+            tools=tuple(_read_tool(tool, losses) for tool in body.get("tools") or ()),
             stream=bool(body.get("stream")),
-            wire=Wire(protocol=self.name, body=body),
+            sampling=Sampling(
+                max_output_tokens=body.get("max_completion_tokens") or body.get("max_tokens"),
+                stop=(stop,) if isinstance(stop, str) else stop,
+                **openai.read_sampling(body, form | form.get("json_schema", {}), losses),
+            ),
+            wire=losses.wire(self.name, body),
         )
 
-    def write_request(self, request: Request, model: Model, key: str | None, *, is_vendor: bool) -> Outgoing:
-        if request.wire and request.wire.protocol == self.name:
-            body = dict(request.wire.body)
-        else:
-            body = {"messages": [wire for message in request.messages for wire in _write_message(message)]}
-            if request.tools:
-                body["tools"] = [{"type": "function", "function": tool.model_dump()} for tool in request.tools]
-        body["model"] = model.name
-        if request.stream:
+    def keep_tools(self, body: Json, allowed: Collection[str]) -> Json:
+        return with_tools(
+            body, [tool for tool in body.get("tools") or () if _read_tool(tool, Losses()).name in allowed]
+        )
+
+    def translate(self, request: Request, model: Model) -> Json:
+        sampling = request.sampling
+        body = openai.write_sampling(request) | present(
+            messages=[wire for message in _in_order(request.messages) for wire in _write_message(message)],
+            tools=[{"type": "function", "function": tool.model_dump(exclude={"freeform"})} for tool in request.tools],
+            max_tokens=sampling.max_output_tokens,
+            stop=list(sampling.stop),
+        )
+        if sampling.forced_tool:
+            body["tool_choice"] = {"type": "function", "function": {"name": sampling.forced_tool}}
+        if schema := sampling.json_schema:
+            body["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+        elif schema is not None:
+            body["response_format"] = {"type": "json_object"}
+        return body
+
+    def address(self, body: Json, model: Model, key: str | None, *, stream: bool, is_vendor: bool) -> Outgoing:
+        body = body | present(model=model.name, temperature=model.temperature)
+        if stream:
             body["stream"] = True
             body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
-        if model.temperature is not None:
-            body["temperature"] = model.temperature
         if model.max_output_tokens:
-            body.pop("max_tokens", None)
             body.pop("max_completion_tokens", None)
+            body["max_tokens"] = model.max_output_tokens
+        if is_vendor and model.provider == "openai" and "max_tokens" in body:
             # OpenAI's newer models refuse the old name, and many other servers know only that one.
-            newer = is_vendor and model.provider == "openai"
-            body["max_completion_tokens" if newer else "max_tokens"] = model.max_output_tokens
+            body["max_completion_tokens"] = body.pop("max_tokens")
         if model.thinking:
-            body["reasoning_effort"] = "none" if model.thinking == "off" else model.thinking
-        return Outgoing("/chat/completions", {"Authorization": f"Bearer {key}"} if key else {}, body | model.extra)
+            body["reasoning_effort"] = openai.effort(model.thinking)
+        return Outgoing("/chat/completions", openai.headers(key), body)
 
     def read_reply(self, body: Json) -> Reply:
         _raise_error_in(body)
-        choice = body["choices"][0]
-        return _reply(choice["message"], choice.get("finish_reason"), body.get("usage"), body.get("model"))
+        choice, tokens = body["choices"][0], _TokenReader()
+        tokens.add(body, choice)
+        return _reply(choice["message"], choice.get("finish_reason"), body.get("usage"), body.get("model"), tokens)
 
     def write_reply(self, reply: Reply, request: Request) -> Json:
-        choice = {"index": 0, "message": next(_write_message(reply.message)), "finish_reason": _finish(reply)}
+        choice = {"index": 0, "message": _write_answer(reply.message), "finish_reason": _finish(reply)}
         return _envelope("chat.completion", reply) | {"choices": [choice], "usage": _write_usage(reply.usage)}
 
     def stream_reader(self) -> StreamReader:
         return _StreamReader()
 
     def write_stream(self, reply: Reply, request: Request) -> Iterator[bytes]:
-        envelope, delta = _envelope("chat.completion.chunk", reply), next(_write_message(reply.message))
+        envelope, delta = _envelope("chat.completion.chunk", reply), _write_answer(reply.message)
         for index, call in enumerate(delta.get("tool_calls", ())):
             call["index"] = index
         yield sse.encode(envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]})
@@ -93,8 +128,29 @@ class Chat:
         yield sse.encode(envelope | {"choices": [last], "usage": _write_usage(reply.usage)})
         yield b"data: [DONE]\n\n"
 
-    def write_error(self, status: int, message: str) -> Json:
-        return {"error": {"message": message, "type": "api_error" if status >= 500 else "invalid_request_error"}}
+    def write_error(self, status: int, message: str, *, overflow: bool = False) -> Json:
+        return openai.error(status, message, overflow=overflow)
+
+
+class _TokenReader:
+    """vLLM sends ids beside the text, and llama.cpp sends them with the log-probabilities."""
+
+    def __init__(self) -> None:
+        self._prompt: list[int] = []
+        self._ids: list[int] = []
+        self._logprobs: list[float] = []
+
+    def add(self, body: Json, choice: Json) -> None:
+        entries = (choice.get("logprobs") or {}).get("content") or ()
+        self._prompt = body.get("prompt_token_ids") or choice.get("prompt_token_ids") or self._prompt
+        self._ids += choice.get("token_ids") or [entry["id"] for entry in entries if "id" in entry]
+        self._logprobs += [entry.get("logprob") for entry in entries]
+
+    def finish(self) -> Tokens | None:
+        # JSON has no infinity, so a server may send null in its place.
+        logprobs = None if None in self._logprobs else self._logprobs
+        found = present(prompt_ids=self._prompt, ids=self._ids, logprobs=logprobs)
+        return Tokens(**found) if found else None
 
 
 class _StreamReader:
@@ -105,7 +161,12 @@ class _StreamReader:
         self._finish: str | None = None
         self._usage: Json | None = None
         self._model: str | None = None
+        self._tokens = _TokenReader()
         self.done = False
+
+    @property
+    def usage(self) -> Usage | None:
+        return _read_usage(self._usage)
 
     def feed(self, event: sse.ServerEvent) -> None:
         if event.data.strip() == "[DONE]":
@@ -121,47 +182,65 @@ class _StreamReader:
             if not choice.get("index"):
                 self._finish = choice.get("finish_reason") or self._finish
                 self._add(choice.get("delta") or {})
+                self._tokens.add(chunk, choice)
 
     def finish(self) -> Reply:
         if not self._finish and not (self.done and (self._texts or self._calls)):
-            raise UpstreamError("outage", "the stream ended before the reply did", billed=True)
+            raise cut_off()
         message: Json = {name: "".join(pieces) for name, pieces in self._texts.items()}
-        return _reply(message | {"tool_calls": self._calls}, self._finish, self._usage, self._model)
+        return _reply(message | {"tool_calls": self._calls}, self._finish, self._usage, self._model, self._tokens)
 
     def _add(self, delta: Json) -> None:
         for name in ("content", "refusal", *_REASONING_FIELDS):
             if delta.get(name):
                 self._texts.setdefault(name, []).append(delta[name])
         for piece in delta.get("tool_calls") or ():
-            call, function = self._call_at.get(piece.get("index")), piece.get("function") or {}
+            call, function = self._call_at.get(piece.get("index")), piece.get("function") or piece.get("custom") or {}
             # Some servers give every call the same index, or none, and only a new id tells them apart.
             if call is None or (piece.get("id") and piece["id"] != call["id"] and function.get("name")):
-                call = {"id": piece.get("id"), "function": {"name": "", "arguments": ""}}
+                call = {
+                    "id": piece.get("id"),
+                    "custom" if piece.get("custom") else "function": {"name": "", "arguments": ""},
+                }
                 self._call_at[piece.get("index")] = call
                 self._calls.append(call)
-            call["function"]["name"] = function.get("name") or call["function"]["name"]
-            call["function"]["arguments"] += _arguments(function.get("arguments"))
+            so_far = call.get("custom") or call["function"]
+            so_far["name"] = function.get("name") or so_far["name"]
+            so_far["arguments"] += _arguments(function)
 
 
 def _raise_error_in(body: Json) -> None:
-    """Some servers send a failure with status 200."""
     choices = body.get("choices") or [{}]
     error = body.get("error") or choices[0].get("error")
     if error or choices[0].get("finish_reason") == "error":
-        code = error.get("code") if isinstance(error, dict) else None
-        status = code if isinstance(code, int) and 400 <= code < 600 else 502
-        raise UpstreamError.from_response(status, json.dumps({"error": error or "the reply failed"}).encode())
+        raise_error(error)
 
 
-def _reply(wire: Json, finish: str | None, usage: Json | None, model: str | None) -> Reply:
-    message = _read_message(wire | {"role": "assistant"})
+def _reply(wire: Json, finish: str | None, usage: Json | None, model: str | None, tokens: _TokenReader) -> Reply:
+    message = _read_message(wire | {"role": "assistant"}, Losses())
     usual: Finish = "refusal" if wire.get("refusal") else "tool_calls" if message.tool_calls else "stop"
-    return Reply(message=message, finish=_FINISHES.get(finish or "", usual), usage=_read_usage(usage), served_by=model)
+    return Reply(
+        message=message,
+        finish=_FINISHES.get(finish or "", usual),
+        usage=_read_usage(usage),
+        served_by=model,
+        tokens=tokens.finish(),
+    )
 
 
-def _read_message(wire: Json) -> Message:
+def _read_tool(tool: Json, losses: Losses) -> ToolSpec:
+    if custom := tool.get("custom"):
+        return freeform_tool(custom, (custom.get("format") or {}).get("grammar") or {})
+    if function := tool.get("function"):
+        return function_tool(function, function.get("parameters"), losses)
+    return losses.foreign_tool(tool["type"])
+
+
+def _read_message(wire: Json, losses: Losses) -> Message:
     role = {"developer": "system", "function": "tool"}.get(wire["role"], wire["role"])
-    content = _read_content(wire.get("content") or wire.get("refusal"))
+    content = _read_content(wire.get("content") or wire.get("refusal"), losses)
+    losses.untranslatable += [f"a message's {name}" for name in ("audio", "function_call") if wire.get(name)]
+    losses.hints += [name for name in ("name", "reasoning_details") if wire.get(name)]
     if role == "tool":
         return Message(role="tool", parts=(ToolResult(call_id=wire.get("tool_call_id") or "", content=content),))
     field = next((name for name in _REASONING_FIELDS if isinstance(wire.get(name), str) and wire[name]), None)
@@ -169,26 +248,49 @@ def _read_message(wire: Json) -> Message:
     parts += content
     for index, call in enumerate(wire.get("tool_calls") or ()):
         function = call.get("function") or call["custom"]
-        arguments = storable(_arguments(function.get("arguments", function.get("input"))))
+        name, arguments = storable(function["name"]), storable(_arguments(function))
         parts.append(
-            ToolCall(id=call.get("id") or f"call_{index}", name=storable(function["name"]), arguments=arguments)
+            ToolCall(
+                id=call.get("id") or f"call_{index}", name=name, arguments=arguments, freeform=not call.get("function")
+            )
         )
     return Message(role=role, parts=tuple(parts))
 
 
-def _arguments(value: Any) -> str:
+def _arguments(function: Json) -> str:
+    value = function.get("arguments", function.get("input"))
     return "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
-def _read_content(content: Any) -> tuple[Text | Image, ...]:
+def _read_content(content: Any, losses: Losses) -> tuple[Text | Image, ...]:
     if not content or isinstance(content, str):
-        return (Text(text=storable(content)),) if content else ()
-    return tuple(
-        Image(url=part["image_url"]["url"])
-        if part["type"] == "image_url"
-        else Text(text=storable(part.get("text", f"[{part['type']}]")))
-        for part in content
-    )
+        return text_parts(content)
+    parts: list[Text | Image] = []
+    for part in content:
+        if part["type"] == "image_url":
+            parts.append(Image(url=part["image_url"]["url"]))
+        elif part["type"] in ("text", "refusal"):
+            parts += text_parts(part[part["type"]])
+        else:
+            parts.append(losses.foreign_content(part["type"]))
+    return tuple(parts)
+
+
+def _in_order(messages: tuple[Message, ...]) -> Iterator[Message]:
+    """Many chat templates take one system message, and only at the start."""
+    system, rest = split_system(messages)
+    if system:
+        yield Message.of("system", system)
+    yield from with_images_apart(rest)
+
+
+def _write_answer(message: Message) -> Json:
+    wire = next(_write_message(message))
+    for call, written in zip(message.tool_calls, wire.get("tool_calls", ()), strict=True):
+        if call.freeform:
+            del written["function"]
+            written |= {"type": "custom", "custom": {"name": call.name, "input": call.arguments}}
+    return wire
 
 
 def _write_message(message: Message) -> Iterator[Json]:
@@ -205,11 +307,13 @@ def _write_message(message: Message) -> Iterator[Json]:
             for p in message.parts
             if isinstance(p, Text | Image)
         ]
-    wire |= {p.origin: p.text for p in message.parts if isinstance(p, Reasoning) and p.origin in _REASONING_FIELDS}
+    if thoughts := [part for part in message.parts if isinstance(part, Reasoning) and part.text]:
+        field = thoughts[0].origin if thoughts[0].origin in _REASONING_FIELDS else _REASONING_FIELDS[0]
+        wire[field] = "\n".join(thought.text for thought in thoughts)
     if calls := message.tool_calls:
         wire["content"] = wire["content"] or None
         wire["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": json_arguments(call)}}
             for call in calls
         ]
     yield wire

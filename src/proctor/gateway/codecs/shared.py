@@ -1,0 +1,152 @@
+"""What every codec needs to read a request into the neutral conversation, and to write one from it."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, takewhile
+from typing import Any, NoReturn
+
+from proctor.core.conversation import Image, Message, Part, Text, ToolCall, ToolSpec, Wire
+from proctor.core.text import storable
+from proctor.gateway.codecs.base import Json
+from proctor.gateway.errors import UpstreamError
+
+THINKING_BUDGETS = {"off": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576}
+"""Tokens for each level, for the models that take a budget."""
+
+_STATUS_OF = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "context_length_exceeded": 400,
+    "insufficient_quota": 402,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "overloaded_error": 529,
+}
+
+
+@dataclass
+class Losses:
+    """What a request holds that the neutral conversation cannot. It matters only if the request is translated."""
+
+    hints: list[str] = field(default_factory=list)
+    untranslatable: list[str] = field(default_factory=list)
+
+    def sort_fields(self, body: Json, translated: str, hints: str) -> None:
+        for name in present(**body).keys() - translated.split():
+            if name in hints.split():
+                self.hints.append(name)
+            else:
+                self.untranslatable.append(f"the field {name}")
+
+    def foreign_content(self, kind: str) -> Text:
+        """Its placeholder in the transcript."""
+        self.untranslatable.append(f"content of type {kind}")
+        return Text(text=storable(f"[{kind}]"))
+
+    def foreign_tool(self, name: str) -> ToolSpec:
+        self.untranslatable.append(f"the provider's own tool {name}")
+        return ToolSpec(name=storable(name))
+
+    def wire(self, protocol: str, body: Json) -> Wire:
+        hints, untranslatable = (
+            tuple(sorted(set(map(storable, names)))) for names in (self.hints, self.untranslatable)
+        )
+        return Wire(protocol=protocol, body=body, hints=hints, untranslatable=untranslatable)
+
+
+def present(**fields: Any) -> Json:
+    """The fields that say something. Zero and False do."""
+    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
+
+
+def text_parts(text: str | None) -> tuple[Text, ...]:
+    return (Text(text=storable(text)),) if text else ()
+
+
+def function_tool(tool: Json, schema: Json | None, losses: Losses) -> ToolSpec:
+    losses.hints += [name for name in ("strict", "defer_loading", "cache_control") if tool.get(name)]
+    return ToolSpec(name=tool["name"], description=storable(tool.get("description") or ""), parameters=schema or {})
+
+
+def freeform_tool(tool: Json, grammar: Json) -> ToolSpec:
+    about = "The tool's whole input, as plain text."
+    if grammar.get("definition"):
+        about += f" It must follow this {grammar.get('syntax')} grammar:\n{grammar['definition']}"
+    schema: Json = {
+        "type": "object",
+        "properties": {"input": {"type": "string", "description": about}},
+        "required": ["input"],
+    }
+    return ToolSpec(name=tool["name"], description=tool.get("description") or "", parameters=schema, freeform=True)
+
+
+def with_tools(body: Json, tools: list[Json]) -> Json:
+    """Providers refuse an empty list of tools, and a choice among none."""
+    if tools:
+        return body | {"tools": tools}
+    return {k: v for k, v in body.items() if k not in ("tools", "tool_choice", "parallel_tool_calls", "toolConfig")}
+
+
+def dump_arguments(arguments: Any) -> str:
+    return storable(json.dumps(arguments or {}, ensure_ascii=False))
+
+
+def json_arguments(call: ToolCall) -> str:
+    return dump_arguments(call.parsed()) if call.freeform else call.arguments
+
+
+def object_arguments(call: ToolCall) -> Json:
+    """For protocols that can carry only an object. The tool then refuses broken arguments, as it would have anyway."""
+    parsed = call.parsed()
+    return {"invalid_json": call.arguments} if parsed is None else parsed
+
+
+def split_data_url(image: Image) -> tuple[str, str] | None:
+    """The media type and the base64 text, unless the image is at an address."""
+    head, found, data = image.url.partition(";base64,")
+    return (head.removeprefix("data:"), data) if found and head.startswith("data:") else None
+
+
+def split_system(messages: Sequence[Message]) -> tuple[str, list[Message]]:
+    """The opening system text, and the rest. A later system message keeps its place, as the user's."""
+    opening = list(takewhile(lambda message: message.role == "system", messages))
+    rest = [Message(role="user", parts=m.parts) if m.role == "system" else m for m in messages[len(opening) :]]
+    return "\n\n".join(message.text for message in opening), rest
+
+
+def with_images_apart(messages: Iterable[Message]) -> Iterator[Message]:
+    """Where a tool's result can only be text, its images follow the results as a user message."""
+    for are_results, group in groupby(messages, lambda message: message.role == "tool"):
+        run = list(group)
+        yield from run
+        images = [p for m in run for result in m.tool_results for p in result.content if isinstance(p, Image)]
+        if are_results and images:
+            yield Message(role="user", parts=tuple(images))
+
+
+def by_speaker(messages: Iterable[Message]) -> Iterator[tuple[bool, list[Part]]]:
+    """For protocols in which two sides take turns: whether the model speaks, and all that is said in that turn."""
+    for is_model, run in groupby(messages, lambda message: message.role == "assistant"):
+        yield is_model, [part for message in run for part in message.parts]
+
+
+def user_turn(parts: Iterable[Part]) -> Iterator[Message]:
+    """Each tool result is a message of its own, whichever protocol it came in."""
+    for is_result, run in groupby(parts, lambda part: part.type == "tool_result"):
+        if is_result:
+            yield from (Message(role="tool", parts=(result,)) for result in run)
+        else:
+            yield Message(role="user", parts=tuple(run))
+
+
+def raise_error(error: Any) -> NoReturn:
+    """For a failure that was sent with status 200."""
+    code, kind = (error.get("code"), error.get("type")) if isinstance(error, dict) else (None, None)
+    named = _STATUS_OF.get(str(code)) or _STATUS_OF.get(str(kind), 502)
+    status = code if isinstance(code, int) and 400 <= code < 600 else named
+    raise UpstreamError.from_response(status, json.dumps({"error": error or "the reply failed"}).encode())
+
+
+def cut_off() -> UpstreamError:
+    return UpstreamError("outage", "the stream ended before the reply did", billed=True)
