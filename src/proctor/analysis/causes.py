@@ -56,7 +56,7 @@ def _of_step(work: StepWork, failures: Sequence[Grade]) -> str:
     if not work.changed and not work.oversize and any(grade.grader != "judge" for grade in failures):
         found.add("no_edit")
     editors = [tool for tool in work.tools if tool.kind in ("edit", "write")]
-    if "no_edit" in found and any(tool.errors for tool in editors):
+    if found & {"no_edit", "incomplete"} and any(tool.errors for tool in editors):
         found.add("edits_rejected")
     if work.stop.reason in _STOPS:
         found.add(_STOPS[work.stop.reason])

@@ -132,9 +132,7 @@ def _lone_verdict(variant: VariantRow) -> str:
         return f"{variant.name} has no verdict on any task yet."
     low, high = variant.interval
     tasks = count(variant.tasks, "task")
-    return (
-        f"{variant.name} passes {variant.pass_rate:.1%} of the time on {tasks} (95% interval {low:.0%} to {high:.0%})."
-    )
+    return f"{variant.name} passes {variant.pass_rate:.1%} on {tasks} (95% interval {low:.0%} to {high:.0%})."
 
 
 def _doubts(variants: Sequence[VariantRow], pairs: Sequence[Pair], not_needed: int) -> Iterable[str]:

@@ -43,6 +43,18 @@ def of_pairs(pairs: Sequence["Pair"]) -> str:
     return f"{leader} is the best, ahead of {_ranked(closest)[1]} by {_evidence(closest)}{_price(closest)}."
 
 
+def of_separate_pairs(pairs: Sequence["Pair"]) -> str:
+    """One sentence for pairs that are no ranking, such as each variant against its earlier self."""
+    if len(pairs) == 1:
+        return pairs[0].sentence
+    settled = [_ranked(pair) for pair in pairs if pair.verdict != "inconclusive"]
+    if not settled:
+        return f"None of the {len(pairs)} pairs shows a clear difference."
+    found = _listed((f"{ahead} is better than {behind}" for ahead, behind in settled), "and")
+    rest = len(pairs) - len(settled)
+    return found + f", with no clear difference in {count(rest, 'other pair')}" * bool(rest) + "."
+
+
 def p_value(p: float) -> str:
     # Rounding must not carry a p across the threshold.
     return "<0.001" if p < 0.001 else f"{min(p, 0.049):.3f}" if p < ALPHA else f"{p:.2f}"

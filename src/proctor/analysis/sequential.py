@@ -14,11 +14,12 @@ from statistics import fmean
 from pydantic import TypeAdapter
 
 from proctor.analysis.intervals import ALPHA, Interval, boundary
+from proctor.core.errors import BadInput
 from proctor.core.manifest import Manifest, Order
 from proctor.core.records import Status, TrialKey
 
 # The money is split between the two sides, and on each among these shares to stake: bold for large gaps, shy for small.
-_STAKES = (0.1, 0.25, 0.45, 0.65, 0.8, 0.9, 0.97)
+STAKES = (0.1, 0.25, 0.45, 0.65, 0.8, 0.9, 0.97)
 
 Differences = Mapping[float, int]
 """How many tasks had each difference in pass rate."""
@@ -40,14 +41,22 @@ def sequential_interval(differences: Differences) -> Interval:
 def _log_wealth(differences: Differences, side: int, mean: float) -> float:
     """Of the half of the money that bets on `side * difference` being above `mean`."""
     returns = [((1 + side * difference) / (1 + mean) - 1, tasks) for difference, tasks in differences.items()]
-    logs = [sum(tasks * math.log1p(stake * gain) for gain, tasks in returns) for stake in _STAKES]
+    logs = [sum(tasks * math.log1p(stake * gain) for gain, tasks in returns) for stake in STAKES]
     most = max(logs)
-    return most + math.log(sum(math.exp(log - most) for log in logs) / (2 * len(_STAKES)))
+    return most + math.log(sum(math.exp(log - most) for log in logs) / (2 * len(STAKES)))
 
 
 def is_sequential(order: Order) -> bool:
     given = (order.experiment | order.flags).get("until_decided")
-    return given is not None and TypeAdapter(bool).validate_python(given)
+    try:
+        return given is not None and TypeAdapter(bool).validate_python(given)
+    except ValueError:
+        raise BadInput(f"until_decided is {given!r}. Write true or false.") from None
+
+
+def refuse_without_pairs(manifest: Manifest) -> None:
+    if is_sequential(manifest.order) and not Referee(manifest).pairs:
+        raise BadInput("--until-decided needs two variants that share tasks. Add a second --model, --agent or --tools.")
 
 
 @dataclass

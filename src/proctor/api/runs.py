@@ -6,11 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from proctor.analysis.estimates import CostedPreview
 from proctor.analysis.report import Report, VariantRow, build
+from proctor.analysis.sequential import is_sequential
 from proctor.analysis.trials import TrialRow
 from proctor.api.loop import finish
 from proctor.core.errors import BadInput
-from proctor.core.manifest import Manifest, Preview
+from proctor.core.manifest import Manifest
 from proctor.core.records import TrialKey, TrialRecord
 from proctor.core.transcript import Transcript
 from proctor.core.watcher import Watcher
@@ -87,10 +89,14 @@ def run(suite: AnyPath, *, watcher: Watcher | None = None, **settings: Any) -> R
     Raises `BadInput` before anything is spent. Errors of single trials are in the report, never raised.
     """
     order = take_order(Path(suite), settings)
+    if "estimate_from" in order.flags:
+        raise BadInput("--estimate-from only estimates, and this would start the run. Add --dry-run.")
+    if is_sequential(order):
+        preview(order)
     return Run(*finish(lambda: runs.start(order, watcher or Watcher())))
 
 
-def dry_run(suite: AnyPath, **settings: Any) -> Preview:
+def dry_run(suite: AnyPath, **settings: Any) -> CostedPreview:
     """What `run` would do with the same arguments."""
     return preview(take_order(Path(suite), settings))
 

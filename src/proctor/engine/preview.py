@@ -2,32 +2,58 @@
 
 import secrets
 from collections import Counter
+from contextlib import suppress
 
 from proctor.agents import agent_for
+from proctor.analysis.estimates import CostedPreview, estimates
+from proctor.analysis.report import build
+from proctor.analysis.sequential import refuse_without_pairs
 from proctor.core.errors import BadInput
-from proctor.core.manifest import Order, Preview
+from proctor.core.manifest import Manifest, Order
+from proctor.core.trees import DEFAULT_RUNS_FOLDER
 from proctor.engine import checkout
 from proctor.engine import plan as planning
 from proctor.engine.settings import RunSettings
 from proctor.graders import grader_for
 from proctor.sandboxes.scratch import scratch_folder
+from proctor.store.directory import MANIFEST, RunDirectory
 
 
-def preview(order: Order) -> Preview:
+def preview(order: Order) -> CostedPreview:
     run_id = secrets.token_hex(6)
     with scratch_folder(run_id) as scratch:
         plan = planning.make(order, run_id, scratch)
+    refuse_without_pairs(plan.manifest)
     settings, steps = plan.settings, [step for task in plan.tasks.values() for step in task.steps]
     state = checkout.inspect(order.directory, settings.out or order.directory / "none")
     refusal = checkout.refusal(state) if settings.require_clean else None
-    return Preview(
+    earlier = RunDirectory(settings.estimate_from) if settings.estimate_from else _latest_alike(plan.manifest)
+    return CostedPreview(
         manifest=plan.manifest.model_copy(update={"checkout": state}),
-        settings={"jobs": settings.jobs, "retries": settings.retries, "max_cost": settings.max_cost},
+        settings=settings.model_dump(include={"jobs", "retries", "max_cost", "until_decided"}),
         commands={p.variant.name: agent_for(p.variant).describe() for p in plan.manifest.variants},
         graders=Counter(grader_for(spec).describe() for step in steps for spec in step.graders),
         timeouts=tuple(sorted({step.timeout for step in steps if step.timeout})),
         obstacles=(*planning.missing_keys(plan), *filter(None, [_problem_with_out(settings), refusal])),
+        estimated_from=str(earlier.path) if earlier else None,
+        estimates=estimates(plan.manifest, build(earlier.manifest, earlier.records(), ())) if earlier else (),
     )
+
+
+def _latest_alike(plan: Manifest) -> RunDirectory | None:
+    """The newest run in the default folder that has one of the plan's tasks, and one of its agents and models."""
+
+    def set_ups(manifest: Manifest) -> set[tuple[str, ...]]:
+        return {(p.variant.agent, *(model.ref for model in p.variant.models)) for p in manifest.variants}
+
+    hashes = {task.hash for task in plan.tasks}
+    for path in sorted((plan.order.directory / DEFAULT_RUNS_FOLDER).glob(f"*/{MANIFEST}"), reverse=True):
+        with suppress(BadInput):
+            run = RunDirectory(path.parent)
+            alike = set_ups(run.manifest) & set_ups(plan) and any(task.hash in hashes for task in run.manifest.tasks)
+            if alike and any(record.decided for record in run.records()):
+                return run
+    return None
 
 
 def _problem_with_out(settings: RunSettings) -> str | None:

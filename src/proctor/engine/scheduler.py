@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from proctor.analysis.sequential import Referee
 from proctor.core.errors import RunStopped
 from proctor.core.manifest import HistoryEntry
 from proctor.core.records import TrialKey, TrialRecord
@@ -12,6 +13,7 @@ from proctor.core.resources import Resources
 from proctor.core.watcher import Watcher
 from proctor.engine import trial
 from proctor.engine.checkout import repository_of
+from proctor.engine.diagnosing import diagnosed
 from proctor.engine.plan import Plan
 from proctor.engine.spec import Services, TrialSpec
 from proctor.gateway.guards import Budget
@@ -29,17 +31,20 @@ class Scheduler:
         self._variants = {planned.variant.name: planned.variant for planned in plan.manifest.variants}
         self._budget = Budget(plan.settings.max_cost)
         self._hidden = _hidden_paths(plan, directory, scratch)
+        self._referee = Referee(plan.manifest) if plan.settings.until_decided else None
 
     async def run(self, *, regrade: bool = False) -> str | None:
-        """Settle every trial that has no verdict, or grade all work again. Returns why it stopped early."""
-        keys = iter(self._open_trials(regrade))
+        """Settle every needed trial that has no verdict, or grade all work again. Returns why it stopped early."""
+        waiting = self._open_trials(regrade)
         manifest = self._plan.manifest
         try:
             async with AsyncExitStack() as stack:
                 if manifest.sandbox:
                     await SANDBOXES.load(manifest.sandbox).sweep(manifest.id)
                 services = Services(Resources(stack), self._scratch, self._budget)
-                await self._work_through(keys, services, regrade)
+                # An error that is tried again can reopen a comparison, whose trials were passed over by then.
+                while any(map(self._needs, waiting.values())):
+                    await self._work_through(self._take_needed(waiting), services, regrade)
         except RunStopped as stopped:
             reason = str(stopped)
             try:
@@ -49,25 +54,39 @@ class Scheduler:
             return reason
         return None
 
-    def _open_trials(self, regrade: bool) -> list[TrialKey]:
+    def _open_trials(self, regrade: bool) -> dict[TrialKey, TrialRecord]:
         self._watcher.begin(self._plan.manifest, self._directory.path)
-        keys = []
+        waiting = {}
         for record in self._directory.records():
             self._budget.spent += record.spend.cost_usd or 0
+            self._tell_referee(record)
             if _has_work(record) if regrade else not record.decided:
-                keys.append(record.key)
+                waiting[record.key] = record
             else:
                 self._watcher.skipped(record)
-        return keys
+        return waiting
 
-    async def _work_through(self, keys: Iterator[TrialKey], services: Services, regrade: bool) -> None:
-        capped = False
+    def _tell_referee(self, record: TrialRecord) -> None:
+        if self._referee:
+            self._referee.note(record.key, record.status)
+
+    def _needs(self, record: TrialRecord) -> bool:
+        """A settled comparison spares new work only: errors and ungraded work still get their verdict."""
+        spared = self._referee and not self._referee.needs(record.variant)
+        return not spared or record.status == "error" or _has_work(record)
+
+    def _take_needed(self, waiting: dict[TrialKey, TrialRecord]) -> Iterator[TrialRecord]:
+        return (waiting.pop(key) for key in list(waiting) if self._needs(waiting[key]))
+
+    async def _work_through(self, records: Iterator[TrialRecord], services: Services, regrade: bool) -> None:
+        capped: list[TrialRecord] = []
 
         async def worker() -> None:
-            nonlocal capped
-            for key in keys:
-                record = await self._settle(self._directory.record(key), services)
-                capped |= self._budget.exhausted and not record.decided
+            for earlier in records:
+                record = await self._settle(earlier, services)
+                self._tell_referee(record)
+                if self._budget.exhausted and not record.decided:
+                    capped.append(record)
 
         workers = [asyncio.create_task(worker()) for _ in range(self._plan.settings.jobs)]
         try:
@@ -77,7 +96,7 @@ class Scheduler:
                 if not task.cancelling():
                     task.cancel()
             await asyncio.wait(workers)
-        if capped and not regrade:
+        if any(map(self._needs, capped)) and not regrade:
             raise RunStopped(f"the cost cap of ${self._budget.cap:g} is reached. Resume with a higher --max-cost.")
 
     async def _settle(self, record: TrialRecord, services: Services) -> TrialRecord:
@@ -91,6 +110,7 @@ class Scheduler:
             if fresh:
                 journal.create()
             attempt, grading = await trial.run(self._spec(record.key, journal.number), journal, services)
+            grading = diagnosed(grading, self._plan.tasks[record.task], journal)
             record = record.extended(attempt if fresh else None, grading)
             await asyncio.to_thread(self._directory.write_record, record)
             if record.status != "error" or not (attempt.retry or grading) or self._budget.exhausted:

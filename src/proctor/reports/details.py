@@ -1,12 +1,11 @@
 """The rest of a report: the set-up, totals, breakdowns, and each failure."""
 
-import json
 from collections.abc import Iterator
-from typing import Any
 
+from proctor.analysis.causes import CAUSES
 from proctor.analysis.report import Group, Report, VariantRow
+from proctor.analysis.setups import settings_of
 from proctor.analysis.trials import TrialRow
-from proctor.core.variant import Variant
 from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
 from proctor.reports.numbers import UNKNOWN, dollars, number, percent, seconds, share, span
 
@@ -16,30 +15,15 @@ _TITLES = {"category": "Category", "mutation": "Mutation", "difficulty": "Diffic
 def details(report: Report) -> Iterator[Block]:
     yield from _set_up(report)
     yield from _totals(report)
+    yield from _reliability(report)
     yield from _tool_calls(report)
     for name, title in _TITLES.items():
         yield from _breakdown(report, name, title)
     yield from _tasks(report)
+    yield from _steps(report)
     yield from _flaky(report)
     yield from _failed_edits(report)
     yield from _failures(report)
-
-
-def settings_of(variant: Variant) -> dict[str, str]:
-    """Every setting that has a value, by the name that an experiment gives it."""
-    model = variant.model.model_dump(mode="json", exclude={"provider", "name"}) if variant.model else {}
-    settings: dict[str, Any] = {
-        "agent": variant.agent,
-        "model": variant.model and variant.model.ref,
-        **model,
-        **variant.model_dump(mode="json", exclude={"name", "agent", "model", "options", "facts", "install"}),
-        "tools": ",".join(variant.tools or ()),
-        "install": [item.target for item in variant.install],
-        **variant.options,
-        **variant.facts,
-    }
-    given = {key: value for key, value in settings.items() if value not in (None, "", [], {})}
-    return {key: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for key, v in given.items()}
 
 
 def _set_up(report: Report) -> Iterator[Block]:
@@ -79,6 +63,18 @@ def _totals(report: Report) -> Iterator[Block]:
     for variant in report.variants:
         if stops := [f"{n} {reason}" for reason, n in variant.stop_reasons.items() if reason != "finished"]:
             yield Paragraph(f"{variant.name} stopped early, and was graded on what it left: {', '.join(stops)}.")
+
+
+def _reliability(report: Report) -> Iterator[Block]:
+    rows = [
+        (v.name, str(k), percent(v.pass_at_k[k]), percent(v.pass_all_k[k]))
+        for v in report.variants
+        for k in v.pass_at_k
+        if len(v.pass_at_k) > 1
+    ]
+    if rows:
+        yield Heading("Over k tries")
+        yield Table(("Variant", "k", "pass@k (any passes)", "pass^k (all pass)"), rows)
 
 
 def _tool_calls(report: Report) -> Iterator[Block]:
@@ -173,6 +169,27 @@ def _calls_by_kind(group: Group) -> str:
     return "/".join(f"{round(group.per_trial.calls_by_kind.get(kind, 0), 1):g}" for kind in ("read", "edit", "write"))
 
 
+def _steps(report: Report) -> Iterator[Block]:
+    rows = [
+        (
+            row.task,
+            row.variant,
+            step.name or str(place),
+            step.status,
+            str(row.repeat),
+            number(step.usage.total if step.usage else None),
+            dollars(step.cost_usd),
+            seconds(step.seconds),
+        )
+        for row in report.trials
+        for place, step in enumerate(row.steps, 1)
+        if len(row.steps) > 1
+    ]
+    if rows:
+        yield Heading("By step")
+        yield Table(("Task", "Variant", "Step", "Status", "Repeat", "Tokens", "Cost", "Time"), rows, labels=4)
+
+
 def _flaky(report: Report) -> Iterator[Block]:
     flaky = {(task, variant.name) for variant in report.variants for task in variant.flaky}
     rows = [
@@ -215,7 +232,7 @@ def _failures(report: Report) -> Iterator[Block]:
         yield _title(row)
         stop = f"{row.stop_reason} ({row.stop_detail})" if row.stop_detail else row.stop_reason
         size = f" Lines that differ: {number(row.lines_changed)}." if row.lines_changed else ""
-        yield Paragraph(f"Stop: {stop}. {'; '.join(row.findings)}.{size}")
+        yield Paragraph(f"Cause: {CAUSES[row.cause or 'check_failed']}. Stop: {stop}. {'; '.join(row.findings)}.{size}")
         # A task's prompt is shown with its first failure only.
         texts = {"Prompt": prompts.pop(row.task, ""), "Last reply": row.reply, "Grader's output": row.output}
         for label, text in texts.items():

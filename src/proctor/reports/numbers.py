@@ -11,6 +11,10 @@ def percent(rate: float | None) -> str:
     return UNKNOWN if rate is None else f"{rate:.1%}"
 
 
+def points(difference: float) -> str:
+    return f"{difference * 100:.1f}"
+
+
 def share(part: int, whole: int) -> str:
     return percent(part / whole if whole else None)
 

@@ -1,14 +1,17 @@
-"""The first part of a report: how each variant did, and at what cost."""
+"""The first part of a report: how each variant did, at what cost, why it failed, and the verdict."""
 
 from collections import Counter
 from collections.abc import Iterator
 
+from proctor.analysis.causes import CAUSES
 from proctor.analysis.report import Report
 from proctor.core.text import count
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
+from proctor.reports.comparison import pairs_table
 from proctor.reports.numbers import UNKNOWN, dollars, number, percent, seconds, span
 
 _NAMED_ERRORS = 5
+_LISTED_PAIRS = 15
 
 
 def overview(report: Report) -> Iterator[Block]:
@@ -41,9 +44,31 @@ def overview(report: Report) -> Iterator[Block]:
             for v in report.variants
         ],
     )
+    yield from _per_solved(report)
+    yield from _causes(report)
     errors = Counter(row.error for row in report.trials if row.error and row.status == "error")
     for error, trials in errors.most_common(_NAMED_ERRORS):
         yield Paragraph(f"Error in {count(trials, 'trial')}: {error}", warning=True)
     if len(errors) > _NAMED_ERRORS:
         yield Paragraph(f"The JSON report has {count(len(errors) - _NAMED_ERRORS, 'other error')}.")
-    yield Paragraph(report.verdict)
+    if 1 < len(report.pairs) <= _LISTED_PAIRS:
+        yield pairs_table(report.pairs)
+    yield Paragraph(f"Verdict: {report.verdict}")
+
+
+def _per_solved(report: Report) -> Iterator[Block]:
+    rows = [
+        (v.name, number(v.tokens_per_solved), dollars(v.cost_per_solved) if v.passed else UNKNOWN)
+        for v in report.variants
+    ]
+    if any(variant.tokens_per_solved for variant in report.variants):
+        yield Table(("Per solved task", "Tokens", "Cost"), rows)
+
+
+def _causes(report: Report) -> Iterator[Block]:
+    total = sum((Counter(variant.causes) for variant in report.variants), Counter[str]())
+    rows = [
+        (CAUSES[cause], *(number(v.causes.get(cause, 0)) for v in report.variants)) for cause, _ in total.most_common()
+    ]
+    if rows:
+        yield Table(("Cause of failure", *(variant.name for variant in report.variants)), rows)

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from proctor.core.manifest import Preview
+from proctor.analysis.estimates import CostedPreview, Estimate
+from proctor.analysis.setups import settings_of
 from proctor.core.text import count
 from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
-from proctor.reports.details import settings_of
+from proctor.reports.numbers import UNKNOWN, dollars, number, seconds
 
 
-def preview_blocks(preview: Preview) -> Iterator[Block]:
+def preview_blocks(preview: CostedPreview) -> Iterator[Block]:
     manifest = preview.manifest
     trials = Counter(key.variant for key in manifest.trials())
     yield Heading(f"Dry run of {manifest.suite} ({manifest.suite_format} format): nothing was started", level=1)
@@ -32,3 +33,33 @@ def preview_blocks(preview: Preview) -> Iterator[Block]:
         yield Table(("Setting", "Value"), list(settings_of(variant).items()), labels=2)
     yield Heading("Tasks")
     yield Verbatim("\n".join(task.id for task in manifest.tasks))
+    yield from _cost(preview)
+
+
+def _cost(preview: CostedPreview) -> Iterator[Block]:
+    yield Heading("Estimated cost")
+    if not preview.estimated_from:
+        yield Paragraph("Unknown. Run a few tasks first, then name that run with --estimate-from.")
+        return
+    header = ("Variant", "Going by", "Tasks seen", "Cost", "Range", "Agent time")
+    yield Table(header, list(map(_estimate_row, preview.estimates)), labels=2)
+    total = sum(estimate.cost_usd or 0 for estimate in preview.estimates)
+    unknown = [estimate.variant for estimate in preview.estimates if estimate.cost_usd is None]
+    if len(unknown) == len(preview.estimates):
+        yield Paragraph(f"Unknown: {preview.estimated_from} has no priced trial of such variants.")
+        return
+    rest = f", and an unknown sum for {', '.join(unknown)}" if unknown else ""
+    yield Paragraph(f"About {dollars(total)} for the whole plan{rest}, going by {preview.estimated_from}.")
+    if isinstance(cap := preview.settings.get("max_cost"), float) and total > cap:
+        yield Paragraph(f"That is above the cap of {dollars(cap)}, so the run may stop unfinished.", warning=True)
+
+
+def _estimate_row(estimate: Estimate) -> tuple[str, ...]:
+    return (
+        estimate.variant,
+        (estimate.basis or UNKNOWN) + ", repriced" * estimate.repriced,
+        number(estimate.tasks_seen),
+        dollars(estimate.cost_usd),
+        " to ".join(map(dollars, estimate.cost_range)) if estimate.cost_range else UNKNOWN,
+        seconds(estimate.seconds),
+    )

@@ -1,0 +1,137 @@
+"""What `proctor compare` says, within a run or across two."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from proctor.analysis import sentences
+from proctor.analysis.pairs import Matchup, Pair, compare
+from proctor.analysis.report import Report, VariantRow
+from proctor.analysis.setups import settings_of
+from proctor.analysis.tallies import Tally, tallies
+from proctor.core.errors import BadInput
+from proctor.core.text import count
+from proctor.core.values import Value
+
+_NAMED_TASKS = 5
+
+
+class Difference(Value):
+    """A part of the set-up that is not the same on both sides. None is unset."""
+
+    of: str
+    """`run`, or the pair of variants."""
+    setting: str
+    a: str | None
+    b: str | None
+
+
+class Comparison(Value):
+    verdict: str
+    pairs: tuple[Pair, ...]
+    differences: tuple[Difference, ...]
+    changed_tasks: tuple[str, ...] = ()
+    """In both runs, but with different hashes, so left out."""
+    unshared_tasks: tuple[str, ...] = ()
+    """In one run only."""
+    notes: tuple[str, ...]
+
+
+class Side(NamedTuple):
+    """One of two runs."""
+
+    label: str
+    report: Report
+    variants: Sequence[VariantRow]
+    providers: dict[str, str]
+
+    def name_of(self, variant: VariantRow) -> str:
+        return f"{variant.name} ({self.label})"
+
+    def tallies_of(self, variant: VariantRow) -> dict[str, Tally]:
+        return tallies(row for row in self.report.trials if row.variant == variant.name)
+
+
+def within(side: Side) -> Comparison:
+    """Choosing variants after seeing them earns no smaller correction, so the pairs are the report's own."""
+    settings = {variant.name: settings_of(variant.settings) for variant in side.variants}
+    pairs = [pair for pair in side.report.pairs if pair.a in settings and pair.b in settings]
+    if not pairs:
+        raise BadInput(f"{side.label}: has no two variants that share a task. Name a second run to compare it with.")
+    differences = (d for p in pairs for d in _differences(f"{p.a} and {p.b}", settings[p.a], settings[p.b]))
+    notes = (*side.report.notes, *_unfinished(side))
+    return Comparison(
+        verdict=sentences.of_pairs(pairs), pairs=tuple(pairs), differences=tuple(differences), notes=notes
+    )
+
+
+def across(a: Side, b: Side) -> Comparison:
+    """Variants of the same name are paired. If no name is in both runs, each of one meets each of the other."""
+    hashes_a, hashes_b = ({task.id: task.hash for task in side.report.tasks} for side in (a, b))
+    shared = [task for task in hashes_a if hashes_a[task] == hashes_b.get(task)]
+    changed = sorted((hashes_a.keys() & hashes_b.keys()) - set(shared))
+    if not shared:
+        why = f"{_some(changed)} changed in between" if changed else "no task's name is in both"
+        raise BadInput(f"{a.label} and {b.label} share no task: {why}. Run both on the same tasks.")
+    every = list(product(a.variants, b.variants))
+    chosen = [(x, y) for x, y in every if x.name == y.name] or every
+    pairs = compare([_matchup(a, x, b, y, shared) for x, y in chosen])
+    differences = [*_differences("run", _circumstances(a), _circumstances(b))]
+    for pair, (x, y) in zip(pairs, chosen, strict=True):
+        differences += _differences(f"{pair.a} and {pair.b}", settings_of(x.settings), settings_of(y.settings))
+    unshared = sorted(hashes_a.keys() ^ hashes_b.keys())
+    paired = {name for pair in pairs for name in (pair.a, pair.b)}
+    left_out = {
+        "they changed between the runs": changed,
+        "only one run has them": unshared,
+        "the other run has no variant of that name": [
+            name for side in (a, b) for name in map(side.name_of, side.variants) if name not in paired
+        ],
+    }
+    notes = [f"{side.label}: {note}" for side in (a, b) for note in (*side.report.notes, *_unfinished(side))]
+    notes += [f"Left out, as {why}: {_some(names)}." for why, names in left_out.items() if names]
+    return Comparison(
+        verdict=sentences.of_separate_pairs(pairs),
+        pairs=pairs,
+        differences=tuple(differences),
+        changed_tasks=tuple(changed),
+        unshared_tasks=tuple(unshared),
+        notes=(*notes, *(warning for pair in pairs for warning in pair.warnings)),
+    )
+
+
+def _matchup(a: Side, x: VariantRow, b: Side, y: VariantRow, shared: Sequence[str]) -> Matchup:
+    left, right = a.tallies_of(x), b.tallies_of(y)
+    tasks = {task: (left[task], right[task]) for task in shared if task in left and task in right}
+    # A run that stopped on a lead would fool the fixed test.
+    return Matchup(a.name_of(x), b.name_of(y), tasks, sequential=a.report.sequential or b.report.sequential)
+
+
+def _unfinished(side: Side) -> Iterator[str]:
+    if waiting := side.report.pending - side.report.not_needed:
+        yield f"{count(waiting, 'trial')} still pending, so the figures may change."
+
+
+def _circumstances(side: Side) -> dict[str, str]:
+    report = side.report
+    facts = {
+        "suite": report.suite,
+        **report.versions,
+        "sandbox": report.sandbox,
+        "repeats": report.repeats,
+        "seed": report.seed,
+        "until_decided": report.sequential,
+        "commit": report.checkout.commit,
+        "uncommitted changes": report.checkout.dirty,
+        **{f"provider {name}": url for name, url in side.providers.items()},
+    }
+    return {name: str(value) for name, value in facts.items() if value is not None}
+
+
+def _differences(of: str, a: dict[str, str], b: dict[str, str]) -> Iterator[Difference]:
+    return (Difference(of=of, setting=key, a=a.get(key), b=b.get(key)) for key in a | b if a.get(key) != b.get(key))
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMED_TASKS
+    return ", ".join(names[:_NAMED_TASKS]) + f" and {more:,} more" * (more > 0)

@@ -1,0 +1,111 @@
+"""A row for each planned trial: CSV and Parquet with flat columns, and JSON Lines with the report's own rows."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from proctor.analysis.report import Report
+from proctor.core.errors import BadInput
+from proctor.core.text import count, printable
+from proctor.reports.exports import Format, Source
+
+_COLUMNS: dict[str, type] = {
+    **dict.fromkeys(("task", "variant"), str),
+    "repeat": int,
+    "status": str,
+    "score": float,
+    **dict.fromkeys(("cause", "stop_reason", "error"), str),
+    **dict.fromkeys(("attempts", "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"), int),
+    "usage_complete": bool,
+    **dict.fromkeys(("cost_usd", "last_attempt_cost_usd", "grader_cost_usd", "seconds"), float),
+    **dict.fromkeys(("turns", "tool_call_count", "edit_successes", "edit_failures"), int),
+    **dict.fromkeys(("started", "ended"), datetime),
+    **dict.fromkeys(("run", "suite", "agent", "model"), str),
+    "simulated": bool,
+    **dict.fromkeys(("task_hash", "sandbox", "reply"), str),
+    **dict.fromkeys(("changed", "findings", "tool_calls", "steps", "facts", "caveats", "tags", "metadata"), object),
+}
+"""Each one's type. An `object` is written as JSON text."""
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|\t")
+
+
+def _rows(report: Report) -> Iterator[dict[str, Any]]:
+    tasks, variants = {task.id: task for task in report.tasks}, {variant.name: variant for variant in report.variants}
+    for trial in report.trials:
+        task, variant = tasks[trial.task], variants[trial.variant]
+        yield trial.model_dump(mode="json") | {
+            "run": report.run,
+            "suite": report.suite,
+            "agent": variant.agent,
+            "model": variant.model,
+            "simulated": variant.simulated,
+            "task_hash": task.hash,
+            "tags": task.tags,
+            "metadata": task.metadata,
+        }
+
+
+def _flat_rows(report: Report) -> Iterator[dict[str, Any]]:
+    for trial, row in zip(report.trials, _rows(report), strict=True):
+        row |= {f"{kind}_tokens": tokens for kind, tokens in trial.usage or ()}
+        row |= {
+            "last_attempt_cost_usd": trial.last_attempt.cost_usd,
+            "grader_cost_usd": trial.grader_spend.cost_usd,
+            "turns": trial.last_attempt.calls if trial.observed else None,
+            "tool_call_count": sum(trial.tool_calls.values()) if trial.observed else None,
+            "edit_successes": trial.edit_successes if trial.observed else None,
+            "edit_failures": trial.edit_failures if trial.observed else None,
+            "started": trial.started,
+            "ended": trial.ended,
+        }
+        yield {
+            name: json.dumps(row[name], ensure_ascii=False) if kind is object else row.get(name)
+            for name, kind in _COLUMNS.items()
+        }
+
+
+def _cell(value: object) -> object:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(value, str):
+        return "'" * bool(_FORMULA.match(value)) + printable(value)
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
+def _csv(source: Source, out: Path, _: object) -> str:
+    with out.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(_COLUMNS)
+        writer.writerows(map(_cell, row.values()) for row in _flat_rows(source.report))
+    return _written(source, out)
+
+
+def _jsonl(source: Source, out: Path, _: object) -> str:
+    # In ASCII, since some readers split lines at Unicode's separators too.
+    with out.open("w", encoding="ascii") as file:
+        file.writelines(json.dumps(row) + "\n" for row in _rows(source.report))
+    return _written(source, out)
+
+
+def _parquet(source: Source, out: Path, _: object) -> str:
+    try:
+        import pyarrow as arrow  # type: ignore[import-untyped]
+        from pyarrow import parquet
+    except ImportError:
+        raise BadInput('Parquet needs pyarrow. Run `pip install ".[parquet]"` in Proctor\'s folder.') from None
+    types = {int: arrow.int64(), float: arrow.float64(), bool: arrow.bool_(), datetime: arrow.timestamp("us", "UTC")}
+    schema = arrow.schema([(name, types.get(kind, arrow.string())) for name, kind in _COLUMNS.items()])
+    with out.open("wb") as file:
+        parquet.write_table(arrow.Table.from_pylist(list(_flat_rows(source.report)), schema), file)
+    return _written(source, out)
+
+
+def _written(source: Source, out: Path) -> str:
+    return f"Wrote {count(source.report.planned, 'trial')} to {out}."
+
+
+FORMATS = {"csv": Format(_csv), "jsonl": Format(_jsonl), "parquet": Format(_parquet)}
