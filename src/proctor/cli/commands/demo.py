@@ -12,7 +12,7 @@ _TOOL_SETS = ("read,ls,replace", "read,ls,patch", "read,ls,hashline")
 def command(out: str | None) -> None:
     """Compare three edit tools on the starter suite, with a simulated model.
 
-    It needs no key and no sandbox.
+    It needs no key and no sandbox, and ends with a verdict and an HTML report.
 
     \b
     Example:
@@ -24,4 +24,6 @@ def command(out: str | None) -> None:
     run = follow(lambda w: api.run("starter", model="sim/sloppy", tools=_TOOL_SETS, repeats=3, out=out, watcher=w))
     tools = shlex.join(word for tools in _TOOL_SETS for word in ("--tools", tools))
     real = f"OPENAI_API_KEY=... proctor run starter --model openai/gpt-5-mini {tools} --max-cost 1"
-    conclude(run, f"The same with a real model: {real}")
+    page = run.path / "report.html"
+    api.export(run, "html", page)
+    conclude(run, f"The same with a real model: {real}", f"HTML report: {page}")

@@ -1,0 +1,22 @@
+"""Serving a run's pages. `export(run, "html", out)` writes the same pages as one file."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from proctor.api.runs import AnyPath, Run
+from proctor.core.errors import BadInput
+from proctor.store.directory import RunDirectory
+
+if TYPE_CHECKING:
+    from proctor.reports.html.server import Viewer
+
+
+def viewer(run: Run | AnyPath, port: int = 0) -> "Viewer":
+    """A server on loopback, with a `url` and `serve_forever()`. Use it in a `with`. Port 0 is any free one."""
+    from proctor.reports.html.server import Viewer
+
+    directory = RunDirectory(run.path if isinstance(run, Run) else Path(run).expanduser())
+    try:
+        return Viewer(directory, port)
+    except OSError as error:
+        raise BadInput(f"Cannot serve on port {port}: {error.strerror}. Choose another --port, or none.") from None

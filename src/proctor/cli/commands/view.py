@@ -1,0 +1,28 @@
+import click
+
+
+@click.command("view")
+@click.argument("run")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="[default: any free port]")
+@click.option("--open", "open_browser", is_flag=True, help="Open the pages in a browser.")
+def command(run: str, port: int, open_browser: bool) -> None:
+    """Serve a run's pages on loopback, live while it runs.
+
+    \b
+    Example:
+      proctor view proctor-runs/my-run --open
+    """
+    import gc
+
+    from proctor.api.pages import viewer
+
+    # Reading a large run makes many objects and no garbage, and collecting meanwhile takes a third of the time.
+    gc.disable()
+    with viewer(run, port) as server:
+        gc.freeze()
+        gc.enable()
+        click.echo(server.url)
+        click.echo("Serving until Ctrl-C.", err=True)
+        if open_browser:
+            click.launch(server.url)
+        server.serve_forever()

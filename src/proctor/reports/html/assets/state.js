@@ -1,0 +1,85 @@
+// What is shown lives in the address after #, so every state has a link. The data comes in named parts.
+
+const served = "served" in document.documentElement.dataset;
+const PAGE_SIZE = 200;
+const STATUSES = { passed: "✓", failed: "✕", error: "!", pending: "·" };
+const parts = new Map();
+let run;
+
+const state = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+
+function address(wanted) {
+  const given = Object.entries(wanted).filter(([, value]) => value != null && value !== "");
+  return `#${new URLSearchParams(given)}`.replaceAll("%2F", "/");
+}
+
+const amended = (changes) => address({ ...state(), ...changes });
+const elsewhere = (wanted) => address({ theme: state().theme, ...wanted });
+
+// For filters and the like, which should not fill the browser's history.
+function adjust(changes) {
+  history.replaceState(null, "", amended(changes));
+  draw();
+}
+
+// Returns whether the part has changed.
+async function load(name) {
+  const known = parts.get(name);
+  const carried = document.getElementById(`part-${name}`);
+  if (!served || (carried && !known)) {
+    if (!known) parts.set(name, { data: carried && JSON.parse(carried.textContent) });
+    return !known;
+  }
+  const response = await fetch(name, { headers: known?.tag ? { "If-None-Match": known.tag } : {} });
+  if (response.status === 304) return false;
+  if (!response.ok) throw new Error(await response.text());
+  parts.set(name, { data: await response.json(), tag: response.headers.get("ETag") });
+  return true;
+}
+
+const part = (name) => parts.get(name)?.data;
+
+function readSummary() {
+  run = { ...part("summary") };
+  run.variants.forEach((variant, place) => (variant.colour = `var(--series-${place % 8})`));
+  run.trials = run.trials.map(([taskPlace, variantPlace, repeat, status, cause, ...figures], place) => {
+    const [task, variant] = [run.tasks[taskPlace], run.variants[variantPlace]];
+    const id = `${encodeURIComponent(task)}/${variant.name}/${repeat}`;
+    return { id, part: `trial-${place}`, task, variant, repeat, status, cause, figures };
+  });
+  run.byId = new Map(run.trials.map((trial) => [trial.id, trial]));
+  run.byTask = Map.groupBy(run.trials, (trial) => trial.task);
+}
+
+function choice(key, label, options) {
+  const chosen = state()[key] ?? "";
+  // A link may ask for a value that no trial has yet, and the menu must still say what is being filtered.
+  const listed = !chosen || options.some(([value]) => value === chosen) ? options : [...options, [chosen, chosen]];
+  const onchange = (event) => adjust({ [key]: event.target.value, rows: null });
+  const items = listed.map(([value, text]) => html("option", { value, selected: value === chosen }, text));
+  return html("select", { id: `choose-${key}`, "aria-label": label, onchange }, items);
+}
+
+function search() {
+  const changed = (event) => event.isComposing || adjust({ q: event.target.value, rows: null });
+  const words = { placeholder: "Filter tasks", "aria-label": "Filter tasks", value: state().q };
+  return html("input", { id: "search", type: "search", ...words, oninput: changed, oncompositionend: changed });
+}
+
+const contains = (text, query = "") => text.toLowerCase().includes(query.trim().toLowerCase());
+
+// Draws the first of many items, with a button for more.
+function paged(items, noun, drawItems) {
+  const rows = Math.max(Number(state().rows) || PAGE_SIZE, 1);
+  if (!items.length) return html("p.empty", {}, `No ${noun} matches.`);
+  const more = html("button", { id: `more-${noun}`, onclick: () => adjust({ rows: rows * 3 }) }, "Show more");
+  const rest = html("p.caption", {}, `${rows.toLocaleString("en")} of ${count(items.length, noun)} `, more);
+  return [drawItems(items.slice(0, rows)), items.length > rows && rest];
+}
+
+function variantName({ name, colour }) {
+  return html("span.variant", {}, html("i", { style: { background: colour } }), name);
+}
+
+const outcome = (trial) => (trial.cause ? `${trial.status}: ${trial.cause}` : trial.status);
+const badge = (status) => html(`span.badge.${status}`, {}, `${STATUSES[status]} ${status}`);

@@ -1,0 +1,54 @@
+"""The report of a run that may be going on, at the price of reading only what has changed."""
+
+import os
+import threading
+
+from proctor.analysis.report import Report, build
+from proctor.core.records import TrialKey, TrialRecord
+from proctor.store.directory import RunDirectory
+
+_Stamp = tuple[int, int, int] | None
+
+
+class LiveReport:
+    def __init__(self, directory: RunDirectory) -> None:
+        self._directory = directory
+        self._folders = {key: str(directory.trial_folder(key)) for key in directory.manifest.trials()}
+        self._records: dict[TrialKey, TrialRecord] = {}
+        self._stamps: dict[TrialKey, tuple[_Stamp, ...]] = {}
+        self._history = directory.history()
+        self._report: Report | None = None
+        self._lock = threading.Lock()
+
+    def current(self) -> Report:
+        """The same object for as long as nothing changes."""
+        with self._lock:
+            for key in self._folders:
+                self._refresh(key)
+            history = self._directory.history()
+            if self._report is None or history != self._history:
+                self._report = build(self._directory.manifest, self._records.values(), history)
+                self._history = history
+            return self._report
+
+    def _refresh(self, key: TrialKey) -> None:
+        # The stamp is taken first, so that a write during the reading is seen the next time.
+        folder, known = self._folders[key], self._records.get(key)
+        stamps = [_stamp(f"{folder}/record.json")]
+        if not (known.decided if known else stamps[0]):
+            # An attempt that is going on is only in its journal.
+            stamps.append(_stamp(folder))
+            stamps.append(_stamp(f"{folder}/attempt-{len(known.attempts) if known else 1}/journal.jsonl"))
+        if self._stamps.get(key) != tuple(stamps):
+            record = self._directory.record(key)
+            self._stamps[key] = tuple(stamps)
+            if record != known:
+                self._records[key], self._report = record, None
+
+
+def _stamp(path: str) -> _Stamp:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_ino, found.st_mtime_ns, found.st_size

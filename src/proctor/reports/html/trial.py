@@ -1,0 +1,77 @@
+"""Everything that the pages show of one trial."""
+
+import os
+from pathlib import Path
+
+from proctor.core.profile import Profile
+from proctor.core.records import Attempt, Grading, TrialKey
+from proctor.reports.html.timeline import MAX_CHARACTERS, Json, fields, shown, spent, timeline
+from proctor.reports.numbers import seconds
+from proctor.store.attempts import AttemptFolder
+from proctor.store.directory import RunDirectory
+
+
+def trial(directory: RunDirectory, key: TrialKey) -> Json:
+    record, manifest = directory.record(key), directory.manifest
+    profile = next(planned.profile for planned in manifest.variants if planned.variant.name == key.variant)
+    return {
+        "prompt": shown(next(task.prompt for task in manifest.tasks if task.id == key.task)),
+        "error": shown(record.error or ""),
+        "grades": _grades(record.grading) if record.grading else [],
+        "attempts": [
+            _attempt(attempt, directory.attempt(key, attempt.number), profile, directory.path)
+            for attempt in record.attempts
+        ],
+    }
+
+
+def _grades(grading: Grading) -> list[Json]:
+    return [
+        {
+            "name": shown(f"{step.name} {grade.grader}".strip()),
+            "passed": grade.passed,
+            "summary": shown(grade.summary),
+            "output": shown(grade.output),
+        }
+        for step in grading.steps
+        for grade in step.grades
+    ]
+
+
+def _attempt(attempt: Attempt, folder: AttemptFolder, profile: Profile, run: Path) -> Json:
+    # The journal of an attempt that is going on looks the same as that of one that was killed.
+    stop = "still running, or interrupted" if attempt.outcome == "interrupted" else attempt.stop.reason
+    facts = {
+        "Stop": f"{stop} ({attempt.stop.detail})" if attempt.stop.detail else stop,
+        "Time": seconds(attempt.seconds) if attempt.steps else "",
+        "Tokens": spent(attempt.spend),
+        "Sandbox": attempt.sandbox,
+        "Refused contacts": ", ".join(attempt.refused_contacts),
+    }
+    return {
+        "number": attempt.number,
+        "idle": attempt.outcome == "worked" and not any(step.changed or step.oversize for step in attempt.steps),
+        "facts": fields({name: value for name, value in facts.items() if value}),
+        "error": shown(attempt.error or ""),
+        "caveats": [shown(text) for text in (*attempt.caveats, *(s.oversize for s in attempt.steps)) if text],
+        "entries": list(timeline(folder.events(), profile)),
+        "patches": _files(folder.path, "*.patch", run),
+        "logs": _files(folder.path, "*.log", run),
+    }
+
+
+def _files(folder: Path, pattern: str, run: Path) -> list[tuple[str, str]]:
+    """A run may come from someone else, so a link that leads out of it is not followed."""
+    paths = sorted(folder.glob(pattern), key=lambda path: (len(path.name), path.name))
+    own = (path for path in paths if path.is_file() and path.resolve().is_relative_to(run.resolve()))
+    return [(path.name, text) for path in own if (text := shown(_both_ends(path).decode(errors="replace")))]
+
+
+def _both_ends(path: Path) -> bytes:
+    size, half = path.stat().st_size, MAX_CHARACTERS // 2 - 50
+    with path.open("rb") as file:
+        if size <= MAX_CHARACTERS:
+            return file.read(size)
+        start = file.read(half)
+        file.seek(-half, os.SEEK_END)
+        return b"%b\n[%d bytes cut]\n%b" % (start, size - 2 * half, file.read(half))

@@ -1,0 +1,28 @@
+"""A real Chromium, in which any error or outside request fails the test."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+_QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
+
+
+@contextmanager
+def chromium():
+    flags = [f"--disable-{feature}" for feature in _QUIET]
+    # No name resolves, so that neither the browser nor a faulty page can reach another host.
+    flags += ["--no-first-run", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+
+class Watched:
+    """A page, with what it has asked for and complained of."""
+
+    def __init__(self, browser, **options):
+        self.page = browser.new_page(**options)
+        self.requests, self.complaints = [], []
+        self.page.on("request", lambda request: self.requests.append(request.url))
+        self.page.on("console", lambda message: self.complaints.append(message.text))
+        self.page.on("pageerror", lambda error: self.complaints.append(str(error)))
