@@ -14,6 +14,13 @@ AGENTS: Registry[type[Agent]] = Registry(
         "oracle": "proctor.agents.controls:Oracle",
         "noop": "proctor.agents.controls:Noop",
         "command": "proctor.agents.command:CommandAgent",
+        "claude-code": "proctor.agents.clis.claude_code:ClaudeCode",
+        "codex": "proctor.agents.clis.codex:Codex",
+        "gemini-cli": "proctor.agents.clis.gemini_cli:GeminiCli",
+        "pi": "proctor.agents.clis.pi:Pi",
+        "oh-my-pi": "proctor.agents.clis.oh_my_pi:OhMyPi",
+        "opencode": "proctor.agents.clis.opencode:Opencode",
+        "mini-swe-agent": "proctor.agents.clis.mini_swe_agent:MiniSweAgent",
     },
 )
 

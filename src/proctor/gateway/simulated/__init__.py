@@ -11,10 +11,12 @@ from proctor.core.task import Task
 from proctor.core.userfiles import unknown
 from proctor.core.variant import Model
 from proctor.gateway.protocols import Exchange
-from proctor.gateway.simulated.script import Actor, Outcome, can_act
+from proctor.gateway.simulated.script import Actor, Move, Outcome, can_act
 
 SLIP_RATES = {"perfect": 0.0, "sloppy": 0.5}
 _CHARACTERS_PER_TOKEN = 4
+_SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+"""mini-swe-agent's prompt asks for this command in place of a last reply."""
 
 
 def check(model: Model, profile: Profile, tasks: Sequence[Task]) -> None:
@@ -59,14 +61,20 @@ class Simulated:
         try:
             moves = next(script)
             while True:
-                calls = [
-                    ToolCall(id=f"sim_{step}_{made + index}", name=move.tool, arguments=json.dumps(move.arguments))
-                    for index, move in enumerate(moves)
-                ]
+                calls = [_call(f"sim_{step}_{made + index}", move, request) for index, move in enumerate(moves)]
                 if any(call.id not in results for call in calls):
                     return tuple(calls)
                 made += len(calls)
                 answers = (results[call.id] for call in calls)
                 moves = script.send([Outcome(answer.text, self._profile.failed(answer)) for answer in answers])
         except StopIteration:
-            return (Text(text="Done. This reply comes from a simulated model."),)
+            done = Text(text="Done. This reply comes from a simulated model.")
+        if "bash" in offered and any(_SUBMIT in message.text for message in request.messages[:2]):
+            return done, _call(f"sim_{step}_end", Move("bash", {"command": _SUBMIT}), request)
+        return (done,)
+
+
+def _call(call_id: str, move: Move, request: Request) -> ToolCall:
+    if any(tool.freeform and tool.name == move.tool for tool in request.tools):
+        return ToolCall(id=call_id, name=move.tool, arguments=str(move.arguments.get("input", "")), freeform=True)
+    return ToolCall(id=call_id, name=move.tool, arguments=json.dumps(move.arguments))

@@ -110,7 +110,16 @@ class Actor:
 
     def _move(self, name: str, arguments: Arguments) -> Move:
         tool = self._tools[name]
-        return Move(name, {**tool.fixed, **{tool.argument(key): value for key, value in arguments.items()}})
+        named = dict(tool.fixed)
+        lists: dict[str, Arguments] = {}
+        for key, value in arguments.items():
+            # `edits[].oldText` is a field of the one item in the list `edits`.
+            outer, nested, inner = tool.argument(key).partition("[].")
+            if nested:
+                lists.setdefault(outer, {})[inner] = value
+            else:
+                named[outer] = value
+        return Move(name, named | {outer: [item] for outer, item in lists.items()})
 
 
 def _lines(blob: Blob | None) -> list[str] | None:

@@ -1,0 +1,1 @@
+.venv/bin/proctor agents install claude-code codex gemini-cli pi

@@ -1,0 +1,1 @@
+"""The coding agents that are programs of their own, one module each."""

@@ -1,0 +1,188 @@
+"""What the adapters share: finding the CLI, its settings files and its session, and running it."""
+
+import json
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from proctor.agents import programs
+from proctor.agents.base import Assignment
+from proctor.agents.external import ExternalAgent, ExternalOptions, logged
+from proctor.agents.programs import Program
+from proctor.core.errors import BadInput, Fault
+from proctor.core.journal import CAVEAT
+from proctor.core.profile import ToolKind, ToolProfile
+from proctor.core.records import Stop
+from proctor.core.trees import Blob
+from proctor.core.userfiles import unknown
+from proctor.core.values import Settings, Texts
+from proctor.core.variant import Thinking, Variant
+from proctor.sandboxes.base import Command, Sandbox
+
+if TYPE_CHECKING:
+    from proctor.gateway.endpoint import Endpoint
+
+Event = dict[str, Any]
+
+
+class CliOptions(ExternalOptions):
+    agent_version: str | None = None
+    cli_model: str | None = None
+    """The name that the CLI is told, where it chooses its tools and prompts by the name."""
+    arguments: Texts = ()
+    web: bool = False
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What an adapter is told about one step."""
+
+    endpoint: "Endpoint"
+    home: str
+    session: str | None
+    """The file of the conversation to go on with."""
+    prompt: str
+
+
+@dataclass(frozen=True)
+class Launch:
+    arguments: Sequence[str]
+    variables: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, Event] = field(default_factory=dict)
+    """JSON or YAML files in the home, laid over what the variant installed there."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    stdin: str = ""
+
+
+class Cli(ExternalAgent):
+    Options: ClassVar[type[Settings]] = CliOptions
+    options: CliOptions
+    takes_tools = True
+
+    name: ClassVar[str]
+    sessions: ClassVar[str]
+    """A shell pattern in the home. The first match is the main conversation."""
+    rehearsal_model: ClassVar[str] = "simulated"
+    """The name that it is told for a sim/ model."""
+
+    def __init__(self, variant: Variant) -> None:
+        super().__init__(variant)
+        if self.options.executable and self.options.agent_version:
+            raise BadInput("executable and agent_version are both set. Keep one.")
+        known = self.profile.tools
+        for tool in variant.tools or ():
+            if tool not in known and not tool.startswith("mcp"):
+                raise BadInput(f"{unknown(f'{self.name} tool', tool, known)} A variant's profile can add others.")
+        self._launch = Launch(())
+
+    @abstractmethod
+    def launch(self, setting: Setting) -> Launch: ...
+
+    @property
+    def model_name(self) -> str:
+        model = self.variant.model
+        return self.options.cli_model or (model.name if model and not model.simulated else self.rehearsal_model)
+
+    @property
+    def thinking(self) -> Thinking | None:
+        return self.variant.model and self.variant.model.thinking
+
+    def own_program(self, *, in_container: bool) -> Program:
+        if self.variant.facts.get("source") == "cache":
+            return programs.from_cache(self.name, self.variant.facts["version"], in_container=in_container)
+        return programs.from_path(self.name)
+
+    def facts(self) -> dict[str, str]:
+        if self.options.executable:
+            return {"source": "executable", **super().facts()}
+        if version := programs.choose_version(self.name, self.options.agent_version):
+            return {"source": "cache", "version": version, **super().facts()}
+        programs.from_path(self.name)
+        return {"source": "PATH", "version": programs.version_of(programs.on_path(self.name)), **super().facts()}
+
+    def describe(self) -> str:
+        facts = self.variant.facts
+        program = self.options.executable or f"{self.name} {facts.get('version')} ({facts.get('source')})"
+        return " ".join([str(program), *self.options.arguments])
+
+    async def prepare(self, assignment: Assignment) -> None:
+        sandbox = assignment.sandbox
+        session = await self._session(assignment)
+        self._launch = self.launch(Setting(await assignment.endpoint(), sandbox.home.path, session, assignment.prompt))
+        files = {path: await _merged(sandbox, path, values) for path, values in self._launch.settings.items()}
+        await sandbox.home.lay((path, Blob(data)) for path, data in {**files, **self._launch.files}.items())
+
+    async def work(self, assignment: Assignment) -> Stop:
+        argv = [*self.located(assignment.sandbox), *self._launch.arguments]
+        command = Command(argv, {**self._launch.variables, **self.options.variables})
+        stop = await self.converse(assignment, command, self._launch.stdin)
+        if self.metered and not assignment.gateway.spent.calls:
+            # The gateway has the last word if it turned a call away.
+            assignment.gateway.conclude(stop)
+            raise Fault(f"{self.name} ended before it called the model. {stop.detail or ''}".strip(), retry=False)
+        return stop
+
+    async def converse(self, assignment: Assignment, command: Command, stdin: str) -> Stop:
+        async with logged(assignment, command) as running:
+            return await running.finish(stdin.encode())
+
+    async def _session(self, assignment: Assignment) -> str | None:
+        """A new conversation removes the old ones, so the home alone says which one to go on with."""
+        action = '[ ! -s "$file" ] || { printf %s "$file"; break; }' if assignment.continues else 'rm -f "$file"'
+        line = f'for file in "$1"/{self.sessions}; do {action}; done'
+        found = await assignment.sandbox.run(Command(("sh", "-c", line, "sh", assignment.sandbox.home.path)))
+        if assignment.continues and not found.stdout:
+            assignment.gateway.note(CAVEAT, {"text": f"{self.name} had saved no conversation, so it began a new one."})
+        return os.fsdecode(found.stdout) or None
+
+
+class Lines:
+    """Reads a stream of JSON objects, one a line. Other lines are passed over."""
+
+    def __init__(self, heard: Callable[[Event], None]) -> None:
+        self._heard = heard
+        self._rest = bytearray()
+
+    def write(self, data: bytes) -> None:
+        self._rest += data
+        if b"\n" in data:
+            *lines, self._rest = self._rest.split(b"\n")
+            for line in lines:
+                try:
+                    event = json.loads(line)
+                except (ValueError, RecursionError):
+                    continue
+                if isinstance(event, dict):
+                    self._heard(event)
+
+
+def tools_of(kind: ToolKind, names: str) -> dict[str, ToolProfile]:
+    return dict.fromkeys(names.split(), ToolProfile(kind=kind))
+
+
+def flag(name: str, value: str | Sequence[str] | None) -> list[str]:
+    return [] if value is None else [name, value if isinstance(value, str) else ",".join(value)]
+
+
+def as_text(prompt: str) -> str:
+    """A CLI takes a prompt that starts with one of these signs for a command of its own."""
+    return f"Task:\n{prompt}" if prompt.lstrip().startswith(("/", "!")) else prompt
+
+
+async def _merged(sandbox: Sandbox, path: str, values: Event) -> bytes:
+    import yaml
+
+    data = await sandbox.home.read(path) or b"{}"
+    try:
+        given = json.loads(data) if path.endswith(".json") else yaml.safe_load(data)
+    except (ValueError, yaml.YAMLError) as error:
+        raise Fault(f"~/{path} cannot be read: {error}", retry=False) from None
+    return json.dumps(_over(given, values), ensure_ascii=False).encode()
+
+
+def _over(under: object, over: object) -> object:
+    if isinstance(under, dict) and isinstance(over, dict):
+        return under | {key: _over(under.get(key), value) for key, value in over.items()}
+    return over

@@ -1,0 +1,52 @@
+"""Claude Code, in print mode."""
+
+from proctor.agents.clis.base import Cli, Launch, Setting, as_text, flag, tools_of
+from proctor.core.profile import Profile, ToolProfile
+
+_PATH = {"path": "file_path"}
+_PROFILE = Profile(
+    tools={
+        "Read": ToolProfile(kind="read", arguments=_PATH),
+        "Edit": ToolProfile(
+            kind="edit", style="replace", arguments=_PATH | {"old_text": "old_string", "new_text": "new_string"}
+        ),
+        "Write": ToolProfile(kind="write", arguments=_PATH),
+        "Bash": ToolProfile(kind="shell"),
+        "NotebookEdit": ToolProfile(kind="edit", arguments={"path": "notebook_path"}),
+        **tools_of("search", "Glob Grep"),
+        **tools_of("other", "Agent Task TaskOutput TaskStop Skill TodoWrite ToolSearch WebFetch WebSearch"),
+    },
+    error_pattern=r"\A\s*<tool_use_error>",
+)
+_EFFORTS = {"minimal": "low", "low": "low", "medium": "medium", "high": "high", "xhigh": "max"}
+
+
+class ClaudeCode(Cli):
+    name = "claude-code"
+    sessions = ".claude/projects/*/*.jsonl"
+    rehearsal_model = "claude-sonnet-4-6"
+
+    def own_profile(self) -> Profile:
+        return _PROFILE
+
+    def launch(self, setting: Setting) -> Launch:
+        return Launch(
+            arguments=[
+                *("--print", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions"),
+                *flag("--model", self.model_name),
+                *flag("--tools", self.variant.tools),
+                *flag("--disallowedTools", None if self.options.web else "WebSearch,WebFetch"),
+                *flag("--effort", _EFFORTS.get(self.thinking or "")),
+                *flag("--resume", setting.session),
+                *self.options.arguments,
+            ],
+            variables={
+                "ANTHROPIC_BASE_URL": setting.endpoint.url,
+                "ANTHROPIC_API_KEY": setting.endpoint.token,
+                "IS_SANDBOX": "1",
+                "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+                "DISABLE_AUTOUPDATER": "1",
+                **({"MAX_THINKING_TOKENS": "0"} if self.thinking == "off" else {}),
+            },
+            stdin=as_text(setting.prompt),
+        )

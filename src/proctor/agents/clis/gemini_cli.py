@@ -1,0 +1,67 @@
+"""Gemini CLI, without its terminal interface."""
+
+from proctor.agents.clis.base import Cli, Event, Launch, Setting, as_text, flag, tools_of
+from proctor.core.profile import Profile, ToolProfile
+
+_PATH = {"path": "file_path"}
+_WEB_TOOLS = "google_web_search web_fetch"
+_PROFILE = Profile(
+    tools={
+        "read_file": ToolProfile(kind="read", arguments=_PATH),
+        "replace": ToolProfile(
+            kind="edit",
+            style="replace",
+            arguments=_PATH | {"old_text": "old_string", "new_text": "new_string"},
+            fixed={"instruction": "Make the change that the task asks for."},
+        ),
+        "write_file": ToolProfile(kind="write", arguments=_PATH),
+        "run_shell_command": ToolProfile(kind="shell"),
+        **tools_of("search", "list_directory glob grep_search"),
+        **tools_of("other", f"read_many_files write_todos activate_skill invoke_agent {_WEB_TOOLS}"),
+    },
+    error_pattern=r'\A\{"error":|(?m:^Exit Code: [1-9])',
+)
+_BUDGETS = {"off": 0, "minimal": 512, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576}
+
+
+class GeminiCli(Cli):
+    name = "gemini-cli"
+    sessions = ".gemini/tmp/*/chats/session-*.json*"
+    rehearsal_model = "gemini-2.5-pro"
+
+    def own_profile(self) -> Profile:
+        return _PROFILE
+
+    def launch(self, setting: Setting) -> Launch:
+        return Launch(
+            arguments=[
+                *("--output-format", "stream-json", "--approval-mode", "yolo", "--skip-trust"),
+                *flag("--model", self.model_name),
+                *flag("--resume", setting.session and "latest"),
+                *self.options.arguments,
+            ],
+            variables={
+                "GOOGLE_GEMINI_BASE_URL": setting.endpoint.url,
+                "GEMINI_API_KEY": setting.endpoint.token,
+                "GEMINI_CLI_NO_RELAUNCH": "true",
+            },
+            settings={".gemini/settings.json": self._settings()},
+            stdin=as_text(setting.prompt),
+        )
+
+    def _settings(self) -> Event:
+        settings: Event = {
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "privacy": {"usageStatisticsEnabled": False},
+            "telemetry": {"enabled": False},
+            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+            "tools": {} if self.options.web else {"exclude": _WEB_TOOLS.split()},
+        }
+        if self.variant.tools is not None:
+            settings["tools"]["core"] = self.variant.tools
+        if self.thinking:
+            config = {"generateContentConfig": {"thinkingConfig": {"thinkingBudget": _BUDGETS[self.thinking]}}}
+            settings["modelConfigs"] = {
+                "customOverrides": [{"match": {"model": self.model_name}, "modelConfig": config}]
+            }
+        return settings

@@ -1,0 +1,60 @@
+"""A subscription's login file: lent to a trial's home, and kept out of everything that is stored."""
+
+import json
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+from proctor.agents.base import Assignment
+from proctor.agents.external import Logs
+from proctor.core.errors import WorkspaceError, WorkspaceTooLarge
+from proctor.core.trees import Blob
+from proctor.core.userfiles import read_json
+from proctor.sandboxes.base import BothEnds
+
+_SHORTEST_SECRET = 16
+_HELD_BYTES = 32 << 20
+
+
+class Login:
+    def __init__(self, source: Path, target: str) -> None:
+        self._content = read_json(source)
+        self._target = target
+        self._secrets = set(_secrets_in(self._content))
+
+    def scrub(self, data: bytes) -> bytes:
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            data = data.replace(secret, b"[secret]")
+        return data
+
+    @asynccontextmanager
+    async def lent(self, assignment: Assignment) -> AsyncIterator[Logs]:
+        """The CLI may renew its tokens, so its logs are held back until the new ones are known too."""
+        sandbox = assignment.sandbox
+        held: dict[str, BothEnds] = defaultdict(lambda: BothEnds(_HELD_BYTES))
+        await sandbox.home.lay([(self._target, Blob(json.dumps(self._content).encode()))])
+        try:
+            yield lambda name: nullcontext(held[name])
+        finally:
+            await sandbox.halt()
+            with suppress(WorkspaceError, ValueError):
+                self._content = json.loads(await sandbox.home.read(self._target) or b"")
+                self._secrets.update(_secrets_in(self._content))
+            await sandbox.home.lay([(self._target, None)])
+            for name, kept in held.items():
+                with assignment.journal.log(name) as log:
+                    log.write(self.scrub(kept.value()))
+            with suppress(WorkspaceTooLarge):
+                left = [(c.path, c.after) for c in await sandbox.workspace.changes() if c.after]
+                clean = [(path, Blob(self.scrub(blob.data), blob.kind)) for path, blob in left]
+                await sandbox.workspace.lay(new for new, old in zip(clean, left, strict=True) if new != old)
+
+
+def _secrets_in(value: Any) -> Iterator[bytes]:
+    if isinstance(value, dict):
+        for inner in value.values():
+            yield from _secrets_in(inner)
+    elif isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
+        yield value.encode(errors="replace")

@@ -1,0 +1,66 @@
+"""opencode, through `opencode run`."""
+
+from proctor.agents.clis.base import Cli, Event, Launch, Setting, flag, tools_of
+from proctor.core.profile import Profile, ToolProfile
+
+_PATH = {"path": "filePath"}
+_WEB_TOOLS = "webfetch websearch codesearch"
+_PROFILE = Profile(
+    tools={
+        "read": ToolProfile(kind="read", arguments=_PATH),
+        "edit": ToolProfile(
+            kind="edit", style="replace", arguments=_PATH | {"old_text": "oldString", "new_text": "newString"}
+        ),
+        "apply_patch": ToolProfile(kind="edit", style="apply_patch", arguments={"patch": "patchText"}),
+        "write": ToolProfile(kind="write", arguments=_PATH),
+        "bash": ToolProfile(kind="shell"),
+        **tools_of("search", "glob grep"),
+        **tools_of("other", f"task skill todowrite {_WEB_TOOLS}"),
+    },
+    error_pattern=(
+        r"\A(Error:|File (.* )?not found|Could not find oldString|Found multiple matches|No changes to apply"
+        r"|The \S+ tool was called with invalid|The arguments provided to the tool are invalid"
+        r"|apply_patch verification failed)"
+    ),
+)
+_CONFIG = ".proctor/opencode.json"
+_SWITCHED_OFF = ("MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
+
+
+class Opencode(Cli):
+    name = "opencode"
+    sessions = ".local/share/opencode/opencode.db*"
+
+    def own_profile(self) -> Profile:
+        return _PROFILE
+
+    def launch(self, setting: Setting) -> Launch:
+        return Launch(
+            arguments=[
+                *("run", "--format", "json", "--auto", "--pure", "--title", "Task"),
+                *flag("--model", f"proctor/{self.model_name}"),
+                *(["--continue"] if setting.session else []),
+                *self.options.arguments,
+            ],
+            variables={
+                "OPENCODE_CONFIG": f"{setting.home}/{_CONFIG}",
+                **{f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF},
+            },
+            settings={_CONFIG: self._config(setting)},
+            stdin=setting.prompt,
+        )
+
+    def _config(self, setting: Setting) -> Event:
+        effort = "none" if self.thinking == "off" else self.thinking
+        provider = {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": f"{setting.endpoint.url}/v1", "apiKey": setting.endpoint.token},
+            "models": {self.model_name: {"reasoning": True, "options": {"reasoningEffort": effort}} if effort else {}},
+        }
+        return {
+            "autoupdate": False,
+            "share": "disabled",
+            "enabled_providers": ["proctor"],
+            "provider": {"proctor": provider},
+            "permission": {} if self.options.web else dict.fromkeys(_WEB_TOOLS.split(), "deny"),
+        }

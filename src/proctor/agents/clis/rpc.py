@@ -1,0 +1,90 @@
+"""The line protocol of pi and oh-my-pi."""
+
+import asyncio
+import json
+
+from proctor.agents.base import Assignment
+from proctor.agents.clis.base import Cli, Event, Lines, Setting
+from proctor.agents.external import Running, logged
+from proctor.core.records import Stop
+from proctor.sandboxes.base import Command
+
+_APIS = {"anthropic": ("anthropic-messages", ""), "gemini": ("google-generative-ai", "/v1beta")}
+_WAITS = {"auto_retry_start", "auto_compaction_start", "compaction_start"}
+_WAITS_ENDED = {"auto_retry_end", "auto_compaction_end", "compaction_end"}
+_QUIET_SECONDS = 0.5
+
+
+class RpcCli(Cli):
+    def models(self, setting: Setting) -> Event:
+        """Its file of providers. It speaks the protocol of the model's own."""
+        model = self.variant.model
+        assert model
+        api, path = _APIS.get(model.provider, ("openai-completions", "/v1"))
+        entry: Event = {"id": self.model_name, "reasoning": self.thinking is not None}
+        if model.max_output_tokens:
+            entry["maxTokens"] = model.max_output_tokens
+        provider = {"baseUrl": setting.endpoint.url + path, "api": api, "apiKey": setting.endpoint.token}
+        return {"providers": {"proctor": provider | {"models": [entry]}}}
+
+    async def converse(self, assignment: Assignment, command: Command, stdin: str) -> Stop:
+        prompt = _Prompt()
+        async with logged(assignment, command, Lines(prompt.hear).write) as running:
+            waits = [
+                asyncio.create_task(prompt.see_through(running, stdin)),
+                asyncio.create_task(running.process.wait()),
+            ]
+            try:
+                await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for wait in waits:
+                    wait.cancel()
+                await asyncio.gather(*waits, return_exceptions=True)
+            if not prompt.over.is_set():
+                stop = await running.finish()
+                return Stop(reason="crashed", detail=stop.detail or "it exited in the middle of the prompt")
+            await running.finish()
+        return Stop(reason="crashed", detail=prompt.error) if prompt.error else Stop()
+
+
+class _Prompt:
+    """`agent_end` is not always the end: a retry or a compaction may follow it."""
+
+    def __init__(self) -> None:
+        self.over = asyncio.Event()
+        self.error: str | None = None
+        self._answered = asyncio.Event()
+        self._turning = True
+
+    async def see_through(self, running: Running, message: str) -> None:
+        await running.process.send(json.dumps({"id": "prompt", "type": "prompt", "message": message}).encode() + b"\n")
+        while True:
+            await self.over.wait()
+            # Older versions announce a retry only after the end. The reply to a later command follows that.
+            await asyncio.sleep(_QUIET_SECONDS if self.error else 0)
+            self._answered.clear()
+            await running.process.send(b'{"id":"state","type":"get_state"}\n')
+            await self._answered.wait()
+            if self.over.is_set():
+                return
+
+    def hear(self, event: Event) -> None:
+        kind = event.get("type")
+        if kind == "response" and event.get("id") == "state":
+            self._answered.set()
+        elif kind == "response" and event.get("id") == "prompt" and not event.get("success"):
+            self.error = str(event.get("error"))
+            self.over.set()
+        elif kind == "message_end" and (message := event.get("message", {})).get("role") == "assistant":
+            self.error = str(message.get("errorMessage")) if message.get("stopReason") == "error" else None
+        elif kind in ("agent_start", "turn_start"):
+            self._turning = True
+            self.over.clear()
+        elif kind in _WAITS:
+            self.over.clear()
+        elif kind in ("agent_end", "agent_settled"):
+            self._turning = False
+            if not event.get("willRetry") and event.get("isTerminal") is not False:
+                self.over.set()
+        elif kind in _WAITS_ENDED and not (self._turning or event.get("willRetry")):
+            self.over.set()

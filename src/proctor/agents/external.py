@@ -1,0 +1,195 @@
+"""What all agents share that run as a process: their executable, variables, mounts, profile and logs."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Annotated, ClassVar
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from proctor.agents import programs, snapshots
+from proctor.agents.base import Agent, Assignment
+from proctor.agents.programs import Program
+from proctor.core.errors import BadInput
+from proctor.core.journal import Log
+from proctor.core.profile import Profile
+from proctor.core.records import Stop
+from proctor.core.task import Task
+from proctor.core.values import Settings, Texts, UserPath
+from proctor.sandboxes.base import BothEnds, Command, Mount, Process, Sandbox, Sink
+
+Logs = Callable[[str], AbstractContextManager[Log]]
+_Name = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+_Value = Annotated[str, Field(pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
+
+
+class MountSettings(Settings):
+    source: UserPath
+    target: str | None = None
+    """The source's own path, unless this gives another."""
+    snapshot: bool = True
+    exclude: Texts = ()
+
+    @field_validator("target")
+    @classmethod
+    def _is_absolute(cls, target: str | None) -> str | None:
+        path = PurePosixPath(target or "")
+        if target is not None and (not path.is_absolute() or ".." in path.parts or not path.name):
+            raise ValueError(f"{target!r} is no place for a mount. Write an absolute path such as /opt/agent.")
+        return target
+
+    @property
+    def seen_at(self) -> str:
+        return self.target or str(self.source)
+
+
+def _as_mounts(value: object) -> object:
+    given = value if isinstance(value, list | tuple) else [value]
+    return [{"source": item} if isinstance(item, str | Path) else item for item in given]
+
+
+class ExternalOptions(Settings):
+    executable: UserPath | None = None
+    variables: dict[_Name, _Value] = {}
+    mounts: Annotated[tuple[MountSettings, ...], BeforeValidator(_as_mounts)] = ()
+    profile: Profile | None = None
+    """Laid over the agent's own."""
+
+
+class ExternalAgent(Agent):
+    Options: ClassVar[type[Settings]] = ExternalOptions
+    options: ExternalOptions
+    _in_container = False
+
+    def own_profile(self) -> Profile:
+        return Profile()
+
+    def own_program(self, *, in_container: bool) -> Program:
+        """What runs when the variant names no executable."""
+        return Program((), ())
+
+    @property
+    def profile(self) -> Profile:
+        own, given = self.own_profile(), self.options.profile
+        if given is None:
+            return own
+        keeps_pattern = given.error_pattern == Profile().error_pattern
+        return own.model_copy(
+            update={"tools": own.tools | given.tools}
+            | ({} if keeps_pattern else {"error_pattern": given.error_pattern})
+        )
+
+    def facts(self) -> dict[str, str]:
+        """Takes the snapshots, which trials find again by these hashes."""
+        executable = self.options.executable
+        if executable and not executable.is_file():
+            raise BadInput(f"the executable {executable} is not a file. Write its path.")
+        facts = {}
+        for mount in self._wanted_mounts():
+            if not mount.source.exists():
+                raise BadInput(f"{mount.source}, to be mounted, does not exist. Check the path.")
+            if Path.home().is_relative_to(mount.source):
+                raise BadInput(f"{mount.source} holds your home folder and its keys. Mount a folder within it.")
+            if mount.snapshot:
+                facts[f"mount {mount.seen_at}"] = snapshots.take(mount.source, mount.exclude)
+        if executable:
+            entry = self._frozen(executable, facts)
+            if not entry.exists():
+                raise BadInput(f"the executable {executable} is left out of its mount. Exclude less.")
+            if programs.from_file(entry, ()).argv == (entry,) and not os.access(entry, os.X_OK):
+                raise BadInput(f"{executable} cannot be run. Give it a #! line, or chmod +x.")
+        return facts
+
+    def check(self, task: Task) -> None:
+        # A sandbox hides the suite where it lies, but cannot know of a copy.
+        trees = [tree for step in task.steps for tree in (step.expected, step.tests)]
+        trees += [tree for step in task.steps if step.solution for tree in step.solution.files]
+        for mount in (mount for mount in self._wanted_mounts() if mount.snapshot):
+            for tree in (tree for tree in trees if tree and tree.root.is_relative_to(mount.source)):
+                name = tree.root.relative_to(mount.source)
+                if not snapshots.leaves_out(name, mount.exclude):
+                    raise BadInput(
+                        f"the mount {mount.source} holds {name}, which the agent must not see. "
+                        "Add the suite's folder to that mount's exclude."
+                    )
+
+    def mounts(self, *, in_container: bool) -> tuple[Mount, ...]:
+        self._in_container = in_container
+        return self._program().mounts
+
+    def located(self, sandbox: Sandbox) -> list[str]:
+        """The start of its command line, as the sandbox sees it."""
+        program = self._program()
+        return [_locate(word, program.mounts, sandbox) if isinstance(word, Path) else word for word in program.argv]
+
+    def _program(self) -> Program:
+        facts = self.variant.facts
+        mounts = tuple(Mount(self._frozen(m.source, facts), m.seen_at) for m in self._wanted_mounts())
+        if self.options.executable:
+            return programs.from_file(self._frozen(self.options.executable, facts), mounts)
+        own = self.own_program(in_container=self._in_container)
+        return Program(own.argv, (*own.mounts, *mounts))
+
+    def _wanted_mounts(self) -> Iterator[MountSettings]:
+        yield from self.options.mounts
+        executable = self.options.executable
+        if executable and not any(executable.is_relative_to(mount.source) for mount in self.options.mounts):
+            yield MountSettings(source=executable, target=f"/opt/proctor/executable/{executable.name}")
+
+    def _frozen(self, path: Path, facts: dict[str, str]) -> Path:
+        holders = (mount for mount in self._wanted_mounts() if path.is_relative_to(mount.source))
+        mount = max(holders, key=lambda mount: len(mount.source.parts))
+        if not mount.snapshot:
+            return path
+        return snapshots.path_of(facts[f"mount {mount.seen_at}"], mount.source) / path.relative_to(mount.source)
+
+
+def _locate(path: Path, mounts: tuple[Mount, ...], sandbox: Sandbox) -> str:
+    for mount in mounts:
+        for root in (mount.source, Path(mount.target)):
+            if path.is_relative_to(root):
+                return str(sandbox.locate(mount) / path.relative_to(root))
+    return str(path)
+
+
+@dataclass(frozen=True)
+class Running:
+    process: Process
+    complaints: BothEnds
+
+    async def finish(self, stdin: bytes = b"") -> Stop:
+        await self.process.send(stdin)
+        self.process.close_stdin()
+        if (exit_code := await self.process.wait()) == 0:
+            return Stop()
+        said = self.complaints.value().decode(errors="replace").strip()
+        return Stop(reason="crashed", detail=f"exit code {exit_code}" + (f": {said}" if said else ""))
+
+
+@asynccontextmanager
+async def logged(
+    assignment: Assignment, command: Command, listener: Sink | None = None, logs: Logs | None = None
+) -> AsyncIterator[Running]:
+    """Start an agent's process, with its output in the attempt's logs. A `listener` hears its stdout too."""
+    complaints = BothEnds(1000)
+    logs = logs or assignment.journal.log
+    with logs("stdout.log") as stdout, logs("stderr.log") as stderr:
+
+        def say(data: bytes) -> None:
+            stdout.write(data)
+            if listener:
+                listener(data)
+
+        def complain(data: bytes) -> None:
+            stderr.write(data)
+            complaints.write(data)
+
+        process = await assignment.sandbox.start(command, say, complain)
+        try:
+            yield Running(process, complaints)
+        except BaseException:
+            # What it printed last belongs in the logs, which close here.
+            await assignment.sandbox.halt()
+            raise

@@ -1,0 +1,158 @@
+"""A program on the host, and what a sandbox must mount to run it."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from proctor.agents import installs
+from proctor.agents.installs import Platform
+from proctor.agents.releases import release_of
+from proctor.core.errors import BadInput
+from proctor.sandboxes.base import Mount
+
+_INSTALL_AT = "/opt/proctor/agent"
+_SYSTEM = ("/usr", "/bin", "/sbin", "/nix/store")
+_SECONDS_TO_ANSWER = 120
+_MINI_METADATA = "lib/python3*/site-packages/mini_swe_agent-*.dist-info"
+
+
+@dataclass(frozen=True)
+class Program:
+    argv: tuple[Path | str, ...]
+    """Each `Path` is the host's, and lies under one of the mounts or in the system's folders."""
+    mounts: tuple[Mount, ...]
+
+
+def choose_version(name: str, wanted: str | None) -> str | None:
+    """The version in the cache that a variant gets: the one it names, else the pinned one, else the newest."""
+    versions, pinned = installs.installed(name), release_of(name).pinned
+    if wanted and wanted not in versions:
+        raise BadInput(f"{name} {wanted} is not installed. Run `proctor agents install {name}@{wanted}`.")
+    return wanted or (pinned if pinned in versions else next(reversed(versions), None))
+
+
+def from_cache(name: str, version: str, *, in_container: bool) -> Program:
+    release, target = release_of(name), Platform.of(container=in_container)
+    folder = installs.folder_of(name, version, target).resolve()
+    if not (entry := installs.entry_in(folder, release)):
+        mend = f"proctor agents install {name}@{version} --platform {target.system}/{target.cpu}"
+        raise BadInput(f"{name} {version} is not installed for {target}. Run `{mend}`.")
+    mount = Mount(folder, _INSTALL_AT)
+    if runtime := installs.runtime_in(folder, release):
+        # The workspace's own modules and Python variables must not reach the agent's interpreter.
+        return Program((runtime, *(["-I"] if release.runtime == "python" else []), entry), (mount,))
+    if release.runtime and in_container:
+        raise BadInput(f"{name} has no runtime for a container. Remove {folder}, install micromamba, then {name}.")
+    return from_file(entry, (mount,))
+
+
+def on_path(name: str) -> Path:
+    command = release_of(name).command
+    if not (found := shutil.which(command)):
+        raise BadInput(f"{name} is not installed: `{command}` is not on PATH. Run `proctor agents install {name}`.")
+    return Path(found).resolve()
+
+
+def from_path(name: str) -> Program:
+    file = on_path(name)
+    return from_file(file, tuple(_in_place(_package_of(file))))
+
+
+def from_file(file: Path, mounts: Sequence[Mount]) -> Program:
+    """A script is started through its interpreter, so that the sandbox's PATH stays the task's own."""
+    words = _shebang(file)
+    if not words or words[0] == "/bin/sh":
+        return Program((*words, file), tuple(mounts))
+    if not (found := shutil.which(words[0])):
+        raise BadInput(f"{file} runs on {words[0]}, which was not found. Install it.")
+    interpreter = Path(found).parent.resolve() / Path(found).name
+    needed = [m for m in _in_place(*_runtime_of(interpreter)) if not _covered(m.target, mounts)]
+    is_virtual = (interpreter.parents[1] / "pyvenv.cfg").exists()
+    return Program((interpreter if is_virtual else interpreter.resolve(), *words[1:], file), (*mounts, *needed))
+
+
+@cache
+def version_of(file: Path) -> str:
+    """From its package if it has one, since some CLIs take seconds to start."""
+    for folder in file.parents:
+        if "node_modules" in folder.parts:
+            with suppress(OSError, ValueError, KeyError):
+                return str(json.loads((folder / "package.json").read_bytes())["version"])
+    if file.name == "mini" and (found := next(file.parents[1].glob(_MINI_METADATA), None)):
+        return found.stem.partition("-")[2]
+    match = re.search(r"\d+\.\d+[\w.+-]*", _ask([file], "--version"))
+    return match[0] if match else "unknown"
+
+
+def whereabouts(name: str) -> list[str]:
+    found = [f"{version} ({', '.join(targets)})" for version, targets in installs.installed(name).items()]
+    return found + [f"{path} on PATH" for path in [shutil.which(release_of(name).command)] if path]
+
+
+def try_out(name: str) -> str:
+    """Start the CLI that a variant would get, and say which it is."""
+    version = choose_version(name, None)
+    if version and str(Platform.of(container=False)) not in installs.installed(name)[version]:
+        return f"{version}, for containers only"
+    program = from_cache(name, version, in_container=False) if version else from_path(name)
+    _ask(program.argv, "--help" if release_of(name).runtime == "python" else "--version")
+    return f"{version}, in the cache" if version else f"{version_of(on_path(name))}, on PATH"
+
+
+def _ask(argv: Sequence[Path | str], question: str) -> str:
+    """With an empty home, so that it sees none of the user's settings or keys."""
+    with tempfile.TemporaryDirectory() as home:
+        variables = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home, "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+        try:
+            result = subprocess.run(
+                [*argv, question], input=b"", capture_output=True, env=variables, cwd=home, timeout=_SECONDS_TO_ANSWER
+            )
+            if not result.returncode:
+                return result.stdout.decode(errors="replace")
+            cause = result.stderr.decode(errors="replace").strip()[-300:] or f"exit code {result.returncode}"
+        except (OSError, subprocess.TimeoutExpired) as error:
+            cause = str(error)
+    raise BadInput(f"{argv[-1]} does not run ({cause}). Remove it, and run `proctor agents install`.")
+
+
+def _shebang(file: Path) -> list[str]:
+    with file.open("rb") as opened:
+        line = opened.readline(4096)
+    words = os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []
+    return [word for word in words[1:] if word != "-S"] if words and words[0].endswith("/env") else words
+
+
+def _package_of(file: Path) -> Path:
+    """Package managers lift dependencies to the outermost node_modules."""
+    return next((folder for folder in reversed(file.parents) if folder.name == "node_modules"), file)
+
+
+def _runtime_of(interpreter: Path) -> Iterator[Path]:
+    """Never its whole prefix, which may be the user's home."""
+    if (interpreter.parents[1] / "pyvenv.cfg").exists():
+        yield interpreter.parents[1]
+        link = interpreter
+        while link.is_symlink():
+            link = Path(os.path.normpath(link.parent / link.readlink()))
+            if not link.is_relative_to(interpreter.parents[1]):
+                yield link
+    real = interpreter.resolve()
+    yield real
+    if (libraries := real.parent.parent / "lib").is_dir():
+        yield libraries
+
+
+def _in_place(*paths: Path) -> Iterator[Mount]:
+    return (Mount(p.resolve(), str(p)) for p in dict.fromkeys(paths) if not any(map(p.is_relative_to, _SYSTEM)))
+
+
+def _covered(path: str, mounts: Sequence[Mount]) -> bool:
+    return any(Path(path).is_relative_to(mount.target) for mount in mounts)

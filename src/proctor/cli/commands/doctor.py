@@ -1,0 +1,83 @@
+import sys
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import click
+
+from proctor.cli.exits import Exit
+from proctor.core.errors import BadInput
+from proctor.core.text import printable
+
+
+class _Finding(NamedTuple):
+    state: Literal["ok", "absent", "broken"]
+    subject: str
+    detail: str
+
+
+@click.command("doctor")
+def command() -> None:
+    """Check sandboxes, agents, Prettier and keys, and say how to mend each.
+
+    It calls no model and shows no key. It exits with 1 if something is broken or no sandbox works; what is
+    merely absent matters only to the runs that need it.
+
+    \b
+    Example:
+      proctor doctor
+    """
+    broken = False
+    for title, check in {"Sandboxes": _sandboxes, "Agents": _agents, "Graders": _graders, "Keys": _keys}.items():
+        click.echo(title)
+        for finding in check():
+            click.echo(f"  {finding.state:<8}{finding.subject:<16}{printable(finding.detail)}")
+            broken |= finding.state == "broken"
+    if broken:
+        sys.exit(Exit.GATE_FAILED)
+
+
+def _sandboxes() -> Iterator[_Finding]:
+    from proctor.sandboxes import SANDBOXES
+
+    problems = {name: SANDBOXES.load(name).problem() for name in SANDBOXES.names() if name != "none"}
+    for name, problem in problems.items():
+        yield _Finding("ok" if not problem else "broken" if all(problems.values()) else "absent", name, problem or "")
+
+
+def _agents() -> Iterator[_Finding]:
+    from proctor.agents import programs
+    from proctor.agents.releases import RELEASES
+
+    for name in RELEASES:
+        if not programs.whereabouts(name):
+            yield _Finding("absent", name, f"Run `proctor agents install {name}`.")
+            continue
+        try:
+            yield _Finding("ok", name, programs.try_out(name))
+        except BadInput as error:
+            yield _Finding("broken", name, str(error))
+
+
+def _graders() -> Iterator[_Finding]:
+    from proctor.graders import prettier
+
+    if prettier.find():
+        yield _Finding("ok", "prettier", prettier.VERSION)
+    else:
+        yield _Finding("absent", "prettier", "oh-my-pi's tasks need it. Run `proctor install prettier`.")
+
+
+def _keys() -> Iterator[_Finding]:
+    from proctor.gateway import providers
+
+    for name in providers.KNOWN:
+        try:
+            connection = providers.connect(name, {})
+        except BadInput as error:
+            yield _Finding("broken", name, str(error))
+            continue
+        if connection.lacks_key:
+            yield _Finding("absent", name, f"Export {connection.key_variable} to use {name}/ models.")
+        else:
+            key = f"{connection.key_variable} is set" if connection.key else "no key"
+            yield _Finding("ok", name, f"{key}, for {connection.public_url}")
