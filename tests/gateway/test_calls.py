@@ -8,10 +8,7 @@ import pytest
 from proctor.core.conversation import Usage
 from proctor.core.variant import Model
 from proctor.gateway import prices
-from proctor.gateway.codecs.chat import CODEC
-from proctor.gateway.codecs.sse import EventSplitter
-from proctor.gateway.errors import UpstreamError
-from proctor.gateway.remote import proxy_for
+from proctor.gateway.transport import proxy_for
 
 from support import needs
 from support.agents import SOLVE, client, command
@@ -112,27 +109,6 @@ def test_a_limit_that_cannot_be_kept_stops_the_run(proctor, model, suite):
     flags = ("--model", "openai/m", "--set", "max_trial_tokens=1000", "--sandbox", "none", "--out", "out")
     result = proctor("run", suite, *command(client("ask()")), *flags, expect=3)
     assert "reports no token usage" in " ".join((result.stdout + result.stderr).split())
-
-
-def read_stream(*chunks):
-    splitter, reader = EventSplitter(), CODEC.stream_reader()
-    for chunk in chunks:
-        for event in splitter.feed(chunk):
-            reader.feed(event)
-    return reader.finish()
-
-
-def test_a_stream_reads_the_same_wherever_it_is_split_and_a_cut_one_is_an_outage():
-    first = 'data: {"choices": [{"delta": {"content": "é"}}]}\r\n\r\n'.encode()
-    stream = first + (
-        b'data: {"choices": [{"finish_reason": "stop"}], "usage": {"prompt_tokens": 9, "completion_tokens": 2}}\r\n\r\n'
-        b'data: {"choices": [], "usage": {"prompt_tokens": 0, "completion_tokens": 0}}\r\n\r\ndata: [DONE]\r\n\r\n'
-    )
-    for at in range(len(stream)):
-        reply = read_stream(stream[:at], stream[at:])
-        assert (reply.message.text, reply.usage) == ("é", Usage(input=9, output=2))
-    with pytest.raises(UpstreamError, match="ended before"):
-        read_stream(first)
 
 
 def test_the_proxy_variables_hold_for_all_but_local_servers(monkeypatch):

@@ -1,4 +1,4 @@
-"""A scripted model on loopback that speaks all four protocols. It shares no code with Proctor, and counts its own tokens."""
+"""A scripted model on loopback, in four protocols. It shares no code with Proctor, and counts its own tokens."""
 
 import json
 import threading

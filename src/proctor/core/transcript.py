@@ -1,7 +1,7 @@
 """An attempt's model traffic, read back from its events."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,6 +11,9 @@ from proctor.core.profile import Profile
 from proctor.core.records import UNKNOWN_SPEND, FailedEdit, Spend, ToolTally
 from proctor.core.text import clip
 
+_ANY = -1
+"""In place of a conversation's number."""
+
 
 @dataclass(frozen=True, slots=True)
 class Call:
@@ -19,6 +22,12 @@ class Call:
     tools: tuple[ToolSpec, ...]
     ended: CallEnded | None = None
     reply: Message | None = None
+    conversation: int = 0
+    """Numbered as they begin. A sub-agent, a request for a title and a compacted history each begin one."""
+
+    @property
+    def model(self) -> str | None:
+        return self.ended.model if self.ended else None
 
     @property
     def spend(self) -> Spend:
@@ -43,6 +52,7 @@ class Transcript:
         messages: dict[int, Message] = {}
         tools: dict[int, tuple[ToolSpec, ...]] = {}
         calls: dict[int, Call] = {}
+        threads = _Threads()
         for event in events:
             match event:
                 case MessageSeen():
@@ -50,19 +60,28 @@ class Transcript:
                 case ToolsSeen():
                     tools[event.id] = event.tools
                 case CallAsked():
-                    kept: tuple[Message, ...] = ()
-                    if event.after is not None:
-                        earlier = calls[event.after]
-                        kept = (*earlier.messages, *filter(None, [earlier.reply]))[: event.keep]
-                    added = tuple(messages[number] for number in event.add)
-                    calls[event.call] = Call(event, kept + added, tools[event.tools])
+                    earlier = None if event.after is None else calls[event.after]
+                    kept = (*earlier.messages, *filter(None, [earlier.reply]))[: event.keep] if earlier else ()
+                    whole = kept + tuple(messages[number] for number in event.add)
+                    conversation = threads.place(whole, earlier, event.keep)
+                    calls[event.call] = Call(event, whole, tools[event.tools], conversation=conversation)
                 case CallEnded():
                     reply = None if event.reply is None else messages[event.reply]
-                    calls[event.call] = replace(calls[event.call], ended=event, reply=reply)
+                    call = calls[event.call]
+                    ended = _with_whole_prompt(event, calls.get(call.asked.after or 0))
+                    calls[event.call] = replace(call, ended=ended, reply=reply)
+                    threads.learn(calls[event.call])
         return cls(tuple(calls.values()))
 
     def of_step(self, step: int) -> "Transcript":
         return Transcript(tuple(call for call in self.calls if call.asked.step == step))
+
+    def conversations(self) -> list["Transcript"]:
+        """The calls of each conversation, in the order in which they began."""
+        grouped: dict[int, list[Call]] = {}
+        for call in self.calls:
+            grouped.setdefault(call.conversation, []).append(call)
+        return [Transcript(tuple(calls)) for calls in grouped.values()]
 
     @property
     def spend(self) -> Spend:
@@ -76,18 +95,66 @@ class Transcript:
         """Every tool call that a model made, with its result if a later request showed one."""
         uses: list[ToolUse] = []
         # Some servers use one id in every turn, so a result goes to the latest turn that awaits it.
-        waiting: dict[str, list[int]] = {}
+        waiting: dict[tuple[int, str], list[int]] = {}
+        latest: dict[int, list[int]] = {}
         for call in self.calls:
+            echoed = {made.id: made for made in _last_turn(call.messages).tool_calls}
             for result in latest_results(call.messages):
-                if waiting.get(result.call_id):
-                    index = waiting[result.call_id].pop(0)
-                    uses[index] = replace(uses[index], result=result)
-            asked: dict[str, list[int]] = {}
+                by_id = waiting.get((call.conversation, result.call_id)) or waiting.get((_ANY, result.call_id), [])
+                open_calls = [index for index in by_id if uses[index].result is None]
+                if not by_id and (echo := echoed.get(result.call_id)):
+                    # Gemini gives calls no ids, so its clients make up their own.
+                    unanswered = (index for index in latest.get(call.conversation, ()) if uses[index].result is None)
+                    open_calls = [index for index in unanswered if uses[index].call.gist == echo.gist]
+                if open_calls:
+                    uses[open_calls[0]] = replace(uses[open_calls[0]], result=result)
+            asked: dict[tuple[int, str], list[int]] = {}
+            first = len(uses)
             for tool_call in call.reply.tool_calls if call.reply else ():
-                asked.setdefault(tool_call.id, []).append(len(uses))
+                for conversation in (call.conversation, _ANY):
+                    asked.setdefault((conversation, tool_call.id), []).append(len(uses))
                 uses.append(ToolUse(tool_call, call.asked.call))
             waiting |= asked
+            if asked:
+                latest[call.conversation] = list(range(first, len(uses)))
         return uses
+
+
+class _Threads:
+    """Finds the conversation that a request continues, even if its client has rewritten the earlier messages."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._by_reply: dict[Hashable, int] = {}
+
+    def place(self, messages: tuple[Message, ...], earlier: Call | None, shared: int) -> int:
+        if earlier and (shared >= len(earlier.messages) or _last_turn(messages[:shared]).parts):
+            return earlier.conversation
+        if (known := self._by_reply.get(_gist(_last_turn(messages)))) is not None:
+            return known
+        self._count += 1
+        return self._count - 1
+
+    def learn(self, call: Call) -> None:
+        if call.reply and (call.reply.text or call.reply.tool_calls):
+            self._by_reply[_gist(call.reply)] = call.conversation
+
+
+def _gist(message: Message) -> Hashable:
+    return tuple(call.gist for call in message.tool_calls) or "".join(message.text.split())
+
+
+def _last_turn(messages: tuple[Message, ...]) -> Message:
+    return next((m for m in reversed(messages) if m.role == "assistant"), None) or Message(role="assistant", parts=())
+
+
+def _with_whole_prompt(ended: CallEnded, earlier: Call | None) -> CallEnded:
+    if not (ended.prompt_ids_kept and ended.tokens and earlier and earlier.ended and earlier.ended.tokens):
+        return ended
+    ids = (earlier.ended.tokens.prompt_ids or ())[: ended.prompt_ids_kept] + (ended.tokens.prompt_ids or ())
+    return ended.model_copy(
+        update={"tokens": ended.tokens.model_copy(update={"prompt_ids": ids}), "prompt_ids_kept": 0}
+    )
 
 
 def latest_results(messages: tuple[Message, ...]) -> list[ToolResult]:

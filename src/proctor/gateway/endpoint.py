@@ -13,12 +13,16 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from proctor.core.conversation import Request
+from proctor.core.text import storable
+from proctor.gateway import side_routes
+from proctor.gateway.bodies import read_body
 from proctor.gateway.codecs import CODECS
 from proctor.gateway.codecs.base import SHAPE_ERRORS, Codec
 from proctor.gateway.errors import MalformedRequest, UpstreamError
 from proctor.gateway.gateway import Gateway
+from proctor.gateway.protocols import TokenCounter
 
-MAX_REQUEST_BYTES = 64 << 20
+_PASSED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta", "x-codex-beta-", "x-openai-internal-codex-")
 
 Service = Callable[[web.BaseRequest], Awaitable[web.StreamResponse | None]]
 """Further routes. It returns None for a request that is not its own."""
@@ -64,7 +68,7 @@ async def serve(
         finally:
             handling.discard(task)
 
-    handlers = web.Server(handle, access_log=None, logger=_QUIET)
+    handlers = web.Server(handle, access_log=None, logger=_QUIET, auto_decompress=False)
     server = await asyncio.get_running_loop().create_server(handlers, sock=listener)
     try:
         yield endpoint
@@ -78,7 +82,11 @@ async def serve(
 
 
 async def _model_route(http: web.BaseRequest, gateway: Gateway, token: str) -> web.StreamResponse:
-    codec = next((c for c in map(CODECS.load, CODECS.names()) if c.serves(http.path)), None)
+    fixed = gateway.fixed_route
+    if http.method == "GET" and (answer := side_routes.answer_get(http, fixed.model if fixed else None)) is not None:
+        return answer
+    counted = side_routes.counted_protocol(http.path)
+    codec = next((c for c in map(CODECS.load, CODECS.names()) if c.name == counted or c.serves(http.path)), None)
     if codec is None or http.method != "POST":
         if http.method == "POST" and not gateway.spent.calls:
             # An agent that speaks another protocol never had its chance, so it has not failed.
@@ -87,10 +95,19 @@ async def _model_route(http: web.BaseRequest, gateway: Gateway, token: str) -> w
     if not _has_token(http, token):
         return _error(codec, 401, "the key is not this trial's token")
     try:
-        request = await _read_request(http, codec)
+        request = await _read_request(http, codec, is_count=bool(counted))
     except MalformedRequest as error:
         gateway.note_malformed(error)
         return _error(codec, 400, str(error))
+    if not counted:
+        return await _answer_call(http, gateway, codec, request)
+    exact = None
+    if fixed and isinstance(fixed.upstream, TokenCounter):
+        exact = await fixed.upstream.count_tokens(fixed.model, request)
+    return web.json_response(exact or side_routes.estimated_count(counted, request))
+
+
+async def _answer_call(http: web.BaseRequest, gateway: Gateway, codec: Codec, request: Request) -> web.StreamResponse:
     relay = _Relay(http, codec.name)
     try:
         reply = await gateway.call(request, relay)
@@ -103,7 +120,9 @@ async def _model_route(http: web.BaseRequest, gateway: Gateway, token: str) -> w
                 http.transport.close()
             return relay.response
         if isinstance(error, UpstreamError) and error.trouble in ("rejected", "overflow"):
-            return web.Response(status=error.status, body=error.body, content_type="application/json")
+            if error.protocol == codec.name and error.status < 500:
+                return web.Response(status=error.status, body=error.body, content_type="application/json")
+            return _error(codec, 400, str(error), overflow=error.trouble == "overflow")
         # Most agents give up at once on a 400, and retry anything else for minutes.
         return _error(codec, 400, str(error))
     if relay.response is None:
@@ -114,16 +133,18 @@ async def _model_route(http: web.BaseRequest, gateway: Gateway, token: str) -> w
     return relay.response
 
 
-async def _read_request(http: web.BaseRequest, codec: Codec) -> Request:
-    body = bytearray()
-    async for chunk in http.content.iter_any():
-        body += chunk
-        if max(len(body), http.content_length or 0) > MAX_REQUEST_BYTES:
-            raise MalformedRequest(f"the request is over the limit of {MAX_REQUEST_BYTES >> 20} MiB")
+async def _read_request(http: web.BaseRequest, codec: Codec, *, is_count: bool) -> Request:
+    if http.path.endswith(":streamGenerateContent") and http.query.get("alt") != "sse":
+        raise MalformedRequest("a Gemini stream is served only with ?alt=sse")
+    data = await read_body(http)
     try:
-        return codec.read_request(json.loads(body), http.path)
+        body = json.loads(data)
+        request = codec.read_request(side_routes.counted_body(body) if is_count else body, http.path)
     except SHAPE_ERRORS as error:
-        raise MalformedRequest(f"the request is not valid {codec.name}: {error!r:.300}") from None
+        raise MalformedRequest(storable(f"the request is not valid {codec.name}: {error!r:.300}")) from None
+    passed = ((name.lower(), value) for name, value in http.headers.items() if value.isascii())
+    headers = {name: value for name, value in passed if name.startswith(_PASSED_HEADERS)}
+    return request.model_copy(update={"wire": request.wire and request.wire.model_copy(update={"headers": headers})})
 
 
 def _has_token(http: web.BaseRequest, token: str) -> bool:
@@ -134,8 +155,10 @@ def _has_token(http: web.BaseRequest, token: str) -> bool:
     )
 
 
-def _error(codec: Codec, status: int, message: str) -> web.Response:
-    return web.json_response(codec.write_error(status, message), status=status, headers={"x-should-retry": "false"})
+def _error(codec: Codec, status: int, message: str, *, overflow: bool = False) -> web.Response:
+    return web.json_response(
+        codec.write_error(status, message, overflow=overflow), status=status, headers={"x-should-retry": "false"}
+    )
 
 
 class _Relay:
@@ -147,6 +170,9 @@ class _Relay:
     @property
     def started(self) -> bool:
         return self.response is not None
+
+    def begin(self) -> None:
+        """It holds nothing back."""
 
     async def send(self, data: bytes, content_type: str) -> None:
         # When the client has gone the reply is still read to its end, since the provider bills for it.

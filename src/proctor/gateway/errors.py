@@ -54,6 +54,8 @@ class UpstreamError(ProctorError):
         self.body = body
         self.retry_after = retry_after
         self.billed = billed
+        self.protocol: str | None = None
+        """The one that `body` is in."""
 
     @classmethod
     def from_response(cls, status: int, body: bytes, retry_after: float | None = None) -> "UpstreamError":

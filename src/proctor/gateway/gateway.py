@@ -7,15 +7,18 @@ from collections.abc import Sequence
 from pydantic import JsonValue
 
 from proctor.core.clock import Clock
-from proctor.core.conversation import Reply, Request
+from proctor.core.conversation import Reply, Request, Usage
 from proctor.core.errors import Fault, RunStopped
-from proctor.core.journal import Journal, Noted
+from proctor.core.journal import CAVEAT, Journal, Noted
 from proctor.core.records import NO_SPEND, UNKNOWN_SPEND, Spend, Stop
 from proctor.core.text import storable
-from proctor.gateway import prices
+from proctor.core.variant import Model
+from proctor.gateway import allowlist, prices
 from proctor.gateway.errors import MalformedRequest, Refused, UpstreamError
-from proctor.gateway.protocols import Exchange, Guard, Relay, Route, Router
+from proctor.gateway.guards import TURN_LIMIT
+from proctor.gateway.protocols import Exchange, FixedRouter, Guard, Relay, Route, Router
 from proctor.gateway.recorder import Recorder
+from proctor.gateway.stalls import Stalls
 from proctor.gateway.translation import Originals, as_offered
 
 
@@ -39,13 +42,46 @@ class Gateway:
         self._halted = asyncio.Event()
         self._halt_cause: BaseException | None = None
         self._last_failure: Exception | None = None
-        self._ever_heard = False
-        self._unanswered = False
+        self._stalls = Stalls()
+        self._noted: list[tuple[str, dict[str, JsonValue]]] = []
         self.spent = NO_SPEND
         self.step = 0
 
+    @property
+    def step(self) -> int:
+        return self._step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        """Each step has turns of its own. The other limits are the whole attempt's."""
+        self._stalls.begin_step()
+        self._step, self._step_began, self._calls_before = step, self._clock.elapsed, self.spent.calls
+        if isinstance(self._halt_cause, Refused) and self._halt_cause.stop.reason == TURN_LIMIT:
+            self._halt_cause = None
+            self._halted.clear()
+
+    @property
+    def fixed_route(self) -> Route | None:
+        """Where every call goes, unless a router chooses for each."""
+        return self._router.fixed if isinstance(self._router, FixedRouter) else None
+
     async def call(self, request: Request, relay: Relay | None = None) -> Reply:
         """Raises `Refused`, `UpstreamError` or `RunStopped`. The gateway has then taken note of it."""
+        allowed = self._allowed_tools
+        # An agent in this process has no tools but those of the list.
+        if allowed is None or relay is None:
+            return await self._call(request, relay)
+        if removed := sorted({tool.name for tool in request.tools}.difference(allowed)):
+            self._note_once("tools_removed", {"tools": [*removed]})
+        held = allowlist.HeldRelay(relay)
+        reply = await self._call(allowlist.restrict(request, allowed), held)
+        if forbidden := sorted({call.name for call in reply.message.tool_calls}.difference(allowed)):
+            self.note("tools_blocked", {"tools": [*forbidden]})
+            return allowlist.disarm(reply, forbidden)
+        await held.release()
+        return reply
+
+    async def _call(self, request: Request, relay: Relay | None) -> Reply:
         number = self._recorder.asked(request, self.step)
         exchange = Exchange(request, self.step, self._clock, self.note, relay, self._originals, unbilled=True)
         began = time.monotonic()
@@ -54,28 +90,31 @@ class Gateway:
             route = await self._admit(request)
             reply = as_offered(await self._forward(route, exchange), request)
         except BaseException as error:
-            spend = UNKNOWN_SPEND if exchange.lost_tries or not exchange.unbilled else NO_SPEND
+            spend = (
+                _lost(route.model, exchange) if route and (exchange.lost_tries or not exchange.unbilled) else NO_SPEND
+            )
             self._note_failure(error, exchange)
             cause = storable(str(error)) or "cut off"
             self._recorder.failed(number, route.model.ref if route else None, cause, spend, time.monotonic() - began)
-            self.spent = Spend.total([self.spent, spend])
+            self._charge(spend)
             raise
-        spend = Spend(
-            calls=1,
-            usage=reply.usage,
-            cost_usd=None if reply.usage is None else prices.cost(route.model, reply.usage),
-            complete=reply.usage is not None and not exchange.lost_tries,
-        )
+        spend = _priced(route.model, reply.usage).model_copy(update={"calls": 1})
+        if exchange.lost_tries:
+            spend = Spend.total([spend, _lost(route.model, exchange)])
         self._originals.keep(reply.message)
         self._recorder.answered(number, route.model.ref, reply, spend, time.monotonic() - began)
-        self.spent = Spend.total([self.spent, spend])
-        self._last_failure, self._ever_heard = None, True
-        for guard in self._guards:
-            guard.charge(spend)
+        self._stalls.answered(exchange)
+        self._last_failure = None
+        self._charge(spend)
         return reply
 
     def note(self, topic: str, data: dict[str, JsonValue]) -> None:
         self._journal.append(Noted(topic=topic, data=data))
+
+    def _note_once(self, topic: str, data: dict[str, JsonValue]) -> None:
+        if (topic, data) not in self._noted:
+            self._noted.append((topic, data))
+            self.note(topic, data)
 
     def note_malformed(self, error: MalformedRequest) -> None:
         """A request that never became a call. If the agent gives up after it, the set-up is at fault."""
@@ -93,6 +132,7 @@ class Gateway:
     def conclude(self, stop: Stop) -> Stop:
         """Why the agent really stopped, by what the gateway saw. Raises if that was no fault of the agent's."""
         if isinstance(self._halt_cause, Refused):
+            self._last_failure = None
             return self._halt_cause.stop
         failure, self._last_failure = self._halt_cause or self._last_failure, None
         if isinstance(failure, UpstreamError):
@@ -103,8 +143,8 @@ class Gateway:
             raise Fault(f"the agent's request was refused: {failure}", retry=False)
         if failure:
             raise failure
-        if stop.reason == "timeout" and self._unanswered and not self._ever_heard:
-            raise Fault("the provider never began a reply within the time limit", stop_reason="timeout")
+        if caveat := self._stalls.judge(stop, self._clock.elapsed - self._step_began):
+            self.note(CAVEAT, {"text": caveat})
         return stop
 
     async def _admit(self, request: Request) -> Route:
@@ -119,8 +159,14 @@ class Gateway:
         return route
 
     def _check_guards(self) -> None:
+        spent = self.spent.model_copy(update={"calls": self.spent.calls - self._calls_before})
         for guard in self._guards:
-            guard.check(self.spent, len(self._in_flight))
+            guard.check(spent, len(self._in_flight))
+
+    def _charge(self, spend: Spend) -> None:
+        self.spent = Spend.total([self.spent, spend])
+        for guard in self._guards:
+            guard.charge(spend)
 
     async def _forward(self, route: Route, exchange: Exchange) -> Reply:
         self._in_flight.append(exchange)
@@ -128,12 +174,12 @@ class Gateway:
             return await route.upstream.complete(route.model, exchange)
         finally:
             self._in_flight = [other for other in self._in_flight if other is not exchange]
+            if exchange.translation:
+                self._note_once("translation", exchange.translation)
 
     def _note_failure(self, error: BaseException, exchange: Exchange) -> None:
-        self._ever_heard |= exchange.heard
-        if isinstance(error, asyncio.CancelledError):
-            self._unanswered = True
-        elif isinstance(error, MalformedRequest):
+        self._stalls.failed(exchange, cut_off=isinstance(error, asyncio.CancelledError))
+        if isinstance(error, MalformedRequest):
             self._last_failure = error
         elif isinstance(error, UpstreamError):
             self._last_failure = error
@@ -143,5 +189,14 @@ class Gateway:
         elif isinstance(error, RunStopped):
             self._halt_cause = None
             self.halt(error)
-        else:
+        elif not isinstance(error, asyncio.CancelledError):
             self.halt(error)
+
+
+def _priced(model: Model, usage: Usage | None) -> Spend:
+    return UNKNOWN_SPEND if usage is None else Spend(usage=usage, cost_usd=prices.cost(model, usage))
+
+
+def _lost(model: Model, exchange: Exchange) -> Spend:
+    """The least that the tries which broke off have cost."""
+    return Spend.total([UNKNOWN_SPEND, *(_priced(model, usage) for usage in exchange.lost_usage)])

@@ -8,6 +8,7 @@ from proctor.core.variant import Variant
 from proctor.gateway.errors import Refused
 
 RUN_COST_LIMIT = "run_cost_limit"
+TURN_LIMIT = "turn_limit"
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class TrialLimits:
     def check(self, spent: Spend, in_flight: int) -> None:
         turns, tokens, cost = (self.variant.max_turns, self.variant.max_trial_tokens, self.variant.max_trial_cost)
         if turns is not None and spent.calls + in_flight >= turns:
-            raise Refused("turn_limit", f"the limit of {turns} turns is reached")
+            raise Refused(TURN_LIMIT, f"the limit of {turns} turns is reached")
         if tokens is not None and spent.usage and spent.usage.total >= tokens:
             raise Refused("token_limit", f"the limit of {tokens:,} tokens is reached")
         if cost is not None and (spent.cost_usd or 0) >= cost:

@@ -1,15 +1,17 @@
 """The seams of the gateway: guards limit calls, a router picks the model, and upstreams answer."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from pydantic import JsonValue
 
 from proctor.core.clock import Clock
-from proctor.core.conversation import Reply, Request
+from proctor.core.conversation import Reply, Request, Usage
 from proctor.core.records import Spend
 from proctor.core.variant import Model
+from proctor.gateway.codecs.base import Json
 from proctor.gateway.translation import Originals
 
 
@@ -22,6 +24,9 @@ class Relay(Protocol):
     @property
     def started(self) -> bool:
         """Once bytes have gone out, the call cannot be tried again."""
+
+    def begin(self) -> None:
+        """A try begins, so whatever was held back from the last one is void."""
 
     async def send(self, data: bytes, content_type: str) -> None: ...
 
@@ -42,11 +47,29 @@ class Exchange:
     """Set while no request is with the provider, so that a cut now costs nothing."""
     lost_tries: int = 0
     """Tries that broke off after the provider may have begun to charge."""
+    lost_usage: list[Usage] = field(default_factory=list)
+    """What those tries had counted by then."""
+    translation: dict[str, JsonValue] | None = None
+    """Set by the upstream if it translated the request, or left anything out of it."""
+    silent_since: float | None = None
+    """While the provider is awaited: when it was asked, or last sent a part of its reply."""
+    longest_silence: float = 0.0
+
+    def hear(self) -> None:
+        now = time.monotonic()
+        self.longest_silence = max(self.longest_silence, now - (self.silent_since or now))
+        self.silent_since = now
 
 
 class Upstream(Protocol):
     async def complete(self, model: Model, exchange: Exchange) -> Reply:
         """Raises `UpstreamError` when it has given up."""
+
+
+@runtime_checkable
+class TokenCounter(Protocol):
+    async def count_tokens(self, model: Model, request: Request) -> Json | None:
+        """The provider's own answer, if it gives one in the request's protocol."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +85,10 @@ class Router(Protocol):
 
 class Guard(Protocol):
     def check(self, spent: Spend, in_flight: int) -> None:
-        """Raise `Refused` to stop the agent before another call. `spent` is this attempt's."""
+        """Raise `Refused` to stop the agent before another call.
+
+        `spent` has this attempt's tokens and dollars, and this step's calls.
+        """
 
     def charge(self, spend: Spend) -> None:
         """Told of each call as it ends."""

@@ -20,7 +20,7 @@ class _Known:
 
 
 KNOWN = {
-    "openai": _Known("https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY"),
+    "openai": _Known("https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY", "responses"),
     "anthropic": _Known("https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "messages"),
     "gemini": _Known("https://generativelanguage.googleapis.com", "GOOGLE_GEMINI_BASE_URL", "GEMINI_API_KEY", "gemini"),
     "openrouter": _Known("https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL", "OPENROUTER_API_KEY"),
@@ -40,6 +40,8 @@ class Connection:
     key: str | None = field(repr=False)
     is_vendor: bool
     """Whether it is the known provider's own server."""
+    may_speak: str | None = None
+    """A second protocol. A client that speaks it is passed through, unless the server turns out not to."""
 
     @property
     def public_url(self) -> str:
@@ -65,12 +67,16 @@ def connect(name: str, defined: Mapping[str, Provider]) -> Connection:
         raise BadInput(f"{source} must be an address such as http://127.0.0.1:8000/v1.")
     base_url = base_url.strip().rstrip("/")
     protocol = settings.protocol or (known.protocol if known else "chat")
+    is_vendor, may_speak = bool(known and base_url == known.base_url), None
+    if name == "openai" and not settings.protocol:
+        # Every server that imitates OpenAI has Chat Completions, and only some have Responses.
+        protocol, may_speak = ("responses", "chat") if is_vendor else ("chat", "responses")
     CODECS.load(protocol)
     variable = settings.api_key_env or (known and known.key_variable) or None
     key = os.environ.get(variable or "", "").strip() or None
     if key and not (key.isascii() and key.isprintable()):
         raise BadInput(f"{variable} holds characters that no key has. Copy the key again.")
-    return Connection(name, base_url, protocol, settings, variable, key, bool(known and base_url == known.base_url))
+    return Connection(name, base_url, protocol, settings, variable, key, is_vendor, may_speak)
 
 
 def secrets(defined: Mapping[str, Provider]) -> list[str]:

@@ -1,6 +1,7 @@
 """Writes calls to the journal so that it grows with the conversation, not with its square."""
 
 from collections import deque
+from collections.abc import Sequence
 
 from proctor.core.conversation import Message, Reply, Request, ToolSpec
 from proctor.core.journal import CallAsked, CallEnded, Journal, MessageSeen, ToolsSeen
@@ -17,6 +18,8 @@ class Recorder:
         self._messages: dict[Message, int] = {}
         self._tools: list[tuple[ToolSpec, ...]] = []
         self._recent: deque[tuple[int, list[int]]] = deque(maxlen=_RECENT_CALLS)
+        self._prompts: dict[int, tuple[int, ...]] = {}
+        self._after: dict[int, int] = {}
         self._calls = 0
 
     def transcript(self) -> Transcript:
@@ -40,6 +43,9 @@ class Recorder:
             )
         )
         self._recent.append((self._calls, ids))
+        self._prompts.pop(self._calls - _RECENT_CALLS - 1, None)
+        if keep:
+            self._after[self._calls] = after
         return self._calls
 
     def answered(self, call: int, model: str, reply: Reply, spend: Spend, seconds: float) -> None:
@@ -47,6 +53,11 @@ class Recorder:
         for number, ids in self._recent:
             if number == call:
                 ids.append(reply_id)
+        tokens, kept = reply.tokens, 0
+        if tokens and tokens.prompt_ids:
+            kept = _shared(tokens.prompt_ids, self._prompts.get(self._after.get(call, 0), ()))
+            self._prompts[call] = tokens.prompt_ids
+            tokens = tokens.model_copy(update={"prompt_ids": tokens.prompt_ids[kept:]})
         self._journal.append(
             CallEnded(
                 call=call,
@@ -56,7 +67,8 @@ class Recorder:
                 served_by=reply.served_by,
                 spend=spend,
                 seconds=seconds,
-                tokens=reply.tokens,
+                tokens=tokens,
+                prompt_ids_kept=kept,
             )
         )
 
@@ -71,7 +83,7 @@ class Recorder:
         return number
 
 
-def _shared(ids: list[int], earlier: list[int]) -> int:
+def _shared(ids: Sequence[int], earlier: Sequence[int]) -> int:
     if ids[: len(earlier)] == earlier:
         return len(earlier)
     return next((index for index, (a, b) in enumerate(zip(ids, earlier, strict=False)) if a != b), len(ids))

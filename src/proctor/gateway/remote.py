@@ -6,28 +6,37 @@ import math
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
-from proctor.core.conversation import Reply
+from proctor.core.conversation import Reply, Request
 from proctor.core.errors import RunStopped
 from proctor.core.variant import Model
 from proctor.gateway.codecs import CODECS
-from proctor.gateway.codecs.base import SHAPE_ERRORS, Outgoing
+from proctor.gateway.codecs.base import SHAPE_ERRORS, Codec, Json, Outgoing
 from proctor.gateway.codecs.sse import EventSplitter
 from proctor.gateway.errors import UpstreamError
 from proctor.gateway.protocols import Exchange, Relay
 from proctor.gateway.providers import Connection
-from proctor.gateway.translation import prepare
+from proctor.gateway.side_routes import count_request
+from proctor.gateway.throttle import Throttle
+from proctor.gateway.translation import Originals, prepare, with_fresh_ids
+from proctor.gateway.transport import proxy_for, trust
 
 FIRST_WAIT = 0.5
 LONGEST_BACKOFF = 30
 LONGEST_RETRY_AFTER = 600
 MAX_REPLY_BYTES = 64 << 20
+_SIGNS_OF_NO_PROTOCOL = (400, 404, 405, 415, 422, 500, 501)
+
+
+class _Unspoken(Exception):
+    """The server has refused its first request in a protocol that it might not speak."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
 
 
 class Remote:
@@ -37,26 +46,74 @@ class Remote:
         self._codec = CODECS.load(connection.protocol)
         self._proxy = proxy_for(connection.base_url)
         self._proven: set[str] = set()
+        self._speaks_second: dict[str, bool] = {}
+        self._throttle = Throttle(connection.settings.concurrency)
 
     @classmethod
     @asynccontextmanager
     async def open(cls, connection: Connection) -> AsyncIterator["Remote"]:
         timeout = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=connection.settings.idle_timeout)
+        connector = aiohttp.TCPConnector(
+            limit=0, ssl=trust() if connection.base_url.lower().startswith("https") else True
+        )
         async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()
+            connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()
         ) as session:
             yield cls(connection, session)
 
     async def complete(self, model: Model, exchange: Exchange) -> Reply:
-        outgoing, _ = prepare(exchange.request, exchange.originals, model, self._codec, self._connection)
+        codec = self._codec_for(model, exchange.request)
+        if codec is self._codec or self._connection.is_vendor or model.name in self._speaks_second:
+            return await self._complete_in(codec, model, exchange)
+        try:
+            reply = await self._complete_in(codec, model, exchange, on_trial=True)
+            self._speaks_second[model.name] = True
+        except _Unspoken as refusal:
+            reply = await self._complete_in(self._codec, model, exchange)
+            # A 500 may as well have been a passing fault.
+            if refusal.status != 500:
+                self._speaks_second.setdefault(model.name, False)
+        return reply
+
+    async def count_tokens(self, model: Model, request: Request) -> Json | None:
+        codec = self._codec_for(model, request)
+        if request.wire is None or request.wire.protocol != codec.name:
+            return None
+        bare = Model(provider=model.provider, name=model.name)
+        call, _ = prepare(request, Originals(), bare, codec, self._connection)
+        with suppress(aiohttp.ClientError, TimeoutError, ValueError, UpstreamError):
+            async with asyncio.timeout(30), self._post(count_request(codec.name, call, model)) as response:
+                if response.status == 200:
+                    counted: Json = json.loads(await _read_all(response))
+                    return counted
+        return None
+
+    def _codec_for(self, model: Model, request: Request) -> Codec:
+        second = self._connection.may_speak
+        if request.wire and request.wire.protocol == second and self._speaks_second.get(model.name, True):
+            return CODECS.load(request.wire.protocol)
+        return self._codec
+
+    async def _complete_in(self, codec: Codec, model: Model, exchange: Exchange, *, on_trial: bool = False) -> Reply:
+        request = exchange.request
+        outgoing, dropped = prepare(request, exchange.originals, model, codec, self._connection)
+        source = request.wire.protocol if request.wire else None
+        translated = source not in (None, codec.name)
+        if translated or dropped:
+            exchange.translation = {"from": source, "to": codec.name, "dropped": [*sorted(dropped)]}
         failures = 0
         while True:
             began = exchange.clock.elapsed
             try:
-                reply = await self._try(outgoing, exchange)
+                async with self._throttle.slot(exchange.clock):
+                    reply = await self._try(codec, outgoing, exchange)
             except UpstreamError as error:
-                exchange.unbilled = True
+                exchange.unbilled, exchange.silent_since, error.protocol = True, None, codec.name
                 exchange.lost_tries += error.billed
+                about_the_protocol = error.trouble not in ("overflow", "credentials") and not error.billed
+                if on_trial and about_the_protocol and error.status in _SIGNS_OF_NO_PROTOCOL:
+                    exchange.note("protocol_refused", {"protocol": codec.name, "error": str(error)})
+                    raise _Unspoken(error.status) from None
                 self._stop_run_if_hopeless(model, error)
                 if error.trouble != "outage":
                     raise
@@ -64,8 +121,9 @@ class Remote:
                 failures += 1
                 await self._back_off(error, failures, exchange)
             else:
+                exchange.hear()
                 self._proven.add(model.name)
-                return reply
+                return with_fresh_ids(reply, request) if translated else reply
 
     async def _back_off(self, error: UpstreamError, failures: int, exchange: Exchange) -> None:
         asked = error.retry_after
@@ -92,44 +150,66 @@ class Remote:
                 "Check the model's name and the provider's base URL."
             )
 
-    async def _try(self, outgoing: Outgoing, exchange: Exchange) -> Reply:
-        exchange.unbilled = False
-        relay = exchange.relay if exchange.relay and exchange.relay.protocol == self._codec.name else None
-        accepted = False
+    def _post(self, outgoing: Outgoing) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        return self._session.post(
+            self._connection.base_url + outgoing.path,
+            data=json.dumps(outgoing.body).encode(),
+            headers={"Content-Type": "application/json", **outgoing.headers},
+            allow_redirects=False,
+            proxy=self._proxy,
+        )
+
+    async def _try(self, codec: Codec, outgoing: Outgoing, exchange: Exchange) -> Reply:
+        exchange.unbilled, exchange.silent_since = False, time.monotonic()
+        relay = exchange.relay if exchange.relay and exchange.relay.protocol == codec.name else None
+        if relay:
+            relay.begin()
+        url, accepted = self._connection.public_url, False
         try:
-            async with self._session.post(
-                self._connection.base_url + outgoing.path,
-                data=json.dumps(outgoing.body).encode(),
-                headers={"Content-Type": "application/json", **outgoing.headers},
-                allow_redirects=False,
-                proxy=self._proxy,
-            ) as response:
+            async with self._post(outgoing) as response:
                 if response.status != 200:
                     body = self._without_key(await _read_all(response))
                     raise UpstreamError.from_response(response.status, body, _retry_after(response.headers))
                 accepted = exchange.heard = True
                 if response.content_type == "text/event-stream":
-                    return await self._read_stream(response, relay if exchange.request.stream else None)
+                    return await self._read_stream(
+                        codec, response, exchange, relay if exchange.request.stream else None
+                    )
                 body = await _read_all(response)
-                reply = self._codec.read_reply(json.loads(body.decode(errors="replace")))
+                reply = codec.read_reply(json.loads(body.decode(errors="replace")))
                 if relay and not exchange.request.stream:
                     await relay.send(body, "application/json")
                 return reply
+        except aiohttp.ClientConnectorCertificateError as error:
+            mend = "Set SSL_CERT_FILE to the certificate of its authority, then resume."
+            raise RunStopped(
+                f"{url} has a certificate that is not trusted ({error.certificate_error}). {mend}"
+            ) from None
+        except aiohttp.ClientHttpProxyError as error:
+            # The error's own text holds the proxy's address, and so its password.
+            cause = f"the proxy refused the way to {url} with HTTP {error.status}"
+            if error.status in (403, 407):
+                raise RunStopped(f"{cause}. Check HTTPS_PROXY and NO_PROXY, then resume.") from None
+            raise UpstreamError("outage", cause) from None
         except (aiohttp.ClientError, TimeoutError) as error:
-            cause = f"{self._connection.public_url} did not answer: {str(error) or type(error).__name__}"
+            cause = f"{url} did not answer: {str(error) or type(error).__name__}"
             raise UpstreamError(
                 "outage", cause, billed=accepted or isinstance(error, aiohttp.SocketTimeoutError)
             ) from None
         except SHAPE_ERRORS as error:
-            cause = f"the reply is not valid {self._codec.name}: {error!r:.300}"
-            raise UpstreamError("outage", cause, billed=True) from None
+            raise UpstreamError("outage", f"the reply is not valid {codec.name}: {error!r:.300}", billed=True) from None
 
-    async def _read_stream(self, response: aiohttp.ClientResponse, relay: Relay | None) -> Reply:
-        splitter, reader = EventSplitter(), self._codec.stream_reader()
+    async def _read_stream(
+        self, codec: Codec, response: aiohttp.ClientResponse, exchange: Exchange, relay: Relay | None
+    ) -> Reply:
+        splitter, reader, unsent = EventSplitter(), codec.stream_reader(), b""
         try:
-            async for chunk in _chunks(response):
-                for event in splitter.feed(chunk):
+            async for unsent in _chunks(response):
+                for event in splitter.feed(unsent):
                     reader.feed(event)
+                    if event.name != "ping":
+                        exchange.hear()
+                chunk, unsent = unsent, b""
                 if relay:
                     await relay.send(chunk, "text/event-stream")
                 if reader.done:
@@ -137,24 +217,20 @@ class Remote:
                     break
             for event in splitter.close():
                 reader.feed(event)
-        except UpstreamError as error:
-            error.billed = True
+            return reader.finish()
+        except BaseException as error:
+            exchange.lost_usage += filter(None, [reader.usage])
+            if isinstance(error, UpstreamError):
+                error.billed, error.body = True, self._without_key(error.body)
+                error.args = (self._without_key(str(error).encode()).decode(),)
+                if relay and relay.started and unsent:
+                    await relay.send(self._without_key(unsent), "text/event-stream")
             raise
-        return reader.finish()
 
     def _without_key(self, body: bytes) -> bytes:
         # Some providers quote the key in an error, which may go on to the agent.
         key = self._connection.key
         return body.replace(key.encode(), b"[secret]") if key and len(key) >= 8 else body
-
-
-def proxy_for(url: str) -> str | None:
-    """By HTTPS_PROXY and its kin. aiohttp's own reading of them would also send logins from ~/.netrc."""
-    parts = urlsplit(url)
-    if parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc):
-        return None
-    proxy = getproxies().get(parts.scheme)
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

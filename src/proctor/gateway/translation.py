@@ -8,9 +8,12 @@ from proctor.gateway.codecs.base import Codec, Json, Outgoing
 from proctor.gateway.errors import MalformedRequest
 from proctor.gateway.providers import Connection
 
+_OTHER_MODELS = ("models", "fallbacks")
+"""Fields with which a client could have a model other than the variant's answer."""
+
 
 class Originals:
-    """An attempt's replies. A client of another protocol sends them back without the signatures that their model needs."""
+    """An attempt's replies. A client of another protocol sends them back without their signatures."""
 
     def __init__(self) -> None:
         self._replies: dict[Hashable, Message] = {}
@@ -34,7 +37,8 @@ def prepare(
     """What to send, and the names of what was left out of it."""
     wire, headers, dropped = request.wire, {}, set[str]()
     if wire and wire.protocol == codec.name:
-        body, headers = wire.body, wire.headers
+        dropped = {name for name in _OTHER_MODELS if name in wire.body}
+        body, headers = {k: v for k, v in wire.body.items() if k not in dropped}, wire.headers
     else:
         if wire:
             if wire.untranslatable:
@@ -59,6 +63,18 @@ def _foreign_reasoning(request: Request, protocol: str) -> set[str]:
 def _merged(body: Json, extra: Json) -> Json:
     both = (name for name in extra if isinstance(extra[name], dict) and isinstance(body.get(name), dict))
     return body | extra | {name: _merged(body[name], extra[name]) for name in both}
+
+
+def with_fresh_ids(reply: Reply, request: Request) -> Reply:
+    """Some servers use one id in every turn, which the clients of other protocols take for one call."""
+    taken = {call.id for message in request.messages for call in message.tool_calls}
+    parts = list(reply.message.parts)
+    for index, part in enumerate(parts):
+        if isinstance(part, ToolCall):
+            if part.id in taken:
+                parts[index] = part.model_copy(update={"id": f"{part.id}_{len(request.messages)}_{index}"})
+            taken.add(part.id)
+    return reply.model_copy(update={"message": Message(role="assistant", parts=tuple(parts))})
 
 
 def as_offered(reply: Reply, request: Request) -> Reply:

@@ -130,9 +130,9 @@ class Messages:
                 "format": {"type": "json_schema", "schema": sampling.json_schema or {"type": "object"}}
             }
         # The system prompt is shared between trials. The mark before the last is where the previous call wrote.
-        for blocks in [body.get("system"), *[turn["content"] for turn in turns if turn["role"] == "user"][-2:]]:
-            if blocks:
-                blocks[-1]["cache_control"] = {"type": "ephemeral"}
+        for marked in [body.get("system"), *[turn["content"] for turn in turns if turn["role"] == "user"][-2:]]:
+            if marked:
+                marked[-1]["cache_control"] = {"type": "ephemeral"}
         return body
 
     def address(self, body: Json, model: Model, key: str | None, *, stream: bool, is_vendor: bool) -> Outgoing:
@@ -158,7 +158,9 @@ class Messages:
             "type": "message",
             "role": "assistant",
             "model": reply.served_by or "",
-            "content": [_write_block(p) for p in reply.message.parts if _is_accepted(p) or getattr(p, "text", "")],
+            "content": [
+                _write_block(p) for p in reply.message.parts if _is_accepted(p) or (isinstance(p, Reasoning) and p.text)
+            ],
             "stop_reason": _STOP_REASONS[reply.finish],
             "stop_sequence": None,
             "usage": {
@@ -178,7 +180,9 @@ class Messages:
         for index, block in enumerate(whole["content"]):
             pieces = {"partial_json": json.dumps(block["input"])} if "input" in block else block
             deltas = [{"type": kind, name: pieces[name]} for kind, name in _STREAMED_FIELD.items() if name in pieces]
-            empty = {k: {} if k == "input" else "" if k in _STREAMED_FIELD.values() else v for k, v in block.items()}
+            empty: Json = {
+                k: {} if k == "input" else "" if k in _STREAMED_FIELD.values() else v for k, v in block.items()
+            }
             yield _event("content_block_start", index=index, content_block=empty)
             yield from (_event("content_block_delta", index=index, delta=delta) for delta in deltas)
             yield _event("content_block_stop", index=index)
@@ -349,7 +353,7 @@ def _with_thinking(body: Json, level: str, name: str) -> Json:
         return body | {"thinking": {"type": "disabled"}} | ({"context_management": {"edits": kept}} if edits else {})
     budget, room = THINKING_BUDGETS[level], body.get("max_tokens", 0) - 1
     if room < THINKING_BUDGETS["minimal"] or (body.get("tool_choice") or {}).get("type") in ("any", "tool"):
-        # Anthropic allows no thinking in so short a reply, or with a forced call. Agents ask so for titles and the like.
+        # Anthropic allows no thinking in so short a reply, or with a forced call.
         return body
     body = {key: value for key, value in body.items() if key not in ("temperature", "top_p", "top_k")}
     if _TAKES_A_BUDGET.search(name):

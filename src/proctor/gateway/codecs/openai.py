@@ -4,8 +4,8 @@ from proctor.core.conversation import Request
 from proctor.gateway.codecs.base import Json
 from proctor.gateway.codecs.shared import Losses, present
 
-HINTS = """store metadata user safety_identifier service_tier prompt_cache_key prompt_cache_retention prompt_cache_options
-    promptCacheKey reasoning top_logprobs"""
+HINTS = """store metadata user safety_identifier service_tier prompt_cache_key prompt_cache_retention
+    prompt_cache_options promptCacheKey reasoning top_logprobs"""
 
 
 def read_sampling(body: Json, form: Json, losses: Losses) -> Json:

@@ -209,7 +209,7 @@ def _events(whole: Json) -> Iterator[tuple[str, Json]]:
     yield "created", {"response": whole | {"status": "in_progress", "output": [], "usage": None}}
     for index, item in enumerate(whole["output"]):
         at, field = {"output_index": index, "item_id": item["id"]}, _STREAMED_FIELD.get(item["type"])
-        empty = {field: ""} if field else {name: [] for name in ("content", "summary") if name in item}
+        empty: Json = {field: ""} if field else {name: [] for name in ("content", "summary") if name in item}
         yield "output_item.added", {"output_index": index, "item": item | empty}
         if field:
             yield f"{item['type']}_{field}.delta", at | {"delta": item[field]}

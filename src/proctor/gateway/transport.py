@@ -1,0 +1,32 @@
+"""The way to a provider, by this machine's proxy and certificate settings."""
+
+import os
+import ssl
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+from proctor.core.errors import RunStopped
+
+CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+
+
+def proxy_for(url: str) -> str | None:
+    """By HTTPS_PROXY and its kin. aiohttp's own reading of them would also send logins from ~/.netrc."""
+    parts = urlsplit(url)
+    if parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc):
+        return None
+    proxy = getproxies().get(parts.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def trust() -> ssl.SSLContext:
+    """The system's certificates, and those that the user has given to other tools."""
+    context = ssl.create_default_context()
+    for path, variable in {os.environ[name]: name for name in CA_VARIABLES if os.environ.get(name)}.items():
+        try:
+            context.load_verify_locations(**{"capath" if os.path.isdir(path) else "cafile": path})
+        except OSError as error:
+            raise RunStopped(
+                f"{variable} must name a file of PEM certificates, and {path} is not one: {error}"
+            ) from None
+    return context
