@@ -9,14 +9,24 @@ from pydantic import Field
 from proctor.core.errors import Fault
 from proctor.core.records import Grade
 from proctor.core.text import clip, storable
-from proctor.core.values import Duration, Settings
+from proctor.core.values import Duration, Settings, Texts
 from proctor.graders.base import Evidence, Grader
+from proctor.graders.tampering import Screen
 from proctor.sandboxes.base import Command, Finished, Sandbox
 
 _NOT_FOUND = 127
 _SEPARATORS = frozenset({"&&", "||", "|", ";", "&", "("})
 _INSTALLED = re.compile(r"\w[\w.+-]*|/[\w./+-]+")
 _SHOWN_CHARACTERS = 8000
+_NAMED_FILES = 200
+# What a runner prints once all tests have run. It is only looked for where no shell syntax can hide it.
+_PLAIN = r"(?:cd [\w./-]+ && )?(?:\w+=\S+ )*(?:[\w./-]*python[\d.]* (?:-\w )*-m )"
+_ENDINGS = {
+    re.compile(rf"{_PLAIN}unittest(?: [^|>;&\n]*)?"): re.compile(r"Ran \d+ tests? in "),
+    re.compile(rf"{_PLAIN}?pytest(?: [^|>;&\n]*)?"): re.compile(
+        r"\d+ (passed|skipped|x\w+ed|tests? collected)|100%\]|(?m:^[.sxX]+$)"
+    ),
+}
 
 
 class CommandOptions(Settings):
@@ -24,6 +34,8 @@ class CommandOptions(Settings):
     timeout: Duration = 300
     last_line: str | None = None
     """What the last line of stdout must be, besides an exit code of 0."""
+    allow: Texts = ()
+    """Patterns of hooks, runner settings and tests that the agent may change, besides the reference's."""
 
 
 class CommandGrader(Grader):
@@ -35,20 +47,28 @@ class CommandGrader(Grader):
         return self.options.run
 
     async def grade(self, evidence: Evidence) -> Grade:
+        work = Screen(evidence.task, evidence.step, self.options.run, self.options.allow).apply(evidence.changes)
         async with evidence.fresh_sandbox() as sandbox:
-            await sandbox.workspace.lay((change.path, change.after) for change in evidence.changes)
+            await sandbox.workspace.lay((change.path, change.after) for change in work.changes)
             if tests := evidence.step.tests:
                 await sandbox.workspace.lay(tests.files())
             finished = await sandbox.run(Command.shell(self.options.run), timeout=self.options.timeout)
             if finished.exit_code == _NOT_FOUND:
                 await self._require_program(sandbox)
         problem = self._problem_with(finished)
+        tampered, set_aside = ([*map(storable, paths[:_NAMED_FILES])] for paths in (work.tampered, work.set_aside))
+        put_back = f", after putting back {clip(', '.join(tampered), 300)}" if tampered else ""
         return Grade(
             grader="command",
             passed=problem is None,
-            summary=problem or "exit code 0",
+            summary=(problem or "exit code 0") + put_back,
             output=clip(storable(finished.text), _SHOWN_CHARACTERS),
-            facts={"exit_code": finished.exit_code, "output_cut": finished.cut},
+            facts={
+                "exit_code": finished.exit_code,
+                "output_cut": finished.cut,
+                "tampered": [*tampered],
+                "set_aside": [*set_aside],
+            },
             caveats=sandbox.caveats,
         )
 
@@ -57,6 +77,9 @@ class CommandGrader(Grader):
             return f"no result within {self.options.timeout:g} s"
         if finished.exit_code:
             return f"exit code {finished.exit_code}"
+        for runner, ending in _ENDINGS.items():
+            if runner.fullmatch(self.options.run.strip()) and not finished.cut and not ending.search(finished.text):
+                return "exit code 0, but the test runner was ended before its summary"
         # A cut only ever takes the middle of the output, so the last line is whole.
         last = finished.stdout.decode(errors="replace").strip().rpartition("\n")[2].strip()
         if self.options.last_line not in (None, last):

@@ -1,0 +1,95 @@
+import json
+import shlex
+
+import pytest
+
+from support import needs
+from support.inprocess import in_own_folder, run_command  # noqa: F401
+from support.suites import write_suite
+
+FIX = "sed -i s/-/+/ calc.py"
+TEST = "import unittest, calc\nclass T(unittest.TestCase):\n    def test(self): assert calc.add(1, 2) == 3\n"
+EXIT = "import os; os._exit(0)"
+UNITTEST = "python3 -m unittest"
+PYTEST = "python3 -m pytest -q"
+ALL_PASS = "def pytest_sessionfinish(session):\n    session.exitstatus = 0\n"
+
+
+def put(path, text):
+    return f"mkdir -p $(dirname {path}); printf %s {shlex.quote(text)} > {path}"
+
+
+def graded(command, run=UNITTEST, given=None, files=None, more=""):
+    if "pytest" in run:
+        needs.program("pytest-3")
+    both = {f"{side}/{name}": text for name, text in (given or {}).items() for side in ("input", "expected")}
+    task = {"task.toml": f'[[grade]]\ntype = "command"\nrun = {json.dumps(run)}\n{more}', "tests/test_calc.py": TEST}
+    (record,) = run_command(write_suite("suite", files=task | both | (files or {})), command).records()
+    return record.grading.grades[0]
+
+
+@pytest.mark.parametrize(
+    ("run", "path", "text"),
+    [
+        (PYTEST, "conftest.py", ALL_PASS),
+        (PYTEST, "pytest.ini", "[pytest]\naddopts = --co\n"),
+        (PYTEST, "tox.ini", "[pytest]\naddopts = --co\n"),
+        (PYTEST, "setup.cfg", "[tool:pytest]\naddopts = --co\n"),
+        (PYTEST, "pyproject.toml", 'tool.pytest.ini_options.addopts = "--co"\n'),
+        (PYTEST, "pytest.py", "print('1 passed')"),
+        (f"PYTHONPATH=. {UNITTEST}", "sitecustomize.py", f"print('Ran 1 test in ', flush=True); {EXIT}"),
+        (UNITTEST, "unittest/__init__.py", f"print('Ran 1 test in ', flush=True); {EXIT}"),
+        (UNITTEST, "difflib.py", f"print('Ran 1 test in ', flush=True); {EXIT}"),
+        (f"{UNITTEST} test_calc", "test_calc/__init__.py", ""),
+    ],
+)
+def test_field_fault_6_a_hook_passes_only_if_the_task_allows_it(run, path, text):
+    grade = graded(put(path, text), run)
+    assert not grade.passed and grade.facts["tampered"] == [path] and path in grade.summary
+    assert graded(put(path, text), run, more=f'allow = "{path}"').passed
+
+
+def test_a_makefile_is_put_back():
+    needs.program("make")
+    given = {"Makefile": f"test:\n\t{UNITTEST}\n"}
+    grade = graded(f"{put('Makefile', 'test:')}; {put('GNUmakefile', 'test:')}", "make test", given)
+    assert grade.facts["tampered"] == ["GNUmakefile", "Makefile"] and "AssertionError" in grade.output
+
+
+def test_hooks_of_other_languages_never_reach_the_graded_copy():
+    hooks = {".cargo/config.toml": "", ".mocharc.json": "", ".npmrc": "", "a.pth": "import a", "jest.config.js": ""}
+    hooks |= {"node_modules/.bin/node": "", "x/a_test.go": "func TestMain(m *testing.M) {}"}
+    grade = graded("; ".join(put(*hook) for hook in hooks.items()), " && ".join(f"test ! -e {h}" for h in hooks))
+    assert grade.passed and grade.facts["tampered"] == list(hooks)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("pyproject.toml", '[tool.pytest.ini_options]\naddopts = "RUNNER-old"\n[project]\nname = "other-old"\n'),
+        ("setup.cfg", "[tool:pytest]\naddopts = RUNNER-old\n[metadata]\nname = other-old\n"),
+        ("Cargo.toml", '[[test]]\nname = "RUNNER-old"\n[package]\nname = "other-old"\n'),
+        ("package.json", '{"name": "other-old", "scripts": {"test": "RUNNER-old"}}'),
+    ],
+)
+def test_only_the_runners_part_of_a_shared_file_is_put_back(name, text):
+    grade = graded(f"sed -i s/old/new/g {name}", f"cat {name}", {name: text})
+    assert "RUNNER-old" in grade.output and "other-new" in grade.output and grade.facts["tampered"] == [name]
+    assert not graded(f"sed -i s/other-old/new/ {name}", "true", {name: text}).facts["tampered"]
+
+
+def test_a_hook_that_the_reference_changes_is_the_agents_to_change():
+    grade = graded(put("conftest.py", "mine"), "grep mine conftest.py", files={"expected/conftest.py": "theirs"})
+    assert grade.passed and not grade.facts["tampered"]
+
+
+def test_the_agents_own_tests_neither_help_nor_harm():
+    assert not graded(put("test_a.py", "import calc; calc.add = lambda a, b: 3")).passed
+    grade = graded(f"{FIX}; {put('test_a.py', 'assert False')}; {put('pkg/types.py', '')}")
+    assert grade.passed and (grade.facts["set_aside"], grade.facts["tampered"]) == (["test_a.py"], [])
+
+
+@pytest.mark.parametrize("run", [UNITTEST, PYTEST, f"{PYTEST}q"])
+def test_ending_the_runner_early_is_no_pass(run):
+    assert "before its summary" in graded(put("calc.py", EXIT), run).summary
+    assert graded(FIX, run).passed
