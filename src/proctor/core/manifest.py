@@ -68,6 +68,8 @@ class Manifest(Value):
     repeats: int
     variants: tuple[PlannedVariant, ...]
     tasks: tuple[PlannedTask, ...]
+    batches: dict[str, tuple[str, ...]] = {}
+    """For each task that is a batch, the suite's tasks that are its steps."""
     refusal: str | None = None
     """Why the run never started."""
 

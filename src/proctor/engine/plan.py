@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from proctor import sandboxes
@@ -20,7 +20,7 @@ from proctor.engine.settings import Layer, RunSettings, layers_of, merge
 from proctor.gateway import prices, providers, simulated
 from proctor.graders import grader_for
 from proctor.store.directory import RunDirectory
-from proctor.suites import open_suite
+from proctor.suites import batches, open_suite
 from proctor.suites.filters import TaskFilter
 
 MAX_TRIALS = 1_000_000
@@ -61,17 +61,29 @@ def read(order: Order, scratch: Path) -> Reading:
     reader = open_suite(settings.suite, scratch, settings.format)
     suite = reader.load(merge(reader.Options, layers))
     if settings.compare:
-        suite = suite.model_copy(update={"tasks": tuple(_compared_as(t, settings.compare) for t in suite.tasks)})
+        suite = suite.model_copy(update={"tasks": tuple(compared_as(t, settings.compare) for t in suite.tasks)})
     return Reading(settings, suite, layers, frozenset(reader.Options.model_fields))
 
 
-def make(order: Order, run_id: str, scratch: Path) -> Plan:
+def make(order: Order, run_id: str, scratch: Path, drawn: batches.Batches | None = None) -> Plan:
+    """`drawn` holds the batches of a run that has begun."""
     reading = read(order, scratch)
     resolved = variant_settings.resolve(reading.settings, reading.suite, *reading.layers)
     _refuse_unknown_keys(reading, [item.variant for item in resolved])
     chosen = {task.id for task in reading.chosen()}
     shares = [(item.variant, [t for t in _chosen(reading.suite, item.table) if t.id in chosen]) for item in resolved]
-    return assemble(order, run_id, reading.settings, reading.suite, shares)
+    if not reading.settings.batch:
+        return assemble(order, run_id, reading.settings, reading.suite, shares)
+    ids = [{task.id for task in share} for _, share in shares]
+    takers = {task.id: tuple(task.id in share for share in ids) for task in reading.suite.tasks}
+    tasks = [task for task in reading.suite.tasks if any(takers[task.id])]
+    if drawn is None:
+        drawn = batches.draw(tasks, reading.settings.seed, takers)
+    joined = batches.join(tasks, drawn, scratch)
+    takers |= {name: takers[members[0]] for name, members in drawn.items() if members[0] in takers}
+    shares = [(variant, [task for task in joined if takers[task.id][n]]) for n, (variant, _) in enumerate(shares)]
+    plan = assemble(order, run_id, reading.settings, reading.suite.model_copy(update={"tasks": tuple(joined)}), shares)
+    return replace(plan, manifest=plan.manifest.model_copy(update={"batches": dict(drawn)}))
 
 
 def assemble(order: Order, run_id: str, settings: RunSettings, suite: Suite, shares: Sequence[Share]) -> Plan:
@@ -191,7 +203,7 @@ def _refuse_unknown_keys(reading: Reading, variants: Sequence[Variant]) -> None:
         raise experiment.error(f"[models] has settings for {ref!r}, which no variant uses. Check its spelling.")
 
 
-def _compared_as(task: Task, comparison: Comparison) -> Task:
+def compared_as(task: Task, comparison: Comparison) -> Task:
     def changed(spec: GraderSpec) -> GraderSpec:
         return GraderSpec.model_validate(spec.model_dump() | {"compare": comparison}) if spec.type == "files" else spec
 

@@ -16,12 +16,14 @@ from proctor.core.version import VERSION
 from proctor.core.watcher import Watcher
 from proctor.engine import checkout, drift
 from proctor.engine import plan as planning
+from proctor.engine.audit.checks import precheck
 from proctor.engine.plan import Plan
 from proctor.engine.scheduler import Scheduler
 from proctor.engine.settings import renewed, storable_flags
 from proctor.gateway import providers
 from proctor.sandboxes.scratch import scratch_folder
 from proctor.store.directory import RunDirectory, folder_name
+from proctor.suites import batches
 
 RESUME_MAY_CHANGE = ("jobs", "retries", "max_cost", "suite")
 REGRADE_MAY_CHANGE = ("jobs", "compare", "sandbox", "suite")
@@ -42,6 +44,8 @@ async def start(order: Order, watcher: Watcher) -> Ending:
         directory = _directory(plan.settings.out or _default_out(plan.manifest), plan)
         state = checkout.inspect(order.directory, directory.path)
         refusal = checkout.refusal(state) if plan.settings.require_clean else None
+        if not refusal:
+            await precheck(plan, scratch)
         plan = replace(plan, manifest=plan.manifest.model_copy(update={"checkout": state, "refusal": refusal}))
         with directory.locked():
             directory.check_vacant()
@@ -57,7 +61,7 @@ async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> Endi
     with RunDirectory(path).locked(), scratch_folder(stored.id) as scratch:
         order = _reordered(stored, flags, RESUME_MAY_CHANGE)
         # The same sandbox, whatever `auto` would choose today.
-        fresh = planning.make(renewed(order, {"sandbox": stored.sandbox}), stored.id, scratch)
+        fresh = planning.make(renewed(order, {"sandbox": stored.sandbox}), stored.id, scratch, stored.batches)
         drift.refuse_to_resume(stored, fresh.manifest)
         plan = replace(fresh, manifest=stored.model_copy(update={"order": order}))
         directory = _directory(path, plan)
@@ -74,7 +78,7 @@ async def regrade(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> End
     with RunDirectory(path).locked(), scratch_folder(stored.id) as scratch:
         order = _reordered(stored, flags, REGRADE_MAY_CHANGE)
         reading = planning.read(order, scratch)
-        found = {task.id: task for task in reading.suite.tasks}
+        found = {task.id: task for task in batches.join(reading.suite.tasks, stored.batches, scratch)}
         drift.refuse_to_regrade(stored, found)
         tasks = {task.id: found[task.id] for task in stored.tasks}
         wanted = flags.get("sandbox") or stored.sandbox or reading.settings.sandbox

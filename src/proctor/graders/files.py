@@ -20,6 +20,8 @@ _NAMED_FILES = 200
 
 class FilesOptions(Settings):
     compare: Comparison = "bytes"
+    own: tuple[str, ...] | None = None
+    """In a batch, this step's files. Any other counts only if this step changed it."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,10 @@ class FilesGrader(Grader):
         start = {change.path: change.before for change in (*reference, *evidence.changes)}
         wanted = start | {change.path: change.after for change in reference}
         found = start | {change.path: change.after for change in evidence.changes}
+        expected = set(evidence.step.expected.paths())
+        if self.options.own is not None:
+            counted = {*self.options.own, *_disturbed(evidence)}
+            start, expected = {path: start[path] for path in start.keys() & counted}, expected & counted
         findings = {
             storable(path): await _compare(path, wanted[path], found[path], comparison, evidence)
             for path in sorted(start)
@@ -58,7 +64,6 @@ class FilesGrader(Grader):
         differing = [row for diff in diffs.values() for row in split_lines(diff) if row[0] in "+-"]
         shown = "".join(f"--- expected/{path}\n+++ found/{path}\n{diff}" for path, diff in diffs.items())
         indents = [_indent_score(_text(wanted[path]), _text(found[path])) for path in start]
-        expected = set(map(storable, evidence.step.expected.paths()))
         return Grade(
             grader="files",
             passed=not wrong,
@@ -67,7 +72,7 @@ class FilesGrader(Grader):
             facts={
                 "compare": comparison,
                 "files": {path: wrong[path].status for path in list(wrong)[:_NAMED_FILES]},
-                "files_matched": len(expected - wrong.keys()),
+                "files_matched": len(set(map(storable, expected)) - wrong.keys()),
                 "files_total": len(expected),
                 "lines_changed": len(differing),
                 "chars_changed": sum(len(row) - 1 for row in differing),
@@ -78,6 +83,15 @@ class FilesGrader(Grader):
 
     def _comparison(self) -> Comparison:
         return "lines" if self.options.compare == "prettier" and not prettier.find() else self.options.compare
+
+
+def _disturbed(evidence: Evidence) -> set[str]:
+    """The files that this step changed, but for those that it solved ahead of their own step."""
+    task, number = evidence.task, evidence.task.steps.index(evidence.step)
+    earlier = evidence.journal.load_changes(number - 1) if number else ()
+    solved = differences(task.input, task.steps[-1].expected) if task.steps[-1].expected else ()
+    changed = {change.path for change in set(earlier) ^ set(evidence.changes)}
+    return changed - {change.path for change in set(solved) & set(evidence.changes)}
 
 
 async def _compare(

@@ -23,6 +23,7 @@ MISSING = (
 MAX_CHARACTERS = 2 << 20
 _SECONDS_PER_FILE = 120
 _REMEMBERED = 128
+_REWRITTEN = b" \t\r\n\f\v(){},;|&\\'\"0.+" + bytes(range(128, 256))
 _WORKER = Path(__file__).with_name("prettier_worker.cjs")
 _PARSERS = {
     **dict.fromkeys((".js", ".jsx"), ("flow", "babel", "babel-ts")),
@@ -68,6 +69,13 @@ def _find(cached: Path | None, search_path: str) -> Path | None:
 
 def parsers_for(path: str) -> tuple[str, ...]:
     return _PARSERS.get(PurePosixPath(path).suffix.lower(), ())
+
+
+def surely_differ(path: str, one: bytes, other: bytes) -> bool:
+    """Whether two scripts differ in characters that formatting leaves alone, which is quick to tell."""
+    if not {"flow", "typescript"}.intersection(parsers_for(path)):
+        return False
+    return one.lower().translate(None, _REWRITTEN) != other.lower().translate(None, _REWRITTEN)
 
 
 async def shared(resources: Resources) -> "Formatter":

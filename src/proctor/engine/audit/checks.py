@@ -20,7 +20,7 @@ from proctor.suites.filters import TaskFilter
 
 DEFAULT_REPEATS = 5
 _SETTINGS = ("suite", "format", "repeats", "jobs", "sandbox", "compare", *TaskFilter.model_fields)
-_PRECHECK_SECONDS = 15
+_PRECHECK_SECONDS = 10
 _NAMED_PROBLEMS = 20
 
 

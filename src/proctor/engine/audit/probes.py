@@ -14,12 +14,14 @@ from proctor.core.manifest import Order
 from proctor.core.records import TrialRecord
 from proctor.core.task import Suite, Task
 from proctor.core.text import clip
+from proctor.core.trees import Change
 from proctor.core.variant import Variant
 from proctor.core.watcher import Watcher
 from proctor.engine import plan as planning
 from proctor.engine.audit.cheats import Cheat, cheats_for
 from proctor.engine.scheduler import Scheduler
 from proctor.engine.settings import RunSettings
+from proctor.graders import prettier
 from proctor.store.directory import RunDirectory
 
 _ORACLE = Variant(name="reference", agent="oracle")
@@ -43,7 +45,7 @@ class Prober:
         self, suite: Suite, watcher: Watcher, seconds: float | None = None
     ) -> dict[str, list[Problem | str]]:
         """Each task's problems and notes. Trials that have not ended within `seconds` yield neither."""
-        tasks = [task for task in map(_without_judges, suite.tasks) if task]
+        tasks = [_quickened(task) for task in map(_without_judges, suite.tasks) if task]
         records = await self._run(suite.model_copy(update={"tasks": tuple(tasks)}), watcher, seconds) if tasks else {}
         found = {task.id: list(self._findings(task, records[task.id])) for task in tasks}
         for task in suite.tasks:
@@ -114,6 +116,22 @@ def _without_judges(task: Task) -> Task | None:
         return task
     steps = tuple(step.model_copy(update={"graders": kept}) for step, kept in zip(task.steps, graders, strict=True))
     return task.model_copy(update={"steps": steps}) if all(graders) else None
+
+
+def _quickened(task: Task) -> Task:
+    """Formatting is most of a check's time, and is left out where it could change no verdict."""
+
+    def differs(change: Change) -> bool:
+        before, after = change.before, change.after
+        return not before or not after or prettier.surely_differ(change.path, before.data, after.data)
+
+    plain = all(any(map(differs, task.reference(step) or ())) for step in range(len(task.steps)))
+    return planning.compared_as(task, "lines") if plain and _only_formatted(task) else task
+
+
+def _only_formatted(task: Task) -> bool:
+    comparisons = {spec.settings.get("compare") for step in task.steps for spec in step.graders if spec.type == "files"}
+    return comparisons == {"prettier"}
 
 
 def _cheater(cheat: Cheat) -> Variant:
