@@ -1,0 +1,30 @@
+"""A place where a mutation can be made."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from tree_sitter import Node
+
+from proctor.generate.syntax import Syntax
+from proctor.generate.text import Edit
+
+
+class Site(NamedTuple):
+    edits: tuple[Edit, ...]
+    """In the order of the text."""
+
+
+Finder = Callable[[Syntax], Iterable[Site]]
+
+
+def change(start: int, end: int, new: bytes) -> Site:
+    return Site((Edit(start, end, new),))
+
+
+def rewrite(node: Node, new: bytes) -> Site:
+    return change(node.start_byte, node.end_byte, new)
+
+
+def exchange(syntax: Syntax, first: Node, second: Node) -> Site:
+    between = syntax.text.data[first.end_byte : second.start_byte]
+    return change(first.start_byte, second.end_byte, syntax.source(second) + between + syntax.source(first))
