@@ -7,7 +7,8 @@ from pydantic import Field, JsonValue, field_validator
 
 from proctor.core.network import Network
 from proctor.core.task import Install
-from proctor.core.values import Duration, Settings, Value
+from proctor.core.userfiles import unknown
+from proctor.core.values import Duration, Names, Settings, Value
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
 
@@ -64,6 +65,61 @@ class Model(ModelSettings):
         return self.provider == "sim"
 
 
+TakeoverKind = Literal["P1", "P2", "P3"]
+TRIGGERS = ("loop", "wrong_step", "stall", "no_change", "near_limit", "turn")
+
+
+class TakeoverRules(Settings):
+    """When the student hands off, and how much each phase may spend."""
+
+    triggers: Names = TRIGGERS[:3]
+    loop_repeats: int = Field(default=1, ge=1)
+    loop_spans_undone_edits: bool = False
+    wrong_steps: int = Field(default=1, ge=1)
+    spare_new_tests: bool = False
+    """Whether a red test run is no wrong step while only tests have changed."""
+    stall_window: int = Field(default=20, ge=1)
+    near_limit_share: float = Field(default=0.9, gt=0, le=1)
+    takeover_turn: tuple[int, int] | None = None
+    """The first and the last request from which the `turn` trigger draws one."""
+    force_takeover_at: int | None = Field(default=None, ge=2)
+    max_student_turns: int | None = Field(default=None, ge=1)
+    max_teacher_turns: int | None = Field(default=None, ge=1)
+    max_student_cost: float | None = Field(default=None, gt=0)
+    max_teacher_cost: float | None = Field(default=None, gt=0)
+
+    @field_validator("triggers")
+    @classmethod
+    def _are_known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            if name not in TRIGGERS:
+                raise ValueError(unknown("trigger", name, TRIGGERS))
+        return names
+
+    @field_validator("takeover_turn", mode="before")
+    @classmethod
+    def _is_a_range(cls, value: object) -> object:
+        match [value, value] if isinstance(value, int) else value:
+            case None:
+                return None
+            case [int(first), int(last)] if 2 <= first <= last:
+                return first, last
+        raise ValueError(f"write a request from 2 on, or a range such as [2, 10], not {value!r}.")
+
+
+class Takeover(Value):
+    """P1 is the teacher throughout, P2 the student and then the teacher, P3 the student with triggers only logged."""
+
+    kind: TakeoverKind
+    teacher: Model | None = None
+    tokenizer: str | None = None
+    """The student's: a folder, or an id on the Hugging Face Hub."""
+    tokenizer_files: dict[str, str] = {}
+    """The SHA-256 of each."""
+    prefix_limit: int | None = None
+    rules: TakeoverRules
+
+
 class Variant(Value):
     name: str
     agent: str
@@ -82,11 +138,13 @@ class Variant(Value):
     """The settings that only this agent has."""
     facts: dict[str, str] = {}
     """What the agent found when the run started: versions, and hashes of its files."""
+    takeover: Takeover | None = Field(default=None, exclude_if=lambda value: value is None)
 
     @property
     def models(self) -> tuple[Model, ...]:
         """Every model that this variant may call."""
-        return (self.model,) if self.model else ()
+        student = None if self.takeover and self.takeover.kind == "P1" else self.model
+        return tuple(filter(None, [student, self.takeover.teacher if self.takeover else None]))
 
     @property
     def simulated(self) -> bool:

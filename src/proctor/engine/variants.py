@@ -12,9 +12,10 @@ from proctor.agents import AGENTS, Agent, agent_for
 from proctor.core.errors import BadInput
 from proctor.core.task import Install, Suite
 from proctor.core.values import Names, Settings, Texts
-from proctor.core.variant import Model, ModelSettings, Variant
+from proctor.core.variant import Model, ModelSettings, Takeover, TakeoverRules, Variant
 from proctor.engine.settings import Layer, RunSettings, VariantSettings, merge
 from proctor.suites.filters import TaskFilter
+from proctor.takeover import settings as takeovers
 
 
 def _as_tool_sets(value: object) -> object:
@@ -48,7 +49,9 @@ class Resolved:
     """Its [[variants]] table, which may filter the tasks."""
 
 
-VARIANT_KEYS = frozenset({*Choices.model_fields, *VariantSettings.model_fields, *ModelSettings.model_fields})
+VARIANT_KEYS = frozenset(
+    {*Choices.model_fields, *VariantSettings.model_fields, *ModelSettings.model_fields, *takeovers.KEYS}
+)
 
 
 def resolve(settings: RunSettings, suite: Suite, experiment: Layer, flags: Layer) -> list[Resolved]:
@@ -58,18 +61,28 @@ def resolve(settings: RunSettings, suite: Suite, experiment: Layer, flags: Layer
     ]
     entries = [_Entry(settings, suite, experiment, table, flags) for table in tables or [Layer({})]]
     picks = [(entry, pick) for entry in entries for pick in entry.picks]
-    unnamed = [pick for entry, pick in picks if not entry.name]
+    unnamed = list(dict.fromkeys(pick for entry, pick in picks if not entry.name))
     resolved = []
     for entry, pick in picks:
         if entry.name:
             name = f"{entry.name} {_label(pick, entry.picks)}" if len(entry.picks) > 1 else entry.name
         else:
-            name = _label(pick, unnamed)
+            name = _label(pick, unnamed) + entry.takeover_label(pick)
         resolved.append(Resolved(entry.variant(pick, name), entry.table))
     for name, times in Counter(item.variant.name for item in resolved).items():
         if times > 1:
             raise experiment.error(f"{times} variants are called {name!r}. Give each its own name.")
+    if not any(item.variant.takeover for item in resolved):
+        _refuse_idle_takeover_keys([flags, *tables, experiment])
     return resolved
+
+
+def _refuse_idle_takeover_keys(layers: Sequence[Layer]) -> None:
+    if any(layer.values.get("takeover") == "off" for layer in layers):
+        return
+    for layer in layers:
+        for key in sorted(layer.values.keys() & takeovers.KEYS):
+            raise layer.error(f"{key!r} has no effect, as no variant has both a --model and a --teacher. Add them.")
 
 
 def refuse_unknown(layer: Layer, known: set[str]) -> None:
@@ -114,9 +127,43 @@ class _Entry:
             options=merge(kind.Options, layers).model_dump(mode="json"),
         )
         try:
-            return variant.model_copy(update={"facts": agent_for(variant).facts()})
+            facts = agent_for(variant).facts()
         except BadInput as error:
             raise self._error(error) from None
+        return variant.model_copy(update={"facts": facts, "takeover": self._takeover(variant, layers)})
+
+    def takeover_label(self, pick: _Pick) -> str:
+        """A teacher's passes must not go by the student's name alone."""
+        choice = merge(takeovers.TakeoverChoice, self._layers(pick.agent, pick.model))
+        if not (pick.model and choice.kind):
+            return ""
+        return " P3" if choice.kind == "P3" else f" {choice.kind} {choice.teacher}"
+
+    def _takeover(self, variant: Variant, layers: Sequence[Layer]) -> Takeover | None:
+        choice, rules = merge(takeovers.TakeoverChoice, layers), merge(TakeoverRules, layers)
+        if not (variant.model and choice.kind):
+            return None
+        teacher = self._teacher(choice.teacher.strip(), layers) if choice.teacher else None
+        try:
+            return takeovers.takeover_of(choice, rules, variant.agent, variant.model, teacher)
+        except BadInput as error:
+            raise self._error(error) from None
+
+    def _teacher(self, ref: str, layers: Sequence[Layer]) -> Model:
+        """It shares no setting with the student: it has its [models] table, and the keys that start with teacher_."""
+        prefix = takeovers.TEACHER_PREFIX
+        own = [
+            Layer(
+                {key.removeprefix(prefix): value for key, value in layer.values.items() if key.startswith(prefix)},
+                f"{layer.where}: teacher".removeprefix(": "),
+            )
+            for layer in layers
+        ]
+        return _model(ref, merge(ModelSettings, [self._model_layer(ref), *own]))
+
+    def _model_layer(self, ref: str | None) -> Layer:
+        settings = self._settings.models.get(ref or "")
+        return Layer(settings.model_dump(exclude_unset=True) if settings else {})
 
     def _error(self, message: object) -> BadInput:
         return (self.table if self.table.where else self._experiment).error(message)
@@ -137,13 +184,12 @@ class _Entry:
                 yield _Pick(agent, model and model.strip(), tools)
 
     def _layers(self, agent: str, model: str | None) -> list[Layer]:
-        for_model = self._settings.models.get(model or "")
         return [
             Layer(AGENTS.load(agent).defaults),
             Layer(self._suite.defaults),
             Layer(self._suite.agent_defaults.get(agent, {})),
             self._experiment,
-            Layer(for_model.model_dump(exclude_unset=True) if for_model else {}),
+            self._model_layer(model),
             self.table,
             self._flags,
         ]

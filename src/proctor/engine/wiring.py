@@ -1,26 +1,40 @@
 """Putting an attempt's gateway together from its variant: the router, the upstreams and the guards."""
 
+from collections.abc import Callable
 from functools import partial
 
 from proctor.core.clock import Clock
+from proctor.core.errors import Fault
 from proctor.core.journal import Journal
 from proctor.core.profile import Profile
-from proctor.core.variant import Model
+from proctor.core.takeover import Phase
+from proctor.core.variant import Model, Takeover
 from proctor.engine.spec import Services, TrialSpec
 from proctor.gateway import providers
 from proctor.gateway.gateway import Gateway
 from proctor.gateway.guards import TrialLimits
-from proctor.gateway.protocols import FixedRouter, Route
+from proctor.gateway.protocols import FixedRouter, Guard, Route
 from proctor.gateway.simulated import Simulated
 from proctor.sandboxes.workspace import Workspace
+from proctor.takeover.rehearsal import Afresh
+from proctor.takeover.view import View
 
 
 async def gateway_for(
     spec: TrialSpec, profile: Profile, workspace: Workspace, journal: Journal, services: Services, clock: Clock
 ) -> Gateway:
-    model = spec.variant.model
+    model, takeover = spec.variant.model, spec.variant.takeover
+    guards: list[Guard] = [TrialLimits(spec.variant), services.budget]
+    if takeover:
+        from proctor.takeover.gateway import TakeoverGateway
+        from proctor.takeover.router import Scene, TakeoverRouter
+
+        routes, prefix = await _phases(takeover, spec, profile, services), await _prefix(takeover, model, services)
+        identity = {"task": spec.task.id, "variant": spec.variant.name, "repeat": spec.repeat, "seed": spec.seed}
+        scene = Scene(takeover, routes, profile, workspace, journal, clock, prefix, identity, len(spec.task.steps))
+        return TakeoverGateway(TakeoverRouter(scene), guards, journal, clock, spec.variant.tools)
     router = FixedRouter(await route_to(model, spec, profile, services)) if model else None
-    return Gateway(router, [TrialLimits(spec.variant), services.budget], journal, clock, spec.variant.tools)
+    return Gateway(router, guards, journal, clock, spec.variant.tools)
 
 
 async def route_to(model: Model, spec: TrialSpec, profile: Profile, services: Services) -> Route:
@@ -33,3 +47,26 @@ async def route_to(model: Model, spec: TrialSpec, profile: Profile, services: Se
 
     connection = providers.connect(model.provider, spec.providers)
     return Route(model, await services.resources.get((Remote, model.provider), partial(Remote.open, connection)))
+
+
+async def _phases(takeover: Takeover, spec: TrialSpec, profile: Profile, services: Services) -> dict[Phase, Route]:
+    routes: dict[Phase, Route] = {}
+    if spec.variant.model and takeover.kind != "P1":
+        routes["student"] = await route_to(spec.variant.model, spec, profile, services)
+    if takeover.teacher:
+        route = await route_to(takeover.teacher, spec, profile, services)
+        routes["teacher"] = Route(route.model, Afresh(route.upstream)) if route.model.simulated else route
+    return routes
+
+
+async def _prefix(takeover: Takeover, student: Model | None, services: Services) -> Callable[[View], list[int]] | None:
+    if takeover.kind == "P1" or not takeover.tokenizer:
+        return None
+    from proctor.takeover.tokenizer import Tokenizer, switches_for
+
+    tokenizer = await services.resources.get(
+        (Tokenizer, takeover.tokenizer), partial(Tokenizer.open, takeover.tokenizer)
+    )
+    if tokenizer.hashes != takeover.tokenizer_files:
+        raise Fault(f"the tokenizer {takeover.tokenizer} has changed since the run began. Put it back", retry=False)
+    return partial(tokenizer.prefix, switches=switches_for(student))

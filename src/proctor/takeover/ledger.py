@@ -1,0 +1,45 @@
+"""Who was given each call, what each phase has spent, and the caps on that."""
+
+from proctor.core.errors import RunStopped
+from proctor.core.journal import CallAsked, CallEnded, Journal, Noted
+from proctor.core.records import NO_SPEND, Spend
+from proctor.core.takeover import ROUTED, Phase, Routed
+from proctor.core.variant import TakeoverRules
+from proctor.gateway.errors import Refused
+
+
+class Ledger:
+    """It reads each call's spend from the journal, so the phases always add up to the attempt."""
+
+    def __init__(self, rules: TakeoverRules, journal: Journal) -> None:
+        self._journal = journal
+        self._caps = {
+            "student": (rules.max_student_turns, rules.max_student_cost),
+            "teacher": (rules.max_teacher_turns, rules.max_teacher_cost),
+        }
+        self._under_way: dict[int, Phase] = {}
+        self._spent: dict[Phase, Spend] = {"student": NO_SPEND, "teacher": NO_SPEND}
+        self._read = 0
+
+    def latest_call(self) -> int:
+        return next(event.call for event in reversed(self._journal.events()) if isinstance(event, CallAsked))
+
+    def admit(self, call: int, phase: Phase) -> None:
+        """Raises `Refused` at the phase's cap."""
+        spent, (turns, cost) = self.spent(phase), self._caps[phase]
+        if turns and spent.calls + list(self._under_way.values()).count(phase) >= turns:
+            raise Refused("turn_limit", f"the {phase}'s limit of {turns} turns is reached")
+        if cost and spent.calls and not spent.usage:
+            raise RunStopped(f"the {phase}'s provider reports no token usage, so its cost cap cannot be kept.")
+        if cost and (spent.cost_usd or 0) >= cost:
+            raise Refused("cost_limit", f"the {phase}'s limit of ${cost:g} is reached")
+        self._under_way[call] = phase
+        self._journal.append(Noted(topic=ROUTED, data=Routed(call=call, author=phase).model_dump()))
+
+    def spent(self, phase: Phase) -> Spend:
+        events = self._journal.events()
+        for event in events[self._read :]:
+            if isinstance(event, CallEnded) and (author := self._under_way.pop(event.call, None)):
+                self._spent[author] = Spend.total([self._spent[author], event.spend])
+        self._read = len(events)
+        return self._spent[phase]

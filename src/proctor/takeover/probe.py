@@ -1,0 +1,55 @@
+"""The workspace's state, taken from outside the sandbox and relative to the files that the task began with."""
+
+import asyncio
+
+from pydantic import Field
+
+from proctor.core.diffs import git_patch
+from proctor.core.errors import Fault, WorkspaceTooLarge
+from proctor.core.values import Value
+from proctor.sandboxes.workspace import Workspace
+from proctor.takeover.testruns import is_test_file
+from proctor.takeover.view import text_digest
+
+_SECONDS = 120
+
+
+class State(Value):
+    sha256: str
+    tracked_diff_bytes: int | None = None
+    """The size of the patch to files that the task began with. None when the changes are too large to keep."""
+    untracked_files: int | None = None
+    only_tests: bool = Field(default=False, exclude=True)
+    """Whether every changed file is a test."""
+
+
+class Probe:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._known: dict[str, State] = {}
+
+    async def state(self) -> State | None:
+        """None when the agent has made the workspace too large to hash, which never passes for unchanged."""
+        try:
+            async with asyncio.timeout(_SECONDS):
+                sha256 = text_digest(await self._workspace.digest())
+                if sha256 not in self._known:
+                    self._known[sha256] = await self._describe(sha256)
+        except WorkspaceTooLarge:
+            return None
+        except TimeoutError:
+            raise Fault(f"the workspace could not be hashed within {_SECONDS} seconds") from None
+        return self._known[sha256]
+
+    async def _describe(self, sha256: str) -> State:
+        try:
+            changes = await self._workspace.changes()
+        except WorkspaceTooLarge:
+            return State(sha256=sha256)
+        tracked = [change for change in changes if change.before]
+        return State(
+            sha256=sha256,
+            tracked_diff_bytes=len(await asyncio.to_thread(git_patch, tracked)),
+            untracked_files=len(changes) - len(tracked),
+            only_tests=all(is_test_file(change.path) for change in changes),
+        )

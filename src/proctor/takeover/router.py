@@ -1,0 +1,198 @@
+"""Choosing the student or the teacher for each request of one attempt."""
+
+import asyncio
+import random
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import NamedTuple, NoReturn
+
+from pydantic import JsonValue
+
+from proctor.core.clock import Clock
+from proctor.core.conversation import Reply, Request
+from proctor.core.errors import Fault
+from proctor.core.journal import FACTS, Journal, Noted
+from proctor.core.profile import Profile
+from proctor.core.takeover import FACT, FORCED, HANDOFF, PREFIX_LIMIT, Handoff, Phase, Progress, Trigger
+from proctor.core.variant import Takeover
+from proctor.gateway.errors import Refused
+from proctor.gateway.protocols import Route
+from proctor.sandboxes.workspace import Workspace
+from proctor.takeover.history import Arrival, History
+from proctor.takeover.ledger import Ledger
+from proctor.takeover.probe import Probe
+from proctor.takeover.receipts import Measurement, Receipts
+from proctor.takeover.triggers import Symptoms
+from proctor.takeover.view import View, digest, view_of
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The attempt that is routed."""
+
+    takeover: Takeover
+    routes: Mapping[Phase, Route]
+    profile: Profile
+    workspace: Workspace
+    journal: Journal
+    clock: Clock
+    prefix: Callable[[View], list[int]] | None
+    """The student's token ids for a request."""
+    identity: Mapping[str, object]
+    """It names the trial in the handoff's receipt, and seeds a random turn."""
+    steps: int = 1
+
+
+class _Turn(NamedTuple):
+    arrival: Arrival
+    measured: Measurement
+
+
+_STUDENT_TURN: ContextVar[_Turn | None] = ContextVar("student_turn", default=None)
+"""Carries a request from `route` to `withholds`, each call having its own context."""
+
+
+class TakeoverRouter:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._kind, self._rules = scene.takeover.kind, scene.takeover.rules
+        self._history = History(scene.profile)
+        self._symptoms = Symptoms(self._rules, scene.profile)
+        self._probe = Probe(scene.workspace)
+        self._ledger = Ledger(self._rules, scene.journal)
+        self._receipts = Receipts(scene.takeover, scene.identity, scene.journal)
+        self._lock = asyncio.Lock()
+        self._measured: dict[int, Measurement] = {}
+        self._first_of_step: dict[int, int] = {}
+        self._fired: dict[str, None] = {}
+        self._handoff: Handoff | None = None
+        self._withheld: tuple[Measurement, Trigger] | None = None
+        self._stop: Exception | None = None
+        turns = self._rules.takeover_turn
+        self._turn = random.Random(digest(dict(scene.identity))).randint(*turns) if turns else None
+        self.step = 0
+        self.note_progress()
+
+    @property
+    def phase(self) -> Phase:
+        return "teacher" if self._kind == "P1" or self._handoff else "student"
+
+    @property
+    def may_withhold(self) -> bool:
+        """Whether the next reply must be seen whole before the agent gets any of it."""
+        return self._kind == "P2" and self.phase == "student" and "no_change" in self._rules.triggers
+
+    async def route(self, request: Request) -> Route:
+        call, step = self._ledger.latest_call(), self.step
+        _STUDENT_TURN.set(None)
+        with self._scene.clock.paused():
+            async with self._lock:
+                if self._stop:
+                    raise self._stop
+                if self.phase == "student":
+                    await self._evaluate(request, call, step)
+                self._ledger.admit(call, self.phase)
+                return self._scene.routes[self.phase]
+
+    def withholds(self, reply: Reply) -> bool:
+        """Told of each reply. True if the student gave up, and the teacher is to answer the same request."""
+        turn = _STUDENT_TURN.get()
+        if turn is None or self.phase == "teacher":
+            return False
+        self._history.replied(turn.arrival, reply.message)
+        state = turn.measured.workspace
+        finishes = not reply.message.tool_calls and self._history.is_main(turn.arrival)
+        if not (finishes and state and "no_change" in self._rules.triggers):
+            return False
+        if not self._symptoms.is_unchanged(state, since=self._first_of_step[self.step]):
+            return False
+        evidence: dict[str, JsonValue] = {
+            "request_index": turn.arrival.index,
+            "reply_prefix": reply.message.text.strip()[:240],
+            "workspace_state_sha256": state.sha256,
+        }
+        trigger = Trigger(kind="no_change", evidence=evidence)
+        if self._kind == "P2":
+            self._withheld = turn.measured, trigger
+        else:
+            self._act(turn.measured, [trigger], self._ledger.latest_call())
+        return self._kind == "P2"
+
+    def note_progress(self) -> None:
+        student, teacher = self._ledger.spent("student"), self._ledger.spent("teacher")
+        progress = Progress(handoff=self._handoff, fired=tuple(self._fired), student=student, teacher=teacher)
+        self._scene.journal.append(Noted(topic=FACTS, data={FACT: progress.model_dump(mode="json")}))
+
+    def note_end(self, reason: str, detail: str) -> None:
+        if reason != "finished" or self.step == self._scene.steps - 1:
+            self._receipts.ended(reason, detail, self.phase)
+
+    async def _evaluate(self, request: Request, call: int, step: int) -> None:
+        if self._withheld:
+            self._act(self._withheld[0], [self._withheld[1]], call)
+            return
+        arrival = self._history.arrive(request, step)
+        if arrival.is_new:
+            self._first_of_step.setdefault(step, arrival.index)
+            measured = self._measured[arrival.index] = await self._measure(request, arrival.index)
+            self._act(measured, self._triggers(arrival, measured), call)
+        elif not arrival.thread and self._scene.takeover.prefix_limit:
+            # A side request is no decision, but the limit holds for all that the student is sent.
+            measured = await self._measure(request, arrival.index)
+            if self._is_over_limit(measured):
+                self._stop_for_good(measured, [], is_first=False)
+        if arrival.thread and arrival.index in self._measured and self.phase == "student":
+            _STUDENT_TURN.set(_Turn(arrival, self._measured[arrival.index]))
+
+    async def _measure(self, request: Request, index: int) -> Measurement:
+        view, state = view_of(request.messages, request.tools), await self._probe.state()
+        if self._scene.prefix is None:
+            return Measurement(index, state, digest(view))
+        ids = await asyncio.to_thread(self._scene.prefix, view)
+        return Measurement(index, state, digest(view), len(ids), digest(ids))
+
+    def _triggers(self, arrival: Arrival, measured: Measurement) -> list[Trigger]:
+        """In order of precedence."""
+        rules, index, limit = self._rules, arrival.index, self._scene.takeover.prefix_limit
+        triggers = self._symptoms.detect(arrival, measured.workspace)
+        near = limit and limit * rules.near_limit_share <= (measured.tokens or 0) <= limit
+        if near and index > 1 and "near_limit" in rules.triggers:
+            sizes: dict[str, JsonValue] = {"prefix_tokens": measured.tokens, "prefix_limit": limit}
+            triggers.append(Trigger(kind="near_limit", evidence=sizes))
+        if index == self._turn:
+            drawn: dict[str, JsonValue] = {"request_index": index, "drawn_from": [*(rules.takeover_turn or ())]}
+            triggers.append(Trigger(kind="turn", natural=False, evidence=drawn))
+        if index == rules.force_takeover_at:
+            note = f"forced at request {index}, to test the set-up; not for training"
+            triggers.insert(0, Trigger(kind=FORCED, natural=False, evidence={"note": note}))
+        return triggers
+
+    def _act(self, measured: Measurement, triggers: list[Trigger], call: int) -> None:
+        self._fired |= dict.fromkeys(trigger.kind for trigger in triggers)
+        if self._is_over_limit(measured):
+            self._stop_for_good(measured, triggers, is_first=measured.request_index == 1)
+        if triggers and self._kind == "P2":
+            others = tuple(trigger.kind for trigger in triggers[1:])
+            self._handoff = Handoff(
+                call=call, request_index=measured.request_index, trigger=triggers[0], other_triggers=others
+            )
+            self._receipts.handed_off(measured, self._handoff)
+            self._scene.journal.append(Noted(topic=HANDOFF, data=self._handoff.model_dump(mode="json")))
+        self._receipts.evaluated(measured, triggers, "handoff" if self._handoff else "student")
+
+    def _is_over_limit(self, measured: Measurement) -> bool:
+        limit = self._scene.takeover.prefix_limit
+        return bool(limit and measured.tokens and measured.tokens > limit)
+
+    def _stop_for_good(self, measured: Measurement, triggers: list[Trigger], *, is_first: bool) -> NoReturn:
+        self._receipts.stopped(PREFIX_LIMIT, measured, triggers)
+        self._receipts.evaluated(measured, triggers, "stop_prefix_limit")
+        size = f"holds {measured.tokens:,} tokens, over the prefix limit of {self._scene.takeover.prefix_limit:,}"
+        if is_first:
+            mend = "Raise --prefix-limit, or turn it off with 0."
+            self._stop = Fault(f"the first request alone {size}. {mend}", retry=False)
+        else:
+            self._stop = Refused(PREFIX_LIMIT, f"request {measured.request_index} {size}")
+        self._receipts.ended(PREFIX_LIMIT, str(self._stop), self.phase)
+        raise self._stop

@@ -1,0 +1,112 @@
+"""The signs that a student is in trouble. They read only what the student can see: its history and its workspace."""
+
+import shlex
+from collections.abc import Iterator
+
+from pydantic import JsonValue
+
+from proctor.core.conversation import ToolCall
+from proctor.core.profile import Profile
+from proctor.core.takeover import Trigger
+from proctor.core.variant import TakeoverRules
+from proctor.takeover.history import Action, Arrival, Decision
+from proctor.takeover.probe import State
+from proctor.takeover.testruns import is_failed_run
+from proctor.takeover.view import text_digest
+
+Evidence = dict[str, JsonValue]
+
+
+class Symptoms:
+    """Told of each new request once, in order."""
+
+    def __init__(self, rules: TakeoverRules, profile: Profile) -> None:
+        self._rules = rules
+        self._profile = profile
+        self._states: dict[int, State | None] = {}
+        self._wrong_steps = 0
+        self._quiet: list[Decision] = []
+        """The decisions since the workspace last changed."""
+
+    def detect(self, arrival: Arrival, state: State | None) -> list[Trigger]:
+        """In order of precedence."""
+        self._states[arrival.index] = state
+        still = state is not None and state == self._states.get(arrival.index - 1)
+        before = len(self._quiet)
+        self._quiet = [*self._quiet, *arrival.decisions] if still else []
+        if state is None or self._states.get(1) is None:
+            return []
+        wrong = [evidence for d in arrival.decisions if (evidence := next(self._wrong_steps_in(d, state), None))]
+        self._wrong_steps += len(wrong)
+        found = {
+            "loop": next((evidence for d in arrival.decisions for evidence in self._loops(d, state)), None),
+            "wrong_step": wrong[0] if wrong and self._wrong_steps >= self._rules.wrong_steps else None,
+            "stall": self._stall(before, state),
+        }
+        return [
+            Trigger(kind=kind, evidence=seen) for kind, seen in found.items() if seen and kind in self._rules.triggers
+        ]
+
+    def is_unchanged(self, state: State | None, since: int) -> bool:
+        return state is not None and state == self._states.get(since)
+
+    def _loops(self, decision: Decision, state: State) -> Iterator[Evidence]:
+        since = decision.seen
+        while self.is_unchanged(state, since - 1):
+            since -= 1
+        earlier = [
+            (other, action)
+            for other in decision.thread.decisions[: decision.thread.decisions.index(decision)]
+            if other.seen >= since or (self._rules.loop_spans_undone_edits and self.is_unchanged(state, other.seen))
+            for action in other.actions
+        ]
+        for action in decision.actions:
+            twins = [(d, a) for d, a in earlier if (a.key, a.observation) == (action.key, action.observation)]
+            if len({other for other, _ in twins}) >= self._rules.loop_repeats:
+                yield {
+                    "first": {"request_index": twins[0][0].asked, "call_id": twins[0][1].call.id},
+                    "second": {"request_index": decision.asked, "call_id": action.call.id},
+                    "tool": action.call.name,
+                    "call_sha256": action.key,
+                    "observation_sha256": text_digest(action.result.text),
+                    "observation_chars": len(action.result.text),
+                    "workspace_state_sha256": state.sha256,
+                }
+
+    def _wrong_steps_in(self, decision: Decision, state: State) -> Iterator[Evidence]:
+        base = self._states[1]
+        modified = (self._states.get(decision.asked) or base) != base
+        for action in decision.actions:
+            tool, text = self._profile.tool(action.call.name), action.result.text
+            where: Evidence = {"request_index": decision.asked, "call_id": action.call.id}
+            if (tool.kind == "read" or tool.changes_files) and self._profile.failed(action.result):
+                error: Evidence = {"tool": action.call.name, "observation_prefix": text.strip()[:240]}
+                yield {"reason": "tool_contract_error", **where, **error}
+            modified |= tool.changes_files and state != base
+            if modified and self._fails_tests(action) and not (self._rules.spare_new_tests and state.only_tests):
+                yield {
+                    "reason": "visible_test_failure_after_modification",
+                    **where,
+                    "command": command_of(action.call, self._profile)[:400],
+                    "observation_tail": text[-400:],
+                    "workspace_state_sha256": state.sha256,
+                }
+
+    def _fails_tests(self, action: Action) -> bool:
+        command = command_of(action.call, self._profile)
+        return is_failed_run(command, action.result.text, call_failed=self._profile.failed(action.result))
+
+    def _stall(self, before: int, state: State) -> Evidence | None:
+        """Once for each full window, so that a long stall is not logged at every request."""
+        window = self._rules.stall_window
+        if len(self._quiet) // window <= before // window:
+            return None
+        first = self._quiet[-window].asked
+        return {"decisions": window, "first_request_index": first, "workspace_state_sha256": state.sha256}
+
+
+def command_of(call: ToolCall, profile: Profile) -> str:
+    """Empty for a call that runs none."""
+    tool = profile.tool(call.name)
+    command = (call.parsed() or {}).get(tool.argument("command")) if tool.kind == "shell" else None
+    return shlex.join(map(str, command)) if isinstance(command, list) else command if isinstance(command, str) else ""
