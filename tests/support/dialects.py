@@ -229,7 +229,9 @@ class Gemini:
                 text = "\n".join(map(str, result["response"].values()))
                 messages.append({"role": "tool", "tool_call_id": result.get("id"), "content": text})
             calls = [_call(c.get("id"), c["name"], c.get("args", {})) for p in parts if (c := p.get("functionCall"))]
-            messages += _turn("assistant" if turn.get("role") == "model" else "user", _text(parts), calls)
+            messages += _turn(
+                "assistant" if turn.get("role") == "model" else "user", "".join(p.get("text", "") for p in parts), calls
+            )
         tools = _functions(f for tool in request.get("tools", ()) for f in tool.get("functionDeclarations", ()))
         model, _, verb = path.partition("/models/")[2].partition(":")
         return {"model": model, "messages": messages, "tools": tools, "stream": verb.startswith("stream")}

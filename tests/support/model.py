@@ -71,6 +71,7 @@ class ScriptedModel:
         self.headers = []
         self.spoken = []
         self.sent = []
+        self.software = "scripted"
         self.tokens = Counter(input=0, cache_read=0, cache_write=0, output=0)
         self._lock = threading.Lock()
         self._server = _Server(("127.0.0.1", 0), _Handler)
@@ -136,6 +137,12 @@ class _Handler(BaseHTTPRequestHandler):
         # Tests kill clients on purpose.
         with suppress(ConnectionError, json.JSONDecodeError):
             super().handle()
+
+    def version_string(self):
+        return self.server.model.software
+
+    def do_GET(self):
+        self._send(404, "{}", {})
 
     def do_POST(self):
         model = self.server.model

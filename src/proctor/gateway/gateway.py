@@ -69,16 +69,17 @@ class Gateway:
         """Raises `Refused`, `UpstreamError` or `RunStopped`. The gateway has then taken note of it."""
         allowed = self._allowed_tools
         # An agent in this process has no tools but those of the list.
-        if allowed is None or relay is None:
+        if allowed is None or request.wire is None:
             return await self._call(request, relay)
         if removed := sorted({tool.name for tool in request.tools}.difference(allowed)):
             self._note_once("tools_removed", {"tools": [*removed]})
-        held = allowlist.HeldRelay(relay)
+        held = allowlist.HeldRelay(relay) if relay else None
         reply = await self._call(allowlist.restrict(request, allowed), held)
         if forbidden := sorted({call.name for call in reply.message.tool_calls}.difference(allowed)):
             self.note("tools_blocked", {"tools": [*forbidden]})
             return allowlist.disarm(reply, forbidden)
-        await held.release()
+        if held:
+            await held.release()
         return reply
 
     async def _call(self, request: Request, relay: Relay | None) -> Reply:

@@ -63,17 +63,33 @@ class Remote:
 
     async def complete(self, model: Model, exchange: Exchange) -> Reply:
         codec = self._codec_for(model, exchange.request)
-        if codec is self._codec or self._connection.is_vendor or model.name in self._speaks_second:
+        if codec is self._codec or self._connection.is_vendor:
             return await self._complete_in(codec, model, exchange)
+        on_trial = model.name not in self._speaks_second
         try:
-            reply = await self._complete_in(codec, model, exchange, on_trial=True)
-            self._speaks_second[model.name] = True
+            if on_trial and await self._is_llama_cpp():
+                exchange.note("protocol_refused", {"protocol": codec.name, "error": "llama.cpp skips free-form tools"})
+                raise _Unspoken(501)
+            reply = await self._complete_in(codec, model, exchange, on_trial=on_trial)
         except _Unspoken as refusal:
             reply = await self._complete_in(self._codec, model, exchange)
             # A 500 may as well have been a passing fault.
             if refusal.status != 500:
                 self._speaks_second.setdefault(model.name, False)
+        else:
+            self._speaks_second[model.name] = True
         return reply
+
+    async def _is_llama_cpp(self) -> bool:
+        """Its Responses route skips the tools that it does not know, and says so only in its own log."""
+        with suppress(aiohttp.ClientError, TimeoutError):
+            url = f"{self._connection.base_url}/models"
+            async with (
+                asyncio.timeout(10),
+                self._session.get(url, allow_redirects=False, proxy=self._proxy) as response,
+            ):
+                return response.headers.get("Server") == "llama.cpp"
+        return False
 
     async def count_tokens(self, model: Model, request: Request) -> Json | None:
         codec = self._codec_for(model, request)

@@ -76,7 +76,7 @@ class Gemini:
                 continue
             # SDKs keep each chunk of a streamed reply as a turn of its own.
             earlier = messages.pop().parts if messages and messages[-1].role == "assistant" else ()
-            messages.append(Message(role="assistant", parts=earlier + parts))
+            messages.append(Message(role="assistant", parts=_joined(earlier + parts)))
             awaited = messages[-1].tool_calls
         return Request(
             messages=tuple(messages),
@@ -234,6 +234,17 @@ class _StreamReader:
 def _camel(fields: Json) -> Json:
     """Google takes each name in two spellings, and its SDKs mix them."""
     return {re.sub(r"_([a-z])", lambda match: match[1].upper(), name): value for name, value in fields.items()}
+
+
+def _joined(parts: Iterable[Part]) -> tuple[Part, ...]:
+    """Neighbouring texts of a model's turn are the pieces of one."""
+    whole: list[Part] = []
+    for part in parts:
+        if isinstance(part, Text) and whole and isinstance(last := whole[-1], Text):
+            whole[-1] = Text(text=last.text + part.text)
+        else:
+            whole.append(part)
+    return tuple(whole)
 
 
 def _read_sampling(body: Json, losses: Losses) -> Sampling:
