@@ -1,6 +1,7 @@
 """Each real CLI, in bubblewrap and a loopback-only network, against a scripted model."""
 
 import json
+import re
 
 import pytest
 
@@ -9,7 +10,7 @@ from proctor.agents.releases import RELEASES
 from support import clis
 from support.cli import statuses
 from support.model import KEY, in_turn
-from support.suites import write_suite
+from support.suites import write_files, write_suite
 
 OWN = {
     "claude-code": ("anthropic/claude-sonnet-4-6", "messages"),
@@ -97,3 +98,15 @@ def test_a_simulated_model_works_through_its_tools(name, run, tmp_path):
     counts = tool_counts(tmp_path / "out")
     assert clis.edit(name).calls[0][0] in counts
     assert not any(errors for _, _, errors in counts.values())
+
+
+@pytest.mark.parametrize("name", RELEASES)
+def test_goes_on_with_its_conversation(name, run, model, tmp_path):
+    for word in ("alder", "birch", "cedar"):
+        files = {"prompt.md": f"Think of {word}-tree.", f"input/{word}.txt": "a\n", f"expected/{word}.txt": "b\n"}
+        write_files(tmp_path / "suite" / word, files)
+    model.script = lambda request: clis.done(name)
+
+    run(name, "suite", "--model", OWN.get(name, CHAT)[0], "--batch")
+
+    assert [len(set(re.findall(r"of (\w+)-tree", json.dumps(request)))) for request in model.requests] == [1, 2, 3]

@@ -52,5 +52,10 @@ class CommandAgent(ExternalAgent):
         line = self.options.command
         if program := shlex.join(self.located(assignment.sandbox)):
             line = f'agent() {{ {program} "$@"; }}\n{line.strip() or "agent"}'
-        async with logged(assignment, Command.shell(line, variables | self.options.variables)) as running:
-            return await running.finish()
+        return await run_logged(assignment, Command.shell(line, variables | self.options.variables))
+
+
+async def run_logged(assignment: Assignment, command: Command, stdin: bytes = b"") -> Stop:
+    """Run an agent's process to its end, with its output in the attempt's logs."""
+    async with logged(assignment, command) as running:
+        return await running.finish(stdin)

@@ -98,7 +98,7 @@ class ExternalAgent(Agent):
             entry = self._frozen(executable, facts)
             if not entry.exists():
                 raise BadInput(f"the executable {executable} is left out of its mount. Exclude less.")
-            if programs.from_file(entry, ()).argv == (entry,) and not os.access(entry, os.X_OK):
+            if not programs.shebang(entry) and not os.access(entry, os.X_OK):
                 raise BadInput(f"{executable} cannot be run. Give it a #! line, or chmod +x.")
         return facts
 
@@ -128,7 +128,7 @@ class ExternalAgent(Agent):
         facts = self.variant.facts
         mounts = tuple(Mount(self._frozen(m.source, facts), m.seen_at) for m in self._wanted_mounts())
         if self.options.executable:
-            return programs.from_file(self._frozen(self.options.executable, facts), mounts)
+            return programs.from_file(self._frozen(self.options.executable, facts), mounts, self._in_container)
         own = self.own_program(in_container=self._in_container)
         return Program(own.argv, (*own.mounts, *mounts))
 

@@ -21,6 +21,10 @@ from proctor.sandboxes.base import Mount
 _INSTALL_AT = "/opt/proctor/agent"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/nix/store")
 _SECONDS_TO_ANSWER = 120
+_OWN_PATH = {
+    "python": ("-I", "-c", "import sys; print(sys.executable)"),
+    **dict.fromkeys(("node", "bun"), ("-p", "process.execPath")),
+}
 _MINI_METADATA = "lib/python3*/site-packages/mini_swe_agent-*.dist-info"
 
 
@@ -61,19 +65,25 @@ def on_path(name: str) -> Path:
     return Path(found).resolve()
 
 
-def from_path(name: str) -> Program:
+def from_path(name: str, *, in_container: bool = False) -> Program:
     file = on_path(name)
+    if in_container:
+        if Platform.of(container=True) != Platform.of(container=False):
+            raise BadInput(f"the {name} on PATH cannot run in a container. Run `proctor agents install {name}`.")
+        package = _package_of(file)
+        return from_file(file, [Mount(package, f"{_INSTALL_AT}/{package.name}")], in_container)
     return from_file(file, tuple(_in_place(_package_of(file))))
 
 
-def from_file(file: Path, mounts: Sequence[Mount]) -> Program:
+def from_file(file: Path, mounts: Sequence[Mount], in_container: bool = False) -> Program:
     """A script is started through its interpreter, so that the sandbox's PATH stays the task's own."""
-    words = _shebang(file)
-    if not words or words[0] == "/bin/sh":
+    words = shebang(file)
+    # A container has interpreters of its own, and the host's would not run there.
+    if in_container or not words or words[0] == "/bin/sh":
         return Program((*words, file), tuple(mounts))
     if not (found := shutil.which(words[0])):
         raise BadInput(f"{file} runs on {words[0]}, which was not found. Install it.")
-    interpreter = Path(found).parent.resolve() / Path(found).name
+    interpreter = _behind_shim(Path(found).parent.resolve() / Path(found).name)
     needed = [m for m in _in_place(*_runtime_of(interpreter)) if not _covered(m.target, mounts)]
     is_virtual = (interpreter.parents[1] / "pyvenv.cfg").exists()
     return Program((interpreter if is_virtual else interpreter.resolve(), *words[1:], file), (*mounts, *needed))
@@ -107,6 +117,18 @@ def try_out(name: str) -> str:
     return f"{version}, in the cache" if version else f"{version_of(on_path(name))}, on PATH"
 
 
+@cache
+def _behind_shim(interpreter: Path) -> Path:
+    """Version managers put a stand-in on PATH, which needs the user's home to find the real one."""
+    question = _OWN_PATH.get(interpreter.name.rstrip("0123456789."))
+    if not question or not (interpreter.parent.name == "shims" or ".volta" in interpreter.parts):
+        return interpreter
+    said = subprocess.run([interpreter, *question], input=b"", capture_output=True, check=False).stdout.strip()
+    if not said:
+        raise BadInput(f"{interpreter} does not run. Mend it, or put another first on PATH.")
+    return Path(os.fsdecode(said))
+
+
 def _ask(argv: Sequence[Path | str], question: str) -> str:
     """With an empty home, so that it sees none of the user's settings or keys."""
     with tempfile.TemporaryDirectory() as home:
@@ -123,7 +145,7 @@ def _ask(argv: Sequence[Path | str], question: str) -> str:
     raise BadInput(f"{argv[-1]} does not run ({cause}). Remove it, and run `proctor agents install`.")
 
 
-def _shebang(file: Path) -> list[str]:
+def shebang(file: Path) -> list[str]:
     with file.open("rb") as opened:
         line = opened.readline(4096)
     words = os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from proctor.agents import programs
 from proctor.agents.base import Assignment
-from proctor.agents.external import ExternalAgent, ExternalOptions, logged
+from proctor.agents.command import run_logged
+from proctor.agents.external import ExternalAgent, ExternalOptions
 from proctor.agents.programs import Program
 from proctor.core.errors import BadInput, Fault
 from proctor.core.journal import CAVEAT
@@ -87,12 +88,12 @@ class Cli(ExternalAgent):
 
     @property
     def thinking(self) -> Thinking | None:
-        return self.variant.model and self.variant.model.thinking
+        return self.variant.model.thinking if self.variant.model else None
 
     def own_program(self, *, in_container: bool) -> Program:
         if self.variant.facts.get("source") == "cache":
             return programs.from_cache(self.name, self.variant.facts["version"], in_container=in_container)
-        return programs.from_path(self.name)
+        return programs.from_path(self.name, in_container=in_container)
 
     def facts(self) -> dict[str, str]:
         if self.options.executable:
@@ -125,8 +126,7 @@ class Cli(ExternalAgent):
         return stop
 
     async def converse(self, assignment: Assignment, command: Command, stdin: str) -> Stop:
-        async with logged(assignment, command) as running:
-            return await running.finish(stdin.encode())
+        return await run_logged(assignment, command, stdin.encode())
 
     async def _session(self, assignment: Assignment) -> str | None:
         """A new conversation removes the old ones, so the home alone says which one to go on with."""
