@@ -22,7 +22,7 @@ from proctor.core.trees import Tree
 from proctor.sandboxes import SANDBOXES
 from proctor.sandboxes.base import Command, Mount, SandboxSpec
 
-from support import needs
+from support import containers, needs
 from support.cli import processes_with, wait_until
 from support.suites import write_files
 from support.users import PROJECT, as_ordinary_user
@@ -36,7 +36,7 @@ class Kind:
     """It needs sh, coreutils, setsid and python3."""
 
 
-KINDS = [Kind("bubblewrap"), Kind("none", isolates=False)]
+KINDS = [Kind("bubblewrap"), Kind("none", isolates=False), Kind("docker", image=containers.DEBIAN)]
 ISOLATING = pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.isolates], ids=lambda kind: kind.name)
 BYTES = b"\xef\xbb\xbfone\r\n\xff\x00"
 
@@ -53,7 +53,7 @@ def problem_with(name):
 
 @pytest.fixture
 def opened(kind, tmp_path):
-    needs.unless(problem_with(kind.name))
+    containers.need() if kind.image else needs.unless(problem_with(kind.name))
     files = write_files(tmp_path / "input", {"a.txt": "a\n", "deep/é b.bin": BYTES})
     task = Task(id="t", steps=(), input=Tree.scan(files), environment=Environment(image=kind.image))
     (tmp_path / "scratch").mkdir()

@@ -1,9 +1,11 @@
 """The two controls of a suite: one agent that must pass every task, and one that must pass none."""
 
 from proctor.agents.base import Agent, Assignment
+from proctor.agents.external import logged
 from proctor.core.errors import BadInput
 from proctor.core.records import Stop
 from proctor.core.task import Task
+from proctor.sandboxes.base import Command
 
 
 class Noop(Agent):
@@ -22,13 +24,21 @@ class Noop(Agent):
 
 class Oracle(Noop):
     def check(self, task: Task) -> None:
-        if any(step.expected is None for step in task.steps):
-            raise BadInput(f"task {task.id!r} has no reference answer for the oracle. Add expected/, or --exclude it.")
+        # A task with no prompt could not be read, and its grader says why.
+        if not task.has_reference and task.steps[0].prompt:
+            missing = "solution/solve.sh" if task.pass_mark else "expected/"
+            raise BadInput(f"task {task.id!r} has no reference answer for the oracle. Add {missing}, or --exclude it.")
 
     def describe(self) -> str:
         return "applies the reference answer"
 
     async def work(self, assignment: Assignment) -> Stop:
+        step = assignment.task.steps[assignment.step]
+        if step.solution and not step.expected:
+            await assignment.sandbox.put_script(step.solution)
+            variables = assignment.task.environment.filled(step.solution.variables)
+            async with logged(assignment, Command.bash(step.solution.path, variables)) as running:
+                return await running.finish()
         changes = assignment.task.reference(assignment.step) or ()
         await assignment.sandbox.workspace.lay((change.path, change.after) for change in changes)
         return Stop()

@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import os
+import re
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
-from pydantic import ConfigDict, JsonValue
+from pydantic import ConfigDict, Field, JsonValue
 
 from proctor.core.errors import BadInput
 from proctor.core.network import Network
@@ -13,6 +16,8 @@ from proctor.core.trees import Change, Tree, differences
 from proctor.core.values import Settings, UserPath, Value
 
 Comparison = Literal["bytes", "lines", "prettier"]
+HOST_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-(.*))?\}", re.DOTALL)
+"""A whole value of this form names a variable of the host, and perhaps a fallback."""
 
 
 class GraderSpec(Value):
@@ -49,13 +54,62 @@ class Install(Value):
         return cls(source=Tree.scan(source), target=target)
 
 
+class Limits(Settings):
+    """On a container. None is no limit."""
+
+    cpus: float | None = Field(default=None, ge=0.01)
+    memory_mb: int | None = Field(default=None, ge=6)
+    processes: int | None = Field(default=None, ge=16)
+    storage_mb: int | None = Field(default=None, gt=0)
+
+
+class HealthCheck(Value):
+    """A command that must succeed before the agent starts. Failures in the start period do not count."""
+
+    command: str
+    interval: float
+    timeout: float
+    start_period: float
+    start_interval: float
+    retries: int
+
+
 class Environment(Value):
     """Where a task's commands run."""
 
     image: str | None = None
+    build: Tree | None = None
+    """The folder with the Dockerfile, if the image is built and not pulled. `built_image` then names it."""
+    compose: Tree | None = None
+    """The folder with a compose file, whose service `main` is the agent's container."""
+    start_timeout: float = 600
     workdir: str = "/workspace"
+    """Empty for the image's own."""
+    user: str = ""
+    """Empty for the image's own."""
+    folders: tuple[str, ...] = ()
+    """Made in a container at its start, for every user to write in."""
+    limits: Limits = Limits()
+    health: HealthCheck | None = None
     network: Network = "none"
     variables: dict[str, str] = {}
+    host_variables: tuple[str, ...] = ()
+    """Those that the user lets the task have. Their values are never part of the task."""
+    keeps_services: bool = False
+    """Whether what a finished command left running is still there for grading."""
+
+    def filled(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """With the host's value in place of each reference to an allowed variable."""
+
+        def fill(value: str) -> str:
+            named = HOST_VARIABLE.fullmatch(value)
+            return os.environ.get(named[1], named[2] or "") if named and named[1] in self.host_variables else value
+
+        return {name: fill(value) for name, value in variables.items()}
+
+
+def built_image(context: Tree) -> str:
+    return f"proctor-build:{context.digest[:32]}"
 
 
 class Script(Value):
@@ -66,6 +120,43 @@ class Script(Value):
     path: str
     """Where the program then is. The files go in its folder."""
     variables: dict[str, str] = {}
+
+
+class Hook(Value):
+    """A shell line for the agent's container or a sidecar."""
+
+    command: str
+    service: str | None = None
+    user: str | None = None
+    timeout: float = 600
+
+
+class Artifact(Value):
+    """A path in the agent's container or a sidecar, saved when a step ends."""
+
+    path: str
+    exclude: tuple[str, ...] = ()
+    service: str | None = None
+
+
+class Verifier(Value):
+    """A script that writes a step's rewards."""
+
+    script: Script
+    timeout: float
+    network: Network
+    user: str = ""
+    environment: Environment | None = None
+    """Of a fresh container, which gets only the artifacts. With None it runs in the agent's own."""
+    input: Tree | None = None
+    """For the fresh container's working directory."""
+
+
+class PassMark(Value):
+    """A task's verdict from its steps' scores, in place of every step having to pass."""
+
+    threshold: float
+    over: Literal["mean", "final"]
 
 
 class Step(Value):
@@ -81,6 +172,23 @@ class Step(Value):
     """Laid over the graded copy."""
     solution: Script | None = None
     """Solves this step, where no files give the answer."""
+    network: Network | None = None
+    """The agent's, in place of the environment's."""
+    given: Tree | None = None
+    """Laid in the workspace before this step. Then come `set_up` and `health`."""
+    set_up: Hook | None = None
+    health: HealthCheck | None = None
+    collect: tuple[Hook, ...] = ()
+    """Run when the agent has stopped, before the artifacts are saved."""
+    artifacts: tuple[Artifact, ...] = ()
+    verifier: Verifier | None = None
+    min_rewards: dict[str, float] = {}
+    """Below any of these, the later steps are left out."""
+
+    @property
+    def shares_container(self) -> bool:
+        """Whether it is graded in the agent's own container."""
+        return self.verifier is not None and self.verifier.environment is None
 
 
 class Task(Value):
@@ -93,6 +201,7 @@ class Task(Value):
     """Commit the starting files to a new repository, for agents that run commands."""
     shared_conversation: bool = False
     """Later steps continue the first step's conversation."""
+    pass_mark: PassMark | None = None
     tier: str = "required"
     tags: tuple[str, ...] = ()
     metadata: dict[str, JsonValue] = {}
@@ -106,7 +215,9 @@ class Task(Value):
 
     def given_hash(self) -> str:
         """Covers only what the agent is given. While it holds, stored work can be graded again."""
-        return self._hash({"steps": {"__all__": {"graders", "expected", "tests"}}})
+        return self._hash(
+            {"pass_mark": True, "steps": {"__all__": {"graders", "expected", "tests", "solution", "verifier"}}}
+        )
 
     def _hash(self, left_out: dict[str, Any]) -> str:
         labels = dict.fromkeys(("id", "tier", "tags", "metadata", "graders_file"), True)

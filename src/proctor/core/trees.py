@@ -56,25 +56,37 @@ class Tree(Value):
 
     root: Path
     digest: str
+    left_out: tuple[str, ...] = ()
+    follows_links: bool = False
+    """Whether a link that leads out of the folder stands for what it leads to."""
 
     @classmethod
-    def scan(cls, root: Path) -> Self:
+    def scan(cls, root: Path, *, left_out: tuple[str, ...] = (), follows_links: bool = False) -> Self:
+        tree = cls(root=root.resolve(), digest="", left_out=left_out, follows_links=follows_links)
         digest = hashlib.sha256()
         try:
-            for name, path in _walk(root.resolve()):
-                blob = Blob.read(path)
+            for name, blob in tree.files():
                 digest.update(b"%s\0%s\0%d\0" % (os.fsencode(name), blob.kind.encode(), len(blob.data)))
                 digest.update(blob.data)
         except OSError as error:
             raise BadInput(f"{error.filename}: cannot be read ({error.strerror}). Check the path.") from None
-        return cls(root=root.resolve(), digest=digest.hexdigest())
+        return tree.model_copy(update={"digest": digest.hexdigest()})
 
     def files(self) -> Iterator[tuple[str, Blob]]:
         """Each file by its relative path, in order. A single file's path is empty."""
-        return ((name, Blob.read(path)) for name, path in _walk(self.root))
+        return ((name, Blob.read(path)) for name, path in self._entries())
 
     def paths(self) -> list[str]:
-        return [name for name, _ in _walk(self.root)]
+        return [name for name, _ in self._entries()]
+
+    def _entries(self) -> Iterator[tuple[str, Path]]:
+        for name, path in _walk(self.root):
+            if name in self.left_out:
+                continue
+            if self.follows_links and path.is_symlink() and not (real := path.resolve()).is_relative_to(self.root):
+                yield from ((f"{name}/{inner}".rstrip("/"), file) for inner, file in _walk(real))
+            else:
+                yield name, path
 
     @model_serializer(mode="wrap")
     def _by_content(self, serialise: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:

@@ -1,7 +1,7 @@
 """A sandbox's contacts with other hosts: letting the allowed ones out, and recording all of them."""
 
-from collections.abc import Iterable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 
 from proctor.core.journal import Event, Journal, Noted
 from proctor.core.network import Network
@@ -11,10 +11,15 @@ from proctor.sandboxes.egress import proxied
 _TOPIC = "contact"
 
 
-def way_out(sandbox: Sandbox, network: Network, journal: Journal) -> AbstractAsyncContextManager[None]:
-    if network == "open" or not sandbox.closes_network:
-        return nullcontext()
-    return proxied(sandbox, network, lambda contact: journal.append(Noted(topic=_TOPIC, data=contact._asdict())))
+@asynccontextmanager
+async def way_out(sandbox: Sandbox, network: Network, journal: Journal, *, watch: bool = True) -> AsyncIterator[None]:
+    """Give commands this network. Unless they are watched, no proxy is started just to refuse them."""
+    await sandbox.use_network(network)
+    if network == "open" or not sandbox.closes_network or (network == "none" and not watch):
+        yield
+        return
+    async with proxied(sandbox, network, lambda contact: journal.append(Noted(topic=_TOPIC, data=contact._asdict()))):
+        yield
 
 
 def refused_contacts(events: Iterable[Event]) -> tuple[str, ...]:

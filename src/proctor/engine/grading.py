@@ -1,32 +1,69 @@
 """From an attempt's stored work to its verdict."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+import math
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from statistics import fmean
+from typing import Literal
 
 from proctor.core.errors import RunStopped
 from proctor.core.journal import Journal
 from proctor.core.records import Attempt, Grade, Grading, StepVerdict, StepWork
+from proctor.core.task import PassMark, Verifier
 from proctor.core.values import now
 from proctor.engine.contacts import way_out
 from proctor.engine.faults import explain
+from proctor.engine.setting_up import await_health
 from proctor.engine.spec import Services, TrialSpec, open_sandbox
-from proctor.graders import grader_for
+from proctor.graders import grader_for, reward
 from proctor.graders.base import Evidence
 from proctor.sandboxes.base import Sandbox
 
 
 async def grade(spec: TrialSpec, attempt: Attempt, journal: Journal, services: Services) -> Grading:
     verdicts = tuple([await _grade_step(spec, n, work, journal, services) for n, work in enumerate(attempt.steps)])
-    statuses = {verdict.status for verdict in verdicts}
-    return Grading(
-        attempt=attempt.number,
-        at=now(),
-        status="error" if "error" in statuses else "failed" if "failed" in statuses else "passed",
-        score=None if "error" in statuses else fmean(verdict.score or 0 for verdict in verdicts),
-        steps=verdicts,
-    )
+    status, score = _overall(verdicts, spec.task.pass_mark)
+    return Grading(attempt=attempt.number, at=now(), status=status, score=score, steps=verdicts)
+
+
+async def verify_now(
+    spec: TrialSpec, number: int, work: StepWork, sandbox: Sandbox, journal: Journal, services: Services
+) -> bool:
+    """Run a verifier that needs the agent's container, or that later steps wait for. Returns whether they go on."""
+    step = spec.task.steps[number]
+    if not step.verifier or not (step.shares_container or step.min_rewards):
+        return True
+    if step.shares_container:
+        async with way_out(sandbox, step.verifier.network, journal, watch=False):
+            finding = await reward.verify(sandbox, step.verifier, spec.task.environment, number, journal)
+        if number + 1 < len(spec.task.steps):
+            await sandbox.put((), emptied=[reward.TESTS, reward.LOGS])
+    else:
+        finding = await reward.verify_apart(_evidence(spec, number, work, journal, services))
+    reward.keep(journal, finding)
+    return all(finding.rewards.get(name, -math.inf) >= least for name, least in step.min_rewards.items())
+
+
+def _overall(
+    verdicts: Sequence[StepVerdict], mark: PassMark | None
+) -> tuple[Literal["passed", "failed", "error"], float | None]:
+    if any(verdict.status == "error" for verdict in verdicts):
+        return "error", None
+    score = fmean(verdict.score or 0 for verdict in (verdicts[-1:] if mark and mark.over == "final" else verdicts))
+    if mark is None:
+        return "passed" if all(verdict.status == "passed" for verdict in verdicts) else "failed", score
+    others = all(grade.passed for verdict in verdicts for grade in verdict.grades if grade.score is None)
+    reached = score >= mark.threshold or math.isclose(score, mark.threshold, rel_tol=1e-12)
+    return "passed" if reached and others else "failed", score
+
+
+def _evidence(spec: TrialSpec, number: int, work: StepWork, journal: Journal, services: Services) -> Evidence:
+    step, stored = spec.task.steps[number], journal.load_changes(number)
+    changes = tuple(change for change in stored if not change.path.startswith("/"))
+    artifacts = {change.path: change.after for change in stored if change.path.startswith("/") and change.after}
+    fresh_sandbox = partial(_fresh_sandbox, spec, step.verifier, services, journal)
+    return Evidence(spec.task, step, changes, work, journal, services.resources, fresh_sandbox, number, artifacts)
 
 
 async def _grade_step(
@@ -37,10 +74,7 @@ async def _grade_step(
         too_much = Grade(grader="size", passed=False, summary=work.oversize)
         return StepVerdict(name=step.name, status="failed", score=0, grades=(too_much,))
     try:
-        fresh_sandbox = partial(_fresh_sandbox, spec, services, journal)
-        evidence = Evidence(
-            spec.task, step, journal.load_changes(number), work, journal, services.resources, fresh_sandbox
-        )
+        evidence = _evidence(spec, number, work, journal, services)
         for grader in map(grader_for, step.graders):
             found = await grader.grade(evidence)
             # A grade that cannot be stored must fail here, where it costs one trial and not the run.
@@ -62,10 +96,15 @@ async def _grade_step(
 
 
 @asynccontextmanager
-async def _fresh_sandbox(spec: TrialSpec, services: Services, journal: Journal) -> AsyncIterator[Sandbox]:
+async def _fresh_sandbox(
+    spec: TrialSpec, verifier: Verifier | None, services: Services, journal: Journal
+) -> AsyncIterator[Sandbox]:
+    if verifier and verifier.environment:
+        environment = verifier.environment.model_copy(update={"network": verifier.network, "user": verifier.user})
+        task = spec.task.model_copy(update={"steps": (), "environment": environment, "input": verifier.input})
+        spec = spec.model_copy(update={"task": task})
     network = spec.task.environment.network
-    async with (
-        open_sandbox(spec, services, network) as sandbox,
-        nullcontext() if network == "none" else way_out(sandbox, network, journal),
-    ):
+    async with open_sandbox(spec, services, network) as sandbox, way_out(sandbox, network, journal, watch=False):
+        await await_health(sandbox, spec.task.environment.health)
+        await sandbox.spare()
         yield sandbox

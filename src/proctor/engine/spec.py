@@ -32,6 +32,9 @@ class TrialSpec(Value):
         """The agent's."""
         return self.variant.network or self.task.environment.network
 
+    def network_in(self, step: int) -> Network:
+        return self.variant.network or self.task.steps[step].network or self.network
+
 
 @dataclass(frozen=True)
 class Services:

@@ -8,25 +8,22 @@ from typing import TYPE_CHECKING
 from proctor.agents.base import Agent, Assignment
 from proctor.core.clock import Clock
 from proctor.core.errors import Fault, WorkspaceTooLarge
-from proctor.core.journal import Journal
+from proctor.core.journal import CAVEAT, Journal, Noted
 from proctor.core.records import StepWork, Stop
 from proctor.core.text import clip, storable
 from proctor.core.transcript import Transcript, failed_edits, tally
+from proctor.core.trees import Change
 from proctor.engine.contacts import way_out
+from proctor.engine.setting_up import HookFailed, await_health, prepare_git, prepare_step, run_hook
 from proctor.engine.spec import Services, TrialSpec
 from proctor.gateway.errors import MalformedRequest, Refused, UpstreamError
 from proctor.gateway.gateway import Gateway
-from proctor.sandboxes.base import Command, Sandbox
+from proctor.sandboxes.base import Sandbox
 from proctor.sandboxes.workspace import install
 
 if TYPE_CHECKING:
     from proctor.gateway.endpoint import Endpoint
 
-_FIRST_COMMIT = (
-    "git init -q && git config user.name Proctor && git config user.email proctor@localhost"
-    " && git add -A && git commit -q --allow-empty -m Start"
-)
-_SET_UP_SECONDS = 600
 _NAMED_FILES = 200
 _REPLY_CHARACTERS = 2000
 
@@ -44,26 +41,35 @@ class Stage:
     async def set_up(self) -> None:
         task = self.spec.task
         await install((*task.install, *self.spec.variant.install), self.sandbox.workspace, self.sandbox.home)
-        if task.git and self.agent.starts_processes:
-            finished = await self.sandbox.run(Command.shell(_FIRST_COMMIT), timeout=_SET_UP_SECONDS)
-            if finished.exit_code != 0:
-                raise Fault(f"the task's git repository could not be made: {finished.text.strip()}", retry=False)
+        if self.agent.starts_processes:
+            await prepare_git(self.sandbox, task)
 
     async def play(self, step: int) -> StepWork:
         """One step, up to the snapshot. Raises if what stopped the agent was no fault of its own."""
         self.gateway.step = step
+        await self._get_ready(step)
         began = self.clock.elapsed
         async with AsyncExitStack() as until_halted:
             assignment = self._assignment(step, until_halted)
             try:
-                if self.agent.starts_processes:
-                    await until_halted.enter_async_context(way_out(self.sandbox, self.spec.network, self.journal))
+                if self.agent.starts_processes or self.spec.task.environment.image:
+                    network, watch = self.spec.network_in(step), self.agent.starts_processes
+                    await until_halted.enter_async_context(way_out(self.sandbox, network, self.journal, watch=watch))
                 await self.agent.prepare(assignment)
                 limit = self.spec.variant.timeout or self.spec.task.steps[step].timeout
                 stop = await self._race(assignment, began, limit)
+                if stop.reason == "crashed" and await self.sandbox.ran_out_of_memory():
+                    stop = Stop(reason="out_of_memory", detail=stop.detail)
             finally:
                 await self.sandbox.halt()
         return await self._snapshot(step, self.gateway.conclude(stop), self.clock.elapsed - began)
+
+    async def _get_ready(self, step: int) -> None:
+        task = self.spec.task
+        if task.environment.image:
+            async with way_out(self.sandbox, task.environment.network, self.journal, watch=False):
+                await await_health(self.sandbox, None if step else task.environment.health)
+                await prepare_step(self.sandbox, task, step)
 
     def _assignment(self, step: int, until_halted: AsyncExitStack) -> Assignment:
         opened: list[Endpoint] = []
@@ -117,13 +123,34 @@ class Stage:
             # From a user's tool or agent. Leaving an asyncio task, it would end the whole run.
             raise RuntimeError(f"the agent's code called exit({error.code!r})") from error
 
-    async def _snapshot(self, step: int, stop: Stop, seconds: float) -> StepWork:
-        oversize = None
+    async def _gather(self, number: int) -> tuple[list[Change], str | None]:
+        """The changes, the artifacts under their absolute paths, and why what is to be graded could not be kept."""
+        step, oversize, found = self.spec.task.steps[number], None, dict[str, Change]()
+        for hook in step.collect:
+            try:
+                await run_hook(self.sandbox, hook, "a collect hook")
+            except HookFailed as failure:
+                # It may fail because the agent did, so the verifier decides.
+                self.journal.append(Noted(topic=CAVEAT, data={"text": f"The hook `{hook.command}` failed."}))
+                self.journal.append(Noted(topic="hook", data={"error": storable(str(failure))}))
+        await self.sandbox.halt()
         try:
-            changes = await self.sandbox.workspace.changes()
+            found |= {change.path: change for change in await self.sandbox.workspace.changes()}
         except WorkspaceTooLarge as error:
-            changes, oversize = (), str(error)
+            oversize = None if step.verifier else str(error)
+        for artifact in step.artifacts:
+            try:
+                found |= {path: Change(path, None, blob) for path, blob in (await self.sandbox.fetch(artifact)).items()}
+            except WorkspaceTooLarge as error:
+                if not step.shares_container:
+                    raise Fault(f"an artifact cannot be kept for the verifier: {error}", retry=False) from None
+                self.journal.append(Noted(topic=CAVEAT, data={"text": f"An artifact was not kept: {error}."}))
+        return list(found.values()), oversize
+
+    async def _snapshot(self, step: int, stop: Stop, seconds: float) -> StepWork:
+        changes, oversize = await self._gather(step)
         self.journal.save_changes(step, changes)
+        changes = [change for change in changes if not change.path.startswith("/")]
         transcript = Transcript.from_events(self.journal.events()).of_step(step)
         uses = transcript.tool_uses()
         return StepWork(

@@ -11,7 +11,7 @@ from proctor.core.transcript import Transcript
 from proctor.core.values import now
 from proctor.engine import contacts
 from proctor.engine.faults import explain
-from proctor.engine.grading import grade
+from proctor.engine.grading import grade, verify_now
 from proctor.engine.spec import Services, TrialSpec, open_sandbox
 from proctor.engine.stage import Stage
 from proctor.engine.wiring import gateway_for
@@ -50,6 +50,8 @@ async def _work(spec: TrialSpec, journal: Journal, services: Services) -> Attemp
                 steps.append(await stage.play(step))
                 if steps[-1].stop.reason == RUN_COST_LIMIT:
                     break
+                if not await verify_now(spec, step, steps[-1], sandbox, journal, services):
+                    break
     except RunStopped:
         raise
     except Exception as error:
@@ -67,14 +69,14 @@ async def _work(spec: TrialSpec, journal: Journal, services: Services) -> Attemp
         steps=tuple(steps),
         sandbox=used.name if used else None,
         caveats=(*(_caveats(used, spec) if used else ()), *noted_caveats(journal.events())),
-        facts=noted_facts(journal.events()),
+        facts={**(used.facts if used else {}), **noted_facts(journal.events())},
         refused_contacts=contacts.refused_contacts(journal.events()),
     )
 
 
 def _caveats(sandbox: Sandbox, spec: TrialSpec) -> tuple[str, ...]:
-    network = contacts.caveat(spec.network) if sandbox.closes_network else None
-    return (*sandbox.caveats, *filter(None, [network]))
+    networks = dict.fromkeys(map(spec.network_in, range(len(spec.task.steps)))) if sandbox.closes_network else {}
+    return (*sandbox.caveats, *filter(None, map(contacts.caveat, networks)))
 
 
 def _first_trouble(steps: list[StepWork]) -> Stop:

@@ -8,7 +8,11 @@ from proctor.graders.base import Grader
 GRADERS: Registry[type[Grader]] = Registry(
     "grader",
     "graders",
-    {"files": "proctor.graders.files:FilesGrader", "command": "proctor.graders.command:CommandGrader"},
+    {
+        "files": "proctor.graders.files:FilesGrader",
+        "command": "proctor.graders.command:CommandGrader",
+        "reward": "proctor.graders.reward:RewardGrader",
+    },
 )
 
 

@@ -1,16 +1,16 @@
 """What a grader is to the pipeline."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from proctor.core.journal import Journal
 from proctor.core.records import Grade, StepWork
 from proctor.core.resources import Resources
 from proctor.core.task import Step, Task
-from proctor.core.trees import Change
+from proctor.core.trees import Blob, Change
 from proctor.core.values import Settings
 from proctor.sandboxes.base import Sandbox
 
@@ -28,6 +28,10 @@ class Evidence:
     resources: Resources
     fresh_sandbox: Callable[[], AbstractAsyncContextManager[Sandbox]]
     """One that the agent never had, holding the task's input."""
+    number: int = 0
+    """Of the step."""
+    artifacts: Mapping[str, Blob] = field(default_factory=dict)
+    """By their absolute paths in the container."""
 
 
 class Grader(ABC):

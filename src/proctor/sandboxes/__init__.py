@@ -7,16 +7,24 @@ from proctor.sandboxes.base import Sandbox
 SANDBOXES: Registry[type[Sandbox]] = Registry(
     "sandbox",
     "sandboxes",
-    {"bubblewrap": "proctor.sandboxes.bubblewrap:Bubblewrap", "none": "proctor.sandboxes.host:NoSandbox"},
+    {
+        "bubblewrap": "proctor.sandboxes.bubblewrap:Bubblewrap",
+        "docker": "proctor.sandboxes.docker.sandbox:Docker",
+        "none": "proctor.sandboxes.host:NoSandbox",
+    },
 )
 
 
 def choose(wanted: str, *, needs_image: bool) -> str:
     """The name of a sandbox that works here. `auto` never settles for less isolation."""
-    name = "bubblewrap" if wanted == "auto" else wanted
+    name = ("docker" if needs_image else "bubblewrap") if wanted == "auto" else wanted
     sandbox = SANDBOXES.load(name)
     if needs_image and not sandbox.runs_images:
         raise BadInput(f"this suite names a container image, which the {name} sandbox cannot run.")
+    if sandbox.runs_images and not needs_image:
+        raise BadInput(f'the {name} sandbox needs an image. Name one in suite.toml: image = "python:3.12".')
     if problem := sandbox.problem():
+        if needs_image:
+            raise BadInput(f"This suite runs in containers, and {problem}")
         raise BadInput(f"This run starts processes, and {problem} To run without isolation: --sandbox none.")
     return name

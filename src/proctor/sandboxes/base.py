@@ -1,17 +1,23 @@
 """What every sandbox offers. "The sandbox could not run this" is a `Fault`; a failed command is not."""
 
 import asyncio
+import os
+import posixpath
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol, Self
 
+from pydantic import JsonValue
+
+from proctor.core.errors import Fault
 from proctor.core.network import Network
 from proctor.core.resources import Resources
-from proctor.core.task import Task
+from proctor.core.task import Artifact, Script, Task
+from proctor.core.trees import Blob
 from proctor.sandboxes.workspace import Files, Workspace
 
 Sink = Callable[[bytes], None]
@@ -23,6 +29,17 @@ class Mount:
 
     source: Path
     target: str
+
+
+def masked(mounts: Sequence[Mount], hidden: Sequence[Path]) -> Iterator[tuple[str, bool]]:
+    """Where commands would see the hidden paths under the mounts, and whether each is a folder."""
+    for mount in mounts:
+        source = mount.source.resolve()
+        covered: list[Path] = []
+        for path in sorted(path for path in hidden if path != source and path.is_relative_to(source)):
+            if path.exists() and not any(map(path.is_relative_to, covered)):
+                covered.append(path)
+                yield os.path.join(mount.target, path.relative_to(source)), path.is_dir()
 
 
 @dataclass(frozen=True)
@@ -44,6 +61,18 @@ class Command:
 
     argv: Sequence[str]
     variables: Mapping[str, str] = field(default_factory=dict)
+    user: str | None = None
+    """In a container, in place of the agent's. Empty for the image's own."""
+    service: str | None = None
+    """The sidecar to run in, in place of the agent's container."""
+
+    @classmethod
+    def bash(
+        cls, line: str, variables: Mapping[str, str] | None = None, user: str | None = None, service: str | None = None
+    ) -> Self:
+        """By bash if there is one, and otherwise by sh."""
+        choice = 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
+        return cls(("sh", "-c", choice, line), variables or {}, user, service)
 
     @classmethod
     def shell(cls, line: str, variables: Mapping[str, str] | None = None) -> Self:
@@ -102,6 +131,8 @@ class Sandbox(ABC):
     """Host names that commands reach directly, such as a task's sidecars."""
     used = False
     """Whether any process has been started."""
+    facts: Mapping[str, JsonValue] = {}
+    """For the attempt's record: the image, and the limits that hold."""
 
     @classmethod
     @abstractmethod
@@ -129,6 +160,37 @@ class Sandbox(ABC):
     @abstractmethod
     async def halt(self) -> None:
         """End every process. The workspace and the home stay, and later commands can run."""
+
+    async def spare(self) -> None:
+        """Let the processes that run now, which are the task's own services, outlive every `halt`."""
+        return
+
+    async def use_network(self, network: Network) -> None:
+        """For a container whose task gives its phases different networks."""
+        return
+
+    async def ran_out_of_memory(self) -> bool:
+        """Whether a process was killed for memory since this was last asked."""
+        return False
+
+    async def put(self, files: Iterable[tuple[str, Blob]], emptied: Sequence[str] = ()) -> None:
+        """Write anywhere in a container, by absolute paths, having first replaced `emptied` by empty folders."""
+        raise Fault(f"the {self.name} sandbox has no files outside its workspace", retry=False)
+
+    async def fetch(self, artifact: Artifact) -> dict[str, Blob]:
+        """The files at or under a path of a container, by absolute paths. It may raise `WorkspaceTooLarge`."""
+        raise Fault(f"the {self.name} sandbox has no files outside its workspace", retry=False)
+
+    async def put_script(self, script: Script, emptied: Sequence[str] = ()) -> None:
+        """Its folder then holds its files alone. A script with no files is the image's own."""
+        folder = posixpath.dirname(script.path)
+        files = {f"{folder}/{name}": blob for tree in script.files for name, blob in tree.files()}
+        if files:
+            # A script saved on Windows would not start, and the failure would pass for the agent's.
+            text = files[script.path].data.removeprefix(b"\xef\xbb\xbf")
+            is_windows = text.partition(b"\n")[0].endswith(b"\r")
+            files[script.path] = Blob(text.replace(b"\r\n", b"\n") if is_windows else text, "executable")
+        await self.put(files.items(), [*emptied, folder] if files else emptied)
 
     def locate(self, mount: Mount) -> str:
         """Where commands find a mount."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from proctor.sandboxes.base import Mount
+from proctor.sandboxes.base import Mount, masked
 from proctor.sandboxes.supervised import SUPERVISOR, SupervisedSandbox
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -93,11 +93,5 @@ def _system() -> tuple[str, ...]:
 
 
 def _masks(mounts: Sequence[Mount], hidden: Sequence[Path]) -> Iterator[str]:
-    for mount in mounts:
-        source = mount.source.resolve()
-        covered: list[Path] = []
-        for path in sorted(path for path in hidden if path != source and path.is_relative_to(source)):
-            if path.exists() and not any(map(path.is_relative_to, covered)):
-                covered.append(path)
-                target = os.path.join(mount.target, path.relative_to(source))
-                yield from ("--tmpfs", target) if path.is_dir() else ("--ro-bind", "/dev/null", target)
+    for target, is_folder in masked(mounts, hidden):
+        yield from ("--tmpfs", target) if is_folder else ("--ro-bind", "/dev/null", target)

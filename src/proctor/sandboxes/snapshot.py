@@ -4,6 +4,7 @@ import asyncio
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,46 +18,43 @@ from proctor.sandboxes.ignore import Ignore
 from proctor.sandboxes.workspace import MAX_CHANGE_BYTES, MAX_CHANGED_FILES, MAX_DEPTH
 
 
-class _Found(NamedTuple):
+class Found(NamedTuple):
     path: str
     size: int
     read: Callable[[], Blob]
 
 
-class FolderWorkspace(Folder):
-    def __init__(self, root: Path, path: str, task: Task) -> None:
-        """Fills `root` with the task's input, which takes time: call it from a thread."""
-        super().__init__(root, path)
-        self._input = task.input
+class Baseline:
+    """The files that a workspace began with, to compare later states with."""
+
+    def __init__(self) -> None:
         # Content is hashed, as two writes within one tick of the clock have the same timestamps.
-        self._start: dict[str, tuple[int, bytes]] = {}
-        gitignores = {}
-        for name, blob in task.input.files() if task.input else ():
-            self._lay_all([(name, blob)])
-            self._start[name] = len(blob.data), _fingerprint(blob)
-            if name.rpartition("/")[2] == ".gitignore":
-                gitignores[name] = blob.data
-        self._ignore = Ignore(task, gitignores)
+        self._start: dict[str, tuple[Found, bytes]] = {}
+        self.gitignores: dict[str, bytes] = {}
 
-    async def install(self, files: Iterable[tuple[str, Blob]]) -> None:
-        installed = dict(files)
-        await self.lay(installed.items())
-        self._ignore.add_installed(installed)
+    def add(self, found: Found, blob: Blob) -> None:
+        self._start[found.path] = found, _fingerprint(blob)
+        if found.path.rpartition("/")[2] == ".gitignore":
+            self.gitignores[found.path] = blob.data
 
-    async def changes(self) -> tuple[Change, ...]:
-        return await asyncio.to_thread(self._changes)
+    def with_input(self, task: Task, lay: Callable[[str, Blob], None]) -> "Baseline":
+        """A copy that also has the task's input, each file of which is handed to `lay`."""
+        copy = Baseline()
+        copy._start, copy.gitignores = dict(self._start), dict(self.gitignores)
+        if task.input:
+            for name, blob in task.input.files():
+                lay(name, blob)
+                copy.add(Found(name, len(blob.data), partial(Blob.read, task.input.root / name)), blob)
+        return copy
 
-    async def digest(self) -> str:
-        return await asyncio.to_thread(self._digest)
-
-    def _changes(self) -> tuple[Change, ...]:
+    def changes(self, files: Iterable[Found], ignore: Ignore) -> tuple[Change, ...]:
         after: dict[str, Blob | None] = {}
         seen = set()
         room = MAX_CHANGE_BYTES
-        for found in self._walk():
+        for found in files:
             seen.add(found.path)
-            size, fingerprint = self._start.get(found.path, (None, None))
-            blob = found.read() if found.size == size or found.size <= room else None
+            start, fingerprint = self._start.get(found.path, (None, None))
+            blob = found.read() if (start and found.size == start.size) or found.size <= room else None
             if blob and _fingerprint(blob) == fingerprint:
                 continue
             room -= found.size
@@ -64,23 +62,43 @@ class FolderWorkspace(Folder):
             if room < 0 or len(after) > MAX_CHANGED_FILES:
                 limit = f"{MAX_CHANGE_BYTES >> 20} MiB or {MAX_CHANGED_FILES:,} files"
                 raise WorkspaceTooLarge(f"the changes are over the limit of {limit}")
-        after |= {path: None for path in self._start.keys() - seen if not self._ignore.covers(path)}
+        after |= {path: None for path in self._start.keys() - seen if not ignore.covers(path)}
         return tuple(Change(path, self._before(path), after[path]) for path in sorted(after))
 
     def _before(self, path: str) -> Blob | None:
-        return Blob.read(self._input.root / path) if self._input and path in self._start else None
+        return self._start[path][0].read() if path in self._start else None
 
-    def _digest(self) -> str:
-        digest = xxhash.xxh3_128()
-        for found in self._walk():
-            content = _fingerprint(found.read()) if found.size <= MAX_CHANGE_BYTES else b"%d" % found.size
-            digest.update(os.fsencode(found.path) + b"\0" + content)
-        return digest.hexdigest()
 
-    def _walk(self) -> Iterator[_Found]:
+def digest_of(files: Iterable[Found]) -> str:
+    digest = xxhash.xxh3_128()
+    for found in files:
+        content = _fingerprint(found.read()) if found.size <= MAX_CHANGE_BYTES else b"%d" % found.size
+        digest.update(os.fsencode(found.path) + b"\0" + content)
+    return digest.hexdigest()
+
+
+class FolderWorkspace(Folder):
+    def __init__(self, root: Path, path: str, task: Task) -> None:
+        """Fills `root` with the task's input, which takes time: call it from a thread."""
+        super().__init__(root, path)
+        self._baseline = Baseline().with_input(task, lambda name, blob: self._lay_all([(name, blob)]))
+        self._ignore = Ignore(task, self._baseline.gitignores)
+
+    async def install(self, files: Iterable[tuple[str, Blob]]) -> None:
+        installed = dict(files)
+        await self.lay(installed.items())
+        self._ignore.add_installed(installed)
+
+    async def changes(self) -> tuple[Change, ...]:
+        return await asyncio.to_thread(self._baseline.changes, self._walk(), self._ignore)
+
+    async def digest(self) -> str:
+        return await asyncio.to_thread(digest_of, self._walk())
+
+    def _walk(self) -> Iterator[Found]:
         return self._walk_folder(None, str(self.root), "")
 
-    def _walk_folder(self, parent: int | None, name: str, prefix: str) -> Iterator[_Found]:
+    def _walk_folder(self, parent: int | None, name: str, prefix: str) -> Iterator[Found]:
         if prefix.count("/") > MAX_DEPTH:
             raise WorkspaceTooLarge(f"the workspace's folders are nested more than {MAX_DEPTH} deep")
         folder = _open_despite_permissions(parent, name, OPEN_FOLDER, stat.S_IRUSR | stat.S_IXUSR)
@@ -96,7 +114,7 @@ class FolderWorkspace(Folder):
                 if stat.S_ISDIR(mode):
                     yield from self._walk_folder(folder, child, path + "/")
                 elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-                    yield _Found(path, status.st_size, _reader(folder, child, status))
+                    yield Found(path, status.st_size, _reader(folder, child, status))
         finally:
             os.close(folder)
 

@@ -74,6 +74,10 @@ class AttemptFolder:
         write_atomically(self.path / name, self._scrub(data))
 
     def save_changes(self, step: int, changes: Sequence[Change]) -> None:
+        """An absolute path is an artifact, which is kept apart and is no part of the patch."""
+        if artifacts := [change for change in changes if change.path.startswith("/")]:
+            write_atomically(self._artifacts_file(step), change_files.pack_artifacts(artifacts, self._scrub_files))
+            changes = [change for change in changes if not change.path.startswith("/")]
         write_atomically(self._changes_file(step, "tar"), change_files.pack(changes, self._scrub_files))
         write_atomically(self._changes_file(step, "patch"), self._scrub_files(git_patch(changes)))
 
@@ -81,7 +85,8 @@ class AttemptFolder:
         path = self._changes_file(step, "tar")
         if not path.exists():
             raise Fault(f"{path} is missing, so the work cannot be graded again", retry=False)
-        return change_files.unpack(path)
+        artifacts = self._artifacts_file(step)
+        return change_files.unpack(path) + (change_files.unpack_artifacts(artifacts) if artifacts.exists() else ())
 
     def patch(self, step: int) -> bytes | None:
         path = self._changes_file(step, "patch")
@@ -101,6 +106,9 @@ class AttemptFolder:
             stop=Stop(reason="interrupted"),
             spend=transcript.spend,
         )
+
+    def _artifacts_file(self, step: int) -> Path:
+        return self.path / self._changes_file(step, "tar").name.replace("changes", "artifacts")
 
     def _changes_file(self, step: int, suffix: str) -> Path:
         return self.path / (f"changes.{suffix}" if step == 0 else f"changes.{step + 1}.{suffix}")

@@ -1,38 +1,57 @@
-"""A workspace's changes as a tar file, with each changed file under `before/` and `after/`."""
+"""Tar files of a step's work: each changed file under `before/` and `after/`, or the artifacts by their paths."""
 
 import io
 import os
 import tarfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from proctor.core.trees import Blob, Change, changes_between
 
+Scrub = Callable[[bytes], bytes]
 
-def pack(changes: Sequence[Change], scrub: Callable[[bytes], bytes]) -> bytes:
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w") as archive:
-        for change in changes:
-            for side, blob in (("before", change.before), ("after", change.after)):
-                if blob is None:
-                    continue
-                member, data = tarfile.TarInfo(f"{side}/{change.path}"), scrub(blob.data)
-                member.mode = 0o755 if blob.kind == "executable" else 0o644
-                if blob.kind == "link":
-                    member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(data)
-                else:
-                    member.size = len(data)
-                archive.addfile(member, io.BytesIO(data))
-    return packed.getvalue()
+
+def pack(changes: Sequence[Change], scrub: Scrub) -> bytes:
+    sides = ((f"{side}/{c.path}", blob) for c in changes for side, blob in (("before", c.before), ("after", c.after)))
+    return _pack(sides, scrub)
 
 
 def unpack(path: Path) -> tuple[Change, ...]:
     sides: dict[str, dict[str, Blob]] = {"before": {}, "after": {}}
+    for member, blob in _unpack(path):
+        side, _, name = member.partition("/")
+        sides[side][name] = blob
+    return changes_between(sides["before"], sides["after"])
+
+
+def pack_artifacts(artifacts: Sequence[Change], scrub: Scrub) -> bytes:
+    return _pack(((artifact.path.lstrip("/"), artifact.after) for artifact in artifacts), scrub)
+
+
+def unpack_artifacts(path: Path) -> tuple[Change, ...]:
+    return tuple(Change(f"/{name}", None, blob) for name, blob in _unpack(path))
+
+
+def _pack(files: Iterable[tuple[str, Blob | None]], scrub: Scrub) -> bytes:
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, blob in files:
+            if blob is None:
+                continue
+            member, data = tarfile.TarInfo(name), scrub(blob.data)
+            member.mode = 0o755 if blob.kind == "executable" else 0o644
+            if blob.kind == "link":
+                member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(data)
+            else:
+                member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return packed.getvalue()
+
+
+def _unpack(path: Path) -> Iterator[tuple[str, Blob]]:
     with tarfile.open(path, "r:") as archive:
         for member in archive:
-            side, _, name = member.name.partition("/")
             if member.issym():
-                sides[side][name] = Blob(os.fsencode(member.linkname), "link")
+                yield member.name, Blob(os.fsencode(member.linkname), "link")
             elif file := archive.extractfile(member):
-                sides[side][name] = Blob(file.read(), "executable" if member.mode & 0o100 else "file")
-    return changes_between(sides["before"], sides["after"])
+                yield member.name, Blob(file.read(), "executable" if member.mode & 0o100 else "file")

@@ -13,7 +13,11 @@ from proctor.suites.base import Reader
 READERS: Registry[type[Reader]] = Registry(
     "format",
     "readers",
-    {"editbench": "proctor.suites.editbench:EditbenchReader", "native": "proctor.suites.native:NativeReader"},
+    {
+        "editbench": "proctor.suites.editbench:EditbenchReader",
+        "harbor": "proctor.suites.harbor:HarborReader",
+        "native": "proctor.suites.native:NativeReader",
+    },
 )
 STARTER = Path(__file__).parent.parent / "starter"
 """The suite in the package. Any `starter` that does not exist names it."""

@@ -7,14 +7,27 @@ from pydantic import Field, JsonValue
 
 from proctor.core.errors import BadInput
 from proctor.core.network import Network
-from proctor.core.task import Environment, GraderSpec, Install, InstallSettings, Step, Suite, Task
+from proctor.core.task import (
+    Environment,
+    GraderSpec,
+    Install,
+    InstallSettings,
+    Limits,
+    Script,
+    Step,
+    Suite,
+    Task,
+    built_image,
+)
 from proctor.core.trees import CACHES, DEFAULT_RUNS_FOLDER, Tree, is_clutter
 from proctor.core.userfiles import plain_name, read_json, read_text, read_toml, validate
 from proctor.core.values import Duration, Names, Settings
 from proctor.suites.base import Reader
 
 DEFAULT_TIMEOUT = 600
-_FOLDERS = ("input", "expected", "tests")
+_FOLDERS = ("input", "expected", "tests", "environment", "solution")
+_MARKS = {"environment": "Dockerfile", "solution": "solve.sh"}
+"""Without these, such a folder is no part of the task."""
 
 _OH_MY_PI_TIMEOUT = 120
 _OH_MY_PI_TOOLS = "read,replace,write,ls"
@@ -38,7 +51,8 @@ class TaskFile(Settings):
     tier: Literal["required", "advisory"] = "required"
     tags: Names = ()
     timeout: Duration | None = None
-    image: str | None = None
+    image: str | None = Field(default=None, pattern=r"^\w[\w./:@-]*$")
+    limits: Limits = Limits()
     workdir: str = Field(default="/workspace", pattern=r"^/[^/]")
     network: Network = "none"
     variables: dict[str, str] = {}
@@ -52,7 +66,7 @@ class NativeReader(Reader):
     def recognises(cls, root: Path) -> bool:
         if not root.is_dir():
             return False
-        folders = _subfolders(root)
+        folders = subfolders(root)
         return (root / "suite.toml").is_file() or any(map(_is_task, [root, *folders]))
 
     def read(self, options: Settings) -> Suite:
@@ -60,7 +74,7 @@ class NativeReader(Reader):
             raise BadInput(f"{self.root}: is not a suite. Name a folder of tasks, or a .tar.gz or .zip of one.")
         defaults = _settings_in(self.root / "suite.toml")
         installed = {item.source for item in defaults.get("install", ())}
-        folders = _subfolders(self.root)
+        folders = subfolders(self.root)
         if _is_task(self.root) and not any(_is_task(f) for f in folders if f.name not in _FOLDERS):
             folders = [self.root]
         folders = [f for f in folders if _is_task(f) or not any(s.is_relative_to(f.resolve()) for s in installed)]
@@ -76,7 +90,7 @@ class NativeReader(Reader):
         )
 
 
-def _subfolders(root: Path) -> list[Path]:
+def subfolders(root: Path) -> list[Path]:
     skipped = {*CACHES, DEFAULT_RUNS_FOLDER}
     folders = (path for path in root.iterdir() if path.is_dir() and not is_clutter(path.name))
     return sorted(path for path in folders if path.name not in skipped and not path.name.startswith("."))
@@ -105,15 +119,14 @@ def _read_task(folder: Path, defaults: dict[str, Any]) -> tuple[Task, bool]:
     metadata = _metadata_in(folder / "metadata.json")
     is_oh_my_pi = "mutation" in metadata and not (folder / "task.toml").exists() and not settings.grade
     files = GraderSpec.model_validate({"type": "files", **({"compare": "prettier"} if is_oh_my_pi else {})})
+    environment = _environment(folder, settings, trees)
     step = Step(
         prompt=f"{prompt}\n\n{_OH_MY_PI_ADVICE}" if is_oh_my_pi else prompt,
         graders=settings.grade or (files,),
         timeout=settings.timeout or (_OH_MY_PI_TIMEOUT if is_oh_my_pi else DEFAULT_TIMEOUT),
         expected=trees.get("expected"),
         tests=trees.get("tests"),
-    )
-    environment = Environment(
-        image=settings.image, workdir=settings.workdir, network=settings.network, variables=settings.variables
+        solution=_solution(trees["solution"]) if "solution" in trees else None,
     )
     task = Task(
         id=plain_name(folder.name),
@@ -130,14 +143,35 @@ def _read_task(folder: Path, defaults: dict[str, Any]) -> tuple[Task, bool]:
     return task, is_oh_my_pi
 
 
+def _environment(folder: Path, settings: TaskFile, trees: dict[str, Tree]) -> Environment:
+    build = trees.get("environment")
+    if build and settings.image:
+        raise BadInput(f"{folder}: has both environment/Dockerfile and an image. Remove one.")
+    image = built_image(build) if build else settings.image
+    if not image and (settings.limits != Limits() or "solution" in trees):
+        raise BadInput(f"{folder}: limits and solution/solve.sh need a container. Name an image in task.toml.")
+    return Environment(
+        image=image,
+        build=build,
+        workdir=settings.workdir,
+        limits=settings.limits,
+        network=settings.network,
+        variables=settings.variables,
+    )
+
+
+def _solution(tree: Tree) -> Script:
+    return Script(files=(tree,), path="/solution/solve.sh")
+
+
 def _trees_in(folder: Path, settings: TaskFile) -> dict[str, Tree]:
     for name in _FOLDERS:
         if (folder / name).exists() and not (folder / name).is_dir():
             raise BadInput(f"{folder / name}: is a file. Make it a folder.")
-    trees = {name: Tree.scan(folder / name) for name in _FOLDERS if (folder / name).exists()}
+    trees = {name: Tree.scan(folder / name) for name in _FOLDERS if (folder / name / _MARKS.get(name, "")).exists()}
     # Git keeps no empty folder, so a task that starts from nothing has no input/.
-    from_nothing = settings.grade and all(inner.name in _FOLDERS for inner in _subfolders(folder))
-    if "input" not in trees and not settings.image and not from_nothing:
+    from_nothing = settings.grade and all(inner.name in _FOLDERS for inner in subfolders(folder))
+    if "input" not in trees and not settings.image and "environment" not in trees and not from_nothing:
         raise BadInput(f"{folder / 'input'}: is missing. Put the files that the agent starts with there.")
     if "expected" not in trees and not settings.grade:
         raise BadInput(f"{folder / 'expected'}: is missing. Add it, or a [[grade]] in task.toml.")

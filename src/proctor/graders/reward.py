@@ -1,0 +1,183 @@
+"""Grading by a step's verifier: a script whose exit code is ignored, and which writes rewards to a file."""
+
+import hashlib
+import json
+import math
+import shlex
+from collections.abc import Mapping
+
+from pydantic import JsonValue
+
+from proctor.core.errors import BadInput, Fault
+from proctor.core.journal import Journal, Noted
+from proctor.core.records import Grade
+from proctor.core.task import Artifact, Environment, Step, Verifier
+from proctor.core.text import clip, storable
+from proctor.core.trees import Blob
+from proctor.core.values import Settings, Value
+from proctor.graders.base import Evidence, Grader
+from proctor.sandboxes.base import Command, Sandbox
+
+LOGS = "/logs/verifier"
+TESTS = "/tests"
+_OUTPUT = "test-stdout.txt"
+_TOPIC = "rewards"
+_SHOWN_CHARACTERS = 8000
+_SHARED = (
+    "The tests ran in the agent's own container, as the task asks. The agent could have altered the programs that "
+    "they use, and `proctor regrade` cannot run them again."
+)
+
+
+class Finding(Value):
+    step: int
+    verifier: str
+    """A hash of the verifier that found it."""
+    rewards: dict[str, float]
+    output: str
+    caveats: tuple[str, ...]
+
+
+class RewardOptions(Settings):
+    key: str | None = None
+    threshold: float = 1
+    refusal: str | None = None
+    """Why the task cannot be run. It is raised only for a task that is chosen."""
+
+
+class RewardGrader(Grader):
+    Options = RewardOptions
+    options: RewardOptions
+    starts_processes = True
+
+    def check(self, step: Step) -> None:
+        if self.options.refusal or not step.verifier:
+            raise BadInput(self.options.refusal or "the reward grader is for Harbor tasks. Use a command grader.")
+
+    def describe(self) -> str:
+        return f"the verifier's {self.options.key or 'reward'} is at least {self.options.threshold:g}"
+
+    async def grade(self, evidence: Evidence) -> Grade:
+        verifier = evidence.step.verifier
+        assert verifier
+        finding = _kept(evidence.journal, evidence.number, verifier)
+        if finding is None and not verifier.environment:
+            raise Fault(
+                "this trial was graded in the agent's own container, which is gone, so it cannot be regraded with "
+                "other tests. Put the tests back as they were, or start a new run.",
+                retry=False,
+            )
+        finding = finding or await verify_apart(evidence)
+        reward, caveats = self._choose(finding.rewards, is_one_of_several=len(evidence.task.steps) > 1)
+        rewards: dict[str, JsonValue] = {**finding.rewards}
+        return Grade(
+            grader="reward",
+            passed=reward >= self.options.threshold,
+            score=reward,
+            summary=", ".join(f"{name} {value:g}" for name, value in finding.rewards.items()),
+            output=finding.output,
+            facts={"rewards": rewards, "container": "fresh" if verifier.environment else "shared"},
+            caveats=(*finding.caveats, *caveats),
+        )
+
+    def _choose(self, rewards: Mapping[str, float], *, is_one_of_several: bool) -> tuple[float, tuple[str, ...]]:
+        key, names = self.options.key or "reward", ", ".join(rewards)
+        if key in rewards:
+            return rewards[key], ()
+        if self.options.key is None:
+            choice = f"The lowest of the rewards {names} was taken. To choose one: --set reward_key=NAME."
+            return min(rewards.values()), (choice,) if len(rewards) > 1 else ()
+        if is_one_of_several:
+            return 0, (f"A step without the reward {key!r} counted as 0.",)
+        raise Fault(f"the verifier wrote no reward called {key!r}, only {names}. Change reward_key.", retry=False)
+
+
+async def verify_apart(evidence: Evidence) -> Finding:
+    """In a fresh container, which gets nothing of the agent's but its artifacts."""
+    verifier = evidence.step.verifier
+    assert verifier and verifier.environment
+    async with evidence.fresh_sandbox() as sandbox:
+        # A link among them could lead a later file anywhere, such as over the tests.
+        links = tuple(f"{path}/" for path, blob in evidence.artifacts.items() if blob.kind == "link")
+        closed = (f"{TESTS}/", f"{LOGS}/", *links)
+        await sandbox.put(
+            (path, blob)
+            for path, blob in evidence.artifacts.items()
+            if not path.startswith(closed) and path not in (TESTS, LOGS, "/logs")
+        )
+        return await verify(sandbox, verifier, verifier.environment, evidence.number, evidence.journal)
+
+
+async def verify(sandbox: Sandbox, verifier: Verifier, where: Environment, step: int, journal: Journal) -> Finding:
+    """Run the verifier in a sandbox whose agent has been stopped. Whatever lay in its folders is removed first."""
+    await sandbox.put_script(verifier.script, emptied=[LOGS])
+    line = f"{shlex.quote(verifier.script.path)} >{LOGS}/{_OUTPUT} 2>&1"
+    command = Command.bash(line, where.filled(verifier.script.variables), verifier.user)
+    finished = await sandbox.run(command, timeout=verifier.timeout)
+    await sandbox.halt()
+    files = {path.removeprefix(f"{LOGS}/"): blob for path, blob in (await sandbox.fetch(Artifact(path=LOGS))).items()}
+    printed = files.get(_OUTPUT, Blob(b"")).data + finished.stdout + finished.stderr
+    with journal.log(f"verifier.{step + 1}.log" if step else "verifier.log") as log:
+        log.write(printed)
+    output = storable(printed.decode(errors="replace"))
+    try:
+        if finished.exit_code is None:
+            raise ValueError(f"did not end within {verifier.timeout:g} s")
+        rewards, caveats = _rewards_in(files)
+    except ValueError as problem:
+        memory = ", and ran out of memory" if await sandbox.ran_out_of_memory() else ""
+        said = f" Its output ends: {output.strip()[-300:]}" if output.strip() else ""
+        raise Fault(f"the verifier {problem}{memory}.{said}", retry=False) from None
+    if finished.exit_code:
+        await sandbox.ran_out_of_memory()
+    caveats += sandbox.caveats if verifier.environment else (_SHARED,)
+    shown = clip(output, _SHOWN_CHARACTERS)
+    return Finding(step=step, verifier=_hash(verifier), rewards=rewards, output=shown, caveats=caveats)
+
+
+def keep(journal: Journal, finding: Finding) -> None:
+    """For a verifier that had to run while the attempt was under way."""
+    journal.append(Noted(topic=_TOPIC, data=finding.model_dump(mode="json")))
+
+
+def _kept(journal: Journal, step: int, verifier: Verifier) -> Finding | None:
+    notes = (event.data for event in journal.events() if isinstance(event, Noted) and event.topic == _TOPIC)
+    findings = map(Finding.model_validate, notes)
+    return next((found for found in findings if (found.step, found.verifier) == (step, _hash(verifier))), None)
+
+
+def _hash(verifier: Verifier) -> str:
+    content = verifier.model_dump_json(exclude_defaults=True, context={"by_content": True})
+    return hashlib.sha256(content.encode()).hexdigest()
+
+
+def _rewards_in(files: Mapping[str, Blob]) -> tuple[dict[str, float], tuple[str, ...]]:
+    table, single = files.get("reward.json"), files.get("reward.txt")
+    if table is None:
+        if single is None:
+            raise ValueError(f"wrote neither reward.json nor reward.txt in {LOGS}")
+        return {"reward": _number(single.data.decode("utf-8-sig", "replace"), "reward.txt")}, ()
+    try:
+        named = json.loads(table.data)
+    except (ValueError, RecursionError):
+        named = None
+    if not named or not isinstance(named, dict):
+        raise ValueError("wrote a reward.json that is not an object of names and numbers")
+    rewards = {storable(name): _number(value, "reward.json") for name, value in named.items()}
+    if single and "reward" in rewards and single.data.strip():
+        # The agent's code runs under the tests, and can write whichever file the verifier does not.
+        other = _number(single.data.decode("utf-8-sig", "replace"), "reward.txt")
+        if abs(other - rewards["reward"]) > 0.005:
+            lower = {"reward": min(other, rewards["reward"])}
+            return rewards | lower, ("reward.json and reward.txt disagreed, so the lower reward was taken.",)
+    return rewards, ()
+
+
+def _number(value: object, file: str) -> float:
+    try:
+        number = float(value) if isinstance(value, str | int | float) else math.nan
+    except (ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"wrote {value!r:.60} in {file}, which is not a finite number")
+    return number

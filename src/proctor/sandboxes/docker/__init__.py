@@ -1,0 +1,1 @@
+"""Containers, on Docker or on Podman."""

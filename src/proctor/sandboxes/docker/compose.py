@@ -1,0 +1,132 @@
+"""A task's compose file: the agent's container, which is the service `main`, and its sidecars."""
+
+import asyncio
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from proctor.core.errors import Fault
+from proctor.core.task import built_image
+from proctor.core.trees import Tree
+from proctor.sandboxes.base import SandboxSpec
+from proctor.sandboxes.docker import images
+from proctor.sandboxes.docker.engine import SANDBOX_LABEL, Engine
+
+MAIN = "main"
+FILE_NAME = "docker-compose.yaml"
+_CLI_VARIABLES = ("PATH", "HOME", "DOCKER_CONFIG")
+
+
+async def up(
+    engine: Engine, spec: SandboxSpec, main: Mapping[str, Any], labels: Mapping[str, str], *, is_open: bool
+) -> dict[str, str]:
+    """Start every service, with `main`'s settings given as the engine takes them. Returns each one's container."""
+    environment = spec.task.environment
+    assert environment.compose
+    folder = environment.compose.root
+    program = [*await asyncio.to_thread(_program), "--project-name", f"proctor-{labels[SANDBOX_LABEL]}"]
+    # The file can name any variable that compose has.
+    variables = {
+        name: os.environ[name] for name in (*_CLI_VARIABLES, *environment.host_variables) if name in os.environ
+    }
+    variables |= {"CONTEXT_DIR": str(folder), "MAIN_IMAGE_NAME": environment.image or ""}
+    with tempfile.TemporaryDirectory(dir=spec.scratch) as scratch:
+        file = Path(scratch, "compose.json")
+        file.write_text(json.dumps({"services": {MAIN: {"image": environment.image}}}))
+        files = ["--project-directory", str(folder), "--file", str(file), "--file", str(folder / FILE_NAME)]
+        project = json.loads(await engine.run([*program, *files, "config", "--format", "json"], variables))
+        for name, service in project["services"].items():
+            await _confine(engine, spec, folder, name, service)
+            service["labels"] = service.get("labels", {}) | dict(labels)
+        for kind in ("networks", "volumes"):
+            for name, item in project.get(kind, {}).items():
+                closed = {"internal": bool(item.get("internal")) or not is_open} if kind == "networks" else {}
+                project[kind][name] = (
+                    {"labels": labels, "ipam": item.get("ipam", {}), **closed} if closed else {"labels": labels}
+                )
+        _make_main(project["services"][MAIN], main)
+        file.write_text(json.dumps(project))
+        await engine.run(
+            [*program, "--file", str(file), "up", "--detach", "--wait", MAIN, *_awaited(project)], variables
+        )
+    found = await engine.labelled("containers", f"{SANDBOX_LABEL}={labels[SANDBOX_LABEL]}")
+    return {item["Labels"]["com.docker.compose.service"]: item["Id"] for item in found}
+
+
+def _awaited(project: Mapping[str, Any]) -> list[str]:
+    """All but the one-off jobs, which start with the service that depends on them."""
+    services = project["services"]
+    needs = (need for service in services.values() for need in service.get("depends_on", {}).items())
+    jobs = {name for name, need in needs if need["condition"] == "service_completed_successfully"}
+    return sorted(services.keys() - jobs - {MAIN})
+
+
+async def _confine(engine: Engine, spec: SandboxSpec, folder: Path, name: str, service: dict[str, Any]) -> None:
+    """Keep a service to the task's own files, and out of the way of other trials."""
+
+    def own(path: str | Path) -> Path:
+        if not Path(path).resolve().is_relative_to(folder):
+            raise Fault(f"{FILE_NAME}: {name} uses {path}, which is outside {folder}. Move it there.", retry=False)
+        return Path(path)
+
+    for volume in service.get("volumes", ()):
+        if volume["type"] == "bind":
+            own(volume["source"])
+            volume["read_only"] = True
+    service.pop("ports", None)
+    if alias := service.pop("container_name", None):
+        service["networks"] = {
+            network: (joined or {}) | {"aliases": [*(joined or {}).get("aliases", ()), alias]}
+            for network, joined in service.get("networks", {}).items()
+        }
+    context, flags = None, []
+    if build := service.pop("build", None):
+        context = await asyncio.to_thread(Tree.scan, own(build["context"]))
+        dockerfile = own(context.root / build.get("dockerfile", "Dockerfile"))
+        flags = [f"--build-arg={key}={value}" for key, value in build.get("args", {}).items() if value is not None]
+        flags += [f"--target={build['target']}"] if "target" in build else []
+        variety = xxhash.xxh3_64_hexdigest(repr(flags).encode() + dockerfile.read_bytes())
+        service["image"], flags = f"{built_image(context)}-{variety}", [*flags, f"--file={dockerfile}"]
+    elif service["image"] == spec.task.environment.image:
+        context = spec.task.environment.build
+    await images.image(engine, spec.resources, service["image"], context, *flags)
+    service["pull_policy"] = "never"
+
+
+def _make_main(service: dict[str, Any], settings: Mapping[str, Any]) -> None:
+    host = settings["HostConfig"]
+    given = {
+        "working_dir": settings["WorkingDir"],
+        "stdin_open": True,
+        "environment": service.get("environment", {}) | _literal(dict(v.split("=", 1) for v in settings["Env"])),
+        "volumes": service.get("volumes", [])
+        + [{"type": "bind", "source": m["Source"], "target": m["Target"], "read_only": True} for m in host["Mounts"]],
+        "cpu_quota": host["CpuQuota"],
+        "mem_limit": host["Memory"],
+        "memswap_limit": host["MemorySwap"],
+        "pids_limit": host["PidsLimit"],
+    }
+    service |= {key: value for key, value in given.items() if value}
+    service["command"] = service.get("command") or [word.replace("$", "$$") for word in settings["Cmd"]]
+
+
+def _literal(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value.replace("$", "$$") for name, value in variables.items()}
+
+
+@cache
+def _program() -> list[str]:
+    for line in (["docker", "compose"], ["docker-compose"]):
+        if shutil.which(line[0]):
+            version = subprocess.run([*line, "version", "--short"], capture_output=True, text=True, check=False)
+            if version.returncode == 0 and not version.stdout.startswith("1."):
+                return line
+    raise Fault("this task has sidecars, which need Docker Compose 2 or later. Install it.", retry=False)

@@ -1,0 +1,35 @@
+"""Images: built once for each content of their folder, or pulled, and then shared by all trials."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from proctor.core.errors import Fault
+from proctor.core.resources import Resources
+from proctor.core.trees import Tree
+from proctor.sandboxes.docker.engine import Engine, Refusal
+
+Image = dict[str, Any]
+"""As the engine describes it."""
+
+
+async def image(engine: Engine, resources: Resources, name: str, build: Tree | None = None, *flags: str) -> Image:
+    line = ["build", "--force-rm", "--tag", name, *flags, str(build.root)] if build else ["pull", "--", name]
+    return await ensure(engine, resources, name, partial(engine.cli, *line))
+
+
+async def ensure(engine: Engine, resources: Resources, name: str, make: Callable[[], Awaitable[object]]) -> Image:
+    @asynccontextmanager
+    async def once() -> AsyncIterator[Image]:
+        try:
+            found = await engine.call("GET", f"/images/{name}/json")
+        except Refusal:
+            try:
+                await make()
+            except Fault as fault:
+                raise Fault(f"the image {name} is not to be had: {fault}", retry=False) from None
+            found = await engine.call("GET", f"/images/{name}/json")
+        yield found
+
+    return await resources.get((ensure, name), once)

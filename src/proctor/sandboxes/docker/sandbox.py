@@ -1,0 +1,253 @@
+"""A container for each attempt, on Docker or on anything that speaks its API, such as Podman."""
+
+import asyncio
+import posixpath
+import secrets
+import socket
+import tempfile
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from fnmatch import fnmatchcase
+from typing import Any, Self
+
+from proctor.core.errors import Fault, RunStopped
+from proctor.core.network import Network
+from proctor.core.task import Artifact
+from proctor.core.trees import Blob
+from proctor.sandboxes.base import Command, Listener, Process, Sandbox, SandboxSpec, Sink, masked
+from proctor.sandboxes.docker import compose, images, limits, scripts
+from proctor.sandboxes.docker.container import Container, Exec
+from proctor.sandboxes.docker.engine import RUN_LABEL, SANDBOX_LABEL, Engine
+from proctor.sandboxes.docker.files import ContainerFolder, ContainerWorkspace
+from proctor.sandboxes.docker.tunnel import Tunnel
+from proctor.sandboxes.workspace import MAX_CHANGE_BYTES
+
+_IDLE_PROCESSES = 2
+_SPARE_HOME = "/home/agent"
+_OUT_OF_MEMORY = "A process was killed because the container ran out of memory."
+_SERVICES_ENDED = (
+    "Processes that were left running were ended before grading. If the tests need them: --set keep_services=true."
+)
+
+
+class Docker(Sandbox):
+    name = "docker"
+    runs_images = True
+    used = True
+
+    def __init__(self, spec: SandboxSpec) -> None:
+        self.spec = spec
+        self._environment = spec.task.environment
+        self._engine = Engine.find()
+        self._labels = {RUN_LABEL: spec.run_id, SANDBOX_LABEL: secrets.token_hex(8)}
+        self._container = Container(self._engine, f"proctor-{self._labels[SANDBOX_LABEL]}")
+        self._sidecars: dict[str, Container] = {}
+        self._home_variable: dict[str, str] = {}
+        self._processes: list[Exec] = []
+        self._spared: list[str] | None = None
+        self._has_services = self._is_online = self._is_always_open = False
+        self._memory_kills = 0
+        self._tunnel: Tunnel | None = None
+        self._tunnel_stack = AsyncExitStack()
+        self._tunnelling = asyncio.Lock()
+
+    @classmethod
+    def problem(cls) -> str | None:
+        try:
+            path = Engine.find().path
+            with socket.socket(socket.AF_UNIX) as client:
+                client.connect(path)
+        except Fault as fault:
+            return str(fault)
+        except OSError as error:
+            return (
+                f"no container engine answers at {path} ({error.strerror}). Start Docker, or Podman's socket "
+                "(systemctl --user start podman.socket), or set DOCKER_HOST."
+            )
+        return None
+
+    @classmethod
+    async def sweep(cls, run_id: str) -> None:
+        try:
+            await Engine.find().remove_labelled(f"{RUN_LABEL}={run_id}")
+        except Fault as fault:
+            raise RunStopped(f"{fault}. Mend that, then resume.") from None
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, spec: SandboxSpec) -> AsyncIterator[Self]:
+        sandbox, seconds = cls(spec), spec.task.environment.start_timeout
+        try:
+            try:
+                async with asyncio.timeout(seconds):
+                    await sandbox._begin()
+            except TimeoutError:
+                raise Fault(f"the container was not built and started within {seconds:g} s") from None
+            yield sandbox
+        finally:
+            await sandbox._end()
+
+    async def start(self, command: Command, stdout: Sink, stderr: Sink | None = None) -> Process:
+        if command.service:
+            process = await self._sidecar(command.service).start(command.argv, command.user or "", {}, stdout, stderr)
+        else:
+            user = self._environment.user if command.user is None else command.user
+            home = self._home_variable if user == self._environment.user else {}
+            variables = {**home, **self.variables, **command.variables}
+            process = await self._container.start(command.argv, user, variables, stdout, stderr)
+        self._processes.append(process)
+        return process
+
+    async def listen(self) -> Listener:
+        async with self._tunnelling:
+            if self._tunnel is None:
+                opening = Tunnel.open(self._container, self.spec.resources, self._labels)
+                self._tunnel = await self._tunnel_stack.enter_async_context(opening)
+        return await self._tunnel.listen()
+
+    async def halt(self) -> None:
+        processes, tunnel = self._processes, self._tunnel
+        self._processes, self._tunnel = [], None
+        try:
+            if tunnel:
+                tunnel.check()
+        finally:
+            try:
+                if processes:
+                    await self._end_processes([process for process in processes if not process.ending.done()])
+            finally:
+                await asyncio.gather(self._tunnel_stack.aclose(), *(process.drop(after=2) for process in processes))
+
+    async def spare(self) -> None:
+        if self._has_services or self._processes:
+            running = (await self._container.script(scripts.LIST_PROCESSES)).stdout.decode().split()
+            self._spared = running if self._has_services or len(running) > _IDLE_PROCESSES else None
+
+    async def use_network(self, network: Network) -> None:
+        if (network == "open") != self._is_online and not self._is_always_open:
+            action = "disconnect" if self._is_online else "connect"
+            await self._engine.call("POST", f"/networks/bridge/{action}", {"Container": self._container.name})
+            self._is_online = not self._is_online
+
+    async def ran_out_of_memory(self) -> bool:
+        earlier, said = self._memory_kills, (await self._container.script(scripts.MEMORY_KILLS)).stdout.strip()
+        self._memory_kills = int(said) if said.isdigit() else earlier
+        if self._memory_kills > earlier:
+            self._add_caveat(_OUT_OF_MEMORY)
+        return self._memory_kills > earlier
+
+    async def put(self, files: Iterable[tuple[str, Blob]], emptied: Sequence[str] = ()) -> None:
+        await self._container.upload(files, emptied)
+
+    async def fetch(self, artifact: Artifact) -> dict[str, Blob]:
+        container = self._sidecar(artifact.service) if artifact.service else self._container
+        path = posixpath.normpath(posixpath.join(self.workspace.path, artifact.path))
+        with tempfile.TemporaryFile(dir=self.spec.scratch) as file:
+            files = await container.download(path, file, MAX_CHANGE_BYTES)
+            kept = (found for found in files if not _is_excluded(found.path, artifact.exclude))
+            return {posixpath.join(posixpath.dirname(path), found.path): found.read() for found in kept}
+
+    async def _begin(self) -> None:
+        environment, steps = self._environment, self.spec.task.steps
+        if not environment.image:
+            raise Fault(f"task {self.spec.task.id} names no image. Give it one, or use another sandbox.", retry=False)
+        networks = {self.spec.network, environment.network, *(step.network or self.spec.network for step in steps)}
+        networks |= {step.verifier.network for step in steps if step.verifier and step.shares_container}
+        self._is_always_open = networks == {"open"}
+        if environment.compose:
+            opened = self._is_always_open
+            names = await compose.up(self._engine, self.spec, self._settings(), self._labels, is_open=opened)
+            self._container.name = names.pop(compose.MAIN)
+            self._sidecars = {service: Container(self._engine, name) for service, name in names.items()}
+            self.neighbours, self._has_services = tuple(names), True
+            image = (await self._container.call("GET", "json"))["Image"]
+        else:
+            found = await images.image(self._engine, self.spec.resources, environment.image, environment.build)
+            image, self._has_services = found["Id"], bool((found.get("Config") or {}).get("Entrypoint"))
+            self._is_online = "open" in networks
+            settings = self._settings() | {"Image": image}
+            settings["HostConfig"]["NetworkMode"] = "bridge" if self._is_online else "none"
+            await self._engine.call("POST", "/containers/create", settings, name=self._container.name)
+            await self._container.call("POST", "start")
+        await self.use_network(self.spec.network)
+        await self._move_in(image)
+
+    def _settings(self) -> dict[str, Any]:
+        environment = self._environment
+        mounts = [(str(mount.source), mount.target) for mount in self.spec.mounts]
+        for target, is_folder in masked(self.spec.mounts, (*self.spec.hidden, self.spec.scratch)):
+            (empty := self.spec.scratch / "empty").mkdir(exist_ok=True)
+            mounts.append((str(empty) if is_folder else "/dev/null", target))
+        binds = [{"Type": "bind", "Source": source, "Target": target, "ReadOnly": True} for source, target in mounts]
+        return {
+            "Cmd": ["sh", "-c", scripts.KEEPER],
+            "OpenStdin": True,
+            "Env": [f"{name}={value}" for name, value in environment.filled(environment.variables).items()],
+            "WorkingDir": environment.workdir,
+            "Labels": self._labels,
+            "Healthcheck": {"Test": ["NONE"]},
+            "HostConfig": {"Mounts": binds, **limits.settings(environment.limits)},
+        }
+
+    async def _move_in(self, image: str) -> None:
+        """Learn who the agent is and which limits hold, and make its folders."""
+        environment, container = self._environment, self._container
+        probe = await container.script(scripts.PROBE, user=environment.user, workdir="")
+        try:
+            user, group, home, workdir, *held = probe.stdout.decode().split("\n")[:7]
+            container.owner = int(user), int(group)
+        except ValueError:
+            raise Fault(f"the container runs no command. Its image needs sh: {probe.text.strip()}") from None
+        enforced, self.caveats = limits.enforced(environment.limits, held)
+        self.facts = {"image": image, "limits": enforced}
+        if home in ("", "/", "/nonexistent"):
+            home = self._home_variable["HOME"] = _SPARE_HOME
+        if container.owner[0] or self._home_variable:
+            # The engine makes a missing working directory for root.
+            line = 'o=$1; shift; for d; do mkdir -p "$d"; [ -n "$(ls -A "$d")" ] || chown "$o" "$d"; done'
+            await container.script(line, f"{user}:{group}", home, workdir)
+        if environment.folders:
+            await container.upload((), environment.folders)
+        self.home = ContainerFolder(container, home, environment.user)
+        self.workspace = workspace = ContainerWorkspace(container, workdir, environment.user, self.spec)
+        await workspace.fill(image)
+
+    async def _end_processes(self, running: Sequence[Exec]) -> None:
+        if self._environment.keeps_services:
+            await asyncio.gather(*(process.kill() for process in running))
+            return
+        if self._spared is None:
+            strays = len((await self._container.call("GET", "top"))["Processes"]) > _IDLE_PROCESSES
+            must_restart = strays or bool(running)
+        else:
+            ended = await self._container.script(scripts.END_STRAYS, *self._spared)
+            strays, must_restart = ended.stdout.strip() != b"1", ended.exit_code != 0
+        if must_restart:
+            await self.ran_out_of_memory()
+            await self._container.restart()
+            self._memory_kills = 0
+        if strays and not running and any(step.shares_container for step in self.spec.task.steps):
+            self._add_caveat(_SERVICES_ENDED)
+
+    async def _end(self) -> None:
+        try:
+            await asyncio.gather(self._tunnel_stack.aclose(), *(process.drop() for process in self._processes))
+        finally:
+            if self._environment.compose:
+                await self._engine.remove_labelled(f"{SANDBOX_LABEL}={self._labels[SANDBOX_LABEL]}")
+            else:
+                await self._engine.remove("containers", self._container.name)
+
+    def _sidecar(self, service: str) -> Container:
+        if service not in self._sidecars:
+            raise Fault(f"the task names the service {service!r}, which its compose file lacks", retry=False)
+        return self._sidecars[service]
+
+    def _add_caveat(self, text: str) -> None:
+        self.caveats = tuple(dict.fromkeys((*self.caveats, text)))
+
+
+def _is_excluded(path: str, patterns: Sequence[str]) -> bool:
+    """As tar has it: a pattern may match any run of a path's parts."""
+    shapes = [pattern.removeprefix("./").rstrip("/") for pattern in patterns]
+    return any(fnmatchcase(f"/{path}/", f"*/{shape}/*") for shape in shapes)

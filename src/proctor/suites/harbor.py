@@ -1,0 +1,291 @@
+"""Harbor's tasks and datasets."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from proctor.core.errors import BadInput
+from proctor.core.task import (
+    HOST_VARIABLE,
+    Artifact,
+    Environment,
+    GraderSpec,
+    HealthCheck,
+    Hook,
+    Limits,
+    PassMark,
+    Script,
+    Step,
+    Suite,
+    Task,
+    Verifier,
+    built_image,
+)
+from proctor.core.trees import Tree
+from proctor.core.userfiles import plain_name, read_text, read_toml, validate
+from proctor.core.values import Names, Settings
+from proctor.suites import harbor_compose
+from proctor.suites.base import Reader
+from proctor.suites.harbor_settings import EnvironmentTable, Health, StepTable, TaskToml
+from proctor.suites.native import subfolders
+
+T = TypeVar("T")
+
+_COMPOSE = "docker-compose.yaml"
+_ARTIFACTS = "/logs/artifacts"
+_FOLDERS = ("/logs/agent", "/logs/verifier", _ARTIFACTS)
+_CANARIES = re.compile(r"\A(?:[ \t]*(?:#|<!--)[^\n]*canary[^\n]*(?:\n|\Z))+\s*", re.IGNORECASE)
+
+
+class HarborOptions(Settings):
+    reward_key: str | None = None
+    reward_threshold: float = 1
+    allow_variables: Names = ()
+    keep_services: bool = False
+    ignore_settings: Names = ()
+    """Dotted keys of task.toml to leave out, so that a task runs without them."""
+
+
+class HarborReader(Reader):
+    Options = HarborOptions
+
+    @classmethod
+    def recognises(cls, root: Path) -> bool:
+        return root.is_dir() and any(map(_is_task, [root, *subfolders(root)]))
+
+    def read(self, options: HarborOptions) -> Suite:
+        if not self.recognises(self.root):
+            raise BadInput(f"{self.root}: holds no Harbor task. Each is a folder with task.toml and instruction.md.")
+        folders = [self.root] if _is_task(self.root) else list(filter(_is_meant_as_task, subfolders(self.root)))
+        tasks = tuple(_task_or_refusal(folder.resolve(), folder.name or self.name, options) for folder in folders)
+        _require_listed(self.root / "dataset.toml", tasks)
+        tools = "read,ls,replace,write,bash"
+        return Suite(name=self.name, format="harbor", tasks=tasks, agent_defaults={"builtin": {"tools": tools}})
+
+
+def _is_task(folder: Path) -> bool:
+    has_instruction = (folder / "instruction.md").exists() or (folder / "steps").is_dir()
+    return has_instruction and (folder / "task.toml").exists() and not (folder / "prompt.md").exists()
+
+
+def _is_meant_as_task(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("task.toml", "instruction.md"))
+
+
+def _require_listed(path: Path, tasks: tuple[Task, ...]) -> None:
+    listed = read_toml(path).get("tasks", []) if path.exists() else []
+    if not isinstance(listed, list) or not all(isinstance(entry, dict) for entry in listed):
+        raise BadInput(f"{path}: tasks must be [[tasks]] tables, each with a name.")
+    present = {task.id for task in tasks} | {str(task.metadata.get("name")) for task in tasks}
+    names = (str(entry.get("name")) for entry in listed)
+    if missing := [name for name in names if not {name, name.rpartition("/")[2]} & present]:
+        raise BadInput(f"{path}: lists {', '.join(missing[:10])}, which is not beside it. Run `harbor download`.")
+
+
+def _task_or_refusal(folder: Path, name: str, options: HarborOptions) -> Task:
+    """One task that cannot be run must not keep the rest of its dataset from being chosen."""
+    try:
+        table = read_toml(folder / "task.toml")
+        for key in options.ignore_settings:
+            _drop(table, key.split("."))
+        try:
+            settings = validate(TaskToml, table, folder / "task.toml")
+        except BadInput as error:
+            raise BadInput(f"{error} To run without a setting: --set ignore_settings=TABLE.KEY") from None
+        return _TaskFolder(folder, settings, options).task(plain_name(name))
+    except BadInput as error:
+        refusal = GraderSpec.model_validate({"type": "reward", "refusal": str(error)})
+        return Task(id=plain_name(name), steps=(Step(prompt="", graders=(refusal,)),))
+
+
+def _drop(table: Any, keys: list[str]) -> None:
+    for item in table if isinstance(table, list) else [table]:
+        if isinstance(item, dict) and len(keys) > 1:
+            _drop(item.get(keys[0]), keys[1:])
+        elif isinstance(item, dict):
+            item.pop(keys[0], None)
+
+
+@dataclass(frozen=True)
+class _TaskFolder:
+    folder: Path
+    settings: TaskToml
+    options: HarborOptions
+
+    def task(self, task_id: str) -> Task:
+        settings, metadata = self.settings, self.settings.metadata
+        if len({step.name.casefold() for step in settings.steps}) < len(settings.steps):
+            raise BadInput(f"{self.folder / 'task.toml'}: two steps have the same name. Rename one.")
+        environment, files = self._environment(settings.environment, self.folder / "environment")
+        user = _user(settings.agent.user) or ""
+        environment = environment.model_copy(update={"user": user, "keeps_services": self.options.keep_services})
+        tables = settings.steps or [StepTable.model_construct(name="")]
+        labels = {key: metadata[key] for key in ("category", "difficulty") if isinstance(metadata.get(key), str)}
+        tags = metadata.get("tags")
+        return Task(
+            id=task_id,
+            steps=tuple(self._step(table, environment, files) for table in tables),
+            input=files,
+            environment=environment,
+            pass_mark=PassMark(threshold=self.options.reward_threshold, over=settings.multi_step_reward_strategy),
+            tags=tuple(map(str, tags)) if isinstance(tags, list) else (),
+            metadata=labels | ({"name": settings.task.name} if settings.task else {}),
+        )
+
+    def _environment(self, table: EnvironmentTable, folder: Path) -> tuple[Environment, Tree | None]:
+        """And the files for its working directory."""
+        tree = self._tree(folder, is_copied=False)
+        has_dockerfile, has_compose = (folder / "Dockerfile").is_file(), (folder / _COMPOSE).is_file()
+        if has_compose:
+            harbor_compose.check(folder / _COMPOSE, self.options.allow_variables)
+        if table.docker_image:
+            image = table.docker_image
+        elif tree and (has_dockerfile or has_compose):
+            image = built_image(tree)
+        else:
+            raise BadInput(f"{folder / 'Dockerfile'}: is missing. Add it, or a docker_image in task.toml.")
+        environment = Environment(
+            image=image,
+            build=None if table.docker_image else tree,
+            compose=tree if has_compose else None,
+            start_timeout=table.build_timeout_sec,
+            workdir=table.workdir,
+            folders=_FOLDERS,
+            limits=Limits(cpus=table.cpus, memory_mb=table.memory_mb, storage_mb=table.storage_mb),
+            health=_health(table.healthcheck),
+            network=table.network or "open",
+            variables=self._variables(table.env),
+            host_variables=tuple(sorted(self.options.allow_variables)),
+        )
+        return environment, None if has_dockerfile or has_compose else tree
+
+    def _step(self, table: StepTable, environment: Environment, files: Tree | None) -> Step:
+        settings, options = self.settings, self.options
+        own = self.folder / "steps" / table.name if table.name else self.folder
+        if (own / "trajectory.json").exists():
+            raise BadInput(f"{own / 'trajectory.json'}: earlier context is not supported. --exclude the task.")
+        if _user(table.agent.user) not in (None, environment.user):
+            raise BadInput(f"{self.folder / 'task.toml'}: steps.agent.user is not supported. Set agent.user.")
+        if not (prompt := _CANARIES.sub("", read_text(own / "instruction.md")).strip()):
+            raise BadInput(f"{own / 'instruction.md'}: is blank. Write the task's instruction in it.")
+        given = self._tree(own / "workdir") if table.name else None
+        grader = {"type": "reward", "key": options.reward_key, "threshold": options.reward_threshold}
+        least = table.min_reward
+        return Step(
+            name=table.name,
+            prompt=prompt,
+            graders=(GraderSpec.model_validate(grader),),
+            timeout=table.agent.timeout_sec or settings.agent.timeout_sec,
+            network=table.agent.network or settings.agent.network,
+            given=given,
+            set_up=Hook(command='bash "$PWD/setup.sh"') if given and (given.root / "setup.sh").is_file() else None,
+            health=_health(table.healthcheck),
+            solution=self._solution(own),
+            collect=tuple(
+                Hook(command=c.command, service=_sidecar(c.service), user=_user(c.user), timeout=c.timeout_sec)
+                for c in (*settings.verifier.collect, *table.verifier.collect)
+            ),
+            artifacts=(
+                Artifact(path=_ARTIFACTS),
+                *(
+                    Artifact(path=posixpath.normpath(a.source), exclude=a.exclude, service=_sidecar(a.service))
+                    for a in (*settings.artifacts, *table.artifacts)
+                ),
+            ),
+            verifier=self._verifier(table, own, environment, files),
+            min_rewards={} if least is None else least if isinstance(least, dict) else {"reward": least},
+        )
+
+    def _solution(self, own: Path) -> Script | None:
+        folder = _first(*(f / "solution" for f in (own, self.folder) if (f / "solution/solve.sh").is_file()))
+        if not folder or not (tree := self._tree(folder)):
+            return None
+        variables = {"DEBIAN_FRONTEND": "noninteractive"} | self._variables(self.settings.solution.env)
+        return Script(files=(tree,), path="/solution/solve.sh", variables=variables)
+
+    def _verifier(self, step: StepTable, own: Path, agents: Environment, files: Tree | None) -> Verifier:
+        common, mine = self.settings.verifier, step.verifier
+        folders = list(dict.fromkeys([self.folder / "tests", own / "tests"]))
+        environment, has_own_image = None, False
+        if (mine.mode or common.mode) == "separate":
+            environment, has_own_image = self._apart(step, folders, agents)
+        if not has_own_image and not any((folder / "test.sh").is_file() for folder in folders):
+            raise BadInput(f"{own / 'tests/test.sh'}: is missing. Add the script that writes the reward.")
+        trees = () if has_own_image else tuple(filter(None, map(self._tree, folders)))
+        return Verifier(
+            script=Script(files=trees, path="/tests/test.sh", variables=self._variables(common.env | mine.env)),
+            timeout=(mine if step.name else common).timeout_sec,
+            network=mine.network or common.network or (environment or agents).network,
+            user=_user(_first(mine.user, common.user)) or "",
+            environment=environment,
+            input=files if environment and not has_own_image else None,
+        )
+
+    def _apart(self, step: StepTable, folders: list[Path], agents: Environment) -> tuple[Environment, bool]:
+        """A separate verifier's environment, and whether its image holds the tests."""
+        mine, common = step.verifier.environment, self.settings.verifier.environment
+        bare = {"docker_image": None, "healthcheck": None}
+        table = mine or common or self.settings.environment.model_copy(update=bare)
+        for defined, folder in ((mine, folders[-1]), (common, folders[0])):
+            image = defined.docker_image if defined else None
+            if image or any((folder / name).is_file() for name in ("Dockerfile", _COMPOSE)):
+                if folder == folders[0] and common and common.docker_image:
+                    image = common.docker_image
+                return self._environment(table.model_copy(update={"docker_image": image}), folder)[0], True
+        same = {"docker_image": self.settings.environment.docker_image, "workdir": table.workdir or agents.workdir}
+        return self._environment(table.model_copy(update=same), self.folder / "environment")[0], False
+
+    def _variables(self, given: Mapping[str, object]) -> dict[str, str]:
+        variables = {name: str(value) for name, value in given.items()}
+        for name, value in variables.items():
+            if not (named := HOST_VARIABLE.fullmatch(value)):
+                continue
+            if named[2] is None:
+                harbor_compose.require_variable(named[1], self.options.allow_variables, self.folder / "task.toml")
+            elif named[1] not in self.options.allow_variables:
+                variables[name] = named[2]
+        return variables
+
+    def _tree(self, folder: Path, *, is_copied: bool = True) -> Tree | None:
+        if not folder.is_dir():
+            return None
+        if not folder.resolve().is_relative_to(self.folder):
+            raise BadInput(f"{folder}: is a link that leads out of the task. Put a copy there.")
+        ignored = self.folder / ".harborignore"
+        rules = read_text(ignored).splitlines() if ignored.exists() and folder.name in ("tests", "solution") else []
+        tree = Tree.scan(folder)
+        if not is_copied:
+            return tree
+        names = tree.paths()
+        links = [name for name in names if (folder / name).is_symlink()]
+        for name in links:
+            if not (folder / name).resolve().is_relative_to(self.folder):
+                raise BadInput(f"{folder / name}: is a link that leads out of the task. Put a copy there.")
+        if rules:
+            from pathspec import GitIgnoreSpec
+
+            inner, spec = folder.relative_to(self.folder).as_posix(), GitIgnoreSpec.from_lines(rules)
+            left_out = tuple(name for name in names if spec.match_file(f"{inner}/{name}"))
+            return Tree.scan(folder, left_out=left_out, follows_links=True)
+        return Tree.scan(folder, follows_links=True) if links else tree
+
+
+def _first(*values: T | None) -> T | None:
+    return next((value for value in values if value is not None), None)
+
+
+def _user(user: str | int | None) -> str | None:
+    return None if user is None else str(user)
+
+
+def _sidecar(service: str) -> str | None:
+    return None if service == "main" else service
+
+
+def _health(table: Health | None) -> HealthCheck | None:
+    if table is None:
+        return None
+    return HealthCheck.model_validate({key.removesuffix("_sec"): value for key, value in table.model_dump().items()})
