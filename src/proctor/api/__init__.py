@@ -1,9 +1,10 @@
 """The Python API. Everything here is also an attribute of `proctor`."""
 
 from proctor.analysis.report import Report
+from proctor.api.checks import check
 from proctor.api.exports import export
 from proctor.api.runs import Run, dry_run, load, run
 from proctor.core.errors import BadInput, ProctorError
 from proctor.core.watcher import Watcher
 
-__all__ = ["BadInput", "ProctorError", "Report", "Run", "Watcher", "dry_run", "export", "load", "run"]
+__all__ = ["BadInput", "ProctorError", "Report", "Run", "Watcher", "check", "dry_run", "export", "load", "run"]
