@@ -1,5 +1,6 @@
 """A bug's prompt. It always determines the answer; the level decides how much it says of kind and place."""
 
+import re
 from typing import NamedTuple
 
 from proctor.generate.bugs.difficulty import EASY, MEDIUM, NIGHTMARE, Level
@@ -68,10 +69,12 @@ def _anchored(right: Text, wrong: Text, first: int, end: int, wrong_end: int) ->
 
     starts = range(first - 1, max(first - _MOST_CONTEXT, 0) - 1, -1)
     start = next((row for row in starts if lines[row] and found_at(row, first) == [row]), None)
+    if start is None:
+        return None
     for stop in range(wrong_end + 1, min(wrong_end + _MOST_CONTEXT, len(lines)) + 1):
-        if start is None:
-            break
-        if lines[stop - 1] and min(row for row in found_at(wrong_end, stop) if row >= first) == wrong_end:
+        # A lone bracket is a poor landmark.
+        is_landmark = re.search(rb"\w", lines[stop - 1]) or (lines[stop - 1] and not any(lines[stop:]))
+        if is_landmark and min(row for row in found_at(wrong_end, stop) if row >= first) == wrong_end:
             tail = right.rows(end, end + stop - wrong_end)
             intact = (right.rows(start, first), tail) == (wrong.rows(start, first), wrong.rows(wrong_end, stop))
             return _Passage(right.rows(start, end) + tail, range(start, stop)) if intact else None

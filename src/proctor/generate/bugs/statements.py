@@ -1,5 +1,6 @@
 """Mutations of whole statements."""
 
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -24,7 +25,8 @@ class _Statement(NamedTuple):
 def _on_own_lines(syntax: Syntax, node: Node) -> _Statement | None:
     text = syntax.text
     first, end = text.row(node.start_byte), text.row(node.end_byte - 1) + 1
-    if text.rows(first, end).strip() != syntax.source(node).strip() or not text.lines[end - 1].endswith(b"\n"):
+    before, after = text.data[text.starts[first] : node.start_byte], text.data[node.end_byte : text.starts[end]]
+    if before.strip() or not re.fullmatch(rb"[ \t]*((#|//).*)?\n", after):
         return None
     return _Statement(node.children[0] if node.type == "expression_statement" else node, first, end)
 

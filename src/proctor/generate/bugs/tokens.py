@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 
 from tree_sitter import Node
 
@@ -14,6 +14,7 @@ from proctor.generate.text import Edit
 
 _LENGTH = re.compile(rb".*\.length|.*\.len\(\)|len\(.*\)")
 _BOUNDS = ((b"<", b"<="), (b">", b">="))
+_APART = 10
 _MISSPELT_LINES = (2, 3, 3, 4)
 
 
@@ -162,10 +163,13 @@ def imported_names(syntax: Syntax) -> Iterator[Site]:
 
 
 def several(syntax: Syntax) -> Iterator[Site]:
-    """Three to five different mutations, each on a line of its own."""
+    """Three to five different mutations, far enough apart to be quoted apart."""
     kinds = (comparisons, equalities, logicals, negations, arithmetic, booleans, steps, call_arguments)
-    found = [list(finder(syntax)) for finder in kinds]
+    found = [[site.edits[0] for site in finder(syntax)] for finder in kinds]
     for turn in range(max(map(len, found))):
-        edits = {syntax.text.row(s[turn].edits[0].start): s[turn].edits[0] for s in found if turn < len(s)}
-        if len(edits) >= 3:
-            yield Site(tuple(sorted(list(edits.values())[: 3 + turn % 3])))
+        chosen: dict[int, Edit] = {}
+        for edits in found[turn % len(kinds) :] + found[: turn % len(kinds)]:
+            rows = ((syntax.text.row(edit.start), edit) for edit in edits[turn:])
+            chosen.update(islice(((r, e) for r, e in rows if all(abs(r - used) > _APART for used in chosen)), 1))
+        if len(chosen) >= 3:
+            yield Site(tuple(sorted(list(chosen.values())[: 3 + turn % 3])))

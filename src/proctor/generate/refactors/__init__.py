@@ -13,8 +13,8 @@ from proctor.generate.syntax import compiles
 
 # Stubs, extensions and entry points can use a name too.
 SUFFIXES = (".py", ".pyi", ".pyx", ".toml", ".cfg", ".ini")
-NEEDS = "Python files of 10 to 2,000 lines that are not tests"
-_LINES = range(10, 2001)
+NEEDS = "Python files of 10 to 1,000 lines that are not tests"
+_LINES = range(10, 1001)
 _Kind = Callable[[Project, Module, Random], Iterator[Refactor]]
 _KINDS: dict[str, _Kind] = {
     "rename": kinds.renames,

@@ -11,9 +11,10 @@ from proctor.generate.refactors.changes import Refactor
 from proctor.generate.refactors.project import Function, Module, Project, renaming, rows_of
 from proctor.generate.refactors.renames import definitions, rename
 from proctor.generate.refactors.scopes import names_in
-from proctor.generate.text import Edit, fenced, is_quotable, listed
+from proctor.generate.text import Edit, Text, fenced, is_quotable, listed
 
 T = TypeVar("T")
+_LITERALS = range(20, 251)
 _LEAVE = "Leave comments, docstrings, longer names, and any method, attribute or local variable of the same name."
 
 
@@ -69,10 +70,7 @@ def _numbers(module: Module) -> Iterator[tuple[str, Edit]]:
 
 
 def blocks(project: Project, module: Module, random: Random) -> Iterator[Refactor]:
-    names = [name for name, _, _ in definitions(module)]
-    functions = [
-        n for n in module.body if isinstance(n, Function) and names.count(n.name) == 1 and not n.decorator_list
-    ]
+    functions = [node for node in module.body if isinstance(node, Function) and _is_replaceable(module, node)]
     rewritten = filter(None, (_rewritten(module, node) for node in _mixed(functions, random)))
     while len(functions) >= 3 and len(chosen := sorted(islice(rewritten, 3))) == 3:
         listing = listed(f"`{name}`" for _, name in chosen)
@@ -83,29 +81,35 @@ def blocks(project: Project, module: Module, random: Random) -> Iterator[Refacto
         yield Refactor([task, *texts], {module: [edit for edit, _ in chosen]})
 
 
-def _rewritten(module: Module, node: Function) -> tuple[Edit, str] | None:
-    """The function with new names for its variables, so that it differs on many lines and works as before."""
+def _is_replaceable(module: Module, node: Function) -> bool:
     first, end = rows_of(node)
     source = module.source(node)
     # A comment under the last statement leaves it open where the function ends.
     trailed = re.match(rb"\s*[ \t]#", module.text.rows(end, end + 4))
-    if not 5 <= end - first <= 60 or trailed or not is_quotable(source) or not source.endswith(b"\n"):
-        return None
-    if re.search(rb"\b(locals|vars|eval|exec|dir|nonlocal|global)\b|=\s*(![rsa])?[:}]", source):
-        return None
+    if not 5 <= end - first <= 40 or node.decorator_list or trailed or not source.endswith(b"\n"):
+        return False
+    sees_its_names = re.search(rb"\b(locals|vars|eval|exec|dir|nonlocal|global)\b|=\s*(![rsa])?[:}]", source)
+    has_variables = any(isinstance(inner, ast.Store) for inner in ast.walk(node))
+    return has_variables and not sees_its_names and is_quotable(source) and module.bound[node.name] == 1
+
+
+def _rewritten(module: Module, node: Function) -> tuple[Edit, str] | None:
+    """The function with new names for its variables, so that it differs on many lines and works as before."""
     spelt = [inner for inner in ast.walk(node) if isinstance(inner, ast.Name)]
-    names = names_in(module, node) if any(isinstance(inner.ctx, ast.Store) for inner in spelt) else None
+    names, source = names_in(module, node), module.source(node)
     edits = []
     for name, starts in names.local.items() if names else ():
         is_whole = starts == sorted(module.start(inner) for inner in spelt if inner.id == name)
-        if is_whole and re.fullmatch(r"[a-z][a-z0-9_]*", name) and f"the_{name}".encode() not in module.words:
+        if is_whole and re.fullmatch(r"[a-z][a-z0-9_]*", name) and f"the_{name}".encode() not in source:
             edits += renaming(starts, name, f"the_{name}")
-    start = module.text.starts[first]
-    new = module.text.edited(edits)[start : start + len(source) + sum(len(e.new) - e.end + e.start for e in edits)]
+    first, end = rows_of(node)
+    new = Text(module.text.edited(edits)).rows(first, end)
     return (module.text.replacing(first, end, new), node.name) if edits else None
 
 
 def overhauls(project: Project, module: Module, random: Random) -> Iterator[Refactor]:
+    if max(module.text.data.count(quote) for quote in (b"'", b'"')) < 2 * _LITERALS[0]:
+        return
     syntax = module.syntax
     # A docstring in plain quotes would be an exception that is easy to dispute.
     if not syntax.parses or any(re.match(rb"""(['"])(?!\1\1)""", prose) for prose in syntax.prose):
@@ -118,7 +122,7 @@ def overhauls(project: Project, module: Module, random: Random) -> Iterator[Refa
     for old, new, word in (("'", '"', "single"), ('"', "'", "double")):
         plain = (n for n in literals if re.fullmatch(rf"""{old}[^'"\\\n]*{old}""", syntax.source(n).decode()))
         edits = [Edit(n.start_byte, n.end_byte, syntax.source(n).replace(old.encode(), new.encode())) for n in plain]
-        if 20 <= len(edits) <= 250:
+        if len(edits) in _LITERALS:
             task = f"In `{module.path}`, change every {word}-quoted string from `{old}a{old}` to `{new}a{new}`."
             exceptions = (
                 "Leave these as they are, with all that is inside them: comments, triple-quoted strings, strings with "

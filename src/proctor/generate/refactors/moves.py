@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from random import Random
 
 from proctor.generate.refactors.changes import Refactor
-from proctor.generate.refactors.project import Function, Module, Project, rows_of
-from proctor.generate.refactors.renames import definitions, rename, times_bound
+from proctor.generate.refactors.project import Function, Module, Project, bound_in, rows_of
+from proctor.generate.refactors.renames import definitions, rename
 from proctor.generate.refactors.scopes import names_in
 from proctor.generate.text import Edit, Text, fenced, is_quotable
 
@@ -28,11 +28,7 @@ def _stands_alone(module: Module, node: Function) -> bool:
     after = _removal(module, node).end
     is_plain = not node.decorator_list and not re.search(rb"\b(globals?|eval|exec|_getframe)\b", module.source(node))
     is_followed = bool(module.text.data[after : after + 1].strip())
-    return is_plain and is_followed and around == b"\n\n" and 3 <= end - first <= 60 and _is_only(module, node.name)
-
-
-def _is_only(module: Module, name: str) -> bool:
-    return sum(times_bound(statement, name) for statement in module.body) == 1
+    return is_plain and is_followed and around == b"\n\n" and 3 <= end - first <= 60 and module.bound[node.name] == 1
 
 
 def _removal(module: Module, node: Function) -> Edit:
@@ -62,18 +58,24 @@ def _imports_for(module: Module, node: Function) -> list[str] | None:
         assert isinstance(statement, ast.Import | ast.ImportFrom)
         for alias in statement.names:
             name = alias.asname or alias.name.split(".")[0]
-            if getattr(statement, "module", "") == "__future__" or (name in needed and _is_only(module, name)):
+            if getattr(statement, "module", "") == "__future__" or (name in needed and module.bound[name] == 1):
                 supplied.add(name)
-                lines.append(ast.unparse(type(statement)(**vars(statement) | {"names": [alias]})))
+                lines.append(_importing(statement, [alias]))
     rest = needed - supplied
     return lines if all(_is_builtin(module, name) for name in rest) else None
 
 
+def _importing(node: ast.Import | ast.ImportFrom, names: list[ast.alias]) -> str:
+    if isinstance(node, ast.Import):
+        return ast.unparse(ast.Import(names))
+    return ast.unparse(ast.ImportFrom(node.module, names, node.level))
+
+
 def _is_builtin(module: Module, name: str) -> bool:
-    return hasattr(builtins, name) and name[0] != "_" and not any(times_bound(node, name) for node in module.body)
+    return hasattr(builtins, name) and name[0] != "_" and not module.bound[name]
 
 
-def _deleting(module: Module, node: Function) -> str:
+def _deleting(module: Module) -> str:
     return f"- In `{module.path}`, delete the function and the blank lines after it."
 
 
@@ -87,7 +89,7 @@ def _to_new_module(project: Project, module: Module, node: Function) -> Refactor
     opening = "".join(f"{statement}\n" for statement in imports).encode()
     content = "these imports, two blank lines and then the function" if imports else "the function alone"
     steps = [
-        _deleting(module, node),
+        _deleting(module),
         f"- In the same file, add the line `{line}` directly below line {row}, where the opening imports end. "
         "Leave the other imports, used or not.",
         f"- Create `{path}`, holding {content}, unchanged, with a final newline.",
@@ -105,7 +107,7 @@ def _to_its_user(project: Project, module: Module, node: Function) -> Refactor |
     if len(others) != 1 or others[0].file.is_test or others[0].file.crlf != module.file.crlf:
         return None
     user, private = others[0], "_" + node.name.lstrip("_") + "_local" * node.name.startswith("_")
-    imports = [n for n in _header(user) if isinstance(n, ast.ImportFrom) and times_bound(n, node.name)]
+    imports = [n for n in _header(user) if isinstance(n, ast.ImportFrom) and node.name in bound_in(n)]
     landing = next((n for n in user.body if isinstance(n, Function | ast.ClassDef)), None)
     if len(imports) != 1 or not landing or landing.decorator_list or user.text.lines[landing.lineno - 2] != b"\n":
         return None
@@ -118,7 +120,7 @@ def _to_its_user(project: Project, module: Module, node: Function) -> Refactor |
         return None
     function = Text(module.text.edited(found.edits[module])).rows(*rows_of(node))
     steps = [
-        _deleting(module, node) + " Leave its imports, used or not.",
+        _deleting(module) + " Leave its imports, used or not.",
         f"- In `{user.path}`, put it directly above `{landing.name}`, with two blank lines between them. "
         f"Name it `{private}`, and keep the rest of it.",
         f"- In `{user.path}`, {unimport[0]}, and update each use. Leave comments and docstrings.",
@@ -135,7 +137,7 @@ def _works_in(user: Module, home: Module, node: Function) -> bool:
         return False
     theirs = {ast.unparse(statement) for statement in _header(user)}
     shared = all(line in theirs for line in imports) and (user.folder == home.folder or b"from ." not in home.text.data)
-    return shared and all(_is_builtin(user, n) if _is_builtin(home, n) else _is_only(user, n) for n in names.outer)
+    return shared and all(_is_builtin(user, n) if _is_builtin(home, n) else user.bound[n] == 1 for n in names.outer)
 
 
 def _without(module: Module, node: ast.ImportFrom, name: str) -> tuple[str, Edit] | None:
@@ -146,5 +148,5 @@ def _without(module: Module, node: ast.ImportFrom, name: str) -> tuple[str, Edit
     kept = [alias for alias in node.names if alias.name != name]
     if not kept:
         return "delete the line that imports it", module.text.replacing(*rows, b"")
-    shorter = ast.unparse(ast.ImportFrom(node.module, kept, node.level))
+    shorter = _importing(node, kept)
     return f"shorten its import to `{shorter}`", module.text.replacing(*rows, f"{shorter}\n".encode())

@@ -4,14 +4,14 @@ import ast
 import re
 import string
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import PurePosixPath
 
 from proctor.generate.languages import PYTHON
 from proctor.generate.sources import SourceFile
-from proctor.generate.syntax import Syntax, compiles
+from proctor.generate.syntax import Syntax
 from proctor.generate.text import Edit
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -31,11 +31,12 @@ class Module:
     def tree(self) -> ast.Module | None:
         if self.file.flaw or self.file.suffix != ".py":
             return None
-        if not compiles(self.text.data):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(self.text.data)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
             self._skipped["unparsable"] += 1
             return None
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(self.text.data)
 
     @property
     def body(self) -> list[ast.stmt]:
@@ -46,12 +47,13 @@ class Module:
         return list(ast.walk(self.tree)) if self.tree else []
 
     @cached_property
-    def syntax(self) -> Syntax:
-        return Syntax(self.text, PYTHON)
+    def bound(self) -> Counter[str]:
+        """How often each name is bound at the top level."""
+        return Counter(name for statement in self.body for name in bound_in(statement))
 
     @cached_property
-    def words(self) -> frozenset[bytes]:
-        return frozenset(self.text.data.translate(_WORDS_ONLY).split())
+    def syntax(self) -> Syntax:
+        return Syntax(self.text, PYTHON)
 
     def start(self, node: ast.expr | ast.alias) -> int:
         return self.text.starts[node.lineno - 1] + node.col_offset
@@ -70,14 +72,14 @@ class Module:
 class Project:
     def __init__(self, files: list[SourceFile], skipped: Counter[str]) -> None:
         self.modules = {file.path: Module(file, skipped) for file in files}
-        self._users: dict[str, list[Module]] = {}
+        self._users: defaultdict[bytes, list[Module]] = defaultdict(list)
+        for module in self.modules.values():
+            for word in set(module.text.data.translate(_WORDS_ONLY).split()):
+                self._users[word].append(module)
 
     def users(self, word: str) -> list[Module]:
         """Every file that holds the word, in code or not."""
-        if word not in self._users:
-            wanted = word.encode()
-            self._users[word] = [module for module in self.modules.values() if wanted in module.words]
-        return self._users[word]
+        return self._users.get(word.encode(), [])
 
     def names(self, module: Module, dotted: tuple[str, ...]) -> bool:
         """Whether an import of this dotted name means the module. Imports start outside the topmost package."""
@@ -97,6 +99,23 @@ class Project:
         found = (pair for module in self.modules.values() for pair in _DOTTED_IMPORT.findall(module.text.data))
         names = Counter(first.decode() for first, rest in found if rest in inner)
         return names.most_common(1)[0][0] if names else None
+
+
+def bound_by(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Name):
+        return [] if isinstance(node.ctx, ast.Load) else [node.id]
+    if isinstance(node, ast.alias):
+        return [node.asname or node.name.split(".")[0]]
+    return [node.arg] if isinstance(node, ast.arg) else [getattr(node, "name", "")]
+
+
+def bound_in(statement: ast.AST) -> list[str]:
+    """The names that it binds in its own scope, once for each time."""
+    nodes = [statement]
+    for node in nodes:
+        if not isinstance(node, Function | ast.ClassDef | ast.Lambda):
+            nodes += ast.iter_child_nodes(node)
+    return [name for node in nodes for name in bound_by(node)]
 
 
 def rows_of(node: ast.stmt) -> tuple[int, int]:

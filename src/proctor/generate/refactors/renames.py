@@ -5,15 +5,16 @@ import re
 import symtable
 import warnings
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
-from proctor.generate.refactors.project import Function, Module, Project, renaming, rows_of
+from proctor.generate.refactors.project import Function, Module, Project, bound_by, bound_in, renaming, rows_of
 from proctor.generate.refactors.scopes import names_in
 from proctor.generate.text import Edit
 
 _MOST_FILES = 8
-_MOST_LINES = 3000
-_DYNAMIC = frozenset({b"globals", b"__getattr__", b"__dir__"})
+_MOST_LINES = 1500
+_DYNAMIC = (b"globals()", b"\ndef __getattr__")
 
 
 class Untraceable(Exception):
@@ -44,12 +45,12 @@ def rename(project: Project, home: Module, definition: tuple[str, str, int], new
     old, noun, start = definition
     new = new or _new_name(old, noun)
     # Python itself and test runners look names up by their spelling.
-    if not re.fullmatch(r"(?a)(?!(?i:test|pytest))_?[A-Za-z]\w{2,}", old) or not _DYNAMIC.isdisjoint(home.words):
+    if not re.fullmatch(r"(?a)(?!(?i:test|pytest))_?[A-Za-z]\w{2,}", old) or any(
+        map(home.text.data.__contains__, _DYNAMIC)
+    ):
         return None
     users = project.users(old)
-    if len(users) > _MOST_FILES or any(len(user.text.lines) > _MOST_LINES or not user.tree for user in users):
-        return None
-    if project.users(new):
+    if len(users) > _MOST_FILES or any(len(user.text.lines) > _MOST_LINES for user in users) or project.users(new):
         return None
     try:
         for user in users:
@@ -68,6 +69,8 @@ def _new_name(old: str, noun: str) -> str:
 
 def _refuse_strings(module: Module, name: str) -> None:
     """A string may be given to getattr, a mock or a doctest. Only a docstring's prose is surely inert."""
+    if not module.tree:
+        raise Untraceable
     word = re.compile(rf"\b{name}\b")
     bare = {node.value for node in module.nodes if isinstance(node, ast.Expr)}
     for node in module.nodes:
@@ -92,12 +95,13 @@ def _uses(project: Project, home: Module, module: Module, name: str) -> list[int
                 imports += [alias] * (not alias.asname)
         elif isinstance(node, ast.Global) and name in node.names:
             raise Untraceable
-    bound = sum(times_bound(statement, name) for statement in module.body)
+    bound = module.bound[name]
     if module is home or imports:
         if bound != 1:
             raise Untraceable
         return starts + _reads(module, name)
-    if not bound and _scopes_reading(module.text.data, name):
+    is_spelt = any(isinstance(node, ast.Name) and node.id == name for node in module.nodes)
+    if is_spelt and not bound and _scopes_reading(module.text.data, name):
         # It came through `import *`.
         raise Untraceable
     return starts
@@ -112,44 +116,41 @@ def _is_module(project: Project, home: Module, module: Module, node: ast.expr) -
             meanings |= {tuple(full.split(".")) for bound, full in dotted if bound == first}
         elif isinstance(other, ast.ImportFrom):
             meanings |= {(*module.imported_from(other), a.name) for a in other.names if (a.asname or a.name) == first}
-        elif first in _bound_by(other):
+        elif not isinstance(other, ast.alias) and first in bound_by(other):
             return False
     return len(meanings) == 1 and project.names(home, (*meanings.pop(), *rest))
 
 
-def _bound_by(node: ast.AST) -> list[str]:
-    if isinstance(node, ast.Name):
-        return [] if isinstance(node.ctx, ast.Load) else [node.id]
-    if isinstance(node, ast.alias):
-        return [node.asname or node.name.split(".")[0]]
-    return [node.arg] if isinstance(node, ast.arg) else [getattr(node, "name", "")]
-
-
-def times_bound(node: ast.AST, name: str) -> int:
-    inner = () if isinstance(node, Function | ast.ClassDef | ast.Lambda) else ast.iter_child_nodes(node)
-    return _bound_by(node).count(name) + sum(times_bound(child, name) for child in inner)
-
-
 def _reads(module: Module, name: str) -> list[int]:
-    rows = {node.lineno - 1 for node in module.nodes if isinstance(node, ast.Name) and node.id == name}
     starts: set[int] = set()
     done = 0
     for statement in module.body:
         end = rows_of(statement)[1]
-        if any(done <= row < end for row in rows):
-            if not (names := names_in(module, statement)):
-                raise Untraceable
-            starts.update(names.outer.get(name, ()))
-        done = end
-    # The compiler's own symbol tables must agree with LibCST: the same scopes read the name, and none is missed.
+        if name.encode() in module.text.rows(done, end):
+            starts.update(_reads_in(module, statement, name))
+        done = end - 1
+    if not all(module.text.data.startswith(name.encode(), start) for start in starts):
+        raise Untraceable
+    # The compiler's own symbol tables must agree: the same scopes read the name, and none is missed.
     probe = f"{name}_probe"
     renamed = module.text.edited(renaming(starts, name, probe))
-    if _scopes_reading(renamed, name) or _scopes_reading(renamed, probe) != _scopes_reading(module.text.data, name):
+    if _scopes_reading(renamed, probe) != _scopes_reading(module.text.data, name) or _scopes_reading(renamed, name):
         raise Untraceable
     return sorted(starts)
 
 
-def _scopes_reading(source: bytes, name: str) -> list[tuple[str, int]]:
+def _reads_in(module: Module, statement: ast.stmt, name: str) -> list[int]:
+    nodes = list(ast.walk(statement))
+    if sum(bound_by(node).count(name) for node in nodes) == bound_in(statement).count(name):
+        # No inner scope binds the name, so there is nothing to resolve.
+        return [module.start(n) for n in nodes if isinstance(n, ast.Name) and n.id == name and not bound_by(n)]
+    if not (names := names_in(module, statement)):
+        raise Untraceable
+    return names.outer.get(name, [])
+
+
+@lru_cache(maxsize=4)
+def _symbol_tables(source: bytes) -> list[symtable.SymbolTable]:
     try:
         with warnings.catch_warnings(action="ignore"):
             tables = [symtable.symtable(source.decode(), "", "exec")]
@@ -157,5 +158,9 @@ def _scopes_reading(source: bytes, name: str) -> list[tuple[str, int]]:
         raise Untraceable from None
     for table in tables:
         tables += table.get_children()
-    symbols = ((table, table.lookup(name)) for table in tables if name in table.get_identifiers())
+    return tables
+
+
+def _scopes_reading(source: bytes, name: str) -> list[tuple[str, int]]:
+    symbols = ((table, table.lookup(name)) for table in _symbol_tables(source) if name in table.get_identifiers())
     return [(t.get_name(), t.get_lineno()) for t, symbol in symbols if symbol.is_global() and symbol.is_referenced()]
