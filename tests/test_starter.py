@@ -79,9 +79,14 @@ def test_a_perfect_model_passes_every_task_with_each_tool_of_the_demo(proctor):
 def test_the_demo_needs_no_key_or_program_and_prints_a_real_command_that_works(proctor):
     shown = proctor("demo", "--out", "out", env={"PATH": ""}).stdout
     assert "Simulated: sim/sloppy" in shown
-    variants = proctor.report()["variants"]
+    report = proctor.report()
+    variants = report["variants"]
     assert [variant["name"] for variant in variants] == ["replace", "patch", "hashline"]
     assert all(0 < variant["passed"] < variant["planned"] == 45 for variant in variants)
+    assert f"Verdict: {report['verdict']}" in shown
+    page = proctor.folder / "out/report.html"
+    assert shown.strip().endswith(f"HTML report: {page}")
+    assert page.read_text().count('id="part-trial-') == 135
 
     command = re.search(r"OPENAI_API_KEY=\.\.\. proctor (.*)", shown)[1]
     assert "--max-cost" in command

@@ -3,7 +3,10 @@
 import shutil
 from contextlib import contextmanager
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+# Only a failing test waits this long, and a loaded machine needs more than the default.
+expect.set_options(timeout=60_000)
 
 _QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
 

@@ -16,7 +16,7 @@ def command(run: str, port: int, open_browser: bool) -> None:
 
     from proctor.api.pages import viewer
 
-    # Reading a large run makes many objects and no garbage, and collecting meanwhile takes a third of the time.
+    # Reading a large run makes many objects and no garbage, and collecting meanwhile only slows it.
     gc.disable()
     with viewer(run, port) as server:
         gc.freeze()

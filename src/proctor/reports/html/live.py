@@ -2,6 +2,7 @@
 
 import os
 import threading
+from contextlib import suppress
 
 from proctor.analysis.report import Report, build
 from proctor.core.records import TrialKey, TrialRecord
@@ -40,10 +41,18 @@ class LiveReport:
             stamps.append(_stamp(folder))
             stamps.append(_stamp(f"{folder}/attempt-{len(known.attempts) if known else 1}/journal.jsonl"))
         if self._stamps.get(key) != tuple(stamps):
-            record = self._directory.record(key)
+            record = _decided(f"{folder}/record.json") or self._directory.record(key)
             self._stamps[key] = tuple(stamps)
             if record != known:
                 self._records[key], self._report = record, None
+
+
+def _decided(path: str) -> TrialRecord | None:
+    """No attempt follows a verdict, so such a record is whole. Looking for one would double the time of reading."""
+    with suppress(OSError, ValueError), open(path, "rb", buffering=0) as file:
+        if (record := TrialRecord.model_validate_json(file.read())).decided:
+            return record
+    return None
 
 
 def _stamp(path: str) -> _Stamp:

@@ -65,7 +65,7 @@ def _block(block: Block) -> Json:
 
 
 def _variant(variant: VariantRow, tasks: list[str]) -> Json:
-    mean, rates = variant.per_trial, {group.value: group.pass_rate for group in variant.by.get("task", ())}
+    mean = variant.per_trial
     return {
         "name": variant.name,
         "simulated": variant.simulated,
@@ -79,7 +79,7 @@ def _variant(variant: VariantRow, tasks: list[str]) -> Json:
         "time": {"value": mean.seconds, "text": seconds(mean.seconds)},
         "costPerSolved": dollars(variant.cost_per_solved) if variant.passed else UNKNOWN,
         "causes": {CAUSES[cause]: trials for cause, trials in variant.causes.items()},
-        "taskRates": [rates.get(task) for task in tasks],
+        "taskRates": [variant.task_rates.get(task) for task in tasks],
     }
 
 

@@ -78,7 +78,7 @@ def _said(call: Call, seen: set[object], answered: set[ToolResult]) -> Iterator[
             continue
         seen.add(_gist(message))
         if parts := _parts(part for part in message.parts if part not in answered):
-            yield {"kind": "message", "role": message.role, "parts": parts}
+            yield {"kind": "message", "conversation": call.conversation, "role": message.role, "parts": parts}
 
 
 def _turn(call: Call, uses: list[ToolUse], profile: Profile) -> Json:
@@ -86,7 +86,8 @@ def _turn(call: Call, uses: list[ToolUse], profile: Profile) -> Json:
     return {
         "kind": "turn",
         "step": call.asked.step,
-        "model": ended and ended.model,
+        "conversation": call.conversation,
+        "model": call.model,
         "spend": f"{spent(ended.spend)}, {seconds(ended.seconds)}" if ended else "",
         "problem": shown(_problem(ended)),
         "parts": _parts(part for part in (call.reply.parts if call.reply else ()) if not isinstance(part, ToolCall)),

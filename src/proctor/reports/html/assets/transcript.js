@@ -36,18 +36,20 @@ function toolUse({ name, edits, arguments: given, result, failed }, id) {
   return html("div.tool", {}, drawn);
 }
 
-function entry(item, id) {
+function entry(item, id, main) {
+  const aside = item.kind !== "note" && item.conversation !== main;
   const heading = (title, ...rest) =>
-    html("header", {}, html("a", { id: `${id}-link`, href: amended({ at: id }) }, title), rest);
-  const box = (kind, ...children) => html(`li.${kind}`, { id, "aria-current": state().at === id && "true" }, children);
+    html("header", {}, html("a", { id: `${id}-link`, href: amended({ at: id }) }, title), aside && html("span", {}, `conversation ${item.conversation + 1}`), rest);
+  const box = (kind, ...children) =>
+    html(aside ? `li.${kind}.aside` : `li.${kind}`, { id, "aria-current": state().at === id && "true" }, children);
   if (item.kind === "note") return box("noted", heading(`Note: ${item.topic}`), terms(item.fields));
   if (item.kind === "message") {
     const body = said(item.parts, id);
     return box("message", item.role === "system" ? fold(`${id}-all`, false, "System prompt", body) : [heading(item.role), body]);
   }
-  const about = [item.step > 0 && `step ${item.step + 1}`, item.branch, item.model, item.spend].filter(Boolean);
+  const about = [item.step > 0 && `step ${item.step + 1}`, item.model, item.spend].filter(Boolean);
   return box(
-    item.branch ? "turn.branch" : "turn",
+    "turn",
     heading(`Turn ${item.turn}`, html("span", {}, about.join(" · "))),
     said(item.parts, id),
     item.problem && html("p.note", {}, item.problem),
@@ -57,5 +59,8 @@ function entry(item, id) {
 
 function transcript(entries, id) {
   if (!entries.length) return html("p.empty", {}, "No model call went through Proctor.");
-  return html("ol.transcript", {}, entries.map((item, place) => entry(item, `${id}-${place}`)));
+  // The first conversation may be only a request for a title, so the longest is the one that is not indented.
+  const turns = Map.groupBy(entries.filter((item) => item.kind === "turn"), (turn) => turn.conversation);
+  const [main] = [...turns.keys()].sort((one, other) => turns.get(other).length - turns.get(one).length);
+  return html("ol.transcript", {}, entries.map((item, place) => entry(item, `${id}-${place}`, main)));
 }

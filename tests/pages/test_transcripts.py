@@ -1,0 +1,91 @@
+"""What a trial's page shows, whatever its agent and task have said."""
+
+import sys
+
+from playwright.sync_api import expect
+
+from support.model import FIX, Fail, Say, call, in_turn
+from support.suites import TASK, write_files
+
+MARKUP = """</script><!--<script><img src="picture.png" onerror="document.title='ran'"><b id="bold">&amp; 'é"</b>"""
+
+
+def written(proctor):
+    proctor("report", "out", "--html", "pages/my report.html")
+    return (proctor.folder / "pages/my report.html").as_uri()
+
+
+def test_markup_stays_text_everywhere(proctor, model, visit):
+    task = "<i id=bold>é & 100%#1"
+    suite = write_files(proctor.folder / "<u id=bold>" / task, TASK | {"prompt.md": MARKUP}).parent
+    writes = call("write", path="<b id=bold>.txt", content=MARKUP + "\r\n")
+    model.script = in_turn(Say(MARKUP, [(MARKUP, MARKUP)]), writes, Say("\x1b[31m\u202eright"))
+    proctor.run(suite, "--model", "openai/<s>")
+    page = visit(written(proctor))
+    expect(page.locator("h1")).to_have_text("<u id=bold>")
+    page.locator(".grid .mark").click()
+    expect(page.locator(".task")).to_have_text(task)
+    expect(page.locator(".message .prose").last).to_contain_text(MARKUP)
+    expect(page.locator(".turn .prose")).to_have_text([MARKUP, r"\x1b[31m\u202eright"])
+    expect(page.locator(".tool code")).to_have_text([MARKUP, "write"])
+    expect(page.locator(".diff .added").last).to_have_text(f"+{MARKUP}\\r")
+    assert page.locator("#bold, img, s").count() == 0
+    page.click("#tab-tables")
+    page.get_by_role("link", name="Failed trials").click()
+    expect(page.locator("pre").first).to_contain_text(MARKUP)
+    assert page.locator("#bold, img, s").count() == 0
+    assert page.title() == "<u id=bold> - Proctor"
+
+
+def test_tool_results_and_notes_stand_in_their_places(proctor, model, suite, visit):
+    turns = in_turn(call("read", path="gone.py"), FIX)
+    model.script = lambda request: Fail(503, "busy now") if len(model.requests) == 2 else turns(request)
+    proctor.run(suite, "--model", "openai/unpriced")
+    page = visit(written(proctor) + "#x=cost")
+    expect(page.get_by_text("Not drawn, as pass rate or cost is unknown")).to_be_visible()
+    assert "$0" not in page.inner_text("main")
+    page.locator(".grid .mark").click()
+    expect(page.locator(".transcript header a")).to_have_text(["user", "Turn 1", "Note: retry", "Turn 2", "Turn 3"])
+    expect(page.locator(".noted")).to_contain_text("busy now")
+    expect(page.locator(".refused")).to_contain_text("gone.py")
+    expect(page.locator(".result:not(.refused)")).to_contain_text("Edited calc.py")
+    expect(page.locator(".diff .added")).to_have_text("+    return a + b")
+
+
+TWO_CONVERSATIONS = """
+import json, os, urllib.request
+
+def ask(*texts):
+    messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+    headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"], "Content-Type": "application/json"}
+    body = json.dumps({"model": "any", "messages": messages}).encode()
+    urllib.request.urlopen(urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body, headers))
+
+ask("A title?")
+ask("Work.")
+ask("Work.", "Done.", "Go on.")
+print("start", "." * 300_000, "end")
+"""
+
+
+def test_a_side_conversation_is_set_apart_and_a_long_log_keeps_both_ends(proctor, model, suite, visit):
+    model.script = in_turn()
+    agent = write_files(proctor.folder, {"agent.py": TWO_CONVERSATIONS}) / "agent.py"
+    command = f"{sys.executable} {agent}"
+    proctor.run(suite, "--agent", "command", "--command", command, "--model", "openai/m", "--sandbox", "none")
+    page = visit(written(proctor))
+    page.locator(".grid .mark").click()
+    expect(page.locator(".aside .prose")).to_have_text(["A title?", "Done."])
+    expect(page.locator("li:not(.aside) .prose")).to_have_text(["Work.", "Done.", "Go on.", "Done."])
+    log = page.locator("details", has_text="stdout.log").locator("pre").text_content()
+    assert log.startswith("start") and "bytes cut]" in log and log.endswith("end\n")
+
+
+def test_errors_are_on_the_front_page_and_earlier_attempts_on_the_trials(proctor, model, suite, visit):
+    model.script = lambda request: Fail(500, "out of order")
+    proctor.run(suite, "--model", "openai/m", "--retries", "1", expect=3)
+    page = visit(written(proctor))
+    expect(page.get_by_role("note").last).to_contain_text("out of order")
+    page.locator(".grid .mark.error").click()
+    page.get_by_text("Earlier attempt 1").click()
+    expect(page.locator("#a1 > .note")).to_contain_text("out of order")
