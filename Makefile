@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint dev
+.PHONY: demo test test-agents lint dev
 
 demo: .venv/base
 	$(BIN)/proctor demo
@@ -11,6 +11,10 @@ dev: .venv/dev
 
 test: .venv/dev
 	$(BIN)/pytest --numprocesses auto $(ARGS)
+
+test-agents: .venv/dev
+	$(BIN)/proctor agents install claude-code codex gemini-cli pi oh-my-pi opencode mini-swe-agent
+	PROCTOR_ALL_AGENTS=1 $(BIN)/pytest --numprocesses auto tests/agents $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ from proctor.agents.releases import RELEASES
 
 from support import clis
 from support.cli import statuses
-from support.model import KEY, in_turn
+from support.model import KEY, Say, in_turn
 from support.suites import write_files, write_suite
 
 OWN = {
@@ -45,9 +45,8 @@ def test_solves_a_task_in_its_own_protocol(name, run, proctor, model, tmp_path):
     look = clis.shell(name, LOOK_AROUND)
     model.script = in_turn(look, clis.edit(name, old="not there"), clis.edit(name), clis.done(name))
     suite = write_suite(tmp_path / "suite", files={"prompt.md": PROMPT})
-    (tmp_path / "responses.toml").write_text('suite = "suite"\nproviders.openai.protocol = "responses"\n')
 
-    report = run(name, "responses.toml" if name == "codex" else suite, "--model", ref)
+    report = run(name, suite, "--model", ref)
 
     (trial,) = report["trials"]
     assert (trial["status"], trial["stop_reason"]) == ("passed", "finished")
@@ -110,3 +109,33 @@ def test_goes_on_with_its_conversation(name, run, model, tmp_path):
     run(name, "suite", "--model", OWN.get(name, CHAT)[0], "--batch")
 
     assert [len(set(re.findall(r"of (\w+)-tree", json.dumps(request)))) for request in model.requests] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("name", RELEASES)
+def test_takes_tools_thinking_and_files(name, run, model, tmp_path):
+    tool = clis.edit(name).calls[0][0]
+    prompt = "Fix  add.\n\n    @cache and @types/node stay, as do a@b.c and \\@x."
+    suite = write_suite(tmp_path / "suite", files={"prompt.md": prompt})
+    write_files(tmp_path, {"rules.md": "Always hum a shanty."})
+    target = {"claude-code": "CLAUDE.md", "gemini-cli": "GEMINI.md"}.get(name, "AGENTS.md")
+    model.protocols = ("chat",)
+    model.script = in_turn(clis.edit(name), clis.done(name))
+    settings = ("thinking=low", "cli_model=gpt-5.5", f'install=[{{source="rules.md", target="{target}"}}]')
+
+    report = run(name, suite, "--model", "openai/m", "--tools", tool, *(f"--set={setting}" for setting in settings))
+
+    assert statuses(report) == ["passed"]
+    first = model.requests[0]
+    assert [offered["function"]["name"] for offered in first["tools"]] == [tool]
+    assert first["reasoning_effort"] == "low"
+    assert ("shanty" in json.dumps(first)) == (name != "mini-swe-agent")
+    assert any(prompt in text for text in texts(first))
+
+
+@pytest.mark.parametrize("name", ["pi", "oh-my-pi"])
+def test_waits_out_a_retry(name, run, model, suite, tmp_path):
+    replies = iter([Say("Let me see", breaks="cut"), clis.edit(name)])
+    model.script = lambda request: next(replies, Say("Done."))
+
+    assert statuses(run(name, suite, "--model", "openai/m")) == ["passed"]
+    assert b"auto_retry_start" in stored(tmp_path / "out")

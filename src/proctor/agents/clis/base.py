@@ -118,11 +118,13 @@ class Cli(ExternalAgent):
     async def work(self, assignment: Assignment) -> Stop:
         argv = [*self.located(assignment.sandbox), *self._launch.arguments]
         command = Command(argv, {**self._launch.variables, **self.options.variables})
+        gateway, calls = assignment.gateway, assignment.gateway.spent.calls
         stop = await self.converse(assignment, command, self._launch.stdin)
-        if self.metered and not assignment.gateway.spent.calls:
+        if self.metered and gateway.spent.calls == calls:
             # The gateway has the last word if it turned a call away.
-            assignment.gateway.conclude(stop)
-            raise Fault(f"{self.name} ended before it called the model. {stop.detail or ''}".strip(), retry=False)
+            stop = gateway.conclude(stop)
+            if stop.reason in ("finished", "crashed"):
+                raise Fault(f"{self.name} ended before it called the model. {stop.detail or ''}".strip(), retry=False)
         return stop
 
     async def converse(self, assignment: Assignment, command: Command, stdin: str) -> Stop:

@@ -1,7 +1,9 @@
 """Gemini CLI, without its terminal interface."""
 
 from proctor.agents.clis.base import Cli, Event, Launch, Setting, as_text, flag, tools_of
+from proctor.core.errors import BadInput
 from proctor.core.profile import Profile, ToolProfile
+from proctor.core.task import Task
 
 _PATH = {"path": "file_path"}
 _WEB_TOOLS = "google_web_search web_fetch"
@@ -21,7 +23,7 @@ _PROFILE = Profile(
     },
     error_pattern=r'\A\{"error":|(?m:^Exit Code: [1-9])',
 )
-_BUDGETS = {"off": 0, "minimal": 512, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576}
+_MAX_STDIN = 8 << 20
 
 
 class GeminiCli(Cli):
@@ -31,6 +33,11 @@ class GeminiCli(Cli):
 
     def own_profile(self) -> Profile:
         return _PROFILE
+
+    def check(self, task: Task) -> None:
+        super().check(task)
+        if any(len(step.prompt.encode()) > _MAX_STDIN for step in task.steps):
+            raise BadInput(f"task {task.id!r}: Gemini CLI would cut its prompt at 8 MiB. Shorten it, or --exclude it.")
 
     def launch(self, setting: Setting) -> Launch:
         return Launch(
@@ -59,9 +66,4 @@ class GeminiCli(Cli):
         }
         if self.variant.tools is not None:
             settings["tools"]["core"] = self.variant.tools
-        if self.thinking:
-            config = {"generateContentConfig": {"thinkingConfig": {"thinkingBudget": _BUDGETS[self.thinking]}}}
-            settings["modelConfigs"] = {
-                "customOverrides": [{"match": {"model": self.model_name}, "modelConfig": config}]
-            }
         return settings

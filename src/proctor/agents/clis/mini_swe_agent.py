@@ -44,10 +44,6 @@ class MiniSweAgent(Cli):
         return _PROFILE
 
     def launch(self, setting: Setting) -> Launch:
-        config: Event = {"run": {"task": setting.prompt}}
-        if self.thinking:
-            effort = "none" if self.thinking == "off" else self.thinking
-            config["model"] = {"model_kwargs": {"extra_body": {"reasoning_effort": effort}}}
         return Launch(
             arguments=[
                 *("--model", f"openai/{self.model_name}", "--yolo", "--exit-immediately", "--cost-limit", "0"),
@@ -66,7 +62,7 @@ class MiniSweAgent(Cli):
                 "TYPER_STANDARD_TRACEBACK": "1",
                 **({_EARLIER: setting.session} if setting.session else {}),
             },
-            files={_CONFIG: _as_yaml(config)},
+            files={_CONFIG: _as_yaml({"run": {"task": setting.prompt}})},
         )
 
     async def converse(self, assignment: Assignment, command: Command, stdin: str) -> Stop:

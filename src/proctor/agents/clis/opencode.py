@@ -51,11 +51,10 @@ class Opencode(Cli):
         )
 
     def _config(self, setting: Setting) -> Event:
-        effort = "none" if self.thinking == "off" else self.thinking
         provider = {
             "npm": "@ai-sdk/openai-compatible",
             "options": {"baseURL": f"{setting.endpoint.url}/v1", "apiKey": setting.endpoint.token},
-            "models": {self.model_name: {"reasoning": True, "options": {"reasoningEffort": effort}} if effort else {}},
+            "models": {self.model_name: {"reasoning": self.thinking is not None}},
         }
         return {
             "autoupdate": False,
