@@ -10,6 +10,7 @@ import pytest
 
 from proctor.core.clock import Clock
 from proctor.core.variant import Price, Variant
+from proctor.gateway.codecs import CODECS
 from proctor.gateway.errors import UpstreamError
 from proctor.gateway.guards import Budget, TrialLimits
 from proctor.gateway.throttle import Throttle
@@ -112,3 +113,16 @@ def test_a_wave_of_429s_halves_the_calls_once_and_replies_restore_them():
 
     widths = asyncio.run(waves())
     assert widths[:3] == [8, 8, 4] and widths[-1] == 8
+
+
+def test_googles_wait_is_read_from_the_body():
+    body = json.dumps({"error": {"message": "quota", "details": [{"retryDelay": "37.5s"}]}}).encode()
+    assert UpstreamError.from_response(429, body).retry_after == 37.5
+
+
+def test_the_list_holds_when_the_reply_is_not_relayed(model):
+    model.script = lambda _: call("shell")
+    request = CODECS.load("chat").read_request(greeting("chat", tools=("shell",))[1])
+    with gateway_to(model, "chat", allowed=["read"]) as rig:
+        reply = rig.wait(rig.gateway.call(request))
+    assert reply.message.tool_calls[0].name == "not_allowed__shell" and "tools" not in model.requests[0]

@@ -21,6 +21,7 @@ _NO_MODEL = re.compile(
     r"model_not_found|not a valid model|invalid model|unknown model|model .{0,100}(not found|does not exist)",
     re.IGNORECASE,
 )
+_RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
 
 
 class Refused(ProctorError):
@@ -61,6 +62,9 @@ class UpstreamError(ProctorError):
     def from_response(cls, status: int, body: bytes, retry_after: float | None = None) -> "UpstreamError":
         text = body.decode(errors="replace")
         message = f"HTTP {status}: {clip(storable(_message_in(text)), 600)}"
+        # Google says how long to wait in the body, and not in a header.
+        if retry_after is None and (delay := _RETRY_DELAY.search(text)):
+            retry_after = float(delay[1])
         return cls(_classify(status, text), message, status=status, body=body, retry_after=retry_after)
 
 

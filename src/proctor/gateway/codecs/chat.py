@@ -79,7 +79,7 @@ class Chat:
         sampling = request.sampling
         body = openai.write_sampling(request) | present(
             messages=[wire for message in _in_order(request.messages) for wire in _write_message(message)],
-            tools=[{"type": "function", "function": tool.model_dump(exclude={"freeform"})} for tool in request.tools],
+            tools=[{"type": "function", "function": openai.write_function(tool)} for tool in request.tools],
             max_tokens=sampling.max_output_tokens,
             stop=list(sampling.stop),
         )

@@ -266,8 +266,10 @@ def _read_block(block: Json, losses: Losses) -> Iterator[Part]:
             yield from text_parts(block["text"])
         case "image" if (source := block["source"])["type"] in ("base64", "url"):
             yield Image(url=source.get("url") or f"data:{source['media_type']};base64,{source['data']}")
+        case "thinking" if block.get("signature") == _UNSIGNED:
+            yield Reasoning(text=storable(block["thinking"]))
         case "thinking":
-            signature = None if block.get("signature") in ("", _UNSIGNED) else block.get("signature")
+            signature = block.get("signature") or None
             yield Reasoning(
                 text=storable(block["thinking"]), origin="messages", signature=signature, summary=bool(signature)
             )

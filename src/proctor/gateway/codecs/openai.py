@@ -1,6 +1,6 @@
 """What Chat Completions and Responses have in common."""
 
-from proctor.core.conversation import Request
+from proctor.core.conversation import Request, ToolSpec
 from proctor.gateway.codecs.base import Json
 from proctor.gateway.codecs.shared import Losses, present
 
@@ -30,6 +30,11 @@ def write_sampling(request: Request) -> Json:
     if request.tools:
         body |= present(tool_choice=sampling.tool_choice, parallel_tool_calls=False if sampling.one_call else None)
     return body
+
+
+def write_function(tool: ToolSpec) -> Json:
+    schema = tool.parameters or {"type": "object", "properties": {}}
+    return {"name": tool.name, "description": tool.description, "parameters": schema}
 
 
 def effort(thinking: str) -> str:

@@ -95,9 +95,7 @@ class Responses:
         body = openai.write_sampling(request) | present(
             input=[item for message in request.messages for item in _write_input(message)],
             # Unless told otherwise, this protocol makes every parameter required.
-            tools=[
-                {"type": "function", "strict": False} | tool.model_dump(exclude={"freeform"}) for tool in request.tools
-            ],
+            tools=[{"type": "function", "strict": False} | openai.write_function(tool) for tool in request.tools],
             max_output_tokens=sampling.max_output_tokens,
             store=False,
         )
