@@ -1,15 +1,15 @@
 """The figures of any group of trials: a variant's, a task's or a category's."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from math import comb
 from statistics import fmean
 
 from proctor.analysis.intervals import Sample, rate_interval
-from proctor.analysis.tallies import Tally, mean_of_all, tallies
+from proctor.analysis.tallies import Tally, mean_of_all
 from proctor.analysis.trials import TrialRow
 from proctor.core.conversation import Usage
-from proctor.core.records import NO_SPEND, Spend
+from proctor.core.records import Spend
 from proctor.core.values import Value
 
 
@@ -73,13 +73,14 @@ class Figures(Value):
     per_trial: PerTrial
 
 
-def figures(rows: Sequence[TrialRow]) -> Figures:
-    statuses, ended = Counter(row.status for row in rows), tallies(rows)
+def figures(rows: Sequence[TrialRow], ended: Mapping[str, Tally]) -> Figures:
+    """`ended` is the tallies of the same rows."""
+    statuses = Counter(row.status for row in rows)
     tasks = [tally for tally in ended.values() if tally.decided]
     rates = {task: tally.rate for task, tally in ended.items() if tally.decided}
     pass_at_k, pass_all_k = _chances(tasks)
     decided = [row for row in rows if row.decided]
-    spend = Spend.total(map(_whole_spend, rows))
+    spend = Spend.total(_whole_spends(rows))
     successes, failures = (sum(row.edit_successes for row in decided), sum(row.edit_failures for row in decided))
     return Figures(
         planned=len(rows),
@@ -137,10 +138,15 @@ def _per_solved(spent: Sequence[float | None], tasks: Sequence[Tally]) -> float 
     return mean * len(tasks) / solved if mean is not None and solved else None
 
 
-def _whole_spend(row: TrialRow) -> Spend:
-    if row.usage == NO_SPEND.usage and row.cost_usd == 0 and row.usage_complete:
-        return NO_SPEND
-    return Spend(usage=row.usage, cost_usd=row.cost_usd, complete=row.usage_complete)
+def _whole_spends(rows: Sequence[TrialRow]) -> Iterable[Spend]:
+    """One sum for each kind of knowledge, since adding thousands of values one by one is slow."""
+    kinds = defaultdict(list)
+    for row in rows:
+        kinds[row.usage is None, row.cost_usd is None, row.usage_complete].append(row)
+    for (no_usage, no_cost, complete), alike in kinds.items():
+        tokens = {kind: sum(getattr(row.usage, kind, 0) for row in alike) for kind in Usage.model_fields}
+        cost = sum(row.cost_usd or 0 for row in alike)
+        yield Spend(usage=None if no_usage else Usage(**tokens), cost_usd=None if no_cost else cost, complete=complete)
 
 
 def _per_trial(rows: Sequence[TrialRow]) -> PerTrial:
@@ -150,7 +156,9 @@ def _per_trial(rows: Sequence[TrialRow]) -> PerTrial:
     return PerTrial(
         input_tokens=_mean(usage.total - usage.output for usage in usages),
         output_tokens=_mean(usage.output for usage in usages),
-        cost_usd=None if Spend.total(spends).cost_usd is None else _mean(spend.cost_usd for spend in spends),
+        cost_usd=None
+        if any(spend.usage and spend.cost_usd is None for spend in spends)
+        else _mean(spend.cost_usd for spend in spends),
         seconds=_mean(row.seconds for row in rows),
         turns=_mean(row.last_attempt.calls for row in seen),
         tool_calls=_mean(sum(row.tool_calls.values()) for row in seen),
@@ -167,7 +175,8 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 
 def _summed(counts: Iterable[dict[str, int]]) -> dict[str, int]:
-    total = Counter[str]()
+    total: dict[str, int] = defaultdict(int)
     for count in counts:
-        total.update(count)
+        for name, number in count.items():
+            total[name] += number
     return dict(sorted(total.items()))

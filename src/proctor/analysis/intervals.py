@@ -32,25 +32,38 @@ class Sample(NamedTuple):
     def standard_error(self) -> float:
         return math.sqrt(self.variance / self.n)
 
+    @property
+    def freedom(self) -> int:
+        return self.n - 1
+
     def t_interval(self) -> Interval:
-        reach = t_critical(self.n - 1) * self.standard_error
+        reach = t_critical(self.freedom) * self.standard_error
         return self.mean - reach, self.mean + reach
 
     def t_test(self) -> float:
         """The two-sided p-value for a mean of 0."""
         if not self.standard_error:
             return float(self.total == 0)
-        return t_tails(self.mean / self.standard_error, self.n - 1)
+        return t_tails(self.mean / self.standard_error, self.freedom)
 
 
-def padded_rates(rates: Sample) -> Sample:
+class Padded(Sample):
+    """A sample with imagined tasks added."""
+
+    @property
+    def freedom(self) -> int:
+        """Set by simulation: padding already guards a small suite, and a large one needs 2 standard errors for skew."""
+        return min(2 * self.n, 60)
+
+
+def padded_rates(rates: Sample) -> Padded:
     """With two imagined tasks that always pass and two that always fail, for the kinds that a small suite missed."""
-    return Sample(rates.n + 4, rates.total + 2, rates.squares + 2)
+    return Padded(rates.n + 4, rates.total + 2, rates.squares + 2)
 
 
-def padded_differences(differences: Sample) -> Sample:
+def padded_differences(differences: Sample) -> Padded:
     """With one imagined task that each side wins outright."""
-    return Sample(differences.n + 2, differences.total, differences.squares + 2)
+    return Padded(differences.n + 2, differences.total, differences.squares + 2)
 
 
 def rate_interval(rates: Sample) -> Interval:

@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from functools import cached_property
 from itertools import combinations
 from statistics import fmean
+
+from pydantic import PrivateAttr, computed_field
 
 from proctor.analysis import sentences
 from proctor.analysis.figures import Figures, figures
 from proctor.analysis.pairs import Matchup, Pair, compare
 from proctor.analysis.sequential import Referee, is_sequential
-from proctor.analysis.tallies import tallies
+from proctor.analysis.tallies import Tally, tallies
 from proctor.analysis.trials import TrialRow, trial_row
 from proctor.core.manifest import Checkout, HistoryEntry, Manifest, PlannedTask
 from proctor.core.records import TrialRecord
@@ -35,8 +38,17 @@ class VariantRow(Figures):
     model: str | None
     simulated: bool
     settings: Variant
-    by: dict[str, tuple[Group, ...]]
-    """Keyed by `task`, `category`, `mutation`, `difficulty` and `difficulty_score`."""
+    task_rates: dict[str, float]
+    """The pass rate on each task that has a verdict."""
+    _rows: Sequence[TrialRow] = PrivateAttr(())
+    _tasks: dict[str, PlannedTask] = PrivateAttr({})
+
+    @computed_field  # type: ignore[prop-decorator]
+    @cached_property
+    def by(self) -> dict[str, tuple[Group, ...]]:
+        """Keyed by `task`, `category`, `mutation`, `difficulty` and `difficulty_score`. It is slow on a large run."""
+        by = {name: _groups(self._rows, self._tasks, value_of) for name, value_of in _BREAKDOWNS.items()}
+        return {name: groups for name, groups in by.items() if groups}
 
 
 class Report(Value):
@@ -80,9 +92,12 @@ def build(manifest: Manifest, records: Iterable[TrialRecord], history: Sequence[
     rows = sorted(map(trial_row, records), key=lambda row: (row.task, place[row.variant], row.repeat))
     tasks = {task.id: task for task in manifest.tasks}
     shares = {name: [row for row in rows if row.variant == name] for name in place}
-    variants = tuple(_variant_row(p.variant, shares[p.variant.name], tasks) for p in manifest.variants)
+    ended = {name: tallies(share) for name, share in shares.items()}
+    variants = tuple(
+        _variant_row(p.variant, shares[p.variant.name], ended[p.variant.name], tasks) for p in manifest.variants
+    )
     referee = _referee(manifest, rows) if is_sequential(manifest.order) else None
-    pairs = compare(list(_matchups(shares, referee)))
+    pairs = compare(list(_matchups(shares, ended, referee)))
     not_needed = sum(variant.pending for variant in variants if referee and not referee.needs(variant.name))
     finished = sum(row.decided for row in rows) + not_needed == len(rows)
     return Report(
@@ -118,8 +133,9 @@ def _referee(manifest: Manifest, rows: Sequence[TrialRow]) -> Referee:
     return referee
 
 
-def _matchups(shares: dict[str, list[TrialRow]], referee: Referee | None) -> Iterable[Matchup]:
-    ended = {name: tallies(rows) for name, rows in shares.items()}
+def _matchups(
+    shares: dict[str, list[TrialRow]], ended: dict[str, dict[str, Tally]], referee: Referee | None
+) -> Iterable[Matchup]:
     planned = {name: {row.task for row in rows} for name, rows in shares.items()}
     for a, b in combinations(shares, 2):
         if not planned[a].isdisjoint(planned[b]):
@@ -152,21 +168,24 @@ def _doubts(variants: Sequence[VariantRow], pairs: Sequence[Pair], not_needed: i
     yield from (warning for pair in pairs for warning in pair.warnings)
 
 
-def _variant_row(variant: Variant, rows: list[TrialRow], tasks: dict[str, PlannedTask]) -> VariantRow:
-    by = {name: _groups(rows, tasks, value_of) for name, value_of in _BREAKDOWNS.items()}
-    return VariantRow(
-        **dict(figures(rows)),
+def _variant_row(
+    variant: Variant, rows: list[TrialRow], ended: dict[str, Tally], tasks: dict[str, PlannedTask]
+) -> VariantRow:
+    row = VariantRow(
+        **dict(figures(rows, ended)),
         name=variant.name,
         agent=variant.agent,
         model=variant.model.ref if variant.model else None,
         simulated=variant.simulated,
         settings=variant,
-        by={name: groups for name, groups in by.items() if groups},
+        task_rates={task: tally.rate for task, tally in ended.items() if tally.decided},
     )
+    row._rows, row._tasks = rows, tasks
+    return row
 
 
 def _groups(
-    rows: list[TrialRow], tasks: dict[str, PlannedTask], value_of: Callable[[PlannedTask], object]
+    rows: Sequence[TrialRow], tasks: dict[str, PlannedTask], value_of: Callable[[PlannedTask], object]
 ) -> tuple[Group, ...]:
     members: dict[str, list[TrialRow]] = defaultdict(list)
     for row in rows:
@@ -177,7 +196,8 @@ def _groups(
         given = (tasks[task].metadata.get("difficulty_score") for task in {row.task for row in members[value]})
         scores = [score for score in given if isinstance(score, int)]
         spread = (min(scores), fmean(scores), max(scores)) if scores else None
-        groups.append(Group(**dict(figures(members[value])), value=value, difficulty_scores=spread))
+        found = figures(members[value], tallies(members[value]))
+        groups.append(Group(**dict(found), value=value, difficulty_scores=spread))
     return tuple(groups)
 
 

@@ -1,6 +1,5 @@
 """One flat row for each trial."""
 
-from collections import Counter
 from datetime import datetime
 from statistics import fmean
 
@@ -92,17 +91,21 @@ class TrialRow(Value):
 
 
 def trial_row(record: TrialRecord) -> TrialRow:
-    attempt, grading, spend = record.attempt, record.grading, record.spend
+    attempt, grading = record.attempt, record.grading
+    spend = _total([earlier.spend for earlier in record.attempts])
     steps = attempt.steps if attempt else ()
     grades = grading.grades if grading else []
     failures = [grade for grade in grades if not grade.passed]
     tools = [tool for step in steps for tool in step.tools]
     editors = [tool for tool in tools if tool.kind in ("edit", "write")]
-    calls, errors, kinds = Counter[str](), Counter[str](), Counter[str]()
+    calls: dict[str, int] = {}
+    errors: dict[str, int] = {}
+    kinds: dict[str, int] = {}
     for tool in tools:
-        calls[tool.name] += tool.calls
-        errors[tool.name] += tool.errors
-        kinds[tool.kind] += tool.calls
+        calls[tool.name] = calls.get(tool.name, 0) + tool.calls
+        kinds[tool.kind] = kinds.get(tool.kind, 0) + tool.calls
+        if tool.errors:
+            errors[tool.name] = errors.get(tool.name, 0) + tool.errors
     indents = _facts(grades, "indent_score")
     return TrialRow(
         task=record.task,
@@ -119,14 +122,14 @@ def trial_row(record: TrialRecord) -> TrialRow:
         cost_usd=spend.cost_usd,
         usage_complete=spend.complete,
         last_attempt=attempt.spend if attempt else NO_SPEND,
-        grader_spend=Spend.total(grade.spend for earlier in record.gradings for grade in earlier.grades),
+        grader_spend=_total([grade.spend for earlier in record.gradings for grade in earlier.grades]),
         seconds=attempt.seconds if attempt else 0.0,
         started=attempt.started if attempt else None,
         ended=next((g.at for g in record.gradings if grading and g.attempt == grading.attempt), None),
         sandbox=attempt.sandbox if attempt else None,
         refused_contacts=attempt.refused_contacts if attempt else (),
         tool_calls=calls,
-        tool_errors=+errors,
+        tool_errors=errors,
         calls_by_kind=kinds,
         argument_characters=sum(tool.argument_characters for tool in tools),
         edit_successes=sum(tool.calls - tool.errors - tool.unanswered for tool in editors),
@@ -149,6 +152,11 @@ def trial_row(record: TrialRecord) -> TrialRow:
     )
 
 
+def _total(spends: list[Spend]) -> Spend:
+    """Nearly always there is one, and adding is a large part of a large report's time."""
+    return spends[0] if len(spends) == 1 else Spend.total(spends)
+
+
 def _step_rows(record: TrialRecord) -> tuple[StepRow, ...]:
     verdicts = dict(enumerate(record.grading.steps if record.grading else ()))
     return tuple(
@@ -166,4 +174,4 @@ def _step_rows(record: TrialRecord) -> tuple[StepRow, ...]:
 
 
 def _facts(grades: list[Grade], name: str) -> list[float]:
-    return [value for grade in grades if isinstance(value := grade.facts.get(name), int | float)]
+    return [value for grade in grades if isinstance(value := grade.facts.get(name), (int, float))]

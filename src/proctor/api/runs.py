@@ -1,7 +1,9 @@
 """Starting runs, and reading them."""
 
+import gc
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -43,7 +45,8 @@ class Run:
 
     @cached_property
     def report(self) -> Report:
-        return build(self.manifest, self.records(), self._directory.history())
+        with _without_collection():
+            return build(self.manifest, self.records(), self._directory.history())
 
     @property
     def variants(self) -> tuple[VariantRow, ...]:
@@ -81,6 +84,18 @@ class Run:
         if not attempts:
             raise BadInput(f"{self.path}: holds no attempt at {key}.")
         return self._directory.attempt(key, attempts)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A large report is a great many objects and no cycles, which the collector would search again and again."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def run(suite: AnyPath, *, watcher: Watcher | None = None, **settings: Any) -> Run:
