@@ -29,13 +29,17 @@ function labelHeights(wanted, gap, bottom) {
 
 function plot(variants, axis) {
   const narrow = innerWidth < 600;
-  const [width, left, top] = [narrow ? 380 : 560, 42, 12];
+  const [width, left, top] = [narrow ? 380 : 560, 46, 12];
   const room = Math.min(Math.max(...variants.map((variant) => variant.name.length)), narrow ? 12 : 24);
   const [right, bottom] = [width - 20 - room * 7.5, top + Math.max(250, variants.length * 18)];
   const ticks = ticksTo(Math.max(...variants.map((variant) => variant[axis].value)) * 1.05 || 1, narrow ? 3 : 5);
   const x = (value) => left + (value / ticks.at(-1)) * (right - left);
   const y = (rate) => bottom - rate * (bottom - top);
-  const heights = labelHeights(variants.map((variant) => y(variant.rate)), 17, bottom);
+  const heights = labelHeights(
+    variants.map((variant) => y(variant.rate)),
+    17,
+    bottom,
+  );
   const levels = [0, 0.25, 0.5, 0.75, 1].map((rate) => [
     svg("path", { class: "rule", d: `M${left} ${y(rate)}H${right}` }),
     svg("text", { x: left - 8, y: y(rate) + 4, "text-anchor": "end" }, percent(rate)),
@@ -65,12 +69,17 @@ function chart() {
   const drawn = run.variants.filter(known).sort((one, other) => other.rate - one.rate);
   const missing = run.variants.filter((variant) => !known(variant)).map((variant) => variant.name);
   const switches = Object.keys(AXES).map((name) =>
-    html("button", { id: `axis-${name}`, "aria-pressed": `${name === axis}`, onclick: () => adjust({ x: name }) }, name),
+    html(
+      "button",
+      { id: `axis-${name}`, "aria-pressed": `${name === axis}`, onclick: () => adjust({ x: name }) },
+      name,
+    ),
   );
   return section(
     [`Pass rate against ${AXES[axis].noun}`, html("span.switches", {}, switches)],
     `Bars are 95% intervals, with the task as the unit.${run.variants.some((v) => v.simulated) ? " Simulated." : ""}`,
     drawn.length > 0 && plot(drawn, axis),
-    missing.length > 0 && html("p.caption", {}, `Not drawn, as pass rate or ${axis} is unknown: ${missing.join(", ")}.`),
+    missing.length > 0 &&
+      html("p.caption", {}, `Not drawn, as pass rate or ${axis} is unknown: ${missing.join(", ")}.`),
   );
 }

@@ -32,7 +32,11 @@ function section(title, caption, ...children) {
 function table(header, rows, labels = 1) {
   const cells = (tag, row) => row.map((cell, column) => html(column < labels ? tag : `${tag}.figure`, {}, cell));
   const head = html("thead", {}, html("tr", {}, cells("th", header)));
-  const body = html("tbody", {}, rows.map((row) => html("tr", {}, cells("td", row))));
+  const body = html(
+    "tbody",
+    {},
+    rows.map((row) => html("tr", {}, cells("td", row))),
+  );
   return html("div.scroll", {}, html("table", {}, head, body));
 }
 
@@ -42,5 +46,9 @@ function fold(id, open, title, ...children) {
 }
 
 function terms(pairs) {
-  return html("dl", {}, pairs.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
+  return html(
+    "dl",
+    {},
+    pairs.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]),
+  );
 }

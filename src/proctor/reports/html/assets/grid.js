@@ -42,7 +42,11 @@ function grid() {
   const [, wanted] = TASK_FILTERS.get(show) ?? TASK_FILTERS.get("");
   const rates = (place) => run.variants.map((variant) => variant.taskRates[place]).filter((rate) => rate != null);
   const tasks = run.tasks.filter((task, place) => contains(task, q) && wanted(rates(place)));
-  const filter = choice("show", "Which tasks", [...TASK_FILTERS].map(([value, [text]]) => [value, text]));
+  const filter = choice(
+    "show",
+    "Which tasks",
+    [...TASK_FILTERS].map(([value, [text]]) => [value, text]),
+  );
   return section(
     "Tasks",
     "A mark opens its trial. A task opens a pass beside a failure, if it has both.",

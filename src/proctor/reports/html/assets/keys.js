@@ -31,7 +31,12 @@ const SHORTCUTS = new Map([
 function keysDialog() {
   const listed = [...SHORTCUTS].map(([key, [text]]) => [html("kbd", {}, key), text]);
   const close = html("button", { onclick: () => dialog.close() }, "Close");
-  const dialog = html("dialog", { "aria-label": "Keys" }, terms([...listed, [html("kbd", {}, "← ↑ → ↓"), "Move in the grid"]]), close);
+  const dialog = html(
+    "dialog",
+    { "aria-label": "Keys" },
+    terms([...listed, [html("kbd", {}, "← ↑ → ↓"), "Move in the grid"]]),
+    close,
+  );
   return dialog;
 }
 

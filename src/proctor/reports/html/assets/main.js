@@ -20,19 +20,30 @@ function masthead() {
     html("a", { id: `tab-${view}`, href: elsewhere({ view }), "aria-current": view === current && "page" }, text),
   );
   const dark = state().theme ? state().theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  const tally = Object.keys(STATUSES).filter((status) => run.counts[status]).map((status) => {
-    const text = `${STATUSES[status]} ${run.counts[status].toLocaleString("en")} ${status}`;
-    return html(`a.badge.${status}`, { href: elsewhere({ view: "trials", status }) }, text);
-  });
+  const tally = Object.keys(STATUSES)
+    .filter((status) => run.counts[status])
+    .map((status) => {
+      const text = `${STATUSES[status]} ${run.counts[status].toLocaleString("en")} ${status}`;
+      return html(`a.badge.${status}`, { href: elsewhere({ view: "trials", status }) }, text);
+    });
   return html(
     "header.masthead",
     {},
-    html("div", {}, html("h1", {}, run.title), html("p", {}, run.sizes, tally, served && !trouble && html("span.live", {}, "live"))),
+    html(
+      "div",
+      {},
+      html("h1", {}, run.title),
+      html("p", {}, run.sizes, tally, served && !trouble && html("span.live", {}, "live")),
+    ),
     html(
       "nav",
       { "aria-label": "Views" },
       tabs,
-      html("button", { id: "theme", onclick: () => adjust({ theme: dark ? "light" : "dark" }) }, dark ? "Light" : "Dark"),
+      html(
+        "button",
+        { id: "theme", onclick: () => adjust({ theme: dark ? "light" : "dark" }) },
+        dark ? "Light" : "Dark",
+      ),
       html("button", { id: "keys", onclick: () => dialog.showModal() }, "Keys"),
     ),
   );
@@ -51,13 +62,17 @@ function draw() {
   const scrolls = stayed ? all("main pre, main .scroll").map((box) => [box.scrollLeft, box.scrollTop]) : [];
   const { id: focused, selectionStart, selectionEnd } = document.activeElement;
   document.documentElement.dataset.theme = theme ?? "";
-  document.getElementById("page").replaceChildren(
-    masthead(),
-    html("main", {}, notes(), ready ? VIEWS[viewName()]() : html("p.empty", {}, "Loading…")),
-    html("footer", {}, run.about),
-  );
+  document
+    .getElementById("page")
+    .replaceChildren(
+      masthead(),
+      html("main", {}, notes(), ready ? VIEWS[viewName()]() : html("p.empty", {}, "Loading…")),
+      html("footer", {}, run.about),
+    );
   for (const [id, open] of folds) document.getElementById(id)?.toggleAttribute("open", open);
-  all("main pre, main .scroll").forEach((box, index) => scrolls[index]?.some(Boolean) && box.scrollTo(...scrolls[index]));
+  all("main pre, main .scroll").forEach(
+    (box, index) => scrolls[index]?.some(Boolean) && box.scrollTo(...scrolls[index]),
+  );
   const again = focused ? document.getElementById(focused) : null;
   again?.focus({ preventScroll: true });
   if (selectionStart != null) again?.setSelectionRange(selectionStart, selectionEnd);

@@ -30,7 +30,11 @@ function standings() {
     variant.cost.text,
     variant.costPerSolved,
   ]);
-  return section("Variants", null, table(["Variant", "Pass rate", "95% interval", "Cost per trial", "Per solved task"], rows));
+  return section(
+    "Variants",
+    null,
+    table(["Variant", "Pass rate", "95% interval", "Cost per trial", "Per solved task"], rows),
+  );
 }
 
 function flipped(pair, place) {
@@ -39,7 +43,10 @@ function flipped(pair, place) {
     const more = tasks.length > PAGE_SIZE && `and ${tasks.length - PAGE_SIZE} more`;
     return tasks.length > 0 && html("p.flipped", {}, `${winner} did better on`, links, more);
   };
-  const sides = [[pair.won, pair.a, pair.b], [pair.lost, pair.b, pair.a]];
+  const sides = [
+    [pair.won, pair.a, pair.b],
+    [pair.lost, pair.b, pair.a],
+  ];
   const title = `p: ${pair.texts[2]} · ${count(pair.won.length + pair.lost.length, "task")} flipped`;
   return fold(`pair-${place}`, false, title, html("p", {}, pair.sentence), sides.map(side));
 }
@@ -51,7 +58,8 @@ function differences() {
       "div.pair",
       {},
       html("span", {}, `${pair.a} − ${pair.b}`),
-      pair.interval && range(pair.difference, pair.interval, -reach, reach, `var(--${pair.decided ? "accent" : "soft"})`),
+      pair.interval &&
+        range(pair.difference, pair.interval, -reach, reach, `var(--${pair.decided ? "accent" : "soft"})`),
       html("span.figure", {}, html("strong", {}, pair.texts[0]), ` (${pair.texts[1]})`),
       flipped(pair, place),
     ),

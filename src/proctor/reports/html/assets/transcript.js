@@ -9,7 +9,11 @@ function diff(text) {
     return { "@": "hunk", "+": "added", "-": "removed" }[line[0]] ?? "same";
   };
   const lines = text.replace(/\n$/, "").split("\n");
-  return html("pre.diff", {}, lines.map((line) => html(`span.${kindOf(line)}`, {}, `${line}\n`)));
+  return html(
+    "pre.diff",
+    {},
+    lines.map((line) => html(`span.${kindOf(line)}`, {}, `${line}\n`)),
+  );
 }
 
 const output = (text) => (/^@@/m.test(text) ? diff(text) : html("pre", {}, text));
@@ -30,7 +34,12 @@ function said(pieces, id, drawText = prose) {
 
 function toolUse({ name, edits, arguments: given, result, failed }, id) {
   const gist = html("span.gist", {}, given.map(([, value]) => value.slice(0, 120)).join("  "));
-  const title = [html("code", {}, name), gist, failed && badge("failed"), !result && html("span.badge", {}, "no result")];
+  const title = [
+    html("code", {}, name),
+    gist,
+    failed && badge("failed"),
+    !result && html("span.badge", {}, "no result"),
+  ];
   const answer = result && html(failed ? "div.result.refused" : "div.result", {}, said(result, id, output));
   const drawn = fold(id, edits || failed, title, terms(given.map(([key, value]) => [key, output(value)])), answer);
   return html("div.tool", {}, drawn);
@@ -39,13 +48,22 @@ function toolUse({ name, edits, arguments: given, result, failed }, id) {
 function entry(item, id, main) {
   const aside = item.kind !== "note" && item.conversation !== main;
   const heading = (title, ...rest) =>
-    html("header", {}, html("a", { id: `${id}-link`, href: amended({ at: id }) }, title), aside && html("span", {}, `conversation ${item.conversation + 1}`), rest);
+    html(
+      "header",
+      {},
+      html("a", { id: `${id}-link`, href: amended({ at: id }) }, title),
+      aside && html("span", {}, `conversation ${item.conversation + 1}`),
+      rest,
+    );
   const box = (kind, ...children) =>
     html(aside ? `li.${kind}.aside` : `li.${kind}`, { id, "aria-current": state().at === id && "true" }, children);
   if (item.kind === "note") return box("noted", heading(`Note: ${item.topic}`), terms(item.fields));
   if (item.kind === "message") {
     const body = said(item.parts, id);
-    return box("message", item.role === "system" ? fold(`${id}-all`, false, "System prompt", body) : [heading(item.role), body]);
+    return box(
+      "message",
+      item.role === "system" ? fold(`${id}-all`, false, "System prompt", body) : [heading(item.role), body],
+    );
   }
   const about = [item.step > 0 && `step ${item.step + 1}`, item.model, item.spend].filter(Boolean);
   return box(
@@ -60,7 +78,14 @@ function entry(item, id, main) {
 function transcript(entries, id) {
   if (!entries.length) return html("p.empty", {}, "No model call went through Proctor.");
   // The first conversation may be only a request for a title, so the longest is the one that is not indented.
-  const turns = Map.groupBy(entries.filter((item) => item.kind === "turn"), (turn) => turn.conversation);
+  const turns = Map.groupBy(
+    entries.filter((item) => item.kind === "turn"),
+    (turn) => turn.conversation,
+  );
   const [main] = [...turns.keys()].sort((one, other) => turns.get(other).length - turns.get(one).length);
-  return html("ol.transcript", {}, entries.map((item, place) => entry(item, `${id}-${place}`, main)));
+  return html(
+    "ol.transcript",
+    {},
+    entries.map((item, place) => entry(item, `${id}-${place}`, main)),
+  );
 }

@@ -6,18 +6,27 @@ const openTrials = () => ["a", "b"].map((side) => [side, run.byId.get(state()[si
 function siblings(trial, side) {
   const groups = Map.groupBy(run.byTask.get(trial.task), (other) => other.variant);
   const link = (other) =>
-    mark(other, amended({ [side]: other.id, at: null }), { id: `${side}-${other.part}`, "aria-current": other === trial && "true" });
-  return html("div.siblings", {}, [...groups].map(([{ name }, trials]) => html("span", {}, name, " ", trials.map(link))));
+    mark(other, amended({ [side]: other.id, at: null }), {
+      id: `${side}-${other.part}`,
+      "aria-current": other === trial && "true",
+    });
+  return html(
+    "div.siblings",
+    {},
+    [...groups].map(([{ name }, trials]) => html("span", {}, name, " ", trials.map(link))),
+  );
 }
 
 function grade({ name, passed, summary, output: text }) {
-  return html("div.grade", {}, html("p", {}, badge(passed ? "passed" : "failed"), ` ${name}: ${summary}`), text && output(text));
+  return html(
+    "div.grade",
+    {},
+    html("p", {}, badge(passed ? "passed" : "failed"), ` ${name}: ${summary}`),
+    text && output(text),
+  );
 }
 
-const facts = (attempt) => [
-  terms(attempt.facts),
-  attempt.caveats.map((caveat) => html("p.note", {}, caveat)),
-];
+const facts = (attempt) => [terms(attempt.facts), attempt.caveats.map((caveat) => html("p.note", {}, caveat))];
 
 function changes({ patches, idle }) {
   if (!patches.length) return html("p.empty", {}, idle ? "No file was changed." : "No changes are stored.");
@@ -25,19 +34,36 @@ function changes({ patches, idle }) {
 }
 
 const logs = (attempt, id) =>
-  attempt.logs.map(([name, text], place) => fold(`${id}-log-${place}`, !attempt.entries.length, name, html("pre", {}, text)));
+  attempt.logs.map(([name, text], place) =>
+    fold(`${id}-log-${place}`, !attempt.entries.length, name, html("pre", {}, text)),
+  );
 
 function earlier(attempt, side) {
   const id = `${side}${attempt.number}`;
   const error = attempt.error && html("p.note", {}, attempt.error);
-  return fold(id, false, `Earlier attempt ${attempt.number}`, error, facts(attempt), transcript(attempt.entries, id), logs(attempt, id));
+  return fold(
+    id,
+    false,
+    `Earlier attempt ${attempt.number}`,
+    error,
+    facts(attempt),
+    transcript(attempt.entries, id),
+    logs(attempt, id),
+  );
 }
 
 // Always three rows, so that those of two trials line up.
 function pane([side, trial]) {
   const data = part(trial.part);
   const head = [
-    html("h2", {}, variantName(trial.variant), html("span.caption", {}, `repeat ${trial.repeat}`), badge(trial.status), trial.cause),
+    html(
+      "h2",
+      {},
+      variantName(trial.variant),
+      html("span.caption", {}, `repeat ${trial.repeat}`),
+      badge(trial.status),
+      trial.cause,
+    ),
     side === "b" && trial.task !== run.byId.get(state().a)?.task && html("p.note", {}, `Another task: ${trial.task}`),
     siblings(trial, side),
   ];
@@ -60,7 +86,8 @@ function pane([side, trial]) {
     ),
     row(
       html("h3", {}, "Transcript"),
-      !last.entries.length && fold(`${side}-prompt`, true, "The start of the prompt", html("div.prose", {}, data.prompt)),
+      !last.entries.length &&
+        fold(`${side}-prompt`, true, "The start of the prompt", html("div.prose", {}, data.prompt)),
       transcript(last.entries, id),
       logs(last, id),
       data.attempts.slice(0, -1).map((attempt) => earlier(attempt, side)),
@@ -71,7 +98,8 @@ function pane([side, trial]) {
 function trialTools(trial) {
   const listed = filteredTrials();
   const place = listed.indexOf(trial);
-  const step = (id, other, text) => other && html("a.button", { id, href: amended({ a: other.id, b: null, at: null }) }, text);
+  const step = (id, other, text) =>
+    other && html("a.button", { id, href: amended({ a: other.id, b: null, at: null }) }, text);
   const others = run.byTask.get(trial.task).filter((other) => other !== trial);
   const unlike = others.filter((other) => other.status !== trial.status);
   const partner = [...unlike, ...others].find((other) => other.variant !== trial.variant) ?? others[0];

@@ -32,7 +32,11 @@ function trialsView() {
   const filters = [
     search(),
     state().task && among("task", "All tasks", []),
-    among("variant", "All variants", run.variants.map((variant) => variant.name)),
+    among(
+      "variant",
+      "All variants",
+      run.variants.map((variant) => variant.name),
+    ),
     among("status", "Any status", Object.keys(STATUSES)),
     among("cause", "Any cause", run.causes),
     html("span.caption", { role: "status" }, count(trials.length, "trial")),
