@@ -54,11 +54,12 @@ KINDS = {
     },
     "entry-point-and-health": {
         "files": {
-            "task.toml": '[environment.healthcheck]\ncommand = "wget -qO- 127.0.0.1/n"\ninterval_sec = 0.2\nretries = 99',
+            "task.toml": '[environment.healthcheck]\ncommand = "wget -qO- 127.0.0.1/n"\n'
+            "interval_sec = 0.2\nretries = 99",
             "environment/Dockerfile": f'FROM {BUSYBOX}\nWORKDIR /app\nCOPY start /\nENTRYPOINT ["sh", "/start"]\n',
             "environment/start": 'mkdir /www; echo 42 > /www/n; (sleep 1; httpd -h /www) &\nexec "$@"\n',
             "solution/solve.sh": script("wget -qO answer 127.0.0.1/n; setsid sleep 777 >/dev/null 2>&1 &"),
-            "tests/test.sh": rewarding(f"{SOLVED} && wget -qO- 127.0.0.1/n && ! ps | grep '[s]leep 777'"),
+            "tests/test.sh": rewarding(f"{SOLVED} && wget -qO /n 127.0.0.1/n && ! ps | grep '[s]leep 777'"),
         }
     },
     "sidecar": {
@@ -148,6 +149,12 @@ def test_key_threshold_and_the_last_step_decide(run, tmp_path):
     ]
 
 
+def test_a_set_up_that_fails_after_a_failed_step_is_no_error(run, tmp_path):
+    files = steps(one=("true", SOLVED), two=("true", "true")) | {"steps/two/workdir/setup.sh": "cat answer"}
+    harbor_task(tmp_path / "task", 'steps = [{name = "one"}, {name = "two"}]', files)
+    assert statuses(run("task", "--agent", "noop")) == ["failed"]
+
+
 def test_a_timeout_stops_the_work_and_a_memory_kill_is_named(run, tmp_path):
     busy = {"solution/solve.sh": script("echo 42 > answer; sleep 777")}
     busy["tests/test.sh"] = rewarding(f"{SOLVED} && ! ps | grep '[s]leep 777'")
@@ -166,26 +173,29 @@ def test_a_timeout_stops_the_work_and_a_memory_kill_is_named(run, tmp_path):
 
 
 def test_an_allowlist_lets_only_its_hosts_through(run, model, tmp_path):
-    url = f"{model.url}/chat/completions"
-    post = """wget -qO- --post-data '{"model": "m", "messages": []}'"""
-    solve = script(f"{post} {url.replace('127.0.0.1', '127.0.0.2')} || {{ {post} {url} && echo 42 > answer; }}")
+    # Only the server itself answers 404.
+    other = model.url.replace("127.0.0.1", "127.0.0.2")
+    solve = script(f"wget -O- {other}; wget -O- {model.url}/nothing 2>&1 | grep 404 && echo 42 > answer")
     policy = 'network_mode = "allowlist"\nallowed_hosts = ["127.0.0.1"]'
     harbor_task(tmp_path / "task", files={"solution/solve.sh": solve}, environment=policy)
     (trial,) = run("task", "--agent", "oracle")["trials"]
-    assert (trial["status"], len(model.requests)) == ("passed", 1)
+    assert trial["status"] == "passed"
     assert trial["refused_contacts"] == [f"127.0.0.2:{model.port}"]
 
 
 def test_resume_after_a_kill_removes_its_own_leftovers_and_no_others(run, proctor, tmp_path):
-    solve = script('touch /begun; [ "$PAUSE" = no ] || sleep 777; echo 42 > answer')
+    solve = script('seq 99; [ "$PAUSE" = no ] || sleep 777; echo 42 > answer')
     files = {"environment/docker-compose.yaml": SIDECAR, "solution/solve.sh": solve}
     harbor_task(tmp_path / "task", 'solution.env.PAUSE = "${PAUSE}"', files)
     out, flags = tmp_path / "out", ("--agent", "oracle", "--no-precheck", "--set", "allow_variables=PAUSE")
     other = docker("create", "--label", "proctor.run=another", BUSYBOX)
     try:
         with proctor.start("run", "task", "--out", out, *flags, env={"PAUSE": "yes"}) as process:
-            wait_until(lambda: (out / "run.json").exists() and len(leftovers(out)) == 3)
-            process.kill()
+            try:
+                wait_until(lambda: any(out.rglob("stdout.log")))
+            finally:
+                process.kill()
+        assert len(leftovers(out)) == 3
         proctor("resume", out, env={"PAUSE": "no"})
         assert statuses(proctor.report()) == ["passed"]
         assert not leftovers(out)

@@ -47,7 +47,7 @@ def test_the_history_holds_nothing_after_the_starting_commit(proctor, tmp_path):
     look = "git cat-file --batch-all-objects --batch; git reflog --all; echo tags: $(git tag) $(git status -s)."
     proctor.run("task", "--agent", "command", "--command", look, "--no-precheck")
     seen = next((tmp_path / "out").rglob("stdout.log")).read_text(errors="replace")
-    assert "Start" in seen and "tags: old." in seen
+    assert "Start" in seen and "tags: old ." in seen
     assert "the-answer" not in seen and "Fix" not in seen
 
 

@@ -34,7 +34,7 @@ def need(proctor=None):
 
 
 def leftovers(run):
-    label = f"label=proctor.run={json.loads((run / 'run.json').read_text())['id']}"
+    label = f"label=proctor.run={json.loads((run / 'manifest.json').read_text())['id']}"
     listings = (("ps", "-a"), ("network", "ls"), ("volume", "ls"))
     return [name for listing in listings for name in docker(*listing, "-q", "--filter", label).split()]
 

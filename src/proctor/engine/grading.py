@@ -45,6 +45,12 @@ async def verify_now(
     return all(finding.rewards.get(name, -math.inf) >= least for name, least in step.min_rewards.items())
 
 
+async def has_failed(spec: TrialSpec, done: Sequence[StepWork], journal: Journal, services: Services) -> bool:
+    """Whether these first steps already make a failed trial."""
+    verdicts = [await _grade_step(spec, n, work, journal, services) for n, work in enumerate(done)]
+    return bool(verdicts) and _overall(verdicts, spec.task.pass_mark)[0] == "failed"
+
+
 def _overall(
     verdicts: Sequence[StepVerdict], mark: PassMark | None
 ) -> tuple[Literal["passed", "failed", "error"], float | None]:

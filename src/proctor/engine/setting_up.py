@@ -41,7 +41,7 @@ _SHOWN_CHARACTERS = 1000
 
 
 class HookFailed(Fault):
-    """The command ran, and did not succeed."""
+    """A set-up command or a health check ran, and did not succeed."""
 
 
 async def prepare_git(sandbox: Sandbox, task: Task) -> None:
@@ -82,5 +82,5 @@ async def await_health(sandbox: Sandbox, check: HealthCheck | None) -> None:
         failures += not is_starting
         if failures >= check.retries:
             said = finished.text.strip()[-_SHOWN_CHARACTERS:]
-            raise Fault(f"the health check `{check.command}` failed {failures} times. {said}".strip())
+            raise HookFailed(f"the health check `{check.command}` failed {failures} times. {said}".strip())
         await asyncio.sleep(check.start_interval if is_starting else check.interval)

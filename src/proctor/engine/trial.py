@@ -11,7 +11,8 @@ from proctor.core.transcript import Transcript
 from proctor.core.values import now
 from proctor.engine import contacts
 from proctor.engine.faults import explain
-from proctor.engine.grading import grade, verify_now
+from proctor.engine.grading import grade, has_failed, verify_now
+from proctor.engine.setting_up import HookFailed
 from proctor.engine.spec import Services, TrialSpec, open_sandbox
 from proctor.engine.stage import Stage
 from proctor.engine.wiring import gateway_for
@@ -47,7 +48,13 @@ async def _work(spec: TrialSpec, journal: Journal, services: Services) -> Attemp
             stage = Stage(spec, agent, sandbox, gateway, clock, journal, services)
             await stage.set_up()
             for step in range(len(spec.task.steps)):
-                steps.append(await stage.play(step))
+                try:
+                    steps.append(await stage.play(step))
+                except HookFailed:
+                    # A step's set-up may need the earlier work. An error would drop a failure from the pass rate.
+                    if await has_failed(spec, steps, journal, services):
+                        break
+                    raise
                 if steps[-1].stop.reason == RUN_COST_LIMIT:
                     break
                 if not await verify_now(spec, step, steps[-1], sandbox, journal, services):

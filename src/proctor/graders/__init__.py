@@ -12,6 +12,7 @@ GRADERS: Registry[type[Grader]] = Registry(
         "files": "proctor.graders.files:FilesGrader",
         "command": "proctor.graders.command:CommandGrader",
         "reward": "proctor.graders.reward:RewardGrader",
+        "artifacts": "proctor.graders.artifacts:ArtifactsGrader",
     },
 )
 

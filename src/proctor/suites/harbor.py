@@ -37,6 +37,7 @@ T = TypeVar("T")
 _COMPOSE = "docker-compose.yaml"
 _ARTIFACTS = "/logs/artifacts"
 _FOLDERS = ("/logs/agent", "/logs/verifier", _ARTIFACTS)
+_SET_UP = Hook(command='"$(command -v bash || echo sh)" "$PWD/setup.sh"')
 _CANARIES = re.compile(r"\A(?:[ \t]*(?:#|<!--)[^\n]*canary[^\n]*(?:\n|\Z))+\s*", re.IGNORECASE)
 
 
@@ -181,7 +182,7 @@ class _TaskFolder:
             timeout=table.agent.timeout_sec or settings.agent.timeout_sec,
             network=table.agent.network or settings.agent.network,
             given=given,
-            set_up=Hook(command='bash "$PWD/setup.sh"') if given and (given.root / "setup.sh").is_file() else None,
+            set_up=_SET_UP if given and (given.root / "setup.sh").is_file() else None,
             health=_health(table.healthcheck),
             solution=self._solution(own),
             collect=tuple(
