@@ -15,7 +15,7 @@ from proctor.generate.text import Edit, Text, fenced, is_quotable, listed
 
 T = TypeVar("T")
 _LITERALS = range(20, 251)
-_LEAVE = "Leave comments, docstrings, longer names, and any method, attribute or local variable of the same name."
+_LEAVE = "Leave comments, docstrings, longer names, and whatever merely shares a name, such as a method or a local."
 
 
 def _mixed(items: Iterable[T], random: Random) -> list[T]:

@@ -85,6 +85,9 @@ def _to_new_module(project: Project, module: Module, node: Function) -> Refactor
     if not header or path in project.modules or (imports := _imports_for(module, node)) is None:
         return None
     dot = "." * (posixpath.join(folder, "__init__.py") in project.modules)
+    if dot and b"__main__" in module.text.data:
+        # A relative import would stop the file from running as a script.
+        return None
     line, row = f"from {dot}{stem} import {node.name}", rows_of(header[-1])[1]
     opening = "".join(f"{statement}\n" for statement in imports).encode()
     content = "these imports, two blank lines and then the function" if imports else "the function alone"
