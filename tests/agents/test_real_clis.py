@@ -120,7 +120,11 @@ def test_takes_tools_thinking_and_files(name, run, model, tmp_path):
     target = {"claude-code": "CLAUDE.md", "gemini-cli": "GEMINI.md"}.get(name, "AGENTS.md")
     model.protocols = ("chat",)
     model.script = in_turn(clis.edit(name), clis.done(name))
-    settings = ("thinking=low", "cli_model=gpt-5.5", f'install=[{{source="rules.md", target="{target}"}}]')
+    settings = (
+        "thinking=low",
+        f"cli_model={'gpt-5.5' if name == 'codex' else 'm'}",
+        f'install=[{{source="rules.md", target="{target}"}}]',
+    )
 
     report = run(name, suite, "--model", "openai/m", "--tools", tool, *(f"--set={setting}" for setting in settings))
 
@@ -130,6 +134,11 @@ def test_takes_tools_thinking_and_files(name, run, model, tmp_path):
     assert first["reasoning_effort"] == "low"
     assert ("shanty" in json.dumps(first)) == (name != "mini-swe-agent")
     assert any(prompt in text for text in texts(first))
+
+
+def test_a_tool_that_it_never_offers_is_an_error(run, model, suite):
+    model.script = lambda request: Say("I have no tools.")
+    assert statuses(run("codex", suite, "--model", "openai/m", "--tools", "apply_patch", expect=3)) == ["error"]
 
 
 @pytest.mark.parametrize("name", ["pi", "oh-my-pi"])

@@ -13,7 +13,7 @@ from proctor.agents.command import run_logged
 from proctor.agents.external import ExternalAgent, ExternalOptions
 from proctor.agents.programs import Program
 from proctor.core.errors import BadInput, Fault
-from proctor.core.journal import CAVEAT
+from proctor.core.journal import CAVEAT, ToolsSeen
 from proctor.core.profile import ToolKind, ToolProfile
 from proctor.core.records import Stop
 from proctor.core.trees import Blob
@@ -125,7 +125,19 @@ class Cli(ExternalAgent):
             stop = gateway.conclude(stop)
             if stop.reason in ("finished", "crashed"):
                 raise Fault(f"{self.name} ended before it called the model. {stop.detail or ''}".strip(), retry=False)
+        if self.variant.tools and gateway.spent.calls:
+            self._check_offer(self.variant.tools, assignment)
         return stop
+
+    def _check_offer(self, wanted: Sequence[str], assignment: Assignment) -> None:
+        """Its tools depend on the model's name, so a listed one may never have reached the model."""
+        seen = (event for event in assignment.journal.events() if isinstance(event, ToolsSeen))
+        offered = {tool.name for event in seen for tool in event.tools}
+        if missing := [tool for tool in wanted if tool not in offered]:
+            text = f"{self.name} never offered {', '.join(missing)} to {self.model_name}. Check tools and cli_model."
+            if not offered:
+                raise Fault(text, retry=False)
+            assignment.gateway.note(CAVEAT, {"text": text})
 
     async def converse(self, assignment: Assignment, command: Command, stdin: str) -> Stop:
         return await run_logged(assignment, command, stdin.encode())
