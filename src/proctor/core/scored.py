@@ -1,0 +1,156 @@
+"""A scored task: what its submissions are measured against, and how they are kept."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from pydantic import Field, JsonValue
+
+from proctor.core.journal import FACTS, Event, Noted
+from proctor.core.trees import Tree
+from proctor.core.values import Value, now
+
+Mode = Literal["base", "reproduce"]
+
+MATCH = 0.0
+"""The aggregate that equals the published result. From here on, a trial passes."""
+SURPASS = 0.1
+"""An aggregate above this surpasses the published result."""
+MISSING = -1.0
+"""The improvement on an instance that has no score."""
+
+PROBLEM = "/task/problem"
+OUTPUT = "/workspace/output"
+VARIABLES = {"DATA_DIR": f"{PROBLEM}/data", "OUTPUT_DIR": OUTPUT}
+"""The agent's. EVAL_SERVICE_URL and EVAL_TOKEN join them once the trial has its endpoint."""
+
+SUBMISSION = "submission"
+"""The topic of the notes that hold submissions."""
+SERIES = "submissions"
+"""The attempt's fact that lists each submission as [seconds, aggregate]."""
+BEST_FILE = "best-submission.tar"
+"""Among the attempt's files: the best submission's `output/`, and under `code/` the workspace's source at the time.
+
+It is saved before that submission's note, so a note never names work that was not kept.
+"""
+
+
+class Target(Value):
+    """The published result on one instance."""
+
+    instance: str
+    metric: str
+    value: float
+    """Finite, and never 0."""
+    larger_is_better: bool
+    written: str = ""
+    """As the package spells it."""
+
+    def describe(self) -> str:
+        direction = "larger" if self.larger_is_better else "smaller"
+        return f"{self.instance}: {self.metric} {self.value:.10g}, {direction} is better (written {self.written!r})"
+
+
+class Caps(Value):
+    """None is no cap."""
+
+    submissions: int | None = None
+    failures_in_a_row: int | None = None
+    paused_seconds: float | None = None
+    """Of the time that evaluations stop the agent's clock for."""
+
+
+class Scoring(Value):
+    """How a task is scored. Its large trees are for mounting: `Tree.files` would read them whole into memory."""
+
+    targets: tuple[Target, ...]
+    problem: Tree
+    """The agent sees it at `PROBLEM`, read-only."""
+    evaluation: Tree
+    """Holds evaluator.py and the ground truth. The agent never sees it."""
+    interpreter: str | None = None
+    """The Python that runs the evaluator. None is the `python3` of its sandbox."""
+    image: str | None = None
+    """The image that the evaluator runs in. None needs no container."""
+    evaluator_timeout: float = 3600
+    mode: Mode = "base"
+    paper: dict[str, Tree] = {}
+    """Single files, by the paths at which the agent sees them read-only. Empty in `base` mode."""
+    caps: Caps = Caps()
+    environment: Tree | None = None
+    """The folder with the Dockerfile, which is its build context. None when the task needs no image."""
+    dockerfile: str | None = None
+    """Its name in that folder."""
+    domain: str | None = None
+    """Reports read it from the task's metadata, under the same name."""
+    warnings: tuple[str, ...] = ()
+    """Targets that were dropped, or read otherwise than NatureBench reads them. They belong in the caveats."""
+
+
+class Submission(Value):
+    """One request for a score. A failed evaluation has an `error` in place of the scores."""
+
+    number: int
+    """From 1, over the whole trial. A failure uses one up."""
+    seconds: float
+    """On the agent's clock, when it asked."""
+    at: datetime = Field(default_factory=now)
+    """When the evaluation ended."""
+    raw_scores: dict[str, JsonValue] | None = None
+    improvements: dict[str, float] | None = None
+    aggregate: float | None = None
+    error: str | None = None
+    output_digest: str = ""
+    """Of the snapshot that was evaluated."""
+
+    def note(self) -> Noted:
+        """For the journal, before the agent is answered.
+
+        Graders and exports read the last attempt's journal alone, so after a resume it must hold the earlier
+        submissions and model calls too.
+        """
+        return Noted(at=self.at, topic=SUBMISSION, data=self.model_dump(mode="json"))
+
+    def line(self) -> dict[str, JsonValue]:
+        """As NatureBench's submissions.jsonl has it."""
+        line: dict[str, JsonValue] = {
+            "type": "failure" if self.aggregate is None else "success",
+            "attempt": self.number,
+            "timestamp": self.at.timestamp(),
+            "raw_scores": self.raw_scores,
+            "per_instance_improvement": None if self.improvements is None else {**self.improvements},
+            "aggregate_improvement": self.aggregate,
+        }
+        return line | {"error": self.error, "traceback": ""} if self.aggregate is None else line
+
+
+def submissions_in(events: Iterable[Event]) -> list[Submission]:
+    """By number, as evaluations that overlap may end in any order."""
+    notes = (event for event in events if isinstance(event, Noted) and event.topic == SUBMISSION)
+    return sorted((Submission.model_validate(note.data) for note in notes), key=lambda found: found.number)
+
+
+def best_of(submissions: Iterable[Submission]) -> Submission | None:
+    """A tie goes to the earlier one."""
+    scored = [submission for submission in submissions if submission.aggregate is not None]
+    return max(scored, key=lambda found: (found.aggregate, -found.number), default=None)
+
+
+class Point(NamedTuple):
+    seconds: float
+    aggregate: float | None
+
+
+def series_note(submissions: Sequence[Submission]) -> Noted:
+    """For the journal, once the agent has stopped for any reason. Reports see submissions only through it."""
+    return Noted(topic=FACTS, data={SERIES: [[found.seconds, found.aggregate] for found in submissions]})
+
+
+def series_in(facts: Mapping[str, JsonValue]) -> list[Point]:
+    series = facts.get(SERIES)
+    pairs = (pair for pair in series if isinstance(pair, list) and len(pair) == 2) if isinstance(series, list) else ()
+    return [
+        Point(seconds, aggregate if isinstance(aggregate, int | float) else None)
+        for seconds, aggregate in pairs
+        if isinstance(seconds, int | float)
+    ]

@@ -1,0 +1,1 @@
+"""Scoring a task while its agent works."""
