@@ -73,7 +73,7 @@ def resolve(settings: RunSettings, suite: Suite, experiment: Layer, flags: Layer
         if times > 1:
             raise experiment.error(f"{times} variants are called {name!r}. Give each its own name.")
     if not any(item.variant.takeover for item in resolved):
-        _refuse_idle_takeover_keys([flags, *tables, experiment])
+        _refuse_idle_takeover_keys([flags] if "agent" in flags.values else [flags, *tables, experiment])
     return resolved
 
 

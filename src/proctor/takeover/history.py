@@ -64,7 +64,8 @@ class Decision:
     actions: tuple[Action, ...]
 
 
-class Arrival(NamedTuple):
+@dataclass(frozen=True)
+class Arrival:
     index: int
     thread: Thread | None
     """None for a side request, such as one for a title or a summary."""
@@ -124,9 +125,11 @@ class History:
             self._awaited.append(_Awaited(arrival.thread, arrival.index, reply.tool_calls))
 
     def is_main(self, arrival: Arrival) -> bool:
-        """Whether the request is the agent's own, and no sub-agent's."""
+        """Whether the request is the agent's own, with its tools, and no sub-agent's."""
         thread = arrival.thread
-        return thread is not None and thread is next(t for t in self._threads.values() if t.step == thread.step)
+        if thread is None or not thread.tools:
+            return False
+        return thread is next((other for other in self._threads.values() if other.step == thread.step), None)
 
     def _thread_of(self, request: Request, step: int) -> Thread:
         opening = step, next((message.text for message in request.messages if message.role == "user"), "")

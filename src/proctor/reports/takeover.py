@@ -1,0 +1,73 @@
+"""The takeover part of a report: the funnel, the cost of each phase, and a trial's handoff."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+from proctor.analysis.takeover import Funnel
+from proctor.analysis.trials import TrialRow
+from proctor.core.records import Spend
+from proctor.core.takeover import Progress
+from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
+from proctor.reports.numbers import dollars, number, percent, span
+
+_STAGES = {
+    "started": "Started",
+    "passed_alone": "Passed alone",
+    "failed_alone": "Failed alone",
+    "stopped": "Stopped",
+    "handed_off": "Handed off",
+    "rescued": "Rescued",
+    "undecided": "No verdict",
+}
+
+
+def funnel_blocks(by_variant: Mapping[str, Funnel | None]) -> Iterator[Block]:
+    funnels = {name: funnel for name, funnel in by_variant.items() if funnel}
+    if not funnels:
+        return
+    yield Heading("Takeover")
+    if any(funnel.kind != "P3" for funnel in funnels.values()):
+        yield Paragraph(
+            "A variant's pass rate includes its teacher's passes. The student's own rate counts every handoff as a "
+            "failure, so it is a lower bound; P3 measures the student alone.",
+            warning=True,
+        )
+    yield Table(
+        ("Funnel", *_STAGES.values()),
+        [(name, *(number(getattr(funnel, stage)) for stage in _STAGES)) for name, funnel in funnels.items()],
+    )
+    yield Table(
+        ("By phase", "Student's own rate", "95% interval", "Student calls", "Cost", "Teacher calls", "Cost"),
+        [
+            (
+                name,
+                percent(f.student_pass_rate),
+                span(f.student_interval),
+                *_bill(f.student_spend),
+                *_bill(f.teacher_spend),
+            )
+            for name, f in funnels.items()
+        ],
+    )
+    if rows := [row for name, funnel in funnels.items() for row in _trigger_rows(name, funnel)]:
+        yield Table(("Variant", "Trigger", "Fired in", "Handed off", "Rescued"), rows, labels=2)
+
+
+def handoff_blocks(row: TrialRow) -> Iterator[Block]:
+    """For a trial's own page, before the call that `Handoff.call` names."""
+    progress = Progress.of(row.facts)
+    if progress and (handoff := progress.handoff):
+        others = f" Also fired: {', '.join(handoff.other_triggers)}." if handoff.other_triggers else ""
+        yield Paragraph(f"The teacher took over at request {handoff.request_index}: {handoff.trigger.kind}.{others}")
+        yield Verbatim(json.dumps(handoff.trigger.evidence, indent=2, ensure_ascii=False))
+
+
+def _bill(spend: Spend) -> tuple[str, str]:
+    at_least = "" if spend.complete or spend.cost_usd is None else "at least "
+    return number(spend.calls), at_least + dollars(spend.cost_usd)
+
+
+def _trigger_rows(name: str, funnel: Funnel) -> Iterator[tuple[str, ...]]:
+    handoffs = {entry.trigger: (entry.handed_off, entry.rescued) for entry in funnel.by_trigger}
+    for kind, trials in sorted(funnel.fired.items()):
+        yield name, kind, *map(number, (trials, *handoffs.get(kind, (0, 0))))
