@@ -155,6 +155,14 @@ def test_a_set_up_that_fails_after_a_failed_step_is_no_error(run, tmp_path):
     assert statuses(run("task", "--agent", "noop")) == ["failed"]
 
 
+def test_the_agents_server_is_kept_for_the_tests_on_request(run, tmp_path):
+    files = {"solution/solve.sh": script("echo 42 > n; httpd"), "tests/test.sh": rewarding("wget -qO got 127.0.0.1/n")}
+    harbor_task(tmp_path / "task", files=files)
+    ended = run("task", "--agent", "oracle", out="ended")
+    assert statuses(ended) == ["failed"] and any("keep_services" in note for note in ended["notes"])
+    assert statuses(run("task", "--agent", "oracle", "--set", "keep_services=true")) == ["passed"]
+
+
 def test_a_timeout_stops_the_work_and_a_memory_kill_is_named(run, tmp_path):
     busy = {"solution/solve.sh": script("echo 42 > answer; sleep 777")}
     busy["tests/test.sh"] = rewarding(f"{SOLVED} && ! ps | grep '[s]leep 777'")
