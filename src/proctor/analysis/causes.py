@@ -34,7 +34,12 @@ _STOPS = {
     "turn_limit": "out_of_turns",
     **dict.fromkeys(("cost_limit", "token_limit", "output_limit", "context_overflow"), "out_of_budget"),
 }
-_GRADERS = {"files": "wrong_change", "command": "tests_failed", "size": "extra_changes", "require_edit": "no_edit"}
+_GRADERS = {
+    "files": "wrong_change",
+    **dict.fromkeys(("command", "reward"), "tests_failed"),
+    "size": "extra_changes",
+    "require_edit": "no_edit",
+}
 
 
 def cause_of(record: TrialRecord) -> str | None:
