@@ -197,3 +197,10 @@ def test_masks(parts, finish, result, mask):
     profile = Profile(tools={"bash": ToolProfile(kind="shell"), "read": ToolProfile(kind="read")})
     (turn,) = turns_of(Transcript(tuple(calls)), {1: "teacher"}, profile, reasoning=True)
     assert turn.mask == mask
+
+
+def test_a_template_that_prints_the_time_spoils_no_receipt(proctor, model, suite, export, tmp_path):
+    model.script = school()
+    tokenizer = write_tokenizer(tmp_path / "tok", "{{ strftime_now('%f') }}")
+    proctor("run", suite, *PAIR, "--tokenizer", tokenizer, "--out", "out")
+    assert export(tmp_path / "out", "trl")[1]["dropped"] == []

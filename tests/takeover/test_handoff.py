@@ -8,7 +8,9 @@ import pytest
 from proctor import load
 from proctor.analysis.takeover import funnel
 from proctor.reports import markdown
-from proctor.reports.takeover import funnel_blocks, handoff_blocks
+from proctor.reports.html.trial import trial as trial_page
+from proctor.reports.takeover import funnel_blocks
+from proctor.store.directory import RunDirectory
 
 from support import clis, needs
 from support.agents import client, command
@@ -189,8 +191,8 @@ def test_the_funnel_keeps_rescues_out_of_the_students_rate(proctor, model, tmp_p
 
     text = " ".join(markdown.render(funnel_blocks({"pair": found, "plain": None})).split())
     assert "| pair | 5 | 1 | 1 | 0 | 2 | 1 | 1 |" in text and "| pair | 25.0% |" in text and "plain" not in text
-    assert "tool_contract_error" in markdown.render(handoff_blocks(run.trials[3]))
-    assert not list(handoff_blocks(run.trials[0]))
+    page = json.dumps(trial_page(RunDirectory(run.path), run.trials[3].key))
+    assert "tool_contract_error" in page[page.index('"topic": "handoff"') : page.index('"model": "openai/teacher"')]
 
 
 def test_a_simulated_teacher_rescues_a_simulated_student(proctor, tmp_path):

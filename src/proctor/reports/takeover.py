@@ -1,13 +1,10 @@
-"""The takeover part of a report: the funnel, the cost of each phase, and a trial's handoff."""
+"""The takeover part of a report: the funnel, and the cost of each phase."""
 
-import json
 from collections.abc import Iterator, Mapping
 
 from proctor.analysis.takeover import Funnel
-from proctor.analysis.trials import TrialRow
 from proctor.core.records import Spend
-from proctor.core.takeover import Progress
-from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
+from proctor.reports.blocks import Block, Heading, Paragraph, Table
 from proctor.reports.numbers import dollars, number, percent, span
 
 _STAGES = {
@@ -51,15 +48,6 @@ def funnel_blocks(by_variant: Mapping[str, Funnel | None]) -> Iterator[Block]:
     )
     if rows := [row for name, funnel in funnels.items() for row in _trigger_rows(name, funnel)]:
         yield Table(("Variant", "Trigger", "Fired in", "Handed off", "Rescued"), rows, labels=2)
-
-
-def handoff_blocks(row: TrialRow) -> Iterator[Block]:
-    """For a trial's own page, before the call that `Handoff.call` names."""
-    progress = Progress.of(row.facts)
-    if progress and (handoff := progress.handoff):
-        others = f" Also fired: {', '.join(handoff.other_triggers)}." if handoff.other_triggers else ""
-        yield Paragraph(f"The teacher took over at request {handoff.request_index}: {handoff.trigger.kind}.{others}")
-        yield Verbatim(json.dumps(handoff.trigger.evidence, indent=2, ensure_ascii=False))
 
 
 def _bill(spend: Spend) -> tuple[str, str]:

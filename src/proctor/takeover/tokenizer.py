@@ -34,12 +34,16 @@ class Tokenizer:
         config = read_json(files[_CONFIG])
         if not isinstance(config, dict):
             raise BadInput(f"{files[_CONFIG]}: must hold a JSON object. Copy it from the model again.")
-        self._templates = _templates(config, files)
+        where = files.get(_TEMPLATE, files[_CONFIG])
+        sources = _sources(read_text(where) if _TEMPLATE in files else config.get("chat_template"))
+        self._templates = _compiled(sources, where)
         self._special = {
             name: token.get("content") if isinstance(token, dict) else token
             for name, token in config.items()
             if name.endswith("_token") and isinstance(token, str | dict)
         }
+        self.is_dated = any("strftime_now" in source for source in sources.values())
+        """Whether a conversation may be rendered differently on another day."""
         self._vocabulary = _vocabulary(files[_VOCABULARY])
         self.hashes = {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in files.items()}
 
@@ -120,13 +124,14 @@ def _vocabulary(path: Path) -> Any:
         raise BadInput(f"{path}: is not a tokenizer ({error!s:.200}). Copy it from the model again.") from None
 
 
-def _templates(config: dict[str, Any], files: dict[str, Path]) -> dict[str, jinja2.Template]:
-    where = files.get(_TEMPLATE, files[_CONFIG])
-    given = read_text(where) if _TEMPLATE in files else config.get("chat_template")
+def _sources(given: object) -> dict[str, str]:
+    """By name. A model has one template, or a list of named ones."""
     listed = given if isinstance(given, list) else [{"name": "default", "template": given}]
-    sources = {
-        e.get("name"): e["template"] for e in listed if isinstance(e, dict) and isinstance(e.get("template"), str)
-    }
+    entries = (entry for entry in listed if isinstance(entry, dict) and isinstance(entry.get("template"), str))
+    return {str(entry.get("name")): str(entry["template"]) for entry in entries}
+
+
+def _compiled(sources: dict[str, str], where: Path) -> dict[str, jinja2.Template]:
     if not sources.get("default"):
         raise BadInput(f"{where}: holds no chat template. Use an instruction-tuned model's, or add {_TEMPLATE}.")
     environment = ImmutableSandboxedEnvironment(
@@ -135,7 +140,7 @@ def _templates(config: dict[str, Any], files: dict[str, Path]) -> dict[str, jinj
     environment.filters["tojson"] = _to_json
     environment.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
     try:
-        return {str(name): environment.from_string(source) for name, source in sources.items()}
+        return {name: environment.from_string(source) for name, source in sources.items()}
     except jinja2.TemplateSyntaxError as error:
         raise BadInput(f"{where}: line {error.lineno} of the chat template: {error.message} Mend it.") from None
 

@@ -138,16 +138,16 @@ class _Dataset:
             prefix = verified_prefix(folder.path, handoff, transcript)
         except ValueError:
             return False
-        # The ids can be checked only with the very files that counted them.
+        tokenizer, takeover = self._tokenizer, variant.takeover
+        # The ids can be checked only with the very files that counted them, and a template that knows no date.
         if (
-            prefix
-            and self._tokenizer
-            and variant.takeover
-            and self._tokenizer.hashes == variant.takeover.tokenizer_files
+            not (prefix and tokenizer and takeover)
+            or tokenizer.hashes != takeover.tokenizer_files
+            or tokenizer.is_dated
         ):
-            view, receipt = prefix
-            return receipt.get("prefix_ids_sha256") == digest(self._tokenizer.prefix(view, _switches(variant)))
-        return True
+            return True
+        view, receipt = prefix
+        return receipt.get("prefix_ids_sha256") == digest(tokenizer.prefix(view, _switches(variant)))
 
     def _row(self, turn: Turn, variant: Variant) -> tuple[Json | None, str | None]:
         """The turn's own row, if its format has one for each turn, and the strongest reason to mask it."""
