@@ -1,6 +1,7 @@
 """Each real CLI, in bubblewrap and a loopback-only network, against a scripted model."""
 
 import json
+import os
 import re
 
 import pytest
@@ -17,6 +18,7 @@ OWN = {
     "codex": ("openai/gpt-5.5", "responses"),
     "gemini-cli": ("gemini/gemini-2.5-pro", "gemini"),
 }
+QUICK_IN_CI = RELEASES if os.environ.get("PROCTOR_ALL_AGENTS") else ("claude-code", "codex")
 CHAT = ("openai/m", "chat")
 # Too long for a command line, and its start looks like a command and a flag.
 PROMPT = "/help --version 'é' $(x) {{ y }} 🙂\n" + "Fix add in calc.py, with care.\n" * 4500 + "The end."
@@ -87,7 +89,7 @@ def test_solves_a_task_through_translation(name, run, model, suite, tmp_path):
     assert tool_counts(tmp_path / "out") == {clis.edit(name).calls[0][0]: ("edit", 2, 1)}
 
 
-@pytest.mark.parametrize("name", RELEASES)
+@pytest.mark.parametrize("name", QUICK_IN_CI)
 def test_a_simulated_model_works_through_its_tools(name, run, tmp_path):
     suite = write_suite(tmp_path / "suite", files={"expected/new/note.txt": "Fixed.\n"})
 
@@ -111,7 +113,7 @@ def test_goes_on_with_its_conversation(name, run, model, tmp_path):
     assert [len(set(re.findall(r"of (\w+)-tree", json.dumps(request)))) for request in model.requests] == [1, 2, 3]
 
 
-@pytest.mark.parametrize("name", RELEASES)
+@pytest.mark.parametrize("name", QUICK_IN_CI)
 def test_takes_tools_thinking_and_files(name, run, model, tmp_path):
     tool = clis.edit(name).calls[0][0]
     prompt = "Fix  add.\n\n    @cache and @types/node stay, as do a@b.c and \\@x."
@@ -143,8 +145,9 @@ def test_a_tool_that_it_never_offers_is_an_error(run, model, suite):
 
 @pytest.mark.parametrize("name", ["pi", "oh-my-pi"])
 def test_waits_out_a_retry(name, run, model, suite, tmp_path):
-    replies = iter([Say("Let me see", breaks="cut"), clis.edit(name)])
+    replies = iter([Say(breaks="cut"), clis.edit(name)])
     model.script = lambda request: next(replies, Say("Done."))
 
     assert statuses(run(name, suite, "--model", "openai/m")) == ["passed"]
-    assert b"auto_retry_start" in stored(tmp_path / "out")
+    # oh-my-pi retries without saying so.
+    assert name != "pi" or b"auto_retry_start" in stored(tmp_path / "out")

@@ -107,7 +107,7 @@ def _npm(packages: list[str], target: Platform, folder: Path) -> None:
 
 
 def _runtime(package: str, target: Platform, folder: Path) -> None:
-    line = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
+    line = ["micromamba", "create", "--yes", "--override-channels", "--channel", "conda-forge"]
     line += ["--platform", _CONDA[str(target)], "--prefix", str(folder / "runtime"), package]
     _run(line, f"It fetches a {package.partition('=')[0]} that runs in any container. Install it.")
 
@@ -125,7 +125,8 @@ def _run(line: list[str], mend: str) -> None:
         raise BadInput(f"{line[0]} is not on PATH. {mend}")
     result = subprocess.run(line, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False)
     if result.returncode:
-        raise BadInput(f"{line[-1]} could not be installed:\n{result.stderr.strip()[-2000:]}")
+        said = (result.stderr.strip() or result.stdout.strip())[-2000:]
+        raise BadInput(f"{line[-1]} could not be installed ({line[0]} exited with {result.returncode}).\n{said}")
 
 
 def _first(folder: Path, pattern: str) -> Path | None:

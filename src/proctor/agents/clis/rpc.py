@@ -72,7 +72,7 @@ class _Prompt:
         kind = event.get("type")
         if kind == "response" and event.get("id") == "state":
             self._answered.set()
-        elif kind == "response" and event.get("id") == "prompt" and not event.get("success"):
+        elif kind == "response" and not event.get("success"):
             self.error = str(event.get("error"))
             self.over.set()
         elif kind == "message_end" and (message := event.get("message", {})).get("role") == "assistant":
