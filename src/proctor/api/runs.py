@@ -10,7 +10,6 @@ from typing import Any
 
 from proctor.analysis.estimates import CostedPreview
 from proctor.analysis.report import Report, VariantRow, build
-from proctor.analysis.sequential import is_sequential
 from proctor.analysis.trials import TrialRow
 from proctor.api.loop import finish
 from proctor.core.errors import BadInput
@@ -106,8 +105,6 @@ def run(suite: AnyPath, *, watcher: Watcher | None = None, **settings: Any) -> R
     order = take_order(Path(suite), settings)
     if "estimate_from" in order.flags:
         raise BadInput("--estimate-from only estimates, and this would start the run. Add --dry-run.")
-    if is_sequential(order):
-        preview(order)
     return Run(*finish(lambda: runs.start(order, watcher or Watcher())))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from proctor import sandboxes
 from proctor.agents import AGENTS, agent_for
+from proctor.analysis.sequential import refuse_without_pairs
 from proctor.core.errors import BadInput
 from proctor.core.manifest import FORMAT_VERSION, Checkout, Manifest, Order, PlannedTask, PlannedVariant
 from proctor.core.task import Comparison, GraderSpec, Suite, Task
@@ -67,6 +68,12 @@ def read(order: Order, scratch: Path) -> Reading:
 
 def make(order: Order, run_id: str, scratch: Path, drawn: batches.Batches | None = None) -> Plan:
     """`drawn` holds the batches of a run that has begun."""
+    plan = _planned(order, run_id, scratch, drawn)
+    refuse_without_pairs(plan.manifest)
+    return plan
+
+
+def _planned(order: Order, run_id: str, scratch: Path, drawn: batches.Batches | None) -> Plan:
     reading = read(order, scratch)
     resolved = variant_settings.resolve(reading.settings, reading.suite, *reading.layers)
     _refuse_unknown_keys(reading, [item.variant for item in resolved])

@@ -7,7 +7,6 @@ from contextlib import suppress
 from proctor.agents import agent_for
 from proctor.analysis.estimates import CostedPreview, estimates
 from proctor.analysis.report import build
-from proctor.analysis.sequential import refuse_without_pairs
 from proctor.core.errors import BadInput
 from proctor.core.manifest import Manifest, Order
 from proctor.core.trees import DEFAULT_RUNS_FOLDER
@@ -23,7 +22,6 @@ def preview(order: Order) -> CostedPreview:
     run_id = secrets.token_hex(6)
     with scratch_folder(run_id) as scratch:
         plan = planning.make(order, run_id, scratch)
-    refuse_without_pairs(plan.manifest)
     settings, steps = plan.settings, [step for task in plan.tasks.values() for step in task.steps]
     state = checkout.inspect(order.directory, settings.out or order.directory / "none")
     refusal = checkout.refusal(state) if settings.require_clean else None

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 
+from proctor.analysis.report import build
 from proctor.core.errors import BadInput
 from proctor.core.manifest import HistoryEntry, Manifest, Order
 from proctor.core.trees import DEFAULT_RUNS_FOLDER
@@ -65,7 +66,7 @@ async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> Endi
         drift.refuse_to_resume(stored, fresh.manifest)
         plan = replace(fresh, manifest=stored.model_copy(update={"order": order}))
         directory = _directory(path, plan)
-        if not all(record.decided for record in directory.records()):
+        if not build(stored, directory.records(), directory.history()).complete:
             _require_keys(plan)
         directory.write_manifest(plan.manifest)
         details = _circumstances(plan) | {"changed": storable_flags(flags)}

@@ -2,22 +2,19 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import AsyncExitStack
 from pathlib import Path
 
 from proctor.analysis.sequential import Referee
 from proctor.core.errors import RunStopped
 from proctor.core.manifest import HistoryEntry
 from proctor.core.records import TrialKey, TrialRecord
-from proctor.core.resources import Resources
 from proctor.core.watcher import Watcher
-from proctor.engine import trial
 from proctor.engine.checkout import repository_of
 from proctor.engine.diagnosing import diagnosed
+from proctor.engine.executors import Executor, open_executor
 from proctor.engine.plan import Plan
-from proctor.engine.spec import Services, TrialSpec
+from proctor.engine.spec import TrialSpec
 from proctor.gateway.guards import Budget
-from proctor.sandboxes import SANDBOXES
 from proctor.store.directory import RunDirectory
 from proctor.suites import STARTER
 
@@ -36,15 +33,11 @@ class Scheduler:
     async def run(self, *, regrade: bool = False) -> str | None:
         """Settle every needed trial that has no verdict, or grade all work again. Returns why it stopped early."""
         waiting = self._open_trials(regrade)
-        manifest = self._plan.manifest
         try:
-            async with AsyncExitStack() as stack:
-                if manifest.sandbox:
-                    await SANDBOXES.load(manifest.sandbox).sweep(manifest.id)
-                services = Services(Resources(stack), self._scratch, self._budget)
+            async with open_executor(self._plan, self._scratch, self._budget) as execute:
                 # An error that is tried again can reopen a comparison, whose trials were passed over by then.
                 while any(map(self._needs, waiting.values())):
-                    await self._work_through(self._take_needed(waiting), services, regrade)
+                    await self._work_through(self._take_needed(waiting), execute, regrade)
         except RunStopped as stopped:
             reason = str(stopped)
             try:
@@ -78,12 +71,12 @@ class Scheduler:
     def _take_needed(self, waiting: dict[TrialKey, TrialRecord]) -> Iterator[TrialRecord]:
         return (waiting.pop(key) for key in list(waiting) if self._needs(waiting[key]))
 
-    async def _work_through(self, records: Iterator[TrialRecord], services: Services, regrade: bool) -> None:
+    async def _work_through(self, records: Iterator[TrialRecord], execute: Executor, regrade: bool) -> None:
         capped: list[TrialRecord] = []
 
         async def worker() -> None:
             for earlier in records:
-                record = await self._settle(earlier, services)
+                record = await self._settle(earlier, execute)
                 self._tell_referee(record)
                 if self._budget.exhausted and not record.decided:
                     capped.append(record)
@@ -99,7 +92,7 @@ class Scheduler:
         if any(map(self._needs, capped)) and not regrade:
             raise RunStopped(f"the cost cap of ${self._budget.cap:g} is reached. Resume with a higher --max-cost.")
 
-    async def _settle(self, record: TrialRecord, services: Services) -> TrialRecord:
+    async def _settle(self, record: TrialRecord, execute: Executor) -> TrialRecord:
         if self._budget.exhausted and not _has_work(record):
             return record
         self._watcher.started(record.key)
@@ -109,7 +102,7 @@ class Scheduler:
             journal = self._directory.attempt(record.key, len(record.attempts) + fresh)
             if fresh:
                 journal.create()
-            attempt, grading = await trial.run(self._spec(record.key, journal.number), journal, services)
+            attempt, grading = await execute(self._spec(record.key, journal.number), journal)
             grading = diagnosed(grading, self._plan.tasks[record.task], journal)
             record = record.extended(attempt if fresh else None, grading)
             await asyncio.to_thread(self._directory.write_record, record)

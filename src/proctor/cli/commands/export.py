@@ -15,6 +15,7 @@ def command(run: str, format_name: str, out: str, **given: Any) -> None:
 
     \b
     csv, jsonl, parquet             a row for each trial
+    html                            the report as one page
     atif                            Harbor's trajectories
     openai, trl, axolotl, sharegpt  training data
     naturebench                     a leaderboard entry
