@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from proctor.api.generating import generate
+from proctor.api.generating import generate_suite
 from proctor.core.errors import BadInput
 from proctor.generate.bugs.mutations import MUTATIONS
 
@@ -20,7 +20,7 @@ _MEANINGLESS["go"] = {*_ONLY_JAVASCRIPT, "swap-named-imports"}
 def made(request, tmp_path_factory):
     folder, suffix = tmp_path_factory.mktemp("made"), request.param
     files = {f"part{i}.{suffix}": sample(suffix, functions) for i, functions in enumerate((1, 2, 2, 3, 6, 7, 12, 15))}
-    generate(write_files(folder / "source", files), folder / "suite", count=90)
+    generate_suite(write_files(folder / "source", files), folder / "suite", count=90)
     return suffix, tasks_in(folder / "suite")
 
 
@@ -77,7 +77,7 @@ def test_the_prompt_alone_gives_the_answer_and_prose_is_untouched(made):
 
 def test_a_mixed_nullish_operator_is_never_made(tmp_path):
     body = "".join(f"export const v{n} = a{n} || b || c;\nexport const w{n} = a{n} ?? b;\n\n\n\n" for n in range(6))
-    generate(write_files(tmp_path / "source", {"a.mjs": body}), tmp_path / "suite", count=50)
+    generate_suite(write_files(tmp_path / "source", {"a.mjs": body}), tmp_path / "suite", count=50)
     swaps = [metadata for _, _, metadata in tasks_in(tmp_path / "suite") if metadata["mutation"] == "swap-nullish"]
     assert {metadata["original_snippet"] for metadata in swaps} == {"??"}
 
@@ -106,7 +106,7 @@ def test_the_same_seed_gives_the_same_bytes(proctor, tmp_path):
         for source, hash_seed in (("one", "1"), ("two", "2")):
             proctor("generate", source, "--out", kind + source, "--kind", kind, env={"PYTHONHASHSEED": hash_seed})
         assert read_files(tmp_path / f"{kind}one") == read_files(tmp_path / f"{kind}two")
-    generate(tmp_path / "one", tmp_path / "other", seed=7)
+    generate_suite(tmp_path / "one", tmp_path / "other", seed=7)
     assert read_files(tmp_path / "other") != read_files(tmp_path / "bugsone")
     assert read_files(tmp_path / "one") == before
 
@@ -145,7 +145,7 @@ def test_only_the_authors_code_is_used_and_a_shortfall_is_told(proctor, tmp_path
 def test_bad_input_changes_nothing(tmp_path, source, out, options, cause):
     before = read_files(write_files(tmp_path, {"source/a.py": sample("py"), "full/note": "mine"}))
     with pytest.raises(BadInput, match=cause):
-        generate(tmp_path / source, tmp_path / out, **options)
+        generate_suite(tmp_path / source, tmp_path / out, **options)
     assert read_files(tmp_path) == before
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from proctor.api.generating import generate
+from proctor.api.generating import generate_suite
 
 from support.sources import read_files, tasks_in, write_files
 
@@ -76,7 +76,7 @@ def output(folder):
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("refactors")
-    generate(write_files(folder / "source", _PROJECT), folder / "suite", kind="refactors", count=50)
+    generate_suite(write_files(folder / "source", _PROJECT), folder / "suite", kind="refactors", count=50)
     return folder
 
 
@@ -122,7 +122,7 @@ def test_a_rename_follows_imports_and_leaves_look_alikes(made):
     ],
 )
 def test_a_use_that_cannot_be_traced_rules_a_rename_out(tmp_path, other):
-    generate(write_files(tmp_path / "source", _PROJECT | other), tmp_path / "suite", kind="refactors", count=50)
+    generate_suite(write_files(tmp_path / "source", _PROJECT | other), tmp_path / "suite", kind="refactors", count=50)
     assert not [prompt for _, prompt, _ in tasks_in(tmp_path / "suite") if "do_scale" in prompt]
 
 

@@ -32,7 +32,9 @@ _STOPS = {
     "crashed": "crashed",
     "timeout": "out_of_time",
     "turn_limit": "out_of_turns",
-    **dict.fromkeys(("cost_limit", "token_limit", "output_limit", "context_overflow"), "out_of_budget"),
+    **dict.fromkeys(
+        ("cost_limit", "token_limit", "output_limit", "context_overflow", "student_prefix_limit"), "out_of_budget"
+    ),
 }
 _GRADERS = {
     "files": "wrong_change",

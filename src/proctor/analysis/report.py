@@ -13,6 +13,7 @@ from proctor.analysis import sentences
 from proctor.analysis.figures import Figures, figures
 from proctor.analysis.pairs import Matchup, Pair, compare
 from proctor.analysis.sequential import Referee, is_sequential
+from proctor.analysis.takeover import Funnel, funnel
 from proctor.analysis.tallies import Tally, tallies
 from proctor.analysis.trials import TrialRow, trial_row
 from proctor.core.manifest import Checkout, HistoryEntry, Manifest, PlannedTask
@@ -38,6 +39,7 @@ class VariantRow(Figures):
     model: str | None
     simulated: bool
     settings: Variant
+    takeover: Funnel | None
     task_rates: dict[str, float]
     """The pass rate on each task that has a verdict."""
     _rows: Sequence[TrialRow] = PrivateAttr(())
@@ -178,6 +180,7 @@ def _variant_row(
         model=variant.model.ref if variant.model else None,
         simulated=variant.simulated,
         settings=variant,
+        takeover=funnel(variant, rows),
         task_rates={task: tally.rate for task, tally in ended.items() if tally.decided},
     )
     row._rows, row._tasks = rows, tasks

@@ -5,6 +5,7 @@ from proctor.analysis.report import Report
 from proctor.api.checks import check
 from proctor.api.comparisons import compare
 from proctor.api.exports import export
+from proctor.api.generating import generate_suite, init
 from proctor.api.pages import viewer
 from proctor.api.runs import Run, dry_run, load, run
 from proctor.core.errors import BadInput, ProctorError
@@ -21,6 +22,8 @@ __all__ = [
     "compare",
     "dry_run",
     "export",
+    "generate_suite",
+    "init",
     "load",
     "run",
     "viewer",

@@ -28,7 +28,7 @@ class Generated:
     """Files that could not be used, by reason. Only those that were tried count as unparsable."""
 
 
-def generate(
+def generate_suite(
     source: str | os.PathLike[str], out: str | os.PathLike[str], *, kind: str = "bugs", count: int = 20, seed: int = 42
 ) -> Generated:
     """Write up to `count` tasks, made from the code under `source`, to the new or empty folder `out`."""

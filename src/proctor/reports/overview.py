@@ -9,6 +9,7 @@ from proctor.core.text import count
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
 from proctor.reports.comparison import pairs_table
 from proctor.reports.numbers import UNKNOWN, dollars, number, percent, seconds, span
+from proctor.reports.takeover import funnel_blocks
 
 _NAMED_ERRORS = 5
 _LISTED_PAIRS = 15
@@ -54,6 +55,7 @@ def overview(report: Report) -> Iterator[Block]:
     if 1 < len(report.pairs) <= _LISTED_PAIRS:
         yield pairs_table(report.pairs)
     yield Paragraph(f"Verdict: {report.verdict}")
+    yield from funnel_blocks({v.name: v.takeover for v in report.variants})
 
 
 def _per_solved(report: Report) -> Iterator[Block]:

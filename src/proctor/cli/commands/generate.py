@@ -16,10 +16,10 @@ def command(source: str, out: str, kind: str, count: int, seed: int) -> None:
     Example:
       proctor generate src --out my-suite --count 200
     """
-    from proctor.api.generating import generate, left_out
+    from proctor.api.generating import generate_suite, left_out
     from proctor.core import text
 
-    made = generate(source, out, kind=kind, count=count, seed=seed)
+    made = generate_suite(source, out, kind=kind, count=count, seed=seed)
     lines = [
         f"Wrote {text.count(made.tasks, 'task')} to {out}.",
         f"That is fewer than the {count:,} asked for: no more were found in {source}." * (made.tasks < count),

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from proctor.core.conversation import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
-from proctor.core.journal import CallAsked, CallEnded, Event, Noted
+from proctor.core.journal import FACTS, CallAsked, CallEnded, Event, Noted
 from proctor.core.profile import Profile
 from proctor.core.records import Spend
+from proctor.core.takeover import ROUTED
 from proctor.core.text import clip, printable
 from proctor.core.transcript import Call, ToolUse, Transcript
 from proctor.reports.numbers import dollars, number, seconds
@@ -51,7 +52,7 @@ def timeline(events: Sequence[Event], profile: Profile) -> Iterator[Json]:
     answered = {use.result for of_turn in uses.values() for use in of_turn if use.result}
     seen: set[object] = set()
     for event in events:
-        if isinstance(event, Noted):
+        if isinstance(event, Noted) and event.topic not in (ROUTED, FACTS):
             yield {"kind": "note", "topic": shown(event.topic), "fields": fields(event.data)}
         elif isinstance(event, CallAsked | CallEnded):
             call = calls[event.call]
