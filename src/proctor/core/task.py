@@ -12,6 +12,7 @@ from pydantic import ConfigDict, Field, JsonValue
 
 from proctor.core.errors import BadInput
 from proctor.core.network import Network
+from proctor.core.scored import Scoring
 from proctor.core.trees import Change, Tree, differences
 from proctor.core.values import Settings, UserPath, Value
 
@@ -202,6 +203,7 @@ class Task(Value):
     shared_conversation: bool = False
     """Later steps continue the first step's conversation."""
     pass_mark: PassMark | None = None
+    scoring: Scoring | None = None
     tier: str = "required"
     tags: tuple[str, ...] = ()
     metadata: dict[str, JsonValue] = {}

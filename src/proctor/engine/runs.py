@@ -11,6 +11,7 @@ from pydantic import JsonValue
 
 from proctor.analysis.report import build
 from proctor.core.errors import BadInput
+from proctor.core.machine import MachineSettings
 from proctor.core.manifest import HistoryEntry, Manifest, Order
 from proctor.core.trees import DEFAULT_RUNS_FOLDER
 from proctor.core.version import VERSION
@@ -19,6 +20,7 @@ from proctor.engine import checkout, drift
 from proctor.engine import plan as planning
 from proctor.engine.audit.checks import precheck
 from proctor.engine.plan import Plan
+from proctor.engine.preflight import preflight
 from proctor.engine.scheduler import Scheduler
 from proctor.engine.settings import renewed, storable_flags
 from proctor.gateway import providers
@@ -26,7 +28,7 @@ from proctor.sandboxes.scratch import scratch_folder
 from proctor.store.directory import RunDirectory, folder_name
 from proctor.suites import batches
 
-RESUME_MAY_CHANGE = ("jobs", "retries", "max_cost", "suite")
+RESUME_MAY_CHANGE = ("jobs", "retries", "max_cost", "suite", "executor", "ray_address", *MachineSettings.model_fields)
 REGRADE_MAY_CHANGE = ("jobs", "compare", "sandbox", "suite")
 
 
@@ -46,6 +48,7 @@ async def start(order: Order, watcher: Watcher) -> Ending:
         state = checkout.inspect(order.directory, directory.path)
         refusal = checkout.refusal(state) if plan.settings.require_clean else None
         if not refusal:
+            await preflight(plan, scratch)
             await precheck(plan, scratch)
         plan = replace(plan, manifest=plan.manifest.model_copy(update={"checkout": state, "refusal": refusal}))
         with directory.locked():
@@ -68,6 +71,7 @@ async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> Endi
         directory = _directory(path, plan)
         if not build(stored, directory.records(), directory.history()).complete:
             _require_keys(plan)
+            await preflight(plan, scratch)
         directory.write_manifest(plan.manifest)
         details = _circumstances(plan) | {"changed": storable_flags(flags)}
         directory.add_history(HistoryEntry(action="resume", details=details))

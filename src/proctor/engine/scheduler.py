@@ -123,6 +123,7 @@ class Scheduler:
             sandbox=manifest.sandbox,
             hidden=self._hidden,
             providers=self._plan.settings.providers,
+            machine=self._plan.settings,
         )
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Field, JsonValue
 
 from proctor.core.errors import BadInput
+from proctor.core.machine import MachineSettings
 from proctor.core.manifest import Order
 from proctor.core.network import Network
 from proctor.core.task import Comparison, InstallSettings
@@ -20,7 +21,7 @@ from proctor.core.variant import ModelSettings, Provider
 M = TypeVar("M", bound=BaseModel)
 
 
-class RunSettings(Settings):
+class RunSettings(MachineSettings):
     suite: UserPath | None = None
     format: str | None = None
     out: UserPath | None = None

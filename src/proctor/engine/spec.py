@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from proctor.core.machine import MachineSettings
 from proctor.core.network import Network
 from proctor.core.resources import Resources
 from proctor.core.task import Task
@@ -26,6 +27,7 @@ class TrialSpec(Value):
     """None when the trial starts no process."""
     hidden: tuple[Path, ...]
     providers: dict[str, Provider]
+    machine: MachineSettings = MachineSettings()
 
     @property
     def network(self) -> Network:
