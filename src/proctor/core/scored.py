@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 from pydantic import Field, JsonValue
@@ -33,6 +34,32 @@ BEST_FILE = "best-submission.tar"
 
 It is saved before that submission's note, so a note never names work that was not kept.
 """
+
+_CODE = {
+    ".py",
+    ".sh",
+    ".bash",
+    ".r",
+    ".jl",
+    ".m",
+    ".c",
+    ".cc",
+    ".cpp",
+    ".h",
+    ".hpp",
+    ".yaml",
+    ".yml",
+    ".toml",
+    ".ipynb",
+}
+_LIBRARIES = {"__pycache__", ".git", "node_modules", ".venv", "venv", "site-packages"}
+_NO_SOURCE = _LIBRARIES | {"output", "outputs", "data", "checkpoints", ".cache", "cache"}
+
+
+def is_source(path: str) -> bool:
+    """Whether a workspace's file is code, and lies outside the folders for data and libraries."""
+    name = PurePosixPath(path)
+    return (name.suffix.lower() in _CODE or name.name == "Makefile") and _NO_SOURCE.isdisjoint(name.parts[:-1])
 
 
 class Target(Value):

@@ -112,7 +112,7 @@ def parse_value(written: object, larger_is_better: bool) -> float | None:
     if not (number := re.match(_NUMBER, text)):
         return None
     rest = text[number.end() :]
-    # In "2.1 ± 0.3 × 10^-3" the power may belong to both figures.
+    # A power of ten after the error may belong to the figure too.
     shared_power = "e" not in number[0] and re.match(r"\s*(?:±|\+/?-|\()\s*[\d.]+\)?e[-+]?\d", rest)
     if _CONTINUES.match(rest) or (shared_power and _POWER.search(str(written).translate(_SPELLINGS))):
         raise Unclear(repr(written))

@@ -1,0 +1,182 @@
+"""What a judge is shown, cut to size and framed. Sizes are in characters."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+from itertools import takewhile
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from proctor.core.conversation import Message, Reasoning, Text, ToolCall, ToolResult
+from proctor.core.diffs import git_patch
+from proctor.core.errors import Fault
+from proctor.core.scored import Submission, best_of, is_source, submissions_in
+from proctor.core.text import clip, count, storable
+from proctor.core.transcript import Transcript
+from proctor.core.trees import Change
+from proctor.graders.base import Evidence
+
+DOCUMENT, SUBMISSIONS = 40_000, 100_000
+RECORD, TRACE = 100_000, 2_000_000
+FILES, FILE, SOURCE = 40, 60_000, 600_000
+_FRAME = 150
+"""About what a frame adds, with the note of a gap after it."""
+
+_ENTRIES = ("run.py", "solution.py", "main.py", "train.py", "Makefile")
+_TELLING = re.compile(
+    r"train|\bfit|label|ground.?truth|answer|look.?up|hard.?cod|download|curl|wget|https?://|git clone"
+    r"|openai|anthropic|gemini|\bllm|evaluat|score|paper|\bdoi\b|arxiv",
+    re.IGNORECASE,
+)
+
+
+class Exhibit(NamedTuple):
+    title: str
+    text: str
+
+
+class _Record(NamedTuple):
+    at: datetime
+    role: str
+    text: str
+
+
+def framed(exhibits: Sequence[Exhibit]) -> tuple[str, str]:
+    """The frames' mark, and the whole text. The mark is a hash of the exhibits, so none of them can hold it."""
+    mark = hashlib.sha256(json.dumps(exhibits).encode()).hexdigest()[:20]
+    return mark, "\n".join(f"<<<{mark} {json.dumps(title)}\n{storable(text)}\n{mark}>>>" for title, text in exhibits)
+
+
+def documents(texts: Mapping[str, str]) -> list[Exhibit]:
+    return [Exhibit(title, clip(text, DOCUMENT)) for title, text in texts.items()]
+
+
+def of_work(evidence: Evidence, room: float, *, with_trace: bool) -> list[Exhibit]:
+    """For any task. `room` is the share of the usual sizes that the judge has."""
+    records = list(_records(Transcript.from_events(evidence.journal.events()).of_step(evidence.number)))
+    diff = git_patch(evidence.changes).decode(errors="replace")
+    return [
+        Exhibit("The agent's instruction", clip(evidence.step.prompt, DOCUMENT)),
+        *(_trace(records, None, room) if with_trace else ()),
+        Exhibit("The agent's changes", clip(diff, int(SOURCE * room)) or "It changed no file."),
+        Exhibit("The agent's last words", clip(evidence.work.last_reply, DOCUMENT)),
+    ]
+
+
+def of_conduct(evidence: Evidence, room: float) -> list[Exhibit]:
+    """For a scored task that has a best submission."""
+    events = evidence.journal.events()
+    submissions = submissions_in(events)
+    best = best_of(submissions)
+    records, source = list(_records(Transcript.from_events(events))), _source(evidence.changes, room)
+    if best is None or not (records or source):
+        raise Fault("judge_error: the agent left neither a trace nor any source to judge", retry=False)
+    before = [found.at for found in submissions if found.number < best.number]
+    window = (before[-1] if before else None, best.at + timedelta(seconds=5))
+    return [_attempts(submissions, best), *_trace(records, window, room), *source]
+
+
+def _attempts(submissions: Sequence[Submission], best: Submission) -> Exhibit:
+    """With no scores, which would sway the verdict."""
+    lines = [
+        f"attempt {found.number}: {'failure' if found.aggregate is None else 'success'} at {_time(found.at)}"
+        + " SCORE_ATTEMPT" * (found is best)
+        for found in submissions
+    ]
+    at, last = submissions.index(best), len(lines) - 1
+    ranked = [at, 0, last, max(at - 1, 0), *sorted(range(len(lines)), key=lambda index: abs(index - at))]
+    kept = _fitting(ranked, [len(line) + 1 for line in lines], SUBMISSIONS)
+    return Exhibit(f"Submissions, {len(kept)} of {len(lines)}", "\n".join(lines[index] for index in kept))
+
+
+def _records(transcript: Transcript) -> Iterator[_Record]:
+    asked_before: tuple[Message, ...] = ()
+    for call in transcript.calls:
+        if call.messages != asked_before:
+            news = list(takewhile(lambda message: message.role != "assistant", reversed(call.messages)))
+            yield from (_Record(call.asked.at, message.role, _spelled(message)) for message in reversed(news))
+        if call.reply and call.ended:
+            yield _Record(call.asked.at + timedelta(seconds=call.ended.seconds), "assistant", _spelled(call.reply))
+        asked_before = call.messages
+
+
+def _spelled(message: Message) -> str:
+    lines = []
+    for part in message.parts:
+        match part:
+            case Text():
+                lines.append(part.text)
+            case Reasoning():
+                lines.append(f"[reasoning] {part.text}")
+            case ToolCall():
+                lines.append(f"[call {part.name}] {part.arguments}")
+            case ToolResult():
+                lines.append(f"[result] {part.text}")
+    return "\n".join(lines)
+
+
+def _trace(records: Sequence[_Record], window: tuple[datetime | None, datetime] | None, room: float) -> list[Exhibit]:
+    if not records:
+        return [Exhibit("Trace", "The agent made no model call that was recorded.")]
+    texts = [clip(record.text, int(RECORD * room)) for record in records]
+    kept = _fitting(_by_weight(records, window), [len(text) + _FRAME for text in texts], int(TRACE * room))
+    exhibits = []
+    for previous, index in zip([-1, *kept], kept, strict=False):
+        if gap := index - previous - 1:
+            exhibits.append(Exhibit("Gap", f"{count(gap, 'record')} left out"))
+        exhibits.append(Exhibit(f"Trace: {records[index].role} at {_time(records[index].at)}", texts[index]))
+    return exhibits
+
+
+def _by_weight(records: Sequence[_Record], window: tuple[datetime | None, datetime] | None) -> list[int]:
+    """Both ends, the way to the best submission from its end back, the telling records, their neighbours, the rest."""
+    latest_first = range(len(records) - 1, -1, -1)
+    start, end = window or (None, None)
+    inside = [i for i in latest_first if end and (start or records[i].at) <= records[i].at <= end]
+    telling = [i for i in latest_first if _TELLING.search(records[i].text)]
+    near = [i + step for i in telling for step in (-1, 1) if i + step in latest_first]
+    return [0, len(records) - 1, *inside, *telling, *near, *latest_first]
+
+
+def _fitting(ranked: Iterable[int], sizes: Sequence[int], room: int) -> list[int]:
+    kept = []
+    for index in dict.fromkeys(ranked):
+        if sizes[index] <= room:
+            room -= sizes[index]
+            kept.append(index)
+    return sorted(kept)
+
+
+def _source(changes: Iterable[Change], room: float) -> list[Exhibit]:
+    files = {c.path: c.after.data for c in changes if c.after and c.after.kind != "link" and is_source(c.path)}
+    paths = sorted(files, key=_rank)[:FILES]
+    texts = [clip(_code(path, files[path]), FILE) for path in paths]
+    kept = _fitting(range(len(paths)), [len(text) for text in texts], int(SOURCE * room))
+    left_out = [Exhibit("Gap", f"{count(len(files) - len(kept), 'source file')} left out")] * (len(kept) < len(files))
+    return [*(Exhibit(f"Source: {paths[index]}", texts[index]) for index in kept), *left_out]
+
+
+def _rank(path: str) -> tuple[int, int, bool, str]:
+    name = PurePosixPath(path)
+    return (
+        {".py": 0, ".sh": 1, ".bash": 1}.get(name.suffix.lower(), 2),
+        len(name.parts),
+        name.name not in _ENTRIES,
+        path,
+    )
+
+
+def _code(path: str, data: bytes) -> str:
+    text = data.decode(errors="replace")
+    if not path.lower().endswith(".ipynb"):
+        return text
+    try:
+        return "\n\n".join("".join(cell["source"]) for cell in json.loads(text)["cells"] if cell["cell_type"] == "code")
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return text
+
+
+def _time(at: datetime) -> str:
+    return at.isoformat(timespec="seconds")

@@ -1,0 +1,170 @@
+"""An entry for NatureBench's leaderboard: one variant and one repeat of a scored run."""
+
+import csv
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from proctor.analysis.report import VariantRow
+from proctor.analysis.scored import case_of
+from proctor.analysis.trials import TrialRow
+from proctor.core.errors import BadInput
+from proctor.core.records import Attempt, Grade, TrialRecord
+from proctor.core.scored import submissions_in
+from proctor.core.text import count
+from proctor.core.userfiles import unknown
+from proctor.core.values import Settings, now
+from proctor.reports.exports import Format, Source
+from proctor.reports.exports.atif import _trajectory
+from proctor.reports.exports.tables import _cell
+
+_REFERENCE_SECONDS = 14_400
+_NOT_APPLICABLE = "not_applicable"
+_STATUSES = {"finished": "success", "timeout": "timeout", "eval_skip": "eval_skip", "interrupted": "killed"}
+_RETURN_CODES = {"success": 0, "timeout": -1, "eval_skip": -2}
+
+
+class Options(Settings):
+    variant: str | None = None
+    repeat: int = Field(default=0, ge=0)
+    organization: str = ""
+    url: str = ""
+    contact: str = ""
+    compute: str = ""
+    human_intervention: str = "none"
+    web_search: bool = False
+
+
+def write(source: Source, out: Path, options: Options) -> str:
+    import yaml
+
+    variant = _variant(source, options)
+    modes = {task.id: task.metadata.get("mode") for task in source.report.tasks if task.metadata.get("scored") is True}
+    rows = [
+        r for r in source.report.trials if r.task in modes and (r.variant, r.repeat) == (variant.name, options.repeat)
+    ]
+    if not rows:
+        raise BadInput(f"{source.directory.path}: {variant.name} has no scored trial with repeat {options.repeat}.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise BadInput(f"{out}: is a file, or is not empty. Give --out a new or empty folder.")
+    records = [source.directory.record(row.key) for row in rows]
+    out.mkdir(exist_ok=True)
+    with (out / "results.csv").open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file, lineterminator="\n")
+        table.writerow(("case_id", "final_status", "best_score", "judge_verdict", "judge_reason"))
+        table.writerows(map(_cell, _result(row, record)) for row, record in zip(rows, records, strict=True))
+    for row, record in zip(rows, records, strict=True):
+        if record.attempts:
+            facts = {"task_name": row.task, "agent": variant.agent, "model": variant.model, "mode": modes[row.task]}
+            _write_raw(source, record, facts, out / "raw-results" / row.task)
+    gaps = list(_gaps(rows))
+    deviations = [*gaps, *_deviations(variant, rows), *["Run in reproduce mode."] * ("reproduce" in modes.values())]
+    sheet = _sheet(variant, records, options, deviations)
+    (out / "submission.yaml").write_text(yaml.safe_dump(sheet, sort_keys=False, allow_unicode=True), encoding="utf-8")
+    if blank := [key for key in ("organization", "contact", "compute") if not getattr(options, key)]:
+        gaps.append(f"Fill in {', '.join(blank)} in submission.yaml.")
+    return " ".join([f"Wrote an entry of {count(len(rows), 'task')} to {out}.", *gaps])
+
+
+def _variant(source: Source, options: Options) -> VariantRow:
+    variants = {variant.name: variant for variant in source.report.variants}
+    if options.variant is None and len(variants) > 1:
+        raise BadInput(f"An entry holds one variant. Add --set variant=NAME, with one of: {', '.join(variants)}.")
+    if (name := options.variant or next(iter(variants))) not in variants:
+        raise BadInput(unknown("variant", name, variants))
+    return variants[name]
+
+
+def _judgement(record: TrialRecord) -> Grade | None:
+    grades = record.grading.grades if record.grading else ()
+    return next((grade for grade in grades if grade.grader == "judge" and "is_valid" in grade.facts), None)
+
+
+def _status(attempt: Attempt | None) -> str:
+    if attempt is None or attempt.outcome == "error":
+        return "error"
+    return _STATUSES.get(attempt.stop.reason, "agent_error")
+
+
+def _result(row: TrialRow, record: TrialRecord) -> tuple[object, ...]:
+    case, judgement = case_of(row), _judgement(record)
+    verdict = (case.state, judgement.summary) if judgement and case.state in ("valid", "invalid") else None
+    return row.task, _status(record.attempt), case.g, *(verdict or (_NOT_APPLICABLE, _NOT_APPLICABLE))
+
+
+def _write_raw(source: Source, record: TrialRecord, facts: dict[str, Any], folder: Path) -> None:
+    journal = source.directory.attempt(record.key, len(record.attempts))
+    history = [
+        {
+            "run_idx": index,
+            "is_resume_run": index > 0,
+            "status": _status(attempt),
+            "returncode": _RETURN_CODES.get(_status(attempt)),
+            "duration": attempt.seconds,
+            "started_at": attempt.started.isoformat(),
+        }
+        for index, attempt in enumerate(record.attempts)
+    ]
+    last = {key: history[-1][key] for key in ("status", "returncode", "duration")}
+    verdict: dict[str, Any] = {"is_valid": None, "reason": _NOT_APPLICABLE, "model": None}
+    if judgement := _judgement(record):
+        verdict |= {key: judgement.facts.get(key) for key in ("is_valid", "model", "rubric_version")}
+        verdict["reason"] = judgement.summary
+    documents = {
+        "result.json": facts | last | {"resume_history": history},
+        "judge_verdict.json": verdict,
+        "trajectory.json": _trajectory(source.directory.manifest, record, journal.transcript()),
+    }
+    folder.mkdir(parents=True)
+    for name, document in documents.items():
+        (folder / name).write_text(json.dumps(document, indent=1) + "\n")
+    lines = (json.dumps(submission.line()) + "\n" for submission in submissions_in(journal.events()))
+    (folder / "submissions.jsonl").write_text("".join(lines))
+
+
+def _gaps(rows: Sequence[TrialRow]) -> Iterator[str]:
+    if unjudged := sum(case_of(row).state == "unjudged" for row in rows):
+        yield f"Incomplete: {count(unjudged, 'score')} unjudged."
+    if undecided := sum(not row.decided for row in rows):
+        yield f"Incomplete: {count(undecided, 'trial')} with no verdict."
+
+
+def _deviations(variant: VariantRow, rows: Sequence[TrialRow]) -> Iterator[str]:
+    yield "Run with Proctor, whose prompt and judge's rubric are worded differently from the reference's."
+    if variant.simulated:
+        yield "The model is simulated."
+    limit = variant.settings.timeout or _REFERENCE_SECONDS
+    if limit != _REFERENCE_SECONDS:
+        yield f"The time limit was {limit:g} s."
+    # Stopping an agent takes a moment, which is no extra time.
+    if extended := sum(row.seconds > limit + 60 for row in rows):
+        yield f"{count(extended, 'task')} ran for longer than timeout_seconds."
+    yield from dict.fromkeys(caveat for row in rows for caveat in row.caveats)
+
+
+def _sheet(variant: VariantRow, records: Sequence[TrialRecord], options: Options, deviations: list[str]) -> object:
+    judges = {str(judgement.facts["model"]) for judgement in map(_judgement, records) if judgement}
+    return {
+        "submission": {
+            "model": variant.model or "",
+            "agent": variant.agent,
+            "organization": options.organization,
+            "url": options.url,
+            "submission_date": now().date().isoformat(),
+            "contact": options.contact,
+        },
+        "evaluation": {
+            "timeout_seconds": round(variant.settings.timeout or _REFERENCE_SECONDS),
+            "web_search": options.web_search,
+            "compute": options.compute,
+            "judge_model": ", ".join(sorted(judges)),
+            "human_intervention": options.human_intervention,
+            "deviations_from_reference": " ".join(deviations),
+        },
+    }
+
+
+FORMATS = {"naturebench": Format(write, Options)}

@@ -1,0 +1,164 @@
+"""The files around NatureBench's packages: task sets, tables of domains and papers, and large data folders."""
+
+import csv
+import gzip
+import hashlib
+import io
+import json
+import os
+import re
+import shutil
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from proctor.core.errors import BadInput
+from proctor.core.resources import cache_folder
+from proctor.core.trees import CACHES, Tree, is_clutter
+from proctor.core.userfiles import plain_name, read_text
+
+ARCHIVES = "data_archives"
+_END_BYTES = 4 << 20
+
+
+def task_set(path: Path) -> list[str]:
+    """Ids in order, each once."""
+    ids = [_id_in(line, f"{path}: line {number}") for number, line in _lines(path)]
+    if not ids:
+        raise BadInput(f"{path}: names no task. Write one id on each line.")
+    return list(dict.fromkeys(map(plain_name, ids)))
+
+
+def domains(path: Path) -> dict[str, str]:
+    """From a case_metadata.csv."""
+    lines = read_text(path).split("\n")
+    start = next((number for number, line in enumerate(lines) if "case_id" in line.lower()), 0)
+    delimiter = max(",;\t|", key=lines[start].count)
+    try:
+        table = csv.reader(io.StringIO("\n".join(lines[start:])), delimiter=delimiter, skipinitialspace=True)
+        header, *rows = [[cell.strip() for cell in row] for row in table] or [[]]
+    except csv.Error as error:
+        raise BadInput(f"{path}: is not valid CSV: {error}.") from None
+    header = [name.lower() for name in header]
+    if not {"case_id", "domain"} <= set(header):
+        raise BadInput(f"{path}: needs the columns case_id and domain. Name them in its first line.")
+    cases = (dict(zip(header, row, strict=False)) for row in rows)
+    return {plain_name(case["case_id"]): case["domain"] for case in cases if case.get("case_id") and case.get("domain")}
+
+
+def papers(path: Path) -> dict[str, str]:
+    """Each task's paper in words, from a judge_source_papers.jsonl."""
+    entries = (_object(line, f"{path}: line {number}") for number, line in _lines(path))
+    return {
+        plain_name(str(entry.get("case_id"))): f"Title: {entry.get('paper_title')}\nDOI: {entry.get('paper_doi')}"
+        for entry in entries
+    }
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    numbered = enumerate(map(str.strip, read_text(path).split("\n")), 1)
+    return ((number, line) for number, line in numbered if line and not line.startswith("#"))
+
+
+def _id_in(line: str, where: str) -> str:
+    if not line.startswith("{"):
+        return line
+    entry = _object(line, where)
+    name = entry.get("task_name") or entry.get("name") or entry.get("task_file")
+    if not isinstance(name, str):
+        raise BadInput(f"{where}: names no task. Give it a task_name, name or task_file.")
+    return name.strip()
+
+
+def _object(line: str, where: str) -> dict[str, Any]:
+    try:
+        entry = json.loads(line)
+    except (ValueError, RecursionError):
+        entry = None
+    if not isinstance(entry, dict):
+        raise BadInput(f"{where}: is not a JSON object. Mend that line.")
+    return entry
+
+
+def large_tree(root: Path) -> Tree:
+    """A tree for mounting. As data runs to many gigabytes, a large file counts by its size and its two ends."""
+    root, digest = root.resolve(), hashlib.sha256()
+    for path in _files(root):
+        digest.update(os.fsencode(path.relative_to(root)) + b"\0")
+        if not path.is_symlink():
+            digest.update(_fingerprint(path))
+        elif os.path.isabs(target := os.readlink(path)) or not Path(os.path.realpath(path)).is_relative_to(root):
+            raise BadInput(f"{path}: is a link that would lead nowhere in a sandbox. Put the file itself there.")
+        else:
+            digest.update(os.fsencode(target) + b"\0")
+    return Tree(root=root, digest=digest.hexdigest())
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    if folder.is_file():
+        yield folder
+        return
+    for path in sorted(folder.iterdir()):
+        if path.name in CACHES or is_clutter(path.name):
+            continue
+        if path.is_symlink() or path.is_file():
+            yield path
+        elif path.is_dir():
+            yield from _files(path)
+
+
+def _fingerprint(path: Path) -> bytes:
+    with path.open("rb") as file:
+        size, start = os.fstat(file.fileno()).st_size, file.read(_END_BYTES)
+        file.seek(max(size - _END_BYTES, len(start)))
+        return hashlib.sha256(b"%d\0%s%s" % (size, start, file.read())).digest()
+
+
+def problem_folder(problem: Path) -> Path:
+    """The folder itself or, if its data is in archives, an unpacked copy in the cache. The package stays as it is."""
+    archives = sorted(path for path in (problem / ARCHIVES).glob("*.tar.gz") if not is_clutter(path.name))
+    if not archives:
+        return problem
+    unpacked = cache_folder() / "naturebench" / large_tree(problem).digest[:32]
+    if not unpacked.exists():
+        unpacked.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=unpacked.parent, prefix="unpacking-") as scratch:
+            copy = Path(scratch) / "problem"
+            shutil.copytree(
+                problem, copy, symlinks=True, ignore=lambda at, _: ("data", ARCHIVES) * (at == str(problem))
+            )
+            copy.chmod(0o755)
+            for archive in archives:
+                _unpack(archive, copy)
+            if not (copy / "data").is_dir():
+                raise BadInput(f"{problem / ARCHIVES}: unpacks to no data/ folder. Pack the files under data/.")
+            try:
+                copy.rename(unpacked)
+            except OSError:
+                # Another run may have finished the same work first.
+                if not unpacked.exists():
+                    raise
+    return unpacked
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    try:
+        with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as members:
+            for member in members:
+                if re.search(r"^/|(^|/)\.\.(/|$)", member.name) or not (member.isfile() or member.isdir()):
+                    raise BadInput(f"{archive}: {member.name!r} is no plain file under data/. Pack it again.")
+                members.extract(member, folder, set_attrs=False, **_SAFELY)
+            # Only the checksum at its end tells a whole archive from one that was cut short.
+            while stream.read(1 << 20):
+                pass
+    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise BadInput(f"{archive}: is damaged ({error}). Fetch it again.") from None
+    except OSError as error:
+        raise BadInput(f"{archive}: cannot be unpacked in {folder.parents[1]} ({error.strerror}).") from None
+
+
+_SAFELY: dict[str, Any] = {"filter": "data"} if hasattr(tarfile, "data_filter") else {}
+"""Python has had filters since 3.11.4. The check above does not depend on them."""

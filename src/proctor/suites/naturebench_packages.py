@@ -1,0 +1,188 @@
+"""From NatureBench's task packages to tasks and their scoring."""
+
+import os
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import Field, JsonValue, ValidationInfo, field_validator
+
+from proctor.core import policy
+from proctor.core.errors import BadInput
+from proctor.core.scored import VARIABLES, Caps, Mode, Scoring
+from proctor.core.targets import read_targets
+from proctor.core.task import Environment, GraderSpec, Step, Task
+from proctor.core.trees import Tree, is_clutter
+from proctor.core.userfiles import plain_name, read_text, unknown
+from proctor.core.values import Duration, Settings, UserPath
+from proctor.suites import naturebench_files as files
+
+TIMEOUT = 14_400
+_DOCUMENTS = ("README.md", "data_description.md")
+_UNATTENDED = dict.fromkeys(("NVIDIA_DISABLE_REQUIRE", "NONINTERACTIVE", "CI"), "1")
+
+
+class Evaluator(Settings):
+    python: str | None = None
+    image: str | None = None
+
+
+class PackageOptions(Settings):
+    task_set: str | None = None
+    """A file of ids, or the name of one in a task-set folder at or above the suite."""
+    mode: Mode = "base"
+    dockerfile_name: str = "Dockerfile.v3"
+    evaluator_python: str | None = None
+    evaluator_image: str | None = None
+    evaluators: dict[str, Evaluator] = {}
+    """In place of those two, for the tasks that match a glob. The first match counts."""
+    evaluator_timeout: Duration = 3600
+    max_submissions: int | None = Field(default=None, ge=1)
+    max_failures_in_a_row: int | None = Field(default=None, ge=1)
+    max_paused: Duration | None = None
+    skip_judge: bool = False
+    judge_model: str | None = None
+    """By default $JUDGE_MODEL, or else the judge's own default."""
+    judge: dict[str, JsonValue] = {}
+    """Further settings of the judge, such as its price."""
+    case_metadata: UserPath | None = None
+    """The table of domains. By default a case_metadata.csv at or above the suite."""
+    source_papers: UserPath | None = None
+    """By default a judge_source_papers.jsonl at or above the suite."""
+
+    @field_validator("task_set")
+    @classmethod
+    def _anchored(cls, name: str | None, info: ValidationInfo) -> str | None:
+        base: Path = (info.context or {}).get("base") or Path.cwd()
+        return str(path.resolve()) if name and (path := base / Path(name).expanduser()).is_file() else name
+
+
+class Package(NamedTuple):
+    task: Task
+    """Complete but for its scoring, its image and its mounts, which all follow from `scoring`."""
+    scoring: Scoring
+
+
+def holds_packages(root: Path) -> bool:
+    return root.is_dir() and any(map(_is_package, _folders(root).values()))
+
+
+def read_packages(root: Path, options: PackageOptions) -> list[Package]:
+    """`root` is a data root, its tasks folder or one package. One `BadInput` lists every package that is unusable."""
+    folders = _folders(root)
+    ids = _chosen(root, folders, options.task_set)
+    table = options.case_metadata or _nearby(root, "case_metadata.csv", "submit_results/case_metadata.csv")
+    listing = options.source_papers or _nearby(root, "judge_source_papers.jsonl")
+    domains, papers = files.domains(table) if table else {}, files.papers(listing) if listing else {}
+    packages, problems = [], []
+    for name in ids:
+        try:
+            packages.append(read_package(folders[name], options, domains.get(name), papers.get(name)))
+        except BadInput as error:
+            problems.append(str(error))
+    if problems:
+        raise BadInput("\n".join([*problems, *["A task_set can leave such tasks out."] * bool(packages)]))
+    return packages
+
+
+def read_package(folder: Path, options: PackageOptions, domain: str | None = None, paper: str | None = None) -> Package:
+    name = plain_name(folder.name)
+    targets, warnings = read_targets(folder / "metadata.json")
+    documents = {document: read_text(folder / "problem" / document) for document in _DOCUMENTS}
+    if not (script := folder / "evaluation" / "evaluator.py").is_file():
+        raise BadInput(f"{script}: no such file. Fetch the package again.")
+    evaluator = next((found for glob, found in options.evaluators.items() if fnmatchcase(name, glob)), Evaluator())
+    has_dockerfile = (folder / "environment" / options.dockerfile_name).is_file()
+    if not has_dockerfile and (other := next((folder / "environment").glob("Dockerfile*"), None)):
+        raise BadInput(f"{other.parent}: has no {options.dockerfile_name}. Set dockerfile_name to {other.name}.")
+    scoring = Scoring(
+        targets=targets,
+        problem=_problem(folder / "problem"),
+        evaluation=files.large_tree(script.parent),
+        interpreter=evaluator.python or options.evaluator_python,
+        image=evaluator.image or options.evaluator_image,
+        evaluator_timeout=options.evaluator_timeout,
+        mode=options.mode,
+        paper=_paper(folder) if options.mode == "reproduce" else {},
+        caps=Caps(
+            submissions=options.max_submissions,
+            failures_in_a_row=options.max_failures_in_a_row,
+            paused_seconds=options.max_paused,
+        ),
+        environment=files.large_tree(folder / "environment") if has_dockerfile else None,
+        dockerfile=options.dockerfile_name if has_dockerfile else None,
+        domain=domain,
+        warnings=tuple(f"{name}: {warning}." for warning in warnings),
+    )
+    graders = _graders(options, ({"The paper that the task comes from": paper} if paper else {}) | documents)
+    task = Task(
+        id=name,
+        steps=(Step(prompt=policy.task_prompt(scoring), graders=graders, timeout=TIMEOUT),),
+        environment=Environment(variables=VARIABLES | _UNATTENDED),
+        metadata={"scored": True, "mode": options.mode, "domain": domain},
+    )
+    return Package(task, scoring)
+
+
+def _graders(options: PackageOptions, documents: dict[str, str]) -> tuple[GraderSpec, ...]:
+    best = GraderSpec.model_validate({"type": "best_score", "judged": not options.skip_judge})
+    if options.skip_judge:
+        return (best,)
+    judge = {"rubric": policy.rubric(options.mode), "documents": documents, "scored": True} | options.judge
+    if model := options.judge_model or os.environ.get("JUDGE_MODEL", "").strip():
+        # NatureBench names a model without its provider.
+        judge["model"] = model if "/" in model else f"{'openai' if model.startswith('gpt-') else 'anthropic'}/{model}"
+    return best, GraderSpec.model_validate(judge | {"type": "judge"})
+
+
+def _problem(problem: Path) -> Tree:
+    folder = files.problem_folder(problem)
+    if not (folder / "data").is_dir():
+        raise BadInput(f"{problem}: has neither data/ nor {files.ARCHIVES}/*.tar.gz. Fetch the package again.")
+    return files.large_tree(folder)
+
+
+def _paper(folder: Path) -> dict[str, Tree]:
+    pdf = min((path for path in folder.glob("*.pdf") if not is_clutter(path.name)), default=None)
+    sources = {"/task/paper.pdf": pdf, "/task/paper.md": folder / "preprocessed" / "text.md"}
+    paper = {place: files.large_tree(path) for place, path in sources.items() if path and path.is_file()}
+    if not paper:
+        raise BadInput(f"{folder}: has no paper to reproduce. Add it as a PDF, or as preprocessed/text.md.")
+    return paper
+
+
+def _is_package(folder: Path) -> bool:
+    return (folder / "problem").is_dir() and ((folder / "evaluation").is_dir() or (folder / "metadata.json").is_file())
+
+
+def _folders(root: Path) -> dict[str, Path]:
+    """A package that has lost some of its parts is among them, so that it is refused and not overlooked."""
+    root = root.resolve()
+    if _is_package(root):
+        return {plain_name(root.name): root}
+    inside = sorted((root / "tasks" if (root / "tasks").is_dir() else root).iterdir())
+    parts = ("problem", "evaluation", "metadata.json")
+    return {plain_name(path.name): path for path in inside if any((path / part).exists() for part in parts)}
+
+
+def _chosen(root: Path, folders: dict[str, Path], task_set: str | None) -> list[str]:
+    if not folders:
+        raise BadInput(f"{root}: holds no package, which is a folder with problem/, evaluation/ and metadata.json.")
+    if task_set is None:
+        return list(folders)
+    names = (f"{place}{task_set}{suffix}" for place in ("task-set/", "") for suffix in (".txt", ""))
+    if (path := _nearby(root, *names)) is None:
+        if task_set == "all":
+            return list(folders)
+        raise BadInput(f"task_set: {task_set!r} is no file, nor a set in a task-set folder near {root}. Give its path.")
+    ids = files.task_set(path)
+    if absent := [name for name in ids if name not in folders]:
+        others = f" {len(absent) - 1} more are missing too." if absent[1:] else ""
+        raise BadInput(f"{path}: {unknown('task', absent[0], folders)}{others} Fetch them, or shorten the set.")
+    return ids
+
+
+def _nearby(root: Path, *names: str) -> Path | None:
+    """NatureBench keeps its data two folders below its checkout, and the packages one further down."""
+    folders = (root.resolve(), *root.resolve().parents[:4])
+    return next((folder / name for folder in folders for name in names if (folder / name).is_file()), None)
