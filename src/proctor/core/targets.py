@@ -83,6 +83,8 @@ def _target(instance: str, metrics: Any) -> tuple[Target | None, list[str]]:
             values.append((value, storable(str(written))))
             if isinstance(written, str) and value != _as_the_original(written, larger):
                 remarks.append(f"{written!r} is read as {value:.10g}. {_DIFFERS}")
+        elif re.search(r"\d", str(written)):
+            remarks.append(f"{written!r:.80} is not read as a number, so it sets no target")
     value, written = (max if larger else min)(values, default=(None, ""))
     if not value:
         cause = "no sota_score is a number" if value is None else "the target is 0"
@@ -103,7 +105,7 @@ def parse_value(written: object, larger_is_better: bool) -> float | None:
     if len(text := str(written)) > MAX_CHARACTERS:
         raise Unclear(repr(text[:40] + "..."))
     text = re.sub("[⁻⁺⁰¹²³⁴⁵⁶⁷⁸⁹]+", lambda raised: "^" + raised[0].translate(_RAISED), text.lower())
-    text = _POWER.sub(_as_exponent, text.translate(_SPELLINGS))
+    text, powers = _POWER.subn(_as_exponent, text.translate(_SPELLINGS))
     if mean := re.search(rf"mean\s*=\s*(?={_NUMBER})", text):
         text = text[mean.end() :]
     elif ends := _RANGE.fullmatch(text.partition("(")[0].strip().lstrip("~ ")):
@@ -114,7 +116,7 @@ def parse_value(written: object, larger_is_better: bool) -> float | None:
     rest = text[number.end() :]
     # A power of ten after the error may belong to the figure too.
     shared_power = "e" not in number[0] and re.match(r"\s*(?:±|\+/?-|\()\s*[\d.]+\)?e[-+]?\d", rest)
-    if _CONTINUES.match(rest) or (shared_power and _POWER.search(str(written).translate(_SPELLINGS))):
+    if _CONTINUES.match(rest) or (powers and shared_power):
         raise Unclear(repr(written))
     value = float(number[0].replace(",", ""))
     return value if math.isfinite(value) else None

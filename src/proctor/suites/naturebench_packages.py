@@ -71,7 +71,7 @@ def read_packages(root: Path, options: PackageOptions) -> list[Package]:
     """`root` is a data root, its tasks folder or one package. One `BadInput` lists every package that is unusable."""
     folders = _folders(root)
     ids = _chosen(root, folders, options.task_set)
-    table = options.case_metadata or _nearby(root, "case_metadata.csv", "submit_results/case_metadata.csv")
+    table = options.case_metadata or _nearby(root, "case_metadata.csv", "submit-results/case_metadata.csv")
     listing = options.source_papers or _nearby(root, "judge_source_papers.jsonl")
     domains, papers = files.domains(table) if table else {}, files.papers(listing) if listing else {}
     packages, problems = [], []
