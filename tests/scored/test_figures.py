@@ -137,6 +137,7 @@ def test_a_leaderboard_entry(run, proctor, tmp_path):
     assert (sheet["submission"]["organization"], sheet["evaluation"]["judge_model"]) == ("Lab: 1", "openai/j")
     lines = [json.loads(line) for line in (raw / "submissions.jsonl").read_text().splitlines()]
     assert [line["aggregate_improvement"] for line in lines] == [-0.5, None, 0.3, 0.2]
-    assert json.loads((raw / "judge_verdict.json").read_text())["is_valid"] is True
+    verdict = json.loads((raw / "judge_verdict.json").read_text())
+    assert (verdict["is_valid"], verdict["reason"]) == (True, '\'=1, "so"')
     assert json.loads((raw / "result.json").read_text())["returncode"] == -1
     assert json.loads((raw / "trajectory.json").read_text())["steps"]

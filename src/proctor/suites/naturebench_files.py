@@ -39,7 +39,7 @@ def domains(path: Path) -> dict[str, str]:
     delimiter = max(",;\t|", key=lines[start].count)
     try:
         table = csv.reader(io.StringIO("\n".join(lines[start:])), delimiter=delimiter, skipinitialspace=True)
-        header, *rows = [[cell.strip() for cell in row] for row in table] or [[]]
+        header, *rows = [[" ".join(cell.split()) for cell in row] for row in table] or [[]]
     except csv.Error as error:
         raise BadInput(f"{path}: is not valid CSV: {error}.") from None
     header = [name.lower() for name in header]

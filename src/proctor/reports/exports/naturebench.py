@@ -36,6 +36,8 @@ class Options(Settings):
     compute: str = ""
     human_intervention: str = "none"
     web_search: bool = False
+    track: str | None = None
+    """Such as `naturebench-25`. The leaderboard takes an entry without one to be of all tasks."""
 
 
 def write(source: Source, out: Path, options: Options) -> str:
@@ -64,7 +66,7 @@ def write(source: Source, out: Path, options: Options) -> str:
     deviations = [*gaps, *_deviations(variant, rows), *["Run in reproduce mode."] * ("reproduce" in modes.values())]
     sheet = _sheet(variant, records, options, deviations)
     (out / "submission.yaml").write_text(yaml.safe_dump(sheet, sort_keys=False, allow_unicode=True), encoding="utf-8")
-    if blank := [key for key in ("organization", "contact", "compute") if not getattr(options, key)]:
+    if blank := [key for key in ("organization", "url", "contact", "compute") if not getattr(options, key)]:
         gaps.append(f"Fill in {', '.join(blank)} in submission.yaml.")
     return " ".join([f"Wrote an entry of {count(len(rows), 'task')} to {out}.", *gaps])
 
@@ -112,7 +114,8 @@ def _write_raw(source: Source, record: TrialRecord, facts: dict[str, Any], folde
     verdict: dict[str, Any] = {"is_valid": None, "reason": _NOT_APPLICABLE, "model": None}
     if judgement := _judgement(record):
         verdict |= {key: judgement.facts.get(key) for key in ("is_valid", "model", "rubric_version")}
-        verdict["reason"] = judgement.summary
+        # The leaderboard requires the very text that results.csv has.
+        verdict["reason"] = _cell(judgement.summary)
     documents = {
         "result.json": facts | last | {"resume_history": history},
         "judge_verdict.json": verdict,
@@ -157,6 +160,7 @@ def _sheet(variant: VariantRow, records: Sequence[TrialRecord], options: Options
             "contact": options.contact,
         },
         "evaluation": {
+            **({"track": options.track} if options.track else {}),
             "timeout_seconds": round(variant.settings.timeout or _REFERENCE_SECONDS),
             "web_search": options.web_search,
             "compute": options.compute,
