@@ -66,6 +66,7 @@ _RUNNING = (
     click.option("--judge-model", metavar="PROVIDER/NAME", help="The judge of scored tasks."),
     click.option("--skip-judge", is_flag=True, default=None, help="Let the score alone decide, labelled unjudged."),
     click.option("--gpus", metavar="LIST", help="The cards that trials may lease, such as 0,1."),
+    click.option("--replay", metavar="RUN", help="Answer from this run's replies, with no key and no cost."),
     click.option("--seed", type=int, metavar="N", help="Fixes the trials' order and simulated slips."),
     click.option("--require-clean", is_flag=True, default=None, help="Refuse a dirty git checkout."),
     set_any,

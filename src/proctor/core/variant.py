@@ -7,6 +7,7 @@ from pydantic import Field, JsonValue, field_validator
 
 from proctor.core.network import Network
 from proctor.core.task import Install
+from proctor.core.trees import Tree
 from proctor.core.userfiles import unknown
 from proctor.core.values import Duration, Names, Settings, Value
 
@@ -120,6 +121,17 @@ class Takeover(Value):
     rules: TakeoverRules
 
 
+class Recording(Value):
+    """The run whose replies answer a variant, in place of its model."""
+
+    run: str
+    files: Tree
+    variant: str
+    """Its name in that run."""
+    ignored: tuple[str, ...] = ()
+    """Patterns of further text that may differ from the recorded."""
+
+
 class Variant(Value):
     name: str
     agent: str
@@ -139,12 +151,18 @@ class Variant(Value):
     facts: dict[str, str] = {}
     """What the agent found when the run started: versions, and hashes of its files."""
     takeover: Takeover | None = Field(default=None, exclude_if=lambda value: value is None)
+    replay: Recording | None = Field(default=None, exclude_if=lambda value: value is None)
 
     @property
     def models(self) -> tuple[Model, ...]:
         """Every model that this variant may call."""
         student = None if self.takeover and self.takeover.kind == "P1" else self.model
         return tuple(filter(None, [student, self.takeover.teacher if self.takeover else None]))
+
+    @property
+    def live_models(self) -> tuple[Model, ...]:
+        """Those that a provider answers for, and that may need a key and cost money."""
+        return () if self.replay else tuple(model for model in self.models if not model.simulated)
 
     @property
     def simulated(self) -> bool:

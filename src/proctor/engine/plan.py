@@ -17,6 +17,7 @@ from proctor.core.values import now
 from proctor.core.variant import Variant
 from proctor.core.version import VERSION
 from proctor.engine import variants as variant_settings
+from proctor.engine.replaying import refuse_uncovered
 from proctor.engine.settings import Layer, RunSettings, layers_of, merge
 from proctor.gateway import prices, providers, simulated
 from proctor.graders import grader_for
@@ -70,6 +71,7 @@ def make(order: Order, run_id: str, scratch: Path, drawn: batches.Batches | None
     """`drawn` holds the batches of a run that has begun."""
     plan = _planned(order, run_id, scratch, drawn)
     refuse_without_pairs(plan.manifest)
+    refuse_uncovered(plan.manifest, list(plan.tasks.values()))
     return plan
 
 
@@ -160,7 +162,7 @@ def check_out(settings: RunSettings) -> None:
 
 
 def missing_keys(plan: Plan) -> list[str]:
-    names = {m.provider for p in plan.manifest.variants for m in p.variant.models if not m.simulated}
+    names = {m.provider for p in plan.manifest.variants for m in p.variant.live_models}
     connections = (providers.connect(name, plan.settings.providers) for name in sorted(names))
     return [f"{c.key_variable} is not set, and {c.name} needs it. Export it." for c in connections if c.lacks_key]
 
@@ -188,7 +190,7 @@ def _planned_variant(variant: Variant, tasks: Sequence[Task], all_tasks: int, se
             simulated.check(model, agent.profile, tasks)
         else:
             providers.connect(model.provider, settings.providers)
-        if (settings.max_cost or variant.max_trial_cost) and not prices.is_priced(model):
+        if (settings.max_cost or variant.max_trial_cost) and not (variant.replay or prices.is_priced(model)):
             raise BadInput(
                 f"{model.ref} has no known price, so a cost cap cannot be kept. Give dollars per million "
                 "tokens: --set 'price={input=1.0, output=4.0}'."

@@ -1,5 +1,6 @@
 """From layers of settings to variants: the cross product, each one's name, and every default filled in."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from proctor.core.errors import BadInput
 from proctor.core.task import Install, Suite
 from proctor.core.values import Names, Settings, Texts
 from proctor.core.variant import Model, ModelSettings, Takeover, TakeoverRules, Variant
+from proctor.engine.replaying import RecordedRun
 from proctor.engine.settings import Layer, RunSettings, VariantSettings, merge
 from proctor.suites.filters import TaskFilter
 from proctor.takeover import settings as takeovers
@@ -36,6 +38,12 @@ class _Named(Settings):
     name: str | None = Field(default=None, pattern=r"\S")
 
 
+class _Replaying(Settings):
+    replay_ignore: Annotated[
+        tuple[re.Pattern[str], ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+    ] = ()
+
+
 class _Pick(NamedTuple):
     agent: str
     model: str | None
@@ -51,6 +59,7 @@ class Resolved:
 
 VARIANT_KEYS = frozenset(
     {*Choices.model_fields, *VariantSettings.model_fields, *ModelSettings.model_fields, *takeovers.KEYS}
+    | {*_Replaying.model_fields}
 )
 
 
@@ -59,7 +68,8 @@ def resolve(settings: RunSettings, suite: Suite, experiment: Layer, flags: Layer
         Layer(table, f"{experiment.where}: variant {table.get('name') or number}".lstrip(": "), experiment.base)
         for number, table in enumerate(settings.variants, 1)
     ]
-    entries = [_Entry(settings, suite, experiment, table, flags) for table in tables or [Layer({})]]
+    recorded = RecordedRun(settings.replay) if settings.replay else None
+    entries = [_Entry(settings, suite, experiment, table, flags, recorded) for table in tables or [Layer({})]]
     picks = [(entry, pick) for entry in entries for pick in entry.picks]
     unnamed = list(dict.fromkeys(pick for entry, pick in picks if not entry.name))
     resolved = []
@@ -98,10 +108,21 @@ def refuse_unknown(layer: Layer, known: set[str]) -> None:
 class _Entry:
     """One [[variants]] table, or the lack of any."""
 
-    def __init__(self, settings: RunSettings, suite: Suite, experiment: Layer, table: Layer, flags: Layer) -> None:
+    def __init__(
+        self,
+        settings: RunSettings,
+        suite: Suite,
+        experiment: Layer,
+        table: Layer,
+        flags: Layer,
+        recorded: RecordedRun | None,
+    ) -> None:
         self._settings, self._suite, self._experiment, self._flags = settings, suite, experiment, flags
         self.table = table
         self.name = merge(_Named, [table]).name
+        self._recorded = recorded
+        given = merge(Choices, [Layer(suite.defaults), experiment, table, flags]).model
+        self._inherited = recorded.models(self.name) if recorded and not given else {}
         self.picks = list(dict.fromkeys(self._all_picks()))
         options = {key for pick in self.picks for key in AGENTS.load(pick.agent).Options.model_fields}
         if "agent" in flags.values:
@@ -130,7 +151,9 @@ class _Entry:
             facts = agent_for(variant).facts()
         except BadInput as error:
             raise self._error(error) from None
-        return variant.model_copy(update={"facts": facts, "takeover": self._takeover(variant, layers)})
+        variant = variant.model_copy(update={"facts": facts, "takeover": self._takeover(variant, layers)})
+        ignored = merge(_Replaying, layers).replay_ignore
+        return self._recorded.attach(variant, ignored) if self._recorded else variant
 
     def takeover_label(self, pick: _Pick) -> str:
         """A teacher's passes must not go by the student's name alone."""
@@ -165,6 +188,12 @@ class _Entry:
         settings = self._settings.models.get(ref or "")
         return Layer(settings.model_dump(exclude_unset=True) if settings else {})
 
+    def _recorded_layer(self, ref: str | None) -> Layer:
+        """A replay that names no model takes the recording's, with their settings."""
+        if model := self._inherited.get(ref or ""):
+            return Layer(model.model_dump(exclude={"provider", "name"}, exclude_defaults=True))
+        return Layer({"model": list(self._inherited)} if self._inherited else {})
+
     def _error(self, message: object) -> BadInput:
         return (self.table if self.table.where else self._experiment).error(message)
 
@@ -186,6 +215,7 @@ class _Entry:
     def _layers(self, agent: str, model: str | None) -> list[Layer]:
         return [
             Layer(AGENTS.load(agent).defaults),
+            self._recorded_layer(model),
             Layer(self._suite.defaults),
             Layer(self._suite.agent_defaults.get(agent, {})),
             self._experiment,

@@ -1,29 +1,42 @@
 """Putting an attempt's gateway together from its variant: the router, the upstreams and the guards."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
 from proctor.core.clock import Clock
 from proctor.core.errors import Fault
-from proctor.core.journal import Journal
+from proctor.core.journal import CAVEAT, Journal, Noted
 from proctor.core.profile import Profile
+from proctor.core.records import TrialKey
 from proctor.core.takeover import Phase
-from proctor.core.variant import Model, Takeover
+from proctor.core.variant import Model, Recording, Takeover
 from proctor.engine.spec import Services, TrialSpec
 from proctor.gateway import providers
 from proctor.gateway.gateway import Gateway
 from proctor.gateway.guards import TrialLimits
 from proctor.gateway.protocols import FixedRouter, Guard, Route
+from proctor.gateway.replay import Replay, ReplayGateway
+from proctor.gateway.replay.matching import Matcher
 from proctor.gateway.simulated import Simulated
 from proctor.sandboxes.workspace import Workspace
+from proctor.store.directory import RunDirectory
 from proctor.takeover.rehearsal import Afresh
 from proctor.takeover.view import View
+
+_REPLAYED = (
+    "This is a replay of run {run}: no model was called and nothing was spent. Tokens are the recording's, and times "
+    "leave the model out. It checks the tools, graders and harness, and is no new measurement of the model."
+)
 
 
 async def gateway_for(
     spec: TrialSpec, profile: Profile, workspace: Workspace, journal: Journal, services: Services, clock: Clock
 ) -> Gateway:
     model, takeover = spec.variant.model, spec.variant.takeover
+    if model and (recording := spec.variant.replay):
+        journal.append(Noted(topic=CAVEAT, data={"text": _REPLAYED.format(run=recording.run)}))
+        return ReplayGateway(_replay(recording, spec), model, spec.variant, journal, clock)
     guards: list[Guard] = [TrialLimits(spec.variant), services.budget]
     if takeover:
         from proctor.takeover.gateway import TakeoverGateway
@@ -47,6 +60,20 @@ async def route_to(model: Model, spec: TrialSpec, profile: Profile, services: Se
 
     connection = providers.connect(model.provider, spec.providers)
     return Route(model, await services.resources.get((Remote, model.provider), partial(Remote.open, connection)))
+
+
+def _replay(recording: Recording, spec: TrialSpec) -> Replay:
+    task, run = spec.task, RunDirectory(recording.files.root)
+    key = TrialKey(task.id, recording.variant, spec.repeat)
+    if (attempt := run.record(key).attempt) is None:
+        raise Fault(f"the recording {run.path} no longer holds this trial. Put it back", retry=False)
+    options = spec.variant.options.values()
+    matcher = Matcher(
+        written_texts=[*(step.prompt for step in task.steps), *(text for text in options if isinstance(text, str))],
+        written_files=[*filter(None, [task.input]), *(item.source for item in (*task.install, *spec.variant.install))],
+        ignored=[re.compile(pattern) for pattern in recording.ignored],
+    )
+    return Replay(run.attempt(key, attempt.number).transcript(), [step.stop for step in attempt.steps], matcher)
 
 
 async def _phases(takeover: Takeover, spec: TrialSpec, profile: Profile, services: Services) -> dict[Phase, Route]:

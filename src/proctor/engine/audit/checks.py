@@ -47,7 +47,7 @@ async def check(order: Order, watcher: Watcher) -> Audit:
 async def precheck(plan: Plan, scratch: Path) -> None:
     """Raise `BadInput` for a task whose reference fails, or that doing nothing passes."""
     manifest, asked = plan.manifest, plan.settings.precheck
-    paid = any(not model.simulated for planned in manifest.variants for model in planned.variant.models)
+    paid = any(planned.variant.live_models for planned in manifest.variants)
     if not (paid if asked is None else asked):
         return
     tasks = tuple(task for task in plan.tasks.values() if task.has_reference and (asked or not task.environment.image))

@@ -1,0 +1,130 @@
+"""An upstream that answers from a recorded attempt, for as long as it is asked what was asked then."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+
+from proctor.core.clock import Clock
+from proctor.core.conversation import Reply
+from proctor.core.errors import Fault
+from proctor.core.journal import Journal
+from proctor.core.records import Spend, Stop
+from proctor.core.transcript import Call, Transcript
+from proctor.core.variant import Model, Price, Variant
+from proctor.gateway.errors import Refused, UpstreamError
+from proctor.gateway.gateway import Gateway
+from proctor.gateway.guards import TrialLimits
+from proctor.gateway.protocols import Exchange, FixedRouter, Route
+from proctor.gateway.replay.matching import Difference, Matcher, Piece, pieces_of
+from proctor.gateway.replay.volatile import Swaps, with_swaps
+
+_FREE = Price(input=0, output=0)
+_HTTP_ERROR = re.compile(r"HTTP (\d{3}): (.*)", re.DOTALL)
+
+
+class Diverged(Fault):
+    def __init__(self, how: str) -> None:
+        super().__init__(f"the replay diverged, so a live run is needed: {how}", retry=False, stop_reason="diverged")
+
+
+class Replay:
+    """`stops` has the recorded stop of each step. Each recorded call answers once, in any order."""
+
+    def __init__(self, transcript: Transcript, stops: Sequence[Stop], matcher: Matcher) -> None:
+        self._calls = transcript.calls
+        self._stops = stops
+        self._matcher = matcher
+        self._left = {call.asked.call: call for call in self._calls if call.reply or _rejection(call) or _was_cut(call)}
+        self._recorded_pieces: dict[int, list[Piece]] = {}
+        self.recorded_cost = 0.0
+        """Of the calls that have been answered."""
+
+    async def complete(self, model: Model, exchange: Exchange) -> Reply:
+        exchange.heard = True
+        call, swaps = self._match(pieces_of(exchange.request.messages, exchange.request.tools), exchange.step)
+        del self._left[call.asked.call]
+        self.recorded_cost += call.spend.cost_usd or 0
+        if call.reply and call.ended:
+            message, ended = with_swaps(call.reply, swaps), call.ended
+            usage = ended.spend.usage
+            return Reply(message=message, finish=ended.finish or "stop", usage=usage, served_by=ended.served_by)
+        if rejection := _rejection(call):
+            raise rejection
+        return await self._never_answer(exchange.step)
+
+    def check_end(self, step: int, stop: Stop) -> None:
+        """Raises if the agent has left out a call that did some of the work."""
+        if missed := self._missed(step):
+            ending = f"{stop.reason}: {stop.detail}" if stop.detail else stop.reason
+            raise Diverged(f"the agent ended ({ending}) without asking for recorded call {missed[0].asked.call}")
+
+    def _missed(self, step: int) -> list[Call]:
+        # Where the work is done with tools, a request without them is for a title or the like.
+        uses_tools = any(call.tools for call in self._calls)
+        return [call for call in self._open(step) if call.reply and (call.tools or not uses_tools)]
+
+    def _open(self, step: int) -> list[Call]:
+        return [call for call in self._left.values() if call.asked.step == step]
+
+    def _match(self, asked: list[Piece], step: int) -> tuple[Call, Swaps]:
+        waiting = self._open(step)
+        alike = (call for call in waiting if len(self._pieces(call)) == len(asked))
+        compared = ((call, self._matcher.compare(self._pieces(call), asked)) for call in alike)
+        if matches := [(call, found) for call, found in compared if not isinstance(found, Difference)]:
+            # A client that gave up on a call and asked again is spared the wait.
+            return min(matches, key=lambda match: (match[0].reply is None, len(match[1])))
+        if waiting:
+            nearest = min(map(self._pieces, waiting), key=lambda recorded: len(set(asked) ^ set(recorded)))
+            raise Diverged(f"the first difference is {self._matcher.compare(nearest, asked)}")
+        ending = f"stopped there ({self._stops[step].reason})" if step < len(self._stops) else "has no such step"
+        raise Diverged(f"the agent asks for a further reply, but the recording {ending}")
+
+    def _pieces(self, call: Call) -> list[Piece]:
+        if call.asked.call not in self._recorded_pieces:
+            self._recorded_pieces[call.asked.call] = pieces_of(call.messages, call.tools)
+        return self._recorded_pieces[call.asked.call]
+
+    async def _never_answer(self, step: int) -> Reply:
+        """The recorded call was cut off, by the time limit or as its agent ended."""
+        stop = self._stops[step]
+        if stop.reason == "timeout" and not self._missed(step):
+            raise Refused(stop.reason, stop.detail)
+        while True:
+            await asyncio.Event().wait()
+
+
+def _was_cut(call: Call) -> bool:
+    return call.ended is None or call.ended.error == "cut off"
+
+
+def _rejection(call: Call) -> UpstreamError | None:
+    """A provider's refusal of the request itself is part of what the agent met. An outage is not."""
+    found = _HTTP_ERROR.match(call.ended.error or "") if call.ended else None
+    error = UpstreamError.from_response(int(found[1]), found[2].encode()) if found else None
+    return error if error and error.trouble in ("overflow", "rejected") else None
+
+
+class _RecordedLimits:
+    """A replay is free, so a trial's cost limit counts what its calls cost when they were recorded."""
+
+    def __init__(self, variant: Variant, replay: Replay) -> None:
+        self._limits = TrialLimits(variant)
+        self._replay = replay
+
+    def check(self, spent: Spend, in_flight: int) -> None:
+        self._limits.check(spent.model_copy(update={"cost_usd": self._replay.recorded_cost}), in_flight)
+
+    def charge(self, spend: Spend) -> None:
+        self._limits.charge(spend)
+
+
+class ReplayGateway(Gateway):
+    def __init__(self, replay: Replay, model: Model, variant: Variant, journal: Journal, clock: Clock) -> None:
+        router = FixedRouter(Route(model.model_copy(update={"price": _FREE}), replay))
+        super().__init__(router, [_RecordedLimits(variant, replay)], journal, clock, variant.tools)
+        self._replay = replay
+
+    def conclude(self, stop: Stop) -> Stop:
+        stop = super().conclude(stop)
+        self._replay.check_end(self.step, stop)
+        return stop
