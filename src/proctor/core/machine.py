@@ -1,8 +1,46 @@
 """Settings about the machine that a run is on. They are no part of what it measures, so `resume` may change them."""
 
-from proctor.core.values import Names, Settings
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from pydantic import BeforeValidator, Field
+
+from proctor.core.values import Names, Settings, UserPath
+
+
+def _as_names(value: object) -> object:
+    given = value if isinstance(value, list | tuple) else [value]
+    return ",".join(map(str, given))
+
+
+Cards = Annotated[Names, BeforeValidator(_as_names)]
+"""Each by its index or its UUID, as nvidia-smi lists them."""
+
+
+class Pool(NamedTuple):
+    cards: tuple[str, ...]
+    slots: int
+    """How many trials may be on one card."""
 
 
 class MachineSettings(Settings):
-    gpus: Names = ()
-    """The cards that trials may lease."""
+    gpus: Cards = ()
+    """The cards that trials may lease, one trial to a card."""
+    shared_gpus: Cards = ()
+    shared_gpu_tasks: Names = ("*",)
+    """Globs of the tasks that take a slot on a shared card, if any is listed."""
+    shared_gpu_slots: int = Field(default=5, ge=1)
+    gpu_busy_mb: int = Field(default=2000, ge=0)
+    """A card with more memory in use is passed over. With 0, no card counts as busy."""
+    gpu_busy_percent: int = Field(default=80, ge=0, le=100)
+    gpu_lease_folder: UserPath = Path("/tmp/proctor-gpus")
+    """Not under TMPDIR, since all the runs on a machine must agree on it."""
+    gpu_device_folder: UserPath = Path("/dev")
+    min_free_mb: int = Field(default=2048, ge=0)
+    """On each disk that a run of long tasks writes to, before it starts."""
+
+    def pool_for(self, task_id: str) -> Pool:
+        if self.shared_gpus and any(fnmatchcase(task_id, glob) for glob in self.shared_gpu_tasks):
+            return Pool(self.shared_gpus, self.shared_gpu_slots)
+        return Pool(self.gpus, 1)

@@ -64,6 +64,26 @@ class Limits(Settings):
     storage_mb: int | None = Field(default=None, gt=0)
 
 
+class Sizes(Settings):
+    """Caps on what an attempt leaves in its workspace. Past them, its changes are not kept."""
+
+    changes_mb: int = Field(default=256, gt=0)
+    """They are held in memory while they are saved."""
+    changed_files: int = Field(default=20_000, gt=0)
+    workspace_mb: int = Field(default=8192, gt=0)
+    """Of all that is copied out of a container to find the changes."""
+
+
+class SetUp(Value):
+    """A shell line that runs in each new sandbox, off the agent's clock and with an open network."""
+
+    command: str
+    timeout: float = 600
+    user: str | None = None
+    exports: tuple[str, ...] = ()
+    """Variables whose values at its end hold for every later command."""
+
+
 class HealthCheck(Value):
     """A command that must succeed before the agent starts. Failures in the start period do not count."""
 
@@ -81,6 +101,10 @@ class Environment(Value):
     image: str | None = None
     build: Tree | None = None
     """The folder with the Dockerfile, if the image is built and not pulled. `built_image` then names it."""
+    dockerfile: str = "Dockerfile"
+    """Its name in that folder."""
+    local_images: dict[str, str] = {}
+    """Images that no registry has, each with how to get it. The preflight looks for them."""
     compose: Tree | None = None
     """The folder with a compose file, whose service `main` is the agent's container."""
     start_timeout: float = 600
@@ -90,9 +114,24 @@ class Environment(Value):
     """Empty for the image's own."""
     folders: tuple[str, ...] = ()
     """Made in a container at its start, for every user to write in."""
+    mounts: dict[str, Tree] = {}
+    """By the paths at which commands see them, read-only. They are never copied, so they may be of any size."""
+    set_up: SetUp | None = None
     limits: Limits = Limits()
+    sizes: Sizes = Sizes()
+    shared_memory_mb: int | None = None
+    """The size of /dev/shm."""
+    gpus: int = 0
+    """Cards for the agent's sandbox."""
+    gpus_optional: bool = False
+    """Whether it runs without, when the user lists no card."""
+    grading_gpus: int = 0
     health: HealthCheck | None = None
     network: Network = "none"
+    docker_network: str | None = None
+    """What a container joins while its network is open, in place of the engine's default."""
+    docker_neighbours: tuple[str, ...] = ()
+    """Containers that the user runs on that network. The preflight looks for them."""
     variables: dict[str, str] = {}
     host_variables: tuple[str, ...] = ()
     """Those that the user lets the task have. Their values are never part of the task."""
@@ -100,13 +139,13 @@ class Environment(Value):
     """Whether what a finished command left running is still there for grading."""
 
     def filled(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """With the host's value in place of each reference to an allowed variable."""
+        """With the host's value in place of each reference to an allowed variable. One with no value is left out."""
 
-        def fill(value: str) -> str:
+        def fill(value: str) -> str | None:
             named = HOST_VARIABLE.fullmatch(value)
-            return os.environ.get(named[1], named[2] or "") if named and named[1] in self.host_variables else value
+            return os.environ.get(named[1], named[2]) if named and named[1] in self.host_variables else value
 
-        return {name: fill(value) for name, value in variables.items()}
+        return {name: found for name, value in variables.items() if (found := fill(value)) is not None}
 
 
 def built_image(context: Tree) -> str:

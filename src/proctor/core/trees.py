@@ -39,7 +39,7 @@ class Blob:
         mode = path.lstat().st_mode
         if stat.S_ISLNK(mode):
             return cls(os.fsencode(os.readlink(path)), "link")
-        return cls(path.read_bytes(), "executable" if mode & stat.S_IXUSR else "file")
+        return cls(path.read_bytes(), _kind(mode))
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,9 +65,10 @@ class Tree(Value):
         tree = cls(root=root.resolve(), digest="", left_out=left_out, follows_links=follows_links)
         digest = hashlib.sha256()
         try:
-            for name, blob in tree.files():
-                digest.update(b"%s\0%s\0%d\0" % (os.fsencode(name), blob.kind.encode(), len(blob.data)))
-                digest.update(blob.data)
+            for name, path in tree._entries():
+                digest.update(os.fsencode(name) + b"\0")
+                for piece in _pieces(path):
+                    digest.update(piece)
         except OSError as error:
             raise BadInput(f"{error.filename}: cannot be read ({error.strerror}). Check the path.") from None
         return tree.model_copy(update={"digest": digest.hexdigest()})
@@ -103,6 +104,23 @@ def changes_between(before: Mapping[str, Blob], after: Mapping[str, Blob]) -> tu
 def differences(start: Tree | None, end: Tree) -> tuple[Change, ...]:
     """Cached, since each repeat and variant of a task asks, and the trees can be large."""
     return changes_between(dict(start.files()) if start else {}, dict(end.files()))
+
+
+def _kind(mode: int) -> Literal["file", "executable"]:
+    return "executable" if mode & stat.S_IXUSR else "file"
+
+
+def _pieces(path: Path) -> Iterator[bytes]:
+    """A file's kind, size and content. It may be far larger than memory."""
+    status = path.lstat()
+    if stat.S_ISLNK(status.st_mode):
+        target = os.fsencode(os.readlink(path))
+        yield b"link\0%d\0%s" % (len(target), target)
+        return
+    yield b"%s\0%d\0" % (_kind(status.st_mode).encode(), status.st_size)
+    with path.open("rb", buffering=0) as file:
+        while piece := file.read(1 << 18):
+            yield piece
 
 
 def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:

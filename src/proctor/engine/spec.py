@@ -1,9 +1,11 @@
 """What a trial is given: a spec that can be sent anywhere, and the services of the process that runs it."""
 
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from pydantic import ValidationInfo, field_validator
 
 from proctor.core.machine import MachineSettings
 from proctor.core.network import Network
@@ -12,7 +14,7 @@ from proctor.core.task import Task
 from proctor.core.values import Value
 from proctor.core.variant import Provider, Variant
 from proctor.gateway.protocols import Guard
-from proctor.sandboxes import SANDBOXES
+from proctor.sandboxes import SANDBOXES, equipping, fitting
 from proctor.sandboxes.base import Mount, Sandbox, SandboxSpec
 
 
@@ -28,6 +30,11 @@ class TrialSpec(Value):
     hidden: tuple[Path, ...]
     providers: dict[str, Provider]
     machine: MachineSettings = MachineSettings()
+
+    @field_validator("sandbox")
+    @classmethod
+    def _fitting_the_task(cls, name: str | None, info: ValidationInfo) -> str | None:
+        return fitting(name, info.data["task"].environment.image)
 
     @property
     def network(self) -> Network:
@@ -45,11 +52,16 @@ class Services:
     budget: Guard
 
 
-def open_sandbox(
-    spec: TrialSpec, services: Services, network: Network, mounts: Sequence[Mount] = ()
-) -> AbstractAsyncContextManager[Sandbox]:
+@asynccontextmanager
+async def open_sandbox(
+    spec: TrialSpec, services: Services, network: Network, mounts: Sequence[Mount] | None = None
+) -> AsyncIterator[Sandbox]:
+    """With its cards leased and its set-up done. `mounts` are the agent's, and None opens it for grading."""
+    environment = spec.task.environment
     # With no process to isolate, all that is needed is a folder for the workspace.
-    kind = SANDBOXES.load(spec.sandbox or "none")
-    return kind.open(
-        SandboxSpec(spec.task, spec.run_id, services.scratch, services.resources, network, tuple(mounts), spec.hidden)
-    )
+    kind = SANDBOXES.load(fitting(spec.sandbox, environment.image) or "none")
+    seen = (*(Mount(tree.root, target) for target, tree in environment.mounts.items()), *(mounts or ()))
+    wanted = SandboxSpec(spec.task, spec.run_id, services.scratch, services.resources, network, seen, spec.hidden)
+    cards = environment.grading_gpus if mounts is None else environment.gpus
+    async with equipping.opened(kind, wanted, spec.machine, cards) as sandbox:
+        yield sandbox

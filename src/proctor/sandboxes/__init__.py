@@ -15,6 +15,13 @@ SANDBOXES: Registry[type[Sandbox]] = Registry(
 )
 
 
+def fitting(name: str | None, image: str | None) -> str | None:
+    """The run's sandbox, unless that is of the wrong sort for a task or an evaluator with this image or with none."""
+    if name is None or SANDBOXES.load(name).runs_images == bool(image):
+        return name
+    return "docker" if image else "bubblewrap"
+
+
 def choose(wanted: str, *, needs_image: bool) -> str:
     """The name of a sandbox that works here. `auto` never settles for less isolation."""
     name = ("docker" if needs_image else "bubblewrap") if wanted == "auto" else wanted

@@ -18,6 +18,7 @@ from proctor.core.network import Network
 from proctor.core.resources import Resources
 from proctor.core.task import Artifact, Script, Task
 from proctor.core.trees import Blob
+from proctor.sandboxes.gpus import Card
 from proctor.sandboxes.workspace import Files, Workspace
 
 Sink = Callable[[bytes], None]
@@ -53,6 +54,10 @@ class SandboxSpec:
     mounts: tuple[Mount, ...] = ()
     hidden: tuple[Path, ...] = ()
     """Host paths that stay out of sight even when they lie under a mount."""
+    cards: tuple[Card, ...] = ()
+    """The only GPUs that commands see."""
+    lease: str | None = None
+    """The name of the lease on them, for a sandbox that can outlive Proctor."""
 
 
 @dataclass(frozen=True)
@@ -166,7 +171,7 @@ class Sandbox(ABC):
         return
 
     async def use_network(self, network: Network) -> None:
-        """For a container whose task gives its phases different networks."""
+        """For a task whose phases have different networks. It may end the processes that run."""
         return
 
     async def ran_out_of_memory(self) -> bool:

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from proctor.sandboxes.base import Mount, masked
+from proctor.sandboxes.gpus import Card
 from proctor.sandboxes.supervised import SUPERVISOR, SupervisedSandbox
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -20,6 +21,8 @@ _ETC = (
     *("ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust", "ca-certificates", "java-*", "fonts"),
 )
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL")
+# The driver's libraries look here for their modules, and for where a card sits.
+_GPU_FACTS = ("/sys/module/nvidia", "/sys/module/nvidia_uvm", "/sys/bus/pci/devices", "/sys/devices")
 _SUPERVISOR_AT = "/run/proctor/supervisor.py"
 
 
@@ -52,7 +55,10 @@ class Bubblewrap(SupervisedSandbox):
         line = [shutil.which("bwrap") or "bwrap", *_ISOLATION, "--hostname", "sandbox"]
         # Mounts may lie under /tmp, so it comes before them.
         line += ["--bind", str(self.folder / "tmp"), "/tmp", *_system()]
-        if self.spec.network == "open":
+        if megabytes := self.spec.task.environment.shared_memory_mb:
+            line += ["--size", str(megabytes << 20), "--tmpfs", "/dev/shm"]
+        line += _gpus(self.spec.cards)
+        if self.is_online:
             line += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
         hidden = (*self.spec.hidden, self.spec.scratch)
         line += _masks(_system_mounts(), hidden)
@@ -90,6 +96,13 @@ def _system() -> tuple[str, ...]:
     for path in filter(os.path.islink, _SYSTEM_FOLDERS):
         line += ["--symlink", os.readlink(path), path]
     return tuple(line)
+
+
+def _gpus(cards: Sequence[Card]) -> Iterator[str]:
+    for device in dict.fromkeys(device for card in cards for device in card.devices):
+        yield from ("--dev-bind-try", str(device), f"/dev/{device.name}")
+    for path in _GPU_FACTS if cards else ():
+        yield from ("--ro-bind-try", path, path)
 
 
 def _masks(mounts: Sequence[Mount], hidden: Sequence[Path]) -> Iterator[str]:

@@ -11,11 +11,13 @@ from typing import NamedTuple
 import xxhash
 
 from proctor.core.errors import WorkspaceTooLarge
-from proctor.core.task import Task
+from proctor.core.task import Sizes, Task
 from proctor.core.trees import Blob, Change
 from proctor.sandboxes.folder import OPEN_FILE, OPEN_FOLDER, Folder
 from proctor.sandboxes.ignore import Ignore
-from proctor.sandboxes.workspace import MAX_CHANGE_BYTES, MAX_CHANGED_FILES, MAX_DEPTH
+from proctor.sandboxes.workspace import MAX_DEPTH
+
+_MAX_DIGESTED_BYTES = 256 << 20
 
 
 class Found(NamedTuple):
@@ -47,10 +49,10 @@ class Baseline:
                 copy.add(Found(name, len(blob.data), partial(Blob.read, task.input.root / name)), blob)
         return copy
 
-    def changes(self, files: Iterable[Found], ignore: Ignore) -> tuple[Change, ...]:
+    def changes(self, files: Iterable[Found], ignore: Ignore, sizes: Sizes) -> tuple[Change, ...]:
         after: dict[str, Blob | None] = {}
         seen = set()
-        room = MAX_CHANGE_BYTES
+        room = sizes.changes_mb << 20
         for found in files:
             seen.add(found.path)
             start, fingerprint = self._start.get(found.path, (None, None))
@@ -59,8 +61,8 @@ class Baseline:
                 continue
             room -= found.size
             after[found.path] = blob
-            if room < 0 or len(after) > MAX_CHANGED_FILES:
-                limit = f"{MAX_CHANGE_BYTES >> 20} MiB or {MAX_CHANGED_FILES:,} files"
+            if room < 0 or len(after) > sizes.changed_files:
+                limit = f"{sizes.changes_mb} MiB or {sizes.changed_files:,} files"
                 raise WorkspaceTooLarge(f"the changes are over the limit of {limit}")
         after |= {path: None for path in self._start.keys() - seen if not ignore.covers(path)}
         return tuple(Change(path, self._before(path), after[path]) for path in sorted(after))
@@ -72,7 +74,7 @@ class Baseline:
 def digest_of(files: Iterable[Found]) -> str:
     digest = xxhash.xxh3_128()
     for found in files:
-        content = _fingerprint(found.read()) if found.size <= MAX_CHANGE_BYTES else b"%d" % found.size
+        content = _fingerprint(found.read()) if found.size <= _MAX_DIGESTED_BYTES else b"%d" % found.size
         digest.update(os.fsencode(found.path) + b"\0" + content)
     return digest.hexdigest()
 
@@ -83,6 +85,7 @@ class FolderWorkspace(Folder):
         super().__init__(root, path)
         self._baseline = Baseline().with_input(task, lambda name, blob: self._lay_all([(name, blob)]))
         self._ignore = Ignore(task, self._baseline.gitignores)
+        self._sizes = task.environment.sizes
 
     async def install(self, files: Iterable[tuple[str, Blob]]) -> None:
         installed = dict(files)
@@ -90,7 +93,7 @@ class FolderWorkspace(Folder):
         self._ignore.add_installed(installed)
 
     async def changes(self) -> tuple[Change, ...]:
-        return await asyncio.to_thread(self._baseline.changes, self._walk(), self._ignore)
+        return await asyncio.to_thread(self._baseline.changes, self._walk(), self._ignore, self._sizes)
 
     async def digest(self) -> str:
         return await asyncio.to_thread(digest_of, self._walk())

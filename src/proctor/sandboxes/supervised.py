@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from proctor.core.errors import Fault, RunStopped
+from proctor.core.network import Network
 from proctor.sandboxes.base import Command, Listener, Process, Sandbox, SandboxSpec, Sink
 from proctor.sandboxes.folder import Folder
 from proctor.sandboxes.pipes import Input, Output, readable
@@ -26,6 +27,7 @@ class SupervisedSandbox(Sandbox):
     def __init__(self, spec: SandboxSpec, folder: Path) -> None:
         self.spec = spec
         self.folder = folder
+        self.is_online = spec.network == "open"
         for name in ("workspace", "home", "tmp"):
             (folder / name).mkdir()
         self.workspace = FolderWorkspace(folder / "workspace", self.seen_at("workspace"), spec.task)
@@ -64,12 +66,14 @@ class SupervisedSandbox(Sandbox):
             await asyncio.to_thread(remove_tree, folder)
 
     async def start(self, command: Command, stdout: Sink, stderr: Sink | None = None) -> Process:
+        environment, cards = self.spec.task.environment, ",".join(card.uuid for card in self.spec.cards)
         variables = {
             "PATH": self.search_path(),
             "HOME": self.home.path,
             "TMPDIR": self.seen_at("tmp"),
             "LANG": "C.UTF-8",
-            **self.spec.task.environment.variables,
+            **environment.filled(environment.variables),
+            **({"CUDA_VISIBLE_DEVICES": cards} if cards else {}),
             **self.variables,
             **command.variables,
         }
@@ -91,6 +95,11 @@ class SupervisedSandbox(Sandbox):
         listener = socket.socket(fileno=handles[0])
         listener.set_inheritable(False)
         return Listener(listener, f"http://127.0.0.1:{listener.getsockname()[1]}")
+
+    async def use_network(self, network: Network) -> None:
+        if (network == "open") != self.is_online:
+            await self.halt()
+            self.is_online = not self.is_online
 
     async def halt(self) -> None:
         if self._supervisor is None:

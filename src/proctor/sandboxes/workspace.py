@@ -7,8 +7,6 @@ from proctor.core.task import Install
 from proctor.core.trees import Blob, Change
 
 MAX_FILE_BYTES = 64 << 20
-MAX_CHANGE_BYTES = 256 << 20
-MAX_CHANGED_FILES = 20_000
 MAX_DEPTH = 64
 
 
@@ -49,7 +47,7 @@ class Workspace(Files, Protocol):
         """Lay files that then count as no change."""
 
     async def changes(self) -> tuple[Change, ...]:
-        """Since the start, but for ignored files. Past the limits above it raises `WorkspaceTooLarge`."""
+        """Since the start, but for ignored files. Past the task's sizes it raises `WorkspaceTooLarge`."""
 
     async def digest(self) -> str:
         """A hash of the files that count. It differs from the first one exactly when there are changes."""

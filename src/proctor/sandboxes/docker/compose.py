@@ -114,6 +114,10 @@ def _make_main(service: dict[str, Any], settings: Mapping[str, Any]) -> None:
         "memswap_limit": host["MemorySwap"],
         "pids_limit": host["PidsLimit"],
     }
+    if requests := host["DeviceRequests"]:
+        cards = {"driver": "nvidia", "device_ids": requests[0]["DeviceIDs"], "capabilities": ["gpu"]}
+        resources = service.setdefault("deploy", {}).setdefault("resources", {})
+        resources.setdefault("reservations", {})["devices"] = [cards]
     service |= {key: value for key, value in given.items() if value}
     service["command"] = service.get("command") or [word.replace("$", "$$") for word in settings["Cmd"]]
 

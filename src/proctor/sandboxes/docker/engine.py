@@ -16,6 +16,7 @@ from proctor.core.errors import Fault
 
 RUN_LABEL = "proctor.run"
 SANDBOX_LABEL = "proctor.sandbox"
+LEASE_LABEL = "proctor.lease"
 _SAID_CHARACTERS = 1500
 
 

@@ -21,7 +21,6 @@ from proctor.sandboxes.snapshot import Baseline, Found, digest_of
 from proctor.sandboxes.workspace import MAX_FILE_BYTES, Entry
 
 T = TypeVar("T")
-_MAX_WORKSPACE_BYTES = 8 << 30
 _MAX_UNGRADED_BYTES = 256 << 20
 
 
@@ -112,8 +111,9 @@ class ContainerWorkspace(ContainerFolder):
     def __init__(self, container: Container, path: str, user: str, spec: SandboxSpec) -> None:
         super().__init__(container, path, user)
         self._spec = spec
+        self._sizes = spec.task.environment.sizes
         # A verifier never reads the changes, so they are not worth a long copy.
-        self._limit = _MAX_UNGRADED_BYTES if spec.task.pass_mark else _MAX_WORKSPACE_BYTES
+        self._limit = _MAX_UNGRADED_BYTES if spec.task.pass_mark else self._sizes.workspace_mb << 20
         self._baseline: Baseline | str = "no step is played here"
         self._ignore = Ignore(spec.task, {})
 
@@ -139,7 +139,7 @@ class ContainerWorkspace(ContainerFolder):
     async def changes(self) -> tuple[Change, ...]:
         if isinstance(self._baseline, str):
             raise WorkspaceTooLarge(self._baseline)
-        return await self._survey(partial(self._baseline.changes, ignore=self._ignore))
+        return await self._survey(partial(self._baseline.changes, ignore=self._ignore, sizes=self._sizes))
 
     async def digest(self) -> str:
         return self._baseline if isinstance(self._baseline, str) else await self._survey(digest_of)

@@ -7,6 +7,7 @@ from typing import Any
 
 from proctor.core.errors import Fault
 from proctor.core.resources import Resources
+from proctor.core.task import Environment
 from proctor.core.trees import Tree
 from proctor.sandboxes.docker.engine import Engine, Refusal
 
@@ -17,6 +18,14 @@ Image = dict[str, Any]
 async def image(engine: Engine, resources: Resources, name: str, build: Tree | None = None, *flags: str) -> Image:
     line = ["build", "--force-rm", "--tag", name, *flags, str(build.root)] if build else ["pull", "--", name]
     return await ensure(engine, resources, name, partial(engine.cli, *line))
+
+
+def build_flags(environment: Environment) -> list[str]:
+    """A build has the proxy that the user lets the task have. The engine keeps such arguments out of the image."""
+    if environment.build is None:
+        return []
+    proxies = (name for name in environment.host_variables if name.lower().endswith("_proxy"))
+    return [f"--file={environment.build.root / environment.dockerfile}", *(f"--build-arg={name}" for name in proxies)]
 
 
 async def ensure(engine: Engine, resources: Resources, name: str, make: Callable[[], Awaitable[object]]) -> Image:

@@ -17,12 +17,12 @@ from proctor.core.trees import Blob
 from proctor.sandboxes.base import Command, Listener, Process, Sandbox, SandboxSpec, Sink, masked
 from proctor.sandboxes.docker import compose, images, limits, scripts
 from proctor.sandboxes.docker.container import Container, Exec
-from proctor.sandboxes.docker.engine import RUN_LABEL, SANDBOX_LABEL, Engine
+from proctor.sandboxes.docker.engine import LEASE_LABEL, RUN_LABEL, SANDBOX_LABEL, Engine
 from proctor.sandboxes.docker.files import ContainerFolder, ContainerWorkspace
 from proctor.sandboxes.docker.tunnel import Tunnel
-from proctor.sandboxes.workspace import MAX_CHANGE_BYTES
 
 _IDLE_PROCESSES = 2
+_SHARED_MEMORY_MB = 64
 _SPARE_HOME = "/home/agent"
 _OUT_OF_MEMORY = "A process was killed because the container ran out of memory."
 _SERVICES_ENDED = (
@@ -40,6 +40,8 @@ class Docker(Sandbox):
         self._environment = spec.task.environment
         self._engine = Engine.find()
         self._labels = {RUN_LABEL: spec.run_id, SANDBOX_LABEL: secrets.token_hex(8)}
+        self._labels |= {LEASE_LABEL: spec.lease} if spec.lease else {}
+        self._network = self._environment.docker_network or "bridge"
         self._container = Container(self._engine, f"proctor-{self._labels[SANDBOX_LABEL]}")
         self._sidecars: dict[str, Container] = {}
         self._home_variable: dict[str, str] = {}
@@ -126,7 +128,7 @@ class Docker(Sandbox):
     async def use_network(self, network: Network) -> None:
         if (network == "open") != self._is_online and not self._is_always_open:
             action = "disconnect" if self._is_online else "connect"
-            await self._engine.call("POST", f"/networks/bridge/{action}", {"Container": self._container.name})
+            await self._engine.call("POST", f"/networks/{self._network}/{action}", {"Container": self._container.name})
             self._is_online = not self._is_online
 
     async def ran_out_of_memory(self) -> bool:
@@ -143,7 +145,7 @@ class Docker(Sandbox):
         container = self._sidecar(artifact.service) if artifact.service else self._container
         path = posixpath.normpath(posixpath.join(self.workspace.path, artifact.path))
         with tempfile.TemporaryFile(dir=self.spec.scratch) as file:
-            files = await container.download(path, file, MAX_CHANGE_BYTES)
+            files = await container.download(path, file, self._environment.sizes.changes_mb << 20)
             kept = (found for found in files if not _is_excluded(found.path, artifact.exclude))
             return {posixpath.join(posixpath.dirname(path), found.path): found.read() for found in kept}
 
@@ -153,6 +155,7 @@ class Docker(Sandbox):
             raise Fault(f"task {self.spec.task.id} names no image. Give it one, or use another sandbox.", retry=False)
         networks = {self.spec.network, environment.network, *(step.network or self.spec.network for step in steps)}
         networks |= {step.verifier.network for step in steps if step.verifier and step.shares_container}
+        networks |= {"open"} if environment.set_up else set()
         self._is_always_open = networks == {"open"}
         if environment.compose:
             opened = self._is_always_open
@@ -162,11 +165,12 @@ class Docker(Sandbox):
             self.neighbours, self._has_services = tuple(names), True
             image = (await self._container.call("GET", "json"))["Image"]
         else:
-            found = await images.image(self._engine, self.spec.resources, environment.image, environment.build)
+            flags = images.build_flags(environment)
+            found = await images.image(self._engine, self.spec.resources, environment.image, environment.build, *flags)
             image, self._has_services = found["Id"], bool((found.get("Config") or {}).get("Entrypoint"))
             self._is_online = "open" in networks
             settings = self._settings() | {"Image": image}
-            settings["HostConfig"]["NetworkMode"] = "bridge" if self._is_online else "none"
+            settings["HostConfig"]["NetworkMode"] = self._network if self._is_online else "none"
             await self._engine.call("POST", "/containers/create", settings, name=self._container.name)
             await self._container.call("POST", "start")
         await self.use_network(self.spec.network)
@@ -179,14 +183,22 @@ class Docker(Sandbox):
             (empty := self.spec.scratch / "empty").mkdir(exist_ok=True)
             mounts.append((str(empty) if is_folder else "/dev/null", target))
         binds = [{"Type": "bind", "Source": source, "Target": target, "ReadOnly": True} for source, target in mounts]
+        cards = [card.uuid for card in self.spec.cards]
+        # CUDA's images ask for every card, and an engine whose default runtime is NVIDIA's would give them.
+        variables = environment.filled(environment.variables) | {"NVIDIA_VISIBLE_DEVICES": ",".join(cards) or "void"}
         return {
             "Cmd": ["sh", "-c", scripts.KEEPER],
             "OpenStdin": True,
-            "Env": [f"{name}={value}" for name, value in environment.filled(environment.variables).items()],
+            "Env": [f"{name}={value}" for name, value in variables.items()],
             "WorkingDir": environment.workdir,
             "Labels": self._labels,
             "Healthcheck": {"Test": ["NONE"]},
-            "HostConfig": {"Mounts": binds, **limits.settings(environment.limits)},
+            "HostConfig": {
+                "Mounts": binds,
+                "ShmSize": (environment.shared_memory_mb or _SHARED_MEMORY_MB) << 20,
+                "DeviceRequests": [{"DeviceIDs": cards, "Capabilities": [["gpu"]]}] if cards else [],
+                **limits.settings(environment.limits),
+            },
         }
 
     async def _move_in(self, image: str) -> None:

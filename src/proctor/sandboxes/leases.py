@@ -1,0 +1,157 @@
+"""Leases on cards, across all the processes of a machine.
+
+A lease is a file that its holder keeps locked. The kernel unlocks it however the holder ends, so no process id is
+trusted. A container outlives a killed holder, so an unlocked lease still counts while its container runs.
+"""
+
+import asyncio
+import fcntl
+import logging
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from proctor.core.errors import Fault
+from proctor.core.machine import MachineSettings, Pool
+from proctor.core.resources import Resources
+from proctor.core.values import Value
+from proctor.sandboxes import gpus
+from proctor.sandboxes.docker.engine import LEASE_LABEL, Engine
+from proctor.sandboxes.gpus import Card
+
+_SECONDS_BETWEEN_TRIES = 1
+_TRIES_BEFORE_SAYING = 30
+
+
+class Claim(Value):
+    """What a lease's file holds."""
+
+    run_id: str
+    slots: int
+    engine: str | None
+    """The socket of the engine that runs its container, if it has one."""
+    cards: tuple[str, ...] = ()
+
+
+class Holder(NamedTuple):
+    name: str
+    claim: Claim
+    is_orphan: bool
+    """Whether only its container is left."""
+
+
+class Lease(NamedTuple):
+    name: str
+    cards: tuple[Card, ...]
+
+
+@asynccontextmanager
+async def lease(
+    machine: MachineSettings, pool: Pool, count: int, claim: Claim, resources: Resources
+) -> AsyncIterator[Lease]:
+    """Wait for as long as it takes. The cards are taken all at once, so two trials never wait for each other."""
+
+    @asynccontextmanager
+    async def listed() -> AsyncIterator[tuple[Card, ...]]:
+        yield await asyncio.to_thread(gpus.find, pool.cards, machine.gpu_device_folder)
+
+    cards = await resources.get((gpus.find, pool.cards), listed)
+    if len(cards) < count:
+        raise Fault(f"the task needs {count} GPU(s), and {len(cards)} are listed. Add to --gpus.", retry=False)
+    queue = await resources.get((lease, pool), lambda: nullcontext(asyncio.Lock()))
+    with ExitStack() as held:
+        async with queue:
+            tries = 0
+            while not (taken := await _take(machine, cards, count, claim, held)):
+                if (tries := tries + 1) == _TRIES_BEFORE_SAYING and await _others_hold_all(machine, cards, claim):
+                    logging.getLogger("proctor").warning("Waiting for a GPU: %s in use.", ", ".join(pool.cards))
+                await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
+        yield taken
+
+
+@asynccontextmanager
+async def holders(folder: Path) -> AsyncIterator[list[Holder]]:
+    """The leases that count. Until this is left, nobody takes another."""
+    with ExitStack() as stack:
+        try:
+            with suppress(FileExistsError):
+                folder.mkdir(parents=True)
+                folder.chmod(0o777)
+            stack.callback(os.close, handle := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+            while not _locks(handle):
+                await asyncio.sleep(0.02)
+            found = [holder for path in sorted(folder.glob("*.lease")) if (holder := await _holder(path))]
+            yield found
+        except OSError as error:
+            mend = "Set gpu_lease_folder to one that every user of the cards can write in."
+            raise Fault(f"{folder}: cannot hold GPU leases ({error.strerror}). {mend}", retry=False) from None
+
+
+async def _take(
+    machine: MachineSettings, cards: Sequence[Card], count: int, claim: Claim, held: ExitStack
+) -> Lease | None:
+    busy = await asyncio.to_thread(gpus.busy, machine) if claim.slots == 1 else set()
+    async with holders(machine.gpu_lease_folder) as others:
+        # Every holder's number of slots holds, so a card is never shared with a trial that has it alone.
+        slots = {card: [other.claim.slots for other in others if card.uuid in other.claim.cards] for card in cards}
+        free = [card for card in cards if card.uuid not in busy and len(slots[card]) < min([claim.slots, *slots[card]])]
+        if len(free) < count:
+            return None
+        taken = Lease(secrets.token_hex(8), tuple(sorted(free, key=lambda card: len(slots[card]))[:count]))
+        file = held.enter_context((machine.gpu_lease_folder / f"{taken.name}.lease").open("x"))
+        os.fchmod(file.fileno(), 0o644)
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.write(claim.model_copy(update={"cards": tuple(card.uuid for card in taken.cards)}).model_dump_json())
+        file.flush()
+        return taken
+
+
+async def _others_hold_all(machine: MachineSettings, cards: Sequence[Card], claim: Claim) -> bool:
+    """A wait for the run's own trials is no news."""
+    async with holders(machine.gpu_lease_folder) as found:
+        own = {uuid for holder in found if holder.claim.run_id == claim.run_id for uuid in holder.claim.cards}
+    return own.isdisjoint(card.uuid for card in cards)
+
+
+async def _holder(path: Path) -> Holder | None:
+    """A lease that no longer counts is removed."""
+    with path.open("rb") as file:
+        is_orphan, text = _locks(file.fileno()), file.read()
+    try:
+        claim = Claim.model_validate_json(text)
+    except ValueError:
+        if not is_orphan:
+            raise Fault(f"{path}: is in use, and is no lease that this Proctor can read.", retry=False) from None
+    else:
+        if not is_orphan or (claim.engine and await _has_container(claim.engine, path.stem)):
+            return Holder(path.stem, claim, is_orphan)
+    with suppress(PermissionError):
+        path.unlink()
+    return None
+
+
+async def _has_container(engine: str, name: str) -> bool:
+    """When the engine is there and will not say, it may have."""
+    try:
+        with socket.socket(socket.AF_UNIX) as client:
+            client.setblocking(False)
+            client.connect(engine)
+        async with asyncio.timeout(10):
+            found = await Engine(engine).labelled("containers", f"{LEASE_LABEL}={name}")
+    except (FileNotFoundError, ConnectionRefusedError):
+        return False
+    except (OSError, Fault):
+        return True
+    return any(container["State"] not in ("created", "exited", "dead") for container in found)
+
+
+def _locks(handle: int) -> bool:
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
