@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from proctor.core.clock import Clock
 from proctor.core.conversation import Reply
@@ -18,6 +19,7 @@ from proctor.gateway.protocols import Exchange, FixedRouter, Route
 from proctor.gateway.replay.matching import Difference, Matcher, Piece, pieces_of
 from proctor.gateway.replay.volatile import Swaps, with_swaps
 
+_SECONDS_FOR_EARLIER_CALLS = 3
 _FREE = Price(input=0, output=0)
 _HTTP_ERROR = re.compile(r"HTTP (\d{3}): (.*)", re.DOTALL)
 
@@ -36,6 +38,7 @@ class Replay:
         self._matcher = matcher
         self._left = {call.asked.call: call for call in self._calls if call.reply or _rejection(call) or _was_cut(call)}
         self._recorded_pieces: dict[int, list[Piece]] = {}
+        self._asked = {number: asyncio.Event() for number in self._left}
         self.recorded_cost = 0.0
         """Of the calls that have been answered."""
 
@@ -43,8 +46,10 @@ class Replay:
         exchange.heard = True
         call, swaps = self._match(pieces_of(exchange.request.messages, exchange.request.tools), exchange.step)
         del self._left[call.asked.call]
-        self.recorded_cost += call.spend.cost_usd or 0
+        self._asked[call.asked.call].set()
         if call.reply and call.ended:
+            await self._await_turn(call, exchange.clock)
+            self.recorded_cost += call.spend.cost_usd or 0
             message, ended = with_swaps(call.reply, swaps), call.ended
             usage = ended.spend.usage
             return Reply(message=message, finish=ended.finish or "stop", usage=usage, served_by=ended.served_by)
@@ -84,6 +89,15 @@ class Replay:
             self._recorded_pieces[call.asked.call] = pieces_of(call.messages, call.tools)
         return self._recorded_pieces[call.asked.call]
 
+    async def _await_turn(self, call: Call, clock: Clock) -> None:
+        """What an agent is told of its sub-agents depends on which ends first, so the recorded order is preferred."""
+        earlier = [other for other in self._missed(call.asked.step) if _end_of(other) < _end_of(call)]
+        if earlier:
+            with clock.paused(), suppress(TimeoutError):
+                async with asyncio.timeout(_SECONDS_FOR_EARLIER_CALLS):
+                    for other in earlier:
+                        await self._asked[other.asked.call].wait()
+
     async def _never_answer(self, step: int) -> Reply:
         """The recorded call was cut off, by the time limit or as its agent ended."""
         stop = self._stops[step]
@@ -91,6 +105,10 @@ class Replay:
             raise Refused(stop.reason, stop.detail)
         while True:
             await asyncio.Event().wait()
+
+
+def _end_of(call: Call) -> float:
+    return call.asked.at.timestamp() + (call.ended.seconds if call.ended else 0)
 
 
 def _was_cut(call: Call) -> bool:

@@ -14,7 +14,7 @@ _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AP]M)?(?:Z| ?[-+]\d\d:?\d\d| UTC
 _NAMES = {
     "scratch": r"(?<![\w.-])(?:/[\w.-]+){1,8}/proctor-[0-9a-f]{12}-\w{8}|proctor-[0-9a-f]{12}-[\w-]{8}",
     "token": r"proctor-[\w-]{32}",
-    "temporary": r"\btmp(?:\.[A-Za-z0-9]{6,10}|[a-z0-9_-]{8})(?![A-Za-z0-9])|\bpytest-\d+",
+    "temporary": r"\btmp(?!-proctor)(?:\.[A-Za-z0-9]{6,10}|[a-z0-9_-]{8})(?![A-Za-z0-9])|\bpytest-\d+",
     "address": r"(?:\blocalhost|\b127\.0\.0\.1|\[::1\]):\d{4,5}\b",
     "uuid": r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b",
     "stamp": r"(?<!\d)20\d{6}[-_T]?\d{6}(?:[-_][0-9a-z]{4,8}\b)?|\b1[6-9]\d{8}(?:\d{3}|\.\d+)?\b",
@@ -26,7 +26,7 @@ _MOMENTS = {
     "date": rf"(?<!\d)\d{{4}}[-/]\d\d[-/]\d\d(?:[T ]{_TIME})?|\b{_DAY}\d\d? {_MONTH} \d{{4}}(?: {_TIME})?"
     rf"|\b{_DAY}{_MONTH} +(?:\d{{4}}\b|\d\d?(?: {_TIME}(?: \d{{4}})?|,? +\d{{4}}))",
     "time": r"\b\d\d:\d\d:\d\d(?:[.,]\d+)?",
-    "duration": r"\b(?:\d+m ?)?\d+(?:\.\d+)? ?(?:[nµum]?s|secs?|seconds?)\b|(?<=duration_ms)\"?:? ?[\d.]+"
+    "duration": r"\b(?:\d+m ?)?\d+(?:\.\d+)? ?(?:[nµum]?s|secs?|seconds?)\b|(?<=duration_ms)[\":> ]{1,3}[\d.]+"
     r"|(?<=duration_seconds)\"?: ?[\d.]+",
 }
 _VOLATILE = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in (_NAMES | _MOMENTS).items()))
