@@ -30,13 +30,13 @@ def write(source: Source, out: Path, options: Settings) -> str:
             transcript = directory.attempt(record.key, len(record.attempts)).transcript()
             folder = out / directory.trial_folder(record.key).relative_to(directory.path / "trials")
             folder.mkdir(parents=True)
-            text = json.dumps(_trajectory(directory.manifest, record, transcript), indent=1, ensure_ascii=False)
+            text = json.dumps(trajectory(directory.manifest, record, transcript), indent=1, ensure_ascii=False)
             (folder / "trajectory.json").write_bytes(storable(text).encode())
             written += 1
     return f"Wrote {count(written, 'trajectory file')} under {out}."
 
 
-def _trajectory(manifest: Manifest, record: TrialRecord, transcript: Transcript) -> Json:
+def trajectory(manifest: Manifest, record: TrialRecord, transcript: Transcript) -> Json:
     attempt = record.attempts[-1]
     variant = next(planned.variant for planned in manifest.variants if planned.variant.name == record.variant)
     prompt = next(task.prompt for task in manifest.tasks if task.id == record.task)

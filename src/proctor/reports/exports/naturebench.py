@@ -18,8 +18,8 @@ from proctor.core.text import count
 from proctor.core.userfiles import unknown
 from proctor.core.values import Settings, now
 from proctor.reports.exports import Format, Source
-from proctor.reports.exports.atif import _trajectory
-from proctor.reports.exports.tables import _cell
+from proctor.reports.exports.atif import trajectory
+from proctor.reports.exports.tables import csv_cell
 
 _REFERENCE_SECONDS = 14_400
 _NOT_APPLICABLE = "not_applicable"
@@ -57,7 +57,7 @@ def write(source: Source, out: Path, options: Options) -> str:
     with (out / "results.csv").open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerow(("case_id", "final_status", "best_score", "judge_verdict", "judge_reason"))
-        table.writerows(map(_cell, _result(row, record)) for row, record in zip(rows, records, strict=True))
+        table.writerows(map(csv_cell, _result(row, record)) for row, record in zip(rows, records, strict=True))
     for row, record in zip(rows, records, strict=True):
         if record.attempts:
             facts = {"task_name": row.task, "agent": variant.agent, "model": variant.model, "mode": modes[row.task]}
@@ -115,11 +115,11 @@ def _write_raw(source: Source, record: TrialRecord, facts: dict[str, Any], folde
     if judgement := _judgement(record):
         verdict |= {key: judgement.facts.get(key) for key in ("is_valid", "model", "rubric_version")}
         # The leaderboard requires the very text that results.csv has.
-        verdict["reason"] = _cell(judgement.summary)
+        verdict["reason"] = csv_cell(judgement.summary)
     documents = {
         "result.json": facts | last | {"resume_history": history},
         "judge_verdict.json": verdict,
-        "trajectory.json": _trajectory(source.directory.manifest, record, journal.transcript()),
+        "trajectory.json": trajectory(source.directory.manifest, record, journal.transcript()),
     }
     folder.mkdir(parents=True)
     for name, document in documents.items():

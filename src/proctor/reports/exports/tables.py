@@ -69,7 +69,7 @@ def _flat_rows(report: Report) -> Iterator[dict[str, Any]]:
         }
 
 
-def _cell(value: object) -> object:
+def csv_cell(value: object) -> object:
     """An apostrophe keeps a spreadsheet from running text as a formula."""
     if isinstance(value, str):
         return "'" * bool(_FORMULA.match(value)) + printable(value)
@@ -80,7 +80,7 @@ def _csv(source: Source, out: Path, _: object) -> str:
     with out.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(_COLUMNS)
-        writer.writerows(map(_cell, row.values()) for row in _flat_rows(source.report))
+        writer.writerows(map(csv_cell, row.values()) for row in _flat_rows(source.report))
     return _written(source, out)
 
 
