@@ -126,6 +126,8 @@ class Environment(Value):
     gpus_optional: bool = False
     """Whether it runs without, when the user lists no card."""
     grading_gpus: int = 0
+    gpu_types: tuple[str, ...] = ()
+    """If there are any, each card's name must hold one."""
     health: HealthCheck | None = None
     network: Network = "none"
     docker_network: str | None = None
@@ -241,6 +243,8 @@ class Task(Value):
     """Commit the starting files to a new repository, for agents that run commands."""
     shared_conversation: bool = False
     """Later steps continue the first step's conversation."""
+    max_turns: int | None = None
+    """For each step, unless the variant sets its own."""
     pass_mark: PassMark | None = None
     scoring: Scoring | None = None
     tier: str = "required"

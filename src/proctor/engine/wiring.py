@@ -34,10 +34,11 @@ async def gateway_for(
     spec: TrialSpec, profile: Profile, workspace: Workspace, journal: Journal, services: Services, clock: Clock
 ) -> Gateway:
     model, takeover = spec.variant.model, spec.variant.takeover
+    limited = spec.variant.model_copy(update={"max_turns": spec.variant.max_turns or spec.task.max_turns})
     if model and (recording := spec.variant.replay):
         journal.append(Noted(topic=CAVEAT, data={"text": _REPLAYED.format(run=recording.run)}))
-        return ReplayGateway(_replay(recording, spec), model, spec.variant, journal, clock)
-    guards: list[Guard] = [TrialLimits(spec.variant), services.budget]
+        return ReplayGateway(_replay(recording, spec), model, limited, journal, clock)
+    guards: list[Guard] = [TrialLimits(limited), services.budget]
     if takeover:
         from proctor.takeover.gateway import TakeoverGateway
         from proctor.takeover.router import Scene, TakeoverRouter

@@ -1,0 +1,234 @@
+"""Grading by what the agent left behind: files that must be there, what they hold, and markers in its output."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Self
+
+import regex
+from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
+
+from proctor.core.errors import Fault
+from proctor.core.records import Grade
+from proctor.core.text import clip, storable
+from proctor.core.transcript import Transcript
+from proctor.core.trees import Blob
+from proctor.core.userfiles import plain_name
+from proctor.core.values import Settings, Texts
+from proctor.graders.base import Evidence, Grader
+from proctor.store.attempts import AttemptFolder
+
+LATEST = ".latest"
+"""A file among the run folders that names the newest. Stored changes have no times, so a task's hook writes it."""
+_MATCH_SECONDS = 10
+_WILDCARDS = {"**/": "(?:[^/]+/)*", "**": ".+", "*": "[^/]*", "\\*": r"\*"}
+
+Files = Mapping[str, str]
+
+
+def _inside(path: str) -> str:
+    parts = PurePosixPath(path).parts
+    if not parts or path.startswith("/") or ".." in parts:
+        raise ValueError(f"{path!r} is no path in the workspace. Write a relative one, without `..`.")
+    return plain_name("/".join(parts))
+
+
+_Path = Annotated[str, AfterValidator(_inside)]
+
+
+class FileRule(Settings):
+    path: _Path
+    contains: Texts = ()
+    lacks: Texts = ()
+    regex: Texts = ()
+    json_schema: dict[str, Any] | None = None
+    any: bool = False
+    """Whether any match may satisfy the rule, and not just the first."""
+
+    @field_validator("regex")
+    @classmethod
+    def _compile(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:
+            try:
+                regex.compile(pattern)
+            except regex.error as error:
+                raise ValueError(f"{pattern!r} is not a regular expression: {error}.") from None
+        return patterns
+
+    @field_validator("json_schema")
+    @classmethod
+    def _is_a_schema(cls, schema: dict[str, Any]) -> dict[str, Any]:
+        import jsonschema
+
+        try:
+            _validator(schema).check_schema(schema)
+        except jsonschema.SchemaError as error:
+            raise ValueError(f"is not a JSON Schema: {error.message}.") from None
+        return schema
+
+
+def _as_rules(value: object) -> object:
+    given = value if isinstance(value, list | tuple) else [value]
+    return [{"path": item} if isinstance(item, str) else item for item in given]
+
+
+class ArtifactsOptions(Settings):
+    runs: _Path | None = None
+    """A folder of run folders. Paths then start in the latest."""
+    files: Annotated[tuple[FileRule, ...], BeforeValidator(_as_rules)] = ()
+    absent: Texts = ()
+    required_markers: Texts = ()
+    markers_in: Texts = ("**",)
+    """The files in which a required marker counts."""
+    forbidden_markers: Texts = ()
+    fail_on: Texts = ()
+    """Stop reasons that fail the step, whatever it left."""
+    by_time: bool = False
+    """Whether the task's hook writes `LATEST`. Otherwise the greatest name is the latest."""
+
+    @model_validator(mode="after")
+    def _can_fail(self) -> Self:
+        if not (self.runs or self.files or self.absent or self.required_markers or self.forbidden_markers):
+            raise ValueError("checks nothing. Add files, absent, required_markers or forbidden_markers.")
+        if not all(marker.strip() for marker in (*self.required_markers, *self.forbidden_markers)):
+            raise ValueError("a blank marker would match every line. Remove it.")
+        return self
+
+
+class ArtifactsGrader(Grader):
+    Options = ArtifactsOptions
+    options: ArtifactsOptions
+
+    @property
+    def starts_processes(self) -> bool:  # type: ignore[override]
+        return self.options.by_time
+
+    def describe(self) -> str:
+        return "artifacts" + (f" in the latest folder of {self.options.runs}/" if self.options.runs else "")
+
+    async def grade(self, evidence: Evidence) -> Grade:
+        written = _texts({change.path: change.after for change in evidence.changes})
+        start = dict(evidence.task.input.files()) if evidence.task.input else {}
+        whole = _texts({**start, **{change.path: change.after for change in evidence.changes}})
+        folder = self._latest(whole)
+        stop = evidence.work.stop
+        problems = [f"the agent's stop reason is {stop.reason}"] if stop.reason in self.options.fail_on else []
+        if folder is None:
+            problems.append(f"{self.options.runs}/ holds no run folder")
+        else:
+            problems += self._file_problems(_below(folder, whole), folder)
+        problems += self._marker_problems(evidence, written, folder or "")
+        return Grade(
+            grader="artifacts",
+            passed=not problems,
+            summary=clip(storable("; ".join(problems)), 1000) or "all there",
+            output=clip(storable("\n".join(problems)), 8000),
+            facts={"folder": folder, "problems": len(problems)},
+        )
+
+    def _latest(self, files: Files) -> str | None:
+        """With a slash at its end, or empty for the whole workspace."""
+        if not self.options.runs:
+            return ""
+        inner = _below(f"{self.options.runs}/", files)
+        named = inner.get(LATEST) if self.options.by_time else None
+        name = named or max((path.partition("/")[0] for path in inner if "/" in path), default=None)
+        return name and f"{self.options.runs}/{plain_name(name)}/"
+
+    def _file_problems(self, files: Files, folder: str) -> Iterator[str]:
+        for rule in self.options.files:
+            found = _matching(rule.path, files)
+            problems = [
+                [f"{folder}{path} {problem}" for problem in _content_problems(rule, files[path])]
+                for path in (found if rule.any else found[:1])
+            ]
+            yield from min(problems, key=len, default=[f"{folder}{rule.path} is missing"])
+        for pattern in self.options.absent:
+            yield from (f"{folder}{path} must not exist" for path in _matching(pattern, files)[:1])
+
+    def _marker_problems(self, evidence: Evidence, written: Files, folder: str) -> Iterator[str]:
+        options = self.options
+        if not (options.required_markers or options.forbidden_markers):
+            return
+        # A copy of a file that the agent was given only quotes its markers.
+        given = _given_texts(evidence)
+        own = {path: text for path, text in written.items() if text.strip() not in given}
+        said, latest = _said(evidence), _below(folder, own)
+        watched = {path: text for path, text in own.items() if not options.runs or path.startswith(f"{options.runs}/")}
+        for marker in options.forbidden_markers:
+            for place in [place for place, text in (said | watched).items() if _has_line(text, marker)][:1]:
+                yield f"a line of {place} starts with {marker!r}"
+        counted = [latest[path] for pattern in options.markers_in for path in _matching(pattern, latest)]
+        for marker in options.required_markers:
+            if not any(_has_line(text, marker) for text in (*said.values(), *counted)):
+                yield f"no line starts with {marker!r}"
+
+
+def _content_problems(rule: FileRule, text: str) -> Iterator[str]:
+    if not text.strip():
+        yield "is blank"
+        return
+    yield from (f"does not contain {phrase!r}" for phrase in rule.contains if phrase not in text)
+    yield from (f"contains {phrase!r}" for phrase in rule.lacks if phrase in text)
+    for pattern in rule.regex:
+        if not regex.search(pattern, text, regex.MULTILINE, timeout=_MATCH_SECONDS):
+            yield f"does not match /{pattern}/"
+    if rule.json_schema is not None:
+        try:
+            data = json.loads(text, parse_constant=_refuse_constant)
+        except (ValueError, RecursionError) as error:
+            yield f"is not JSON: {error}"
+            return
+        if breach := next(_validator(rule.json_schema).iter_errors(data), None):
+            yield f"breaks its schema at {breach.json_path}: {clip(breach.message, 200)}"
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is no JSON value")
+
+
+def _validator(schema: dict[str, Any]) -> Any:
+    from jsonschema.validators import Draft202012Validator, validator_for
+    from referencing import Registry
+
+    # With a registry of its own, it never fetches a $ref from the network.
+    return validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+
+
+def _matching(pattern: str, files: Files) -> list[str]:
+    """In the order of a depth-first walk."""
+    pieces = regex.split(r"(\\\*|\*\*/|\*\*|\*)", pattern)
+    compiled = regex.compile("".join(_WILDCARDS.get(piece) or regex.escape(piece) for piece in pieces), regex.DOTALL)
+    return sorted(filter(compiled.fullmatch, files), key=lambda path: path.split("/"))
+
+
+def _below(folder: str, files: Files) -> dict[str, str]:
+    return {path.removeprefix(folder): text for path, text in files.items() if path.startswith(folder)}
+
+
+def _texts(blobs: Mapping[str, Blob | None]) -> dict[str, str]:
+    return {plain_name(path): _decoded(blob.data) for path, blob in blobs.items() if blob and blob.kind != "link"}
+
+
+def _decoded(data: bytes) -> str:
+    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+    return data.decode(encoding, "replace").replace("\r\n", "\n")
+
+
+def _has_line(text: str, marker: str) -> bool:
+    return f"\n{marker}" in f"\n{text}"
+
+
+def _given_texts(evidence: Evidence) -> set[str]:
+    trees = filter(None, [evidence.task.input, *(item.source for item in evidence.task.install)])
+    return {_decoded(blob.data).strip() for tree in trees for _, blob in tree.files()}
+
+
+def _said(evidence: Evidence) -> dict[str, str]:
+    """A CLI prints events and not its answer, so the last reply counts as output too."""
+    journal = evidence.journal
+    if not isinstance(journal, AttemptFolder):
+        raise Fault("the agent's output cannot be read back here, so its markers cannot be checked", retry=False)
+    logs = (journal.path / name for name in ("stdout.log", "stderr.log"))
+    reply = Transcript.from_events(journal.events()).of_step(evidence.number).last_reply
+    return {"the last reply": reply} | {f"its {log.stem}": _decoded(log.read_bytes()) for log in logs if log.exists()}
