@@ -1,0 +1,54 @@
+"""Whether a run passes less often than a baseline did, by more than chance would.
+
+A gate asks about these very tasks, so trials are the unit here, and not tasks as in `compare`. The tests are exact:
+if nothing has changed, each task's passes fall on the two runs like cards from one deck.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from proctor.analysis.intervals import holm
+from proctor.analysis.tallies import Tally
+
+
+class Counts(NamedTuple):
+    """One task in both runs."""
+
+    passed: int
+    trials: int
+    before: Tally
+
+    def chances(self) -> list[float]:
+        """Of each number of passes in this run, given the two runs' total."""
+        both, passes = self.trials + self.before.decided, self.passed + self.before.passed
+        hands = math.comb(both, self.trials)
+        return [
+            math.comb(passes, k) * math.comb(both - passes, self.trials - k) / hands for k in range(self.trials + 1)
+        ]
+
+
+class Chances(NamedTuple):
+    """Corrected p-values: half of the risk goes to all tasks together, and half to the single tasks."""
+
+    overall: float
+    by_task: dict[str, float]
+
+
+def chances_of_drop(tasks: Mapping[str, Counts], variants: int) -> Chances:
+    import numpy
+
+    total, singles = numpy.ones(1), []
+    for counts in tasks.values():
+        chances = counts.chances()
+        singles.append(math.fsum(chances[: counts.passed + 1]))
+        total = numpy.convolve(total, chances)
+    overall = float(total[: sum(counts.passed for counts in tasks.values()) + 1].sum())
+    corrected = [min(1.0, p * 2 * variants) for p in (overall, *holm(singles))]
+    return Chances(corrected[0], dict(zip(tasks, corrected[1:], strict=True)))
+
+
+def least_chance_for_one(tasks: Mapping[str, Counts], variants: int) -> float:
+    """The p-value of a task that went from always passing to always failing."""
+    hands = max(math.comb(counts.trials + counts.before.decided, counts.trials) for counts in tasks.values())
+    return 2 * variants * len(tasks) / hands
