@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import timedelta
 
 from proctor.core.clock import Clock
 from proctor.core.conversation import Reply
@@ -91,8 +92,8 @@ class Replay:
 
     async def _await_turn(self, call: Call, clock: Clock) -> None:
         """What an agent is told of its sub-agents depends on which ends first, so the recorded order is preferred."""
-        earlier = [other for other in self._missed(call.asked.step) if _end_of(other) < _end_of(call)]
-        if earlier:
+        ended = call.asked.at + timedelta(seconds=call.ended.seconds if call.ended else 0)
+        if earlier := [other for other in self._missed(call.asked.step) if other.asked.at < ended]:
             with clock.paused(), suppress(TimeoutError):
                 async with asyncio.timeout(_SECONDS_FOR_EARLIER_CALLS):
                     for other in earlier:
@@ -105,10 +106,6 @@ class Replay:
             raise Refused(stop.reason, stop.detail)
         while True:
             await asyncio.Event().wait()
-
-
-def _end_of(call: Call) -> float:
-    return call.asked.at.timestamp() + (call.ended.seconds if call.ended else 0)
 
 
 def _was_cut(call: Call) -> bool:
