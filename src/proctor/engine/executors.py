@@ -3,12 +3,15 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
+from proctor.core.errors import BadInput
 from proctor.core.journal import Journal
 from proctor.core.resources import Resources
 from proctor.engine import trial
 from proctor.engine.plan import Plan
+from proctor.engine.settings import RunSettings
 from proctor.engine.spec import Services, TrialSpec
 from proctor.gateway.guards import Budget
 from proctor.sandboxes import SANDBOXES
@@ -18,7 +21,20 @@ Executor = Callable[[TrialSpec, Journal], Awaitable[trial.Outcome]]
 
 @asynccontextmanager
 async def open_executor(plan: Plan, scratch: Path, budget: Budget) -> AsyncIterator[Executor]:
+    check_executor(plan.settings)
     async with AsyncExitStack() as stack:
         if plan.manifest.sandbox:
             await SANDBOXES.load(plan.manifest.sandbox).sweep(plan.manifest.id)
-        yield partial(trial.run, services=Services(Resources(stack), scratch, budget))
+        if plan.settings.executor == "ray":
+            from proctor.engine.cluster.driver import open_cluster
+
+            yield (await stack.enter_async_context(open_cluster(plan, budget))).execute
+        else:
+            yield partial(trial.run, services=Services(Resources(stack), scratch, budget))
+
+
+def check_executor(settings: RunSettings) -> None:
+    if settings.ray_address and "executor" not in settings.model_fields_set:
+        raise BadInput("a Ray address is given, but trials would run on this machine. Add --executor ray.")
+    if settings.executor == "ray" and not find_spec("ray"):
+        raise BadInput('--executor ray needs the ray extra. In Proctor\'s clone, run: pip install ".[ray]"')

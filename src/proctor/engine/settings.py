@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, JsonValue
 
@@ -37,6 +37,10 @@ class RunSettings(MachineSettings):
     estimate_from: UserPath | None = None
     require_clean: bool = False
     jobs: int = Field(default=8, ge=1, le=4096)
+    executor: Literal["local", "ray"] = "local"
+    ray_address: str | None = None
+    replay: UserPath | None = None
+    """A run whose recorded replies stand in for the models."""
     retries: int = Field(default=2, ge=0)
     max_cost: float | None = Field(default=None, gt=0)
     providers: dict[str, Provider] = {}

@@ -11,6 +11,7 @@ from email.utils import parsedate_to_datetime
 
 import aiohttp
 
+from proctor.core.clock import Clock
 from proctor.core.conversation import Reply, Request
 from proctor.core.errors import RunStopped
 from proctor.core.variant import Model
@@ -21,7 +22,7 @@ from proctor.gateway.errors import UpstreamError
 from proctor.gateway.protocols import Exchange, Relay
 from proctor.gateway.providers import Connection
 from proctor.gateway.side_routes import count_request
-from proctor.gateway.throttle import Throttle
+from proctor.gateway.throttle import SHARED_SLOTS, Throttle
 from proctor.gateway.translation import Originals, prepare, with_fresh_ids
 from proctor.gateway.transport import proxy_for, trust
 
@@ -121,7 +122,7 @@ class Remote:
         while True:
             began = exchange.clock.elapsed
             try:
-                async with self._throttle.slot(exchange.clock):
+                async with self._slot(exchange.clock):
                     reply = await self._try(codec, outgoing, exchange)
             except UpstreamError as error:
                 exchange.unbilled, exchange.silent_since, error.protocol = True, None, codec.name
@@ -140,6 +141,10 @@ class Remote:
                 exchange.hear()
                 self._proven.add(model.name)
                 return with_fresh_ids(reply, request) if translated else reply
+
+    def _slot(self, clock: Clock) -> AbstractAsyncContextManager[None]:
+        shared = SHARED_SLOTS.get(None)
+        return shared(self._connection.name, clock) if shared else self._throttle.slot(clock)
 
     async def _back_off(self, error: UpstreamError, failures: int, exchange: Exchange) -> None:
         asked = error.retry_after

@@ -2,11 +2,15 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextvars import ContextVar
 
 from proctor.core.clock import Clock
 from proctor.gateway.errors import UpstreamError
+
+SHARED_SLOTS: ContextVar[Callable[[str, Clock], AbstractAsyncContextManager[None]]] = ContextVar("shared_slots")
+"""Set where several processes call the providers: gives a slot of the one throttle that a provider has."""
 
 
 class Throttle:

@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from proctor.cli import flags
+from proctor.cli.commands.run import executor, ray_address
 
 
 @click.command("resume")
@@ -11,6 +12,8 @@ from proctor.cli import flags
 @flags.retries
 @flags.max_cost
 @flags.moved_suite
+@executor
+@ray_address
 def command(run: str, **given: Any) -> None:
     """Run the trials that have no verdict yet.
 
