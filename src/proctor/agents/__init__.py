@@ -21,6 +21,7 @@ AGENTS: Registry[type[Agent]] = Registry(
         "oh-my-pi": "proctor.agents.clis.oh_my_pi:OhMyPi",
         "opencode": "proctor.agents.clis.opencode:Opencode",
         "mini-swe-agent": "proctor.agents.clis.mini_swe_agent:MiniSweAgent",
+        "ouroboros": "proctor.agents.ouroboros:Ouroboros",
     },
 )
 

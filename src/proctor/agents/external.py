@@ -1,7 +1,8 @@
 """What all agents share that run as a process: their executable, variables, mounts, profile and logs."""
 
+import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -12,11 +13,12 @@ from pydantic import BeforeValidator, Field, field_validator
 from proctor.agents import programs, snapshots
 from proctor.agents.base import Agent, Assignment
 from proctor.agents.programs import Program
-from proctor.core.errors import BadInput
-from proctor.core.journal import Log
+from proctor.core.errors import BadInput, Fault
+from proctor.core.journal import CAVEAT, CallAsked, Log, ToolsSeen
 from proctor.core.profile import Profile
 from proctor.core.records import Stop
 from proctor.core.task import Task
+from proctor.core.userfiles import unknown
 from proctor.core.values import Settings, Texts, UserPath
 from proctor.sandboxes.base import BothEnds, Command, Mount, Process, Sandbox, Sink
 
@@ -65,6 +67,9 @@ class ExternalAgent(Agent):
 
     def own_profile(self) -> Profile:
         return Profile()
+
+    def own_mounts(self) -> Iterable[MountSettings]:
+        return ()
 
     def own_program(self, *, in_container: bool) -> Program:
         """What runs when the variant names no executable."""
@@ -124,6 +129,44 @@ class ExternalAgent(Agent):
         program = self._program()
         return [_locate(word, program.mounts, sandbox) if isinstance(word, Path) else word for word in program.argv]
 
+    def require_known(self, tools: Iterable[str]) -> None:
+        known = self.profile.tools
+        for tool in tools:
+            if tool not in known and not tool.startswith("mcp"):
+                said = unknown(f"{self.variant.agent} tool", tool, known)
+                raise BadInput(f"{said} A variant's profile can add others.")
+
+    async def checked(self, working: Awaitable[Stop], assignment: Assignment) -> Stop:
+        """Raises if the model never had its chance, since the set-up is then at fault."""
+        gateway, calls_before = assignment.gateway, assignment.gateway.spent.calls
+        try:
+            stop = await working
+        except asyncio.CancelledError:
+            asked = (event for event in assignment.journal.events() if isinstance(event, CallAsked))
+            if self.metered and not any(event.step == assignment.step for event in asked):
+                text = f"{self.variant.agent} had not called the model when its time ran out"
+                gateway.halt(Fault(text, stop_reason="timeout"))
+            raise
+        if self.metered and gateway.spent.calls == calls_before:
+            # The gateway has the last word if it turned a call away.
+            stop = gateway.conclude(stop)
+            if stop.reason in ("finished", "crashed"):
+                text = f"{self.variant.agent} ended before it called the model. {stop.detail}"
+                raise Fault(text.strip(), retry=False)
+        if self.variant.tools and gateway.spent.calls:
+            self._check_offer(self.variant.tools, assignment)
+        return stop
+
+    def _check_offer(self, wanted: Sequence[str], assignment: Assignment) -> None:
+        """Its tools may depend on the model's name, so a listed one may never have reached the model."""
+        seen = (event for event in assignment.journal.events() if isinstance(event, ToolsSeen))
+        offered = {tool.name for event in seen for tool in event.tools}
+        if missing := [tool for tool in wanted if tool not in offered]:
+            text = f"{self.variant.agent} never offered {', '.join(missing)} to the model. Check tools and cli_model."
+            if not offered:
+                raise Fault(text, retry=False)
+            assignment.gateway.note(CAVEAT, {"text": text})
+
     def _program(self) -> Program:
         facts = self.variant.facts
         mounts = tuple(Mount(self._frozen(m.source, facts), m.seen_at) for m in self._wanted_mounts())
@@ -133,6 +176,7 @@ class ExternalAgent(Agent):
         return Program(own.argv, (*own.mounts, *mounts))
 
     def _wanted_mounts(self) -> Iterator[MountSettings]:
+        yield from self.own_mounts()
         yield from self.options.mounts
         executable = self.options.executable
         if executable and not any(executable.is_relative_to(mount.source) for mount in self.options.mounts):
@@ -158,6 +202,16 @@ def _locate(path: Path, mounts: tuple[Mount, ...], sandbox: Sandbox) -> str:
 class Running:
     process: Process
     complaints: BothEnds
+
+    async def until(self, awaited: Awaitable[object]) -> None:
+        """Or until the process exits."""
+        waits = [asyncio.ensure_future(awaited), asyncio.ensure_future(self.process.wait())]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+            await asyncio.gather(*waits, return_exceptions=True)
 
     async def finish(self, stdin: bytes = b"") -> Stop:
         await self.process.send(stdin)

@@ -83,10 +83,15 @@ def from_file(file: Path, mounts: Sequence[Mount], in_container: bool = False) -
         return Program((*words, file), tuple(mounts))
     if not (found := shutil.which(words[0])):
         raise BadInput(f"{file} runs on {words[0]}, which was not found. Install it.")
-    interpreter = _behind_shim(Path(found).parent.resolve() / Path(found).name)
-    needed = [m for m in _in_place(*_runtime_of(interpreter)) if not _covered(m.target, mounts)]
+    interpreter = from_interpreter(Path(found))
+    needed = [mount for mount in interpreter.mounts if not _covered(mount.target, mounts)]
+    return Program((*interpreter.argv, *words[1:], file), (*mounts, *needed))
+
+
+def from_interpreter(file: Path) -> Program:
+    interpreter = _behind_shim(file.parent.resolve() / file.name)
     is_virtual = (interpreter.parents[1] / "pyvenv.cfg").exists()
-    return Program((interpreter if is_virtual else interpreter.resolve(), *words[1:], file), (*mounts, *needed))
+    return Program((interpreter if is_virtual else interpreter.resolve(),), tuple(_in_place(*_runtime_of(interpreter))))
 
 
 @cache

@@ -13,11 +13,10 @@ from proctor.agents.command import run_logged
 from proctor.agents.external import ExternalAgent, ExternalOptions
 from proctor.agents.programs import Program
 from proctor.core.errors import BadInput, Fault
-from proctor.core.journal import CAVEAT, ToolsSeen
+from proctor.core.journal import CAVEAT
 from proctor.core.profile import ToolKind, ToolProfile
 from proctor.core.records import Stop
 from proctor.core.trees import Blob
-from proctor.core.userfiles import unknown
 from proctor.core.values import Settings, Texts
 from proctor.core.variant import Thinking, Variant
 from proctor.sandboxes.base import Command, Sandbox
@@ -72,10 +71,7 @@ class Cli(ExternalAgent):
         super().__init__(variant)
         if self.options.executable and self.options.agent_version:
             raise BadInput("executable and agent_version are both set. Keep one.")
-        known = self.profile.tools
-        for tool in variant.tools or ():
-            if tool not in known and not tool.startswith("mcp"):
-                raise BadInput(f"{unknown(f'{self.name} tool', tool, known)} A variant's profile can add others.")
+        self.require_known(variant.tools or ())
         self._launch = Launch(())
 
     @abstractmethod
@@ -118,26 +114,7 @@ class Cli(ExternalAgent):
     async def work(self, assignment: Assignment) -> Stop:
         argv = [*self.located(assignment.sandbox), *self._launch.arguments]
         command = Command(argv, {**self._launch.variables, **self.options.variables})
-        gateway, calls = assignment.gateway, assignment.gateway.spent.calls
-        stop = await self.converse(assignment, command, self._launch.stdin)
-        if self.metered and gateway.spent.calls == calls:
-            # The gateway has the last word if it turned a call away.
-            stop = gateway.conclude(stop)
-            if stop.reason in ("finished", "crashed"):
-                raise Fault(f"{self.name} ended before it called the model. {stop.detail or ''}".strip(), retry=False)
-        if self.variant.tools and gateway.spent.calls:
-            self._check_offer(self.variant.tools, assignment)
-        return stop
-
-    def _check_offer(self, wanted: Sequence[str], assignment: Assignment) -> None:
-        """Its tools depend on the model's name, so a listed one may never have reached the model."""
-        seen = (event for event in assignment.journal.events() if isinstance(event, ToolsSeen))
-        offered = {tool.name for event in seen for tool in event.tools}
-        if missing := [tool for tool in wanted if tool not in offered]:
-            text = f"{self.name} never offered {', '.join(missing)} to {self.model_name}. Check tools and cli_model."
-            if not offered:
-                raise Fault(text, retry=False)
-            assignment.gateway.note(CAVEAT, {"text": text})
+        return await self.checked(self.converse(assignment, command, self._launch.stdin), assignment)
 
     async def converse(self, assignment: Assignment, command: Command, stdin: str) -> Stop:
         return await run_logged(assignment, command, stdin.encode())

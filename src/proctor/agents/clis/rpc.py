@@ -30,16 +30,7 @@ class RpcCli(Cli):
     async def converse(self, assignment: Assignment, command: Command, stdin: str) -> Stop:
         prompt = _Prompt()
         async with logged(assignment, command, Lines(prompt.hear).write) as running:
-            waits = [
-                asyncio.create_task(prompt.see_through(running, stdin)),
-                asyncio.create_task(running.process.wait()),
-            ]
-            try:
-                await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                for wait in waits:
-                    wait.cancel()
-                await asyncio.gather(*waits, return_exceptions=True)
+            await running.until(prompt.see_through(running, stdin))
             if not prompt.over.is_set():
                 stop = await running.finish()
                 return Stop(reason="crashed", detail=stop.detail or "it exited in the middle of the prompt")
