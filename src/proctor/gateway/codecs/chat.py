@@ -46,6 +46,8 @@ _HINTS = f"""{openai.HINTS} reasoning_effort verbosity seed frequency_penalty pr
     prediction thinking enable_thinking chat_template_kwargs usage provider return_token_ids"""
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
+_FAILURES = ("error", "abort", "aborted", "insufficient_system_resource")
+"""With these reasons the server says that it gave up, so the text is not the model's whole reply."""
 
 
 class Chat:
@@ -83,6 +85,9 @@ class Chat:
             max_tokens=sampling.max_output_tokens,
             stop=list(sampling.stop),
         )
+        if model.provider == "openrouter" and model.name.startswith("anthropic/"):
+            # Claude caches only when asked.
+            body["cache_control"] = {"type": "ephemeral"}
         if sampling.forced_tool:
             body["tool_choice"] = {"type": "function", "function": {"name": sampling.forced_tool}}
         if schema := sampling.json_schema:
@@ -212,8 +217,9 @@ class _StreamReader:
 def _raise_error_in(body: Json) -> None:
     choices = body.get("choices") or [{}]
     error = body.get("error") or choices[0].get("error")
-    if error or choices[0].get("finish_reason") == "error":
-        raise_error(error)
+    reason = choices[0].get("finish_reason")
+    if error or reason in _FAILURES:
+        raise_error(error or f"the reply ended with {reason}")
 
 
 def _reply(wire: Json, finish: str | None, usage: Json | None, model: str | None, tokens: _TokenReader) -> Reply:

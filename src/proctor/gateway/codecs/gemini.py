@@ -49,8 +49,15 @@ from proctor.gateway.errors import MalformedRequest
 _TRANSLATED = "model contents systemInstruction tools toolConfig generationConfig"
 _CONFIG = "temperature topP maxOutputTokens stopSequences responseMimeType responseSchema responseJsonSchema"
 _CONFIG_HINTS = "topK thinkingConfig seed presencePenalty frequencyPenalty mediaResolution responseLogprobs logprobs"
-_REFUSALS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY", "LANGUAGE")
-_FINISHES: dict[str, Finish] = {"MAX_TOKENS": "length", **dict.fromkeys(_REFUSALS, "refusal")}
+_REFUSALS = """SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII LANGUAGE ESCALATION MODEL_ARMOR IMAGE_SAFETY
+    IMAGE_PROHIBITED_CONTENT IMAGE_RECITATION"""
+_FINISHES: dict[str, Finish] = {
+    "MAX_TOKENS": "length",
+    "CONTINUATION": "length",
+    **dict.fromkeys(_REFUSALS.split(), "refusal"),
+}
+_FAILURES = {"MISSING_THOUGHT_SIGNATURE": 400, "PUP_LIMITED_DISABLED": 403}
+"""Reasons that are about the request or the account, with the status that each stands for."""
 _STATUSES = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
 _UNSIGNED = "skip_thought_signature_validator"
 """What Google takes in place of a signature, on a call that another model made."""
@@ -205,8 +212,11 @@ class _StreamReader:
         candidate = (chunk.get("candidates") or [{}])[0]
         blocked = (chunk.get("promptFeedback") or {}).get("blockReason")
         reason = "SAFETY" if blocked else candidate.get("finishReason")
+        reason = None if reason == "FINISH_REASON_UNSPECIFIED" else reason
         self._latest |= present(reason=reason, model=chunk.get("modelVersion"), id=chunk.get("responseId"))
         self._counts |= {name: value for name, value in (chunk.get("usageMetadata") or {}).items() if value}
+        if reason in _FAILURES:
+            raise_error({"code": _FAILURES[reason], "message": f"the reply ended with {reason}"})
         chosen = (candidate.get("logprobsResult") or {}).get("chosenCandidates") or ()
         self._logprobs += [token.get("logProbability", 0.0) for token in chosen]
         for part in (candidate.get("content") or {}).get("parts") or ():

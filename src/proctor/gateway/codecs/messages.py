@@ -41,6 +41,7 @@ from proctor.gateway.codecs.shared import (
     user_turn,
     with_tools,
 )
+from proctor.gateway.errors import MalformedRequest
 
 _TRANSLATED = "model messages system tools tool_choice stream max_tokens temperature top_p stop_sequences output_config"
 _HINTS = "metadata thinking top_k service_tier context_management cache_control speed inference_geo diagnostics"
@@ -51,8 +52,8 @@ _REDACTED = "messages/redacted"
 _UNSIGNED = "unsigned"
 """Stands where clients expect a signature, on reasoning that another protocol's model wrote."""
 _BILLING_LINE = "x-anthropic-billing-header:"
-_TAKES_A_BUDGET = re.compile(r"claude-3|claude-[a-z]+-4(-[0-5])?(-\d{8}|@|$)|^(?!.*claude)")
-_EFFORTS = {"minimal": "low", "xhigh": "max"}
+_TAKES_A_BUDGET = re.compile(r"claude-3|claude-[a-z]+-4([-.][0-5])?(-\d{8}|@|$)|^(?!.*claude)")
+_LACKS_XHIGH = re.compile(r"claude-[a-z]+-4[-.]6")
 _STREAMED_FIELD = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -140,6 +141,8 @@ class Messages:
         body["messages"] = [_without_unsigned(turn) for turn in body.get("messages", ())]
         if model.thinking:
             body = _with_thinking(body, model.thinking, model.name)
+        if any(str(tool.get("type")).startswith("advisor_") for tool in body.get("tools") or ()):
+            raise MalformedRequest("the advisor tool calls another model, whose tokens cannot be counted")
         headers = {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
         return Outgoing("/v1/messages", headers, body | present(temperature=model.temperature))
 
@@ -360,19 +363,26 @@ def _with_thinking(body: Json, level: str, name: str) -> Json:
     body = {key: value for key, value in body.items() if key not in ("temperature", "top_p", "top_k")}
     if _TAKES_A_BUDGET.search(name):
         return body | {"thinking": {"type": "enabled", "budget_tokens": min(budget, room)}}
-    output = (body.get("output_config") or {}) | {"effort": _EFFORTS.get(level, level)}
+    efforts = {"minimal": "low", "xhigh": "max" if _LACKS_XHIGH.search(name) else "xhigh"}
+    output = (body.get("output_config") or {}) | {"effort": efforts.get(level, level)}
     return body | {"thinking": {"type": "adaptive"}, "output_config": output}
 
 
 def _read_usage(usage: Json | None) -> Usage | None:
     counts = usage or {}
-    read = Usage(
+    # The server's own summaries are billed, but left out of the totals.
+    compactions = (entry for entry in counts.get("iterations") or () if entry.get("type") == "compaction")
+    read = sum(map(_read_counts, compactions), _read_counts(counts))
+    return read if read.total > read.output else None
+
+
+def _read_counts(counts: Json) -> Usage:
+    return Usage(
         input=counts.get("input_tokens") or 0,
         cache_read=counts.get("cache_read_input_tokens") or 0,
         cache_write=counts.get("cache_creation_input_tokens") or 0,
         output=counts.get("output_tokens") or 0,
     )
-    return read if read.total > read.output else None
 
 
 CODEC: Codec = Messages()
