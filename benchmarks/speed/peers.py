@@ -11,7 +11,7 @@ from proctor.core.resources import cache_folder
 REQUIREMENTS = {
     "inspect": ("inspect-ai==0.3.298", "openai"),
     "harbor": ("harbor==0.26.0",),
-    "litellm": ("litellm[proxy]==1.114.1",),
+    "litellm": ("litellm[proxy]==1.108.22",),
 }
 
 
