@@ -65,5 +65,6 @@ def test_a_live_run_without_the_skill_is_refused(proctor, model, tmp_path):
     refusal = proctor("run", folder, "--agent", "builtin", "--model", "openai/m", expect=2)
     assert "--set skill=PATH" in refusal.stderr
     assert not model.requests
+    proctor("run", folder, "--agent", "noop", "--dry-run")
     with pytest.raises(BadInput, match=r"has no SKILL\.md"):
         read(folder, skill=tmp_path)

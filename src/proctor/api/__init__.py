@@ -5,6 +5,7 @@ from proctor.analysis.report import Report
 from proctor.api.checks import check
 from proctor.api.comparisons import compare
 from proctor.api.exports import export
+from proctor.api.gates import ci, gate_tasks
 from proctor.api.generating import generate_suite, init
 from proctor.api.pages import viewer
 from proctor.api.runs import Run, dry_run, load, run
@@ -19,9 +20,11 @@ __all__ = [
     "Run",
     "Watcher",
     "check",
+    "ci",
     "compare",
     "dry_run",
     "export",
+    "gate_tasks",
     "generate_suite",
     "init",
     "load",

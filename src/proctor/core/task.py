@@ -294,3 +294,5 @@ class Suite(Value):
     """Variant settings that hold unless the user gives others."""
     agent_defaults: dict[str, dict[str, JsonValue]] = {}
     """The same, for one agent each."""
+    lacks: tuple[str, ...] = ()
+    """Why no real model may run it. It can still be listed, previewed and rehearsed."""

@@ -39,6 +39,7 @@ class Plan:
     manifest: Manifest
     settings: RunSettings
     tasks: Mapping[str, Task]
+    lacks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ def assemble(order: Order, run_id: str, settings: RunSettings, suite: Suite, sha
         variants=planned,
         tasks=tuple(map(planned_task, tasks)),
     )
-    return Plan(manifest, settings, {task.id: task for task in tasks})
+    return Plan(manifest, settings, {task.id: task for task in tasks}, suite.lacks)
 
 
 def planned_task(task: Task) -> PlannedTask:
@@ -164,7 +165,8 @@ def check_out(settings: RunSettings) -> None:
 def missing_keys(plan: Plan) -> list[str]:
     names = {m.provider for p in plan.manifest.variants for m in p.variant.live_models}
     connections = (providers.connect(name, plan.settings.providers) for name in sorted(names))
-    return [f"{c.key_variable} is not set, and {c.name} needs it. Export it." for c in connections if c.lacks_key]
+    keys = [f"{c.key_variable} is not set, and {c.name} needs it. Export it." for c in connections if c.lacks_key]
+    return [*keys, *plan.lacks] if names else []
 
 
 def _chosen(suite: Suite, file: Layer, flags: Layer | None = None) -> list[Task]:

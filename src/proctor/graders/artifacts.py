@@ -8,7 +8,6 @@ from typing import Annotated, Any, Self
 import regex
 from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
 
-from proctor.core.errors import Fault
 from proctor.core.records import Grade
 from proctor.core.text import clip, storable
 from proctor.core.transcript import Transcript
@@ -16,7 +15,6 @@ from proctor.core.trees import Blob
 from proctor.core.userfiles import plain_name
 from proctor.core.values import Settings, Texts
 from proctor.graders.base import Evidence, Grader
-from proctor.store.attempts import AttemptFolder
 
 LATEST = ".latest"
 """A file among the run folders that names the newest. Stored changes have no times, so a task's hook writes it."""
@@ -227,8 +225,5 @@ def _given_texts(evidence: Evidence) -> set[str]:
 def _said(evidence: Evidence) -> dict[str, str]:
     """A CLI prints events and not its answer, so the last reply counts as output too."""
     journal = evidence.journal
-    if not isinstance(journal, AttemptFolder):
-        raise Fault("the agent's output cannot be read back here, so its markers cannot be checked", retry=False)
-    logs = (journal.path / name for name in ("stdout.log", "stderr.log"))
-    reply = Transcript.from_events(journal.events()).of_step(evidence.number).last_reply
-    return {"the last reply": reply} | {f"its {log.stem}": _decoded(log.read_bytes()) for log in logs if log.exists()}
+    logs = {f"its {name}": _decoded(journal.read_log(f"{name}.log")) for name in ("stdout", "stderr")}
+    return {"the last reply": Transcript.from_events(journal.events()).of_step(evidence.number).last_reply} | logs

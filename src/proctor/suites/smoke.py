@@ -16,6 +16,10 @@ from proctor.suites.smoke_prompt import SKILL_TARGET, prompt_for
 _MANIFEST = "manifest.json"
 _USUAL_FOLDER = "tests/open-prose/smoke"
 _USUAL_SKILL = "skills/open-prose"
+_NO_SKILL = (
+    f"its cases need the open-prose skill, and the repository has no {_USUAL_SKILL}/. "
+    "Name the folder with --set skill=PATH, or go without it with --set skill=false."
+)
 _LOG = "vm.log.md"
 # Claude Code has renamed Task to Agent.
 _CLAUDE_CODE = {"model": "anthropic/claude-sonnet-4-6", "tools": "Edit,Read,Write,Glob,Grep,Task,Agent,Skill"}
@@ -61,6 +65,7 @@ class SmokeReader(Reader):
             tasks=tuple(_task(case, manifest, skill, july=july) for case in cases),
             defaults={"agent": "claude-code"},
             agent_defaults={"claude-code": {**_CLAUDE_CODE}, "builtin": {**_BUILTIN}},
+            lacks=() if skill or options.skill is False else (f"{manifest}: {_NO_SKILL}",),
         )
 
 
@@ -70,14 +75,9 @@ def _manifest_in(folder: Path) -> Path:
 
 
 def _skill(options: SmokeOptions, manifest: Path) -> tuple[Install, ...]:
-    if options.skill is False:
+    folder = _usual_skill(manifest) if options.skill is None else options.skill
+    if not folder:
         return ()
-    folder = options.skill or _usual_skill(manifest)
-    if folder is None:
-        raise BadInput(
-            f"{manifest}: its cases need the open-prose skill, and the repository has no {_USUAL_SKILL}/. "
-            "Name the folder with --set skill=PATH, or go without it with --set skill=false."
-        )
     if not (folder / "SKILL.md").is_file():
         raise BadInput(f"{folder}: is not a skill, as it has no SKILL.md. Name the folder with --set skill=PATH.")
     return (Install.scan(folder, SKILL_TARGET, manifest),)
