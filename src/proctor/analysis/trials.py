@@ -1,17 +1,29 @@
 """One flat row for each trial."""
 
+from collections.abc import Sequence
 from datetime import datetime
-from statistics import fmean
+from typing import Any
 
 from pydantic import JsonValue
 
 from proctor.analysis.causes import cause_of
 from proctor.core.conversation import Usage
-from proctor.core.records import NO_SPEND, FailedEdit, Grade, Spend, Status, TrialKey, TrialRecord
+from proctor.core.records import (
+    NO_SPEND,
+    FailedEdit,
+    Grade,
+    Spend,
+    Status,
+    StepVerdict,
+    StepWork,
+    TrialKey,
+    TrialRecord,
+)
 from proctor.core.values import Value
 
 _REPLY_CHARACTERS = 500
 _OUTPUT_CHARACTERS = 2000
+_COUNTS = ("files_matched", "files_total", "lines_changed", "chars_changed")
 
 
 class StepRow(Value):
@@ -91,31 +103,34 @@ class TrialRow(Value):
 
 
 def trial_row(record: TrialRecord) -> TrialRow:
-    attempt, grading = record.attempt, record.grading
+    attempt, grading, status = record.attempt, record.grading, record.status
     spend = _total([earlier.spend for earlier in record.attempts])
     steps = attempt.steps if attempt else ()
     grades = grading.grades if grading else []
     failures = [grade for grade in grades if not grade.passed]
     tools = [tool for step in steps for tool in step.tools]
-    editors = [tool for tool in tools if tool.kind in ("edit", "write")]
     calls: dict[str, int] = {}
     errors: dict[str, int] = {}
     kinds: dict[str, int] = {}
+    characters = edit_successes = edit_failures = 0
     for tool in tools:
+        characters += tool.argument_characters
         calls[tool.name] = calls.get(tool.name, 0) + tool.calls
         kinds[tool.kind] = kinds.get(tool.kind, 0) + tool.calls
         if tool.errors:
             errors[tool.name] = errors.get(tool.name, 0) + tool.errors
-    indents = _facts(grades, "indent_score")
+        if tool.kind in ("edit", "write"):
+            edit_successes += tool.calls - tool.errors - tool.unanswered
+            edit_failures += tool.errors
     return TrialRow(
         task=record.task,
         variant=record.variant,
         repeat=record.repeat,
-        status=record.status,
+        status=status,
         score=grading.score if grading else None,
         stop_reason=attempt.stop.reason if attempt else None,
         stop_detail=attempt.stop.detail if attempt else "",
-        cause=cause_of(record),
+        cause=cause_of(record) if status == "failed" else None,
         error=record.error,
         attempts=len(record.attempts),
         usage=spend.usage,
@@ -131,23 +146,19 @@ def trial_row(record: TrialRecord) -> TrialRow:
         tool_calls=calls,
         tool_errors=errors,
         calls_by_kind=kinds,
-        argument_characters=sum(tool.argument_characters for tool in tools),
-        edit_successes=sum(tool.calls - tool.errors - tool.unanswered for tool in editors),
-        edit_failures=sum(tool.errors for tool in editors),
+        argument_characters=characters,
+        edit_successes=edit_successes,
+        edit_failures=edit_failures,
         failed_edits=tuple(edit for step in steps for edit in step.failed_edits),
-        verified=all(grade.grader == "require_edit" for grade in failures) if record.decided else None,
-        graders={grade.grader: all(failure.grader != grade.grader for failure in failures) for grade in grades},
-        **{
-            name: round(sum(values)) if (values := _facts(grades, name)) else None
-            for name in ("files_matched", "files_total", "lines_changed", "chars_changed")
-        },
-        indent_score=fmean(indents) if indents else None,
+        verified=all(grade.grader == "require_edit" for grade in failures) if status in ("passed", "failed") else None,
+        graders={grade.grader: grade.passed for grade in grades + failures},
+        **_measures(grades),
         changed=steps[-1].changed if steps else (),
         findings=tuple(f"{grade.grader}: {grade.summary}" for grade in failures),
         output="\n".join(grade.output for grade in failures if grade.output)[:_OUTPUT_CHARACTERS],
         reply=steps[-1].last_reply[:_REPLY_CHARACTERS] if steps else "",
         caveats=tuple(dict.fromkeys([*(attempt.caveats if attempt else ()), *(c for g in grades for c in g.caveats)])),
-        steps=_step_rows(record),
+        steps=_step_rows(steps, grading.steps if grading else (), status),
         facts=attempt.facts if attempt else {},
     )
 
@@ -157,21 +168,29 @@ def _total(spends: list[Spend]) -> Spend:
     return spends[0] if len(spends) == 1 else Spend.total(spends)
 
 
-def _step_rows(record: TrialRecord) -> tuple[StepRow, ...]:
-    verdicts = dict(enumerate(record.grading.steps if record.grading else ()))
+def _step_rows(steps: Sequence[StepWork], verdicts: Sequence[StepVerdict], status: Status) -> tuple[StepRow, ...]:
     return tuple(
         StepRow(
             name=work.name,
-            status=verdicts[number].status if number in verdicts else record.status,
-            score=verdicts[number].score if number in verdicts else None,
+            status=verdicts[number].status if number < len(verdicts) else status,
+            score=verdicts[number].score if number < len(verdicts) else None,
             stop_reason=work.stop.reason,
             usage=work.spend.usage,
             cost_usd=work.spend.cost_usd,
             seconds=work.seconds,
         )
-        for number, work in enumerate(record.attempt.steps if record.attempt else ())
+        for number, work in enumerate(steps)
     )
 
 
-def _facts(grades: list[Grade], name: str) -> list[float]:
-    return [value for grade in grades if isinstance(value := grade.facts.get(name), (int, float))]
+def _measures(grades: list[Grade]) -> dict[str, Any]:
+    """The graders' counts, summed, and their mean indent score."""
+    found: dict[str, Any] = dict.fromkeys(_COUNTS)
+    indents = []
+    for grade in grades:
+        for name, value in grade.facts.items():
+            if name in found and isinstance(value, (int, float)):
+                found[name] = (found[name] or 0) + round(value)
+            elif name == "indent_score" and isinstance(value, (int, float)):
+                indents.append(value)
+    return found | {"indent_score": sum(indents) / len(indents) if indents else None}

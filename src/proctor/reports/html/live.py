@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 
 from proctor.analysis.report import Report, build
@@ -14,7 +15,7 @@ _Stamp = tuple[int, int, int] | None
 class LiveReport:
     def __init__(self, directory: RunDirectory) -> None:
         self._directory = directory
-        self._folders = {key: str(directory.trial_folder(key)) for key in directory.manifest.trials()}
+        self._folders = dict(_folders(directory))
         self._records: dict[TrialKey, TrialRecord] = {}
         self._stamps: dict[TrialKey, tuple[_Stamp, ...]] = {}
         self._history = directory.history()
@@ -45,6 +46,15 @@ class LiveReport:
             self._stamps[key] = tuple(stamps)
             if record != known:
                 self._records[key], self._report = record, None
+
+
+def _folders(directory: RunDirectory) -> Iterator[tuple[TrialKey, str]]:
+    """Repeats lie side by side, and making a path for each is slow."""
+    parents: dict[tuple[str, str], str] = {}
+    for key in directory.manifest.trials():
+        if key[:2] not in parents:
+            parents[key[:2]] = os.path.dirname(directory.trial_folder(key))
+        yield key, f"{parents[key[:2]]}/{key.repeat}"
 
 
 def _decided(path: str) -> TrialRecord | None:
