@@ -84,6 +84,22 @@ def test_lines_added_and_deleted(wanted, found, cause):
 
 
 @pytest.mark.parametrize(
+    ("path", "wanted", "found", "cause"),
+    [
+        ("a.py", "for x in y:\n  f()\ng()", "for x in y:\n  f()\n  g()", "wrong_change"),
+        ("a.py", "x = (1,)", "x = (1)", "wrong_change"),
+        ("a.py", 'def f():\n  """A\n  b"""\n  g("a")', 'def f():\n\t"""A\n\tb"""\n\tg(\'a\',)', "formatting_only"),
+        ("a.js", 'x.join(" ");', 'x.join("");', "wrong_change"),
+        ("a.js", 'x.join(" "); // it\'s so', "x.join( ' ' ); // it's  so", "formatting_only"),
+        ("a.json", '{"a": "b c"}', '{"a": "bc"}', "wrong_change"),
+    ],
+    ids=range(6),
+)
+def test_white_space_that_changes_the_meaning_is_no_formatting(path, wanted, found, cause):
+    assert miss([File(path, b"old", wanted.encode(), found.encode())]) == cause
+
+
+@pytest.mark.parametrize(
     ("path", "sound", "found", "broken"),
     [
         ("a.js", "f(1)", "f(')', `{`) // (", False),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from proctor.analysis.syntax import parses
+from proctor.analysis.syntax import means_the_same, parses
 from proctor.core.conversation import ToolCall
 from proctor.core.diffs import changed_blocks
 
@@ -40,7 +40,7 @@ def miss(files: Sequence[File]) -> str:
     """How the work differs from the reference, given every file that either one changes."""
     if all(file.found == file.start for file in files):
         return "no_edit"
-    wrong = [file for file in files if _essence(file.found) != _essence(file.wanted)]
+    wrong = [file for file in files if not _only_formatted(file)]
     if not wrong:
         return "formatting_only"
     if all(file.found == file.start for file in files if file.wanted != file.start):
@@ -51,6 +51,12 @@ def miss(files: Sequence[File]) -> str:
     if "missing" in slips:
         return "wrong_place" if "extra" in slips else "wrong_file" if "stray" in slips else "incomplete"
     return "extra_changes" if slips else "wrong_change"
+
+
+def _only_formatted(file: File) -> bool:
+    if _essence(file.found) != _essence(file.wanted):
+        return False
+    return file.found == file.wanted or means_the_same(file.path, file.found or b"", file.wanted or b"")
 
 
 def _slips(file: File) -> Iterable[str]:
