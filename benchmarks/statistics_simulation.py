@@ -13,7 +13,15 @@ from math import comb
 
 import numpy as np
 
-from proctor.analysis.intervals import ALPHA, Sample, difference_interval, difference_p, holm, rate_interval
+from proctor.analysis.intervals import (
+    ALPHA,
+    Sample,
+    difference_interval,
+    difference_p,
+    holm,
+    rate_interval,
+    spend_interval,
+)
 from proctor.analysis.sequential import STAKES, Duel, sequential_interval
 
 TASKS = (10, 15, 20, 30, 50, 100, 200)
@@ -28,6 +36,7 @@ KINDS = {
     "all or nothing, shared": (1, True),
     "all or nothing, unrelated": (1, False),
 }
+SPREADS = (0.5, 1, 1.5)
 LEAST_COVERAGE, MOST_FALSE_ALARMS, LATEST_STOP = 0.93, 0.06, 0.25
 
 
@@ -88,9 +97,9 @@ def stops(differences, repeats, mean=0.0):
     """
     values, sides = np.arange(-repeats, repeats + 1) / repeats, np.array([1, -1])
     gains = (1 + np.outer(values, sides)) / (1 + sides * mean) - 1
-    factors = 1 + gains[:, :, None] * STAKES
+    factors = 1 + gains[:, :, None] * list(STAKES)
     wealth, stopped = np.ones((len(differences), *factors.shape[1:])), np.full(len(differences), np.inf)
-    shares = np.full(len(STAKES), 1 / (2 * len(STAKES)))
+    shares = np.array(list(STAKES.values())) / 2
     for task, seen in enumerate(differences.T + repeats, 1):
         wealth *= factors.take(seen, axis=0)
         crossed = np.flatnonzero(wealth.reshape(-1, len(STAKES)) @ shares > 1 / ALPHA) // 2
@@ -159,20 +168,32 @@ def four_way_ties(draws):
     return most
 
 
+def spend_cells(draws, sizes=(10, 30, 100, 200), spreads=SPREADS, ratios=(1, 1.2, 3)):
+    """Tasks' sizes are log-normal, with `spread` as the deviation of their logs, and a uses `ratio` times as much."""
+    rng = np.random.default_rng(5)
+
+    def around_one(spread, tasks):
+        return rng.lognormal(-(spread**2) / 2, spread, (draws, tasks))
+
+    for tasks, spread, ratio in product(sizes, spreads, ratios):
+        differences = around_one(spread, tasks) * (ratio * around_one(0.3, tasks) - around_one(0.3, tasks))
+        intervals = np.array(list(map(spend_interval, differences.tolist())))
+        yield {"tasks": tasks, "spread": spread, "ratio": ratio, "coverage": coverage(intervals, ratio - 1)}
+
+
 def column(cells, name, **where):
     return np.array([cell[name] for cell in cells if where.items() <= cell.items()])
 
 
-def broken_promises(fixed, sequential):
-    # Where tasks are all or nothing and unrelated, repeats add nothing, and each task is too noisy to stop so soon.
-    timely = [cell for cell in sequential if cell["kind"] != "all or nothing, unrelated"]
+def broken_promises(fixed, sequential, spends):
     kept = {
         "coverage of rates": column(fixed, "rate_coverage").min() >= LEAST_COVERAGE,
         "coverage of differences": column(fixed, "gap_coverage").min() >= LEAST_COVERAGE,
         "sequential coverage": column(sequential, "always_covered").min() >= LEAST_COVERAGE,
+        "coverage of spend": min(c["coverage"] for c in spends if c["spread"] <= 1) >= LEAST_COVERAGE,
         "false alarms": column(fixed, "called", gap=0).max() <= MOST_FALSE_ALARMS,
         "sequential false alarms": column(sequential, "called", gap=0).max() <= MOST_FALSE_ALARMS,
-        "early stop": column(timely, "median_stop", gap=0.25, repeats=3).max() <= LATEST_STOP,
+        "early stop": column(sequential, "median_stop", gap=0.25, repeats=3).max() <= LATEST_STOP,
     }
     return [promise for promise, holds in kept.items() if not holds]
 
@@ -221,6 +242,15 @@ def show_sequential(cells):
     show((*header, "10 points: settled"), rows)
 
 
+def show_spend(cells):
+    sizes = list(dict.fromkeys(cell["tasks"] for cell in cells))
+    rows = [
+        (str(spread), *(f"{column(cells, 'coverage', spread=spread, tasks=tasks).min():.1%}" for tasks in sizes))
+        for spread in SPREADS
+    ]
+    show(("Spread", *(f"{tasks} tasks" for tasks in sizes)), rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--draws", type=int, default=5000)
@@ -229,11 +259,13 @@ def main():
     show_fixed(fixed)
     sequential = list(sequential_cells(draws))
     show_sequential(sequential)
+    spends = list(spend_cells(draws))
+    show_spend(spends)
     print(f"{len(fixed)} and {len(sequential)} cells of {draws} draws.")
     print(f"Sequential false alarms on a fixed suite that ties exactly: {exact_ties(draws):.1%}")
     print(f"Any false alarm among four equal variants: {four_way_ties(draws):.1%}")
     print(f"Least exact coverage of a rate with one repeat: {least_exact_coverage():.1%}")
-    if broken := broken_promises(fixed, sequential):
+    if broken := broken_promises(fixed, sequential, spends):
         sys.exit(f"Broken: {', '.join(broken)}")
 
 

@@ -52,7 +52,8 @@ def test_the_sequential_interval_ends_where_the_bets_pay_twenty_to_one():
     seen = np.array([1, 1 / 3, 0, 0, -1 / 3, 2 / 3] * 7)
 
     def wealth(mean, side):
-        return np.mean([np.prod(1 + stake * side * (seen - mean) / (1 + side * mean)) for stake in STAKES]) / 2
+        gains = side * (seen - mean) / (1 + side * mean)
+        return np.average([np.prod(1 + stake * gains) for stake in STAKES], weights=list(STAKES.values())) / 2
 
     ends = [optimize.brentq(lambda mean, side=side: wealth(mean, side) - 20, -0.9, 0.9) for side in (1, -1)]
     assert sequential_interval(Counter(seen)) == pytest.approx(ends)
@@ -64,9 +65,19 @@ def test_costs_get_a_paired_t_test():
     a, b = np.random.default_rng(0).lognormal([[0.7], [0]], 0.5, (2, 15))
     [pair] = compare([matchup([tally(1, cost=cost) for cost in a], [tally(0, cost=cost) for cost in b])])
     wanted = stats.ttest_rel(a, b)
-    assert (*pair.cost_usd.interval, pair.cost_usd.p) == pytest.approx((*wanted.confidence_interval(), wanted.pvalue))
+    far = stats.ttest_1samp([*(a - b), 2 * max(a - b)], 0).confidence_interval().high
+    ends = (wanted.confidence_interval().low, far)
+    assert (*pair.cost_usd.interval, pair.cost_usd.p) == pytest.approx((*ends, wanted.pvalue))
+    assert intervals.spend_interval(b - a) == pytest.approx((-ends[1], -ends[0]))
     assert f"a costs {a.mean() / b.mean():.2f} times as much" in pair.sentence
     assert pair.tokens is None
+
+
+@pytest.mark.parametrize("doubtful", [tally(1, cost=None), tally(1)._replace(usage_complete=False)])
+def test_the_verdict_names_no_price_when_usage_is_missing(doubtful):
+    [pair] = compare([matchup([tally(1)] * 9 + [doubtful], [tally(0, cost=2)] * 10)])
+    assert pair.cost_usd.p < 0.05 and "costs" not in pair.sentence
+    assert (pair.cost_usd.complete, pair.seconds.complete) == (False, True)
 
 
 def test_two_equal_differences_in_cost_prove_nothing():
@@ -92,11 +103,19 @@ def test_further_pairs_raise_the_bar():
         ((2, 20, 10), "b is the best, ahead of c by 50.0 points on 20 tasks"),
         ((2, 19, 20), "c is better than a, but not clearly better than b."),
         ((9, 10, 11), "No variant is clearly better than another: the widest gap is c over a, by 10.0 points"),
+        ((20, 20, 20), "No variant is clearly better than another: all differ by 0.0 points"),
     ],
 )
 def test_one_sentence_sums_up_several_pairs(scores, start):
     sides = dict(zip("abc", map(wins, scores), strict=True))
     assert of_pairs(compare([matchup(sides[a], sides[b], (a, b)) for a, b in combinations(sides, 2)])).startswith(start)
+
+
+def test_a_variant_that_was_beaten_does_not_lead():
+    chain = [matchup(wins(20), wins(0), "ab"), matchup(wins(20), wins(9), "ca")]
+    assert of_pairs(compare(chain)).startswith("c is better than a,")
+    circle = of_pairs(compare([*chain, matchup(wins(20), wins(0), "bc")]))
+    assert circle == "a is better than b, c is better than a and b is better than c."
 
 
 def test_one_sentence_sums_up_pairs_across_runs():
@@ -128,5 +147,6 @@ def test_the_promises_hold_in_a_quick_simulation():
     simulation = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(simulation)
     fixed = list(simulation.fixed_cells(5000, sizes=(10, 50), repeat_counts=(1, 3), rates=(0.3, 0.95)))
-    sequential = list(simulation.sequential_cells(500, repeat_counts=(3,), rates=(0.3, 0.7), replayed=3))
-    assert simulation.broken_promises(fixed, sequential) == []
+    sequential = list(simulation.sequential_cells(1500, repeat_counts=(3,), rates=(0.3, 0.7), replayed=3))
+    spends = list(simulation.spend_cells(2000, sizes=(30,), spreads=(1,), ratios=(1, 3)))
+    assert simulation.broken_promises(fixed, sequential, spends) == []

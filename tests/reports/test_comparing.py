@@ -69,6 +69,7 @@ def test_figures_over_repeats(model):
     [variant] = api.run(served_by(model), model="local/m", price=PRICE, repeats=3, jobs=1).variants
     assert variant.pass_at_k == pytest.approx({1: 2 / 3, 2: 5 / 6, 3: 1})
     assert variant.pass_all_k == pytest.approx({1: 2 / 3, 2: 1 / 2, 3: 1 / 2})
+    assert variant.tasks_at_k == {1: 2, 2: 2, 3: 2}
     assert variant.tokens_per_solved == pytest.approx(model.tokens.total() / 4)
     assert variant.cost_per_solved == pytest.approx(variant.cost_usd / 4)
 
@@ -76,11 +77,11 @@ def test_figures_over_repeats(model):
 def test_until_decided_leaves_the_rest_pending_with_exit_0(proctor):
     write_suite("suite", 30)
     report = proctor.run("suite", *CONTROLS, "--until-decided", "--repeats", 2, "--jobs", 1)
-    assert (report["passed"], report["failed"], report["pending"], report["not_needed"]) == (14, 14, 92, 92)
+    assert (report["passed"], report["failed"], report["pending"], report["not_needed"]) == (16, 16, 88, 88)
     proctor("resume", "out")
     assert proctor.report()["trials"] == report["trials"]
     [pair] = compare("out").pairs
-    assert (pair.method, pair.tasks, pair.verdict) == ("sequential", 7, "a_better")
+    assert (pair.method, pair.tasks, pair.verdict) == ("sequential", 8, "a_better")
     assert 0 < pair.interval[0] < 0.1
 
 
@@ -88,7 +89,7 @@ def test_until_decided_goes_on_with_the_variants_that_are_still_open():
     write_suite("suite", 14)
     variants = [{"name": name, "agent": agent} for name, agent in zip("abc", ("oracle", "oracle", "noop"), strict=True)]
     run = api.run("suite", variants=variants, until_decided=True, jobs=1)
-    assert [variant.pending for variant in run.variants] == [0, 0, 5] and run.report.complete
+    assert [variant.pending for variant in run.variants] == [0, 0, 4] and run.report.complete
     assert [pair.verdict for pair in run.report.pairs] == ["inconclusive", "a_better", "a_better"]
     assert "needs two variants" in refusal(api.run, "suite", agent="noop", until_decided=True, out="none")
     assert not Path("none").exists()
@@ -98,7 +99,7 @@ def test_an_error_tried_again_can_reopen_the_comparison(model):
     write_suite("suite", 20)
     model.script = by_model(good=at_first(Fail(502), in_turn(FIX)), bad=at_first(FIX, in_turn()))
     run = api.run(served_by(model), model=["local/good", "local/bad"], until_decided=True, jobs=1, retries=0)
-    assert (run.report.error, run.report.not_needed, run.report.complete) == (1, 24, False)
+    assert (run.report.error, run.report.not_needed, run.report.complete) == (1, 22, False)
     assert any("could change the verdict" in note for note in run.report.notes)
     model.script = by_model(good=at_first(Say("No."), in_turn(FIX)), bad=in_turn())
     again = run.resume(jobs=4).report
@@ -115,7 +116,7 @@ def test_the_decision_waits_for_the_slowest_early_task():
         assert referee.needs("noop")
     referee.note(first, "passed" if first.variant == "oracle" else "failed")
     assert not referee.needs("noop")
-    assert referee.tested(("oracle", "noop")) == [key.task for key in keys[:14:2]]
+    assert referee.tested(("oracle", "noop")) == [key.task for key in keys[:16:2]]
 
 
 def test_a_dry_run_estimates_the_cost_from_an_earlier_run(model, proctor):

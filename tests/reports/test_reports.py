@@ -5,6 +5,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from proctor import api
+from proctor.store.directory import RunDirectory
 
 from support.inprocess import experiment, in_own_folder, run_command  # noqa: F401
 from support.model import FIX, Fail, Say, call, in_turn
@@ -112,6 +113,21 @@ def test_a_right_answer_without_the_required_edit_is_verified_but_fails(model, s
     model.script = in_turn(call("write", path="calc.py", content="def add(a, b):\n    return a + b\n"))
     [row] = api.run(served_by(model), require_edit=True).trials
     assert (row.status, row.verified) == ("failed", True)
+
+
+def test_each_step_has_its_own_verdict_and_spend(suite):
+    run = api.run(suite, agent="noop")
+    [record] = run.records()
+    stored = record.model_dump()
+    [work], [verdict] = stored["attempts"][0]["steps"], stored["gradings"][0]["steps"]
+    spend = {"calls": 1, "usage": {"input": 70, "output": 7}, "cost_usd": 0.25}
+    first = work | {"name": "plan", "seconds": 2, "spend": spend}
+    stored["attempts"][0]["steps"] = [first, work | {"seconds": 3, "spend": {"usage": None, "cost_usd": None}}]
+    stored["gradings"][0]["steps"] = [{"status": "passed", "score": 1}, verdict]
+    RunDirectory(run.path).write_record(record.model_validate(stored))
+    table = api.load(run.path).markdown().partition("## By step")[2]
+    assert "| task-0 | noop | plan | passed | 0 | 77 | $0.2500 | 2.0s |" in table.replace("\\", "")
+    assert "| task-0 | noop | 2 | failed | 0 | - | unknown | 3.0s |" in table.replace("\\", "")
 
 
 def test_a_simulated_run_says_so(suite):

@@ -45,6 +45,8 @@ class Figures(Value):
     """By k: the chance that at least one of k tries passes, over the tasks that have k verdicts."""
     pass_all_k: dict[int, float]
     """pass^k: the chance that all k pass."""
+    tasks_at_k: dict[int, int]
+    """How many have k verdicts."""
     cost_per_solved: float | None
     """A trial's mean cost over the pass rate, so failures are paid for. None if unknown, or if none passed."""
     tokens_per_solved: float | None
@@ -94,6 +96,7 @@ def figures(rows: Sequence[TrialRow], ended: Mapping[str, Tally]) -> Figures:
         rate_with_errors=_rate_with_errors(list(ended.values())) if statuses["error"] else None,
         pass_at_k=pass_at_k,
         pass_all_k=pass_all_k,
+        tasks_at_k={k: sum(task.decided >= k for task in tasks) for k in pass_at_k},
         cost_per_solved=_per_solved([tally.cost_usd for tally in tasks], tasks),
         tokens_per_solved=_per_solved([tally.tokens for tally in tasks], tasks),
         causes=dict(Counter(row.cause for row in decided if row.cause).most_common()),

@@ -81,6 +81,19 @@ def difference_p(differences: Sample) -> float:
     return padded_differences(differences).t_test()
 
 
+def spend_interval(differences: Sequence[float]) -> Interval:
+    """The 95% interval for the mean of the tasks' differences in cost, tokens or time, given at least two.
+
+    A small suite tends to miss the few tasks that hold much of the spend. So the end further from 0 allows for an
+    imagined task with twice the largest difference.
+    """
+    sample = Sample.of(differences)
+    low, high = sample.t_interval()
+    if sample.mean > 0:
+        return low, max(high, Sample.of([*differences, 2 * max(differences)]).t_interval()[1])
+    return min(low, Sample.of([*differences, 2 * min(differences)]).t_interval()[0]), high
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's correction: the chance of any false alarm among them all stays at the level that they are read at."""
     corrected, highest = [1.0] * len(p_values), 0.0

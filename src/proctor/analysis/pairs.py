@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Literal
 
 from proctor.analysis import power, sentences
-from proctor.analysis.intervals import ALPHA, Interval, Sample, difference_interval, difference_p, holm
+from proctor.analysis.intervals import ALPHA, Interval, Sample, difference_interval, difference_p, holm, spend_interval
 from proctor.analysis.sequential import sequential_interval, sequential_p
 from proctor.analysis.tallies import Tally
 from proctor.core.text import count
@@ -35,6 +35,8 @@ class Gap(Value):
     interval: Interval | None
     p: float | None
     tasks: int
+    complete: bool
+    """False if usage is missing for some task or call, so that the gap may be one of reporting."""
 
 
 class Pair(Value):
@@ -154,15 +156,18 @@ def _gap(matchup: Matchup, measure: str) -> Gap | None:
     values = ((getattr(a, measure), getattr(b, measure)) for a, b in matchup.decided.values())
     if not (known := [pair for pair in values if None not in pair]):
         return None
-    sample = Sample.of([a - b for a, b in known])
+    differences = [a - b for a, b in known]
+    sample = Sample.of(differences)
+    counted = measure == "seconds" or all(a.usage_complete and b.usage_complete for a, b in matchup.decided.values())
     return Gap(
         a=fmean(a for a, _ in known),
         b=fmean(b for _, b in known),
         difference=sample.mean,
-        interval=sample.t_interval() if sample.n > 1 else None,
+        interval=spend_interval(differences) if sample.n > 1 else None,
         # However alike n differences are, chance gives them all one sign this often.
         p=max(sample.t_test(), 0.5 ** min(sample.n - 1, 50)) if sample.n > 1 else None,
         tasks=sample.n,
+        complete=counted and sample.n == len(matchup.decided),
     )
 
 

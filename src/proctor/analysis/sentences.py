@@ -29,11 +29,16 @@ def of_pairs(pairs: Sequence["Pair"]) -> str:
         return "The variants cannot be compared yet, as no task is finished for two of them."
     if not (settled := [pair for pair in measured if pair.verdict != "inconclusive"]):
         widest = max(measured, key=_size)
+        if not widest.difference:
+            return f"No variant is clearly better than another: all differ by {_evidence(widest)}{_advice(widest)}."
         ahead, behind = _ranked(widest)
         gap = f"{ahead} over {behind}, by {_evidence(widest)}{_advice(widest)}"
         return f"No variant is clearly better than another: the widest gap is {gap}."
     wins = Counter(_ranked(pair)[0] for pair in settled)
-    leader = max(wins, key=lambda name: (wins[name], sum(_size(p) for p in settled if _ranked(p)[0] == name)))
+    # With unequal tasks, the variant with the most wins may itself have been beaten.
+    if not (unbeaten := [name for name in wins if all(_ranked(pair)[1] != name for pair in settled)]):
+        return of_separate_pairs(pairs)
+    leader = max(unbeaten, key=lambda name: (wins[name], sum(_size(p) for p in settled if _ranked(p)[0] == name)))
     won = [pair for pair in settled if _ranked(pair)[0] == leader]
     beaten = [_ranked(pair)[1] for pair in won]
     names = dict.fromkeys(name for pair in pairs for name in (pair.a, pair.b))
@@ -81,7 +86,7 @@ def _evidence(pair: "Pair") -> str:
 
 def _price(pair: "Pair") -> str:
     gap: Gap | None = pair.cost_usd
-    if not gap or gap.p is None or gap.p >= ALPHA or not gap.a or not gap.b:
+    if not gap or not gap.complete or gap.p is None or gap.p >= ALPHA or not gap.a or not gap.b:
         return ""
     ratio = gap.a / gap.b if _ranked(pair)[0] == pair.a else gap.b / gap.a
     return f", and {_ranked(pair)[0]} costs {ratio:.2f} times as much" if abs(ratio - 1) >= 0.01 else ""

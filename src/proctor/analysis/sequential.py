@@ -18,8 +18,12 @@ from proctor.core.errors import BadInput
 from proctor.core.manifest import Manifest, Order
 from proctor.core.records import Status, TrialKey
 
-# The money is split between the two sides, and on each among these shares to stake: bold for large gaps, shy for small.
-STAKES = (0.1, 0.25, 0.45, 0.65, 0.8, 0.9, 0.97)
+STAKES = {0.1: 0.03, 0.3: 0.04, 0.6: 0.88, 0.9: 0.05}
+"""Each side has half of the money. These are the shares to stake on a task, with the part of that half which does so.
+
+Any split is valid. Most goes on the stake that suits a 25-point gap on noisy tasks, where a stop is slowest to come.
+The shy stakes find small gaps on large suites, and the bold one ends a rout sooner.
+"""
 
 Differences = Mapping[float, int]
 """How many tasks had each difference in pass rate."""
@@ -43,7 +47,9 @@ def _log_wealth(differences: Differences, side: int, mean: float) -> float:
     returns = [((1 + side * difference) / (1 + mean) - 1, tasks) for difference, tasks in differences.items()]
     logs = [sum(tasks * math.log1p(stake * gain) for gain, tasks in returns) for stake in STAKES]
     most = max(logs)
-    return most + math.log(sum(math.exp(log - most) for log in logs) / (2 * len(STAKES)))
+    return most + math.log(
+        sum(part * math.exp(log - most) for part, log in zip(STAKES.values(), logs, strict=True)) / 2
+    )
 
 
 def is_sequential(order: Order) -> bool:

@@ -17,6 +17,8 @@ class Tally(NamedTuple):
     cost_usd: float | None
     tokens: float | None
     seconds: float | None
+    usage_complete: bool = True
+    """False when cost and tokens are only lower bounds."""
 
     @property
     def decided(self) -> int:
@@ -49,6 +51,7 @@ def _tally(ended: Sequence[TrialRow]) -> Tally:
         cost_usd=mean_of_all([spend.cost_usd for spend in spends]),
         tokens=mean_of_all([spend.usage.total if spend.usage else None for spend in spends]),
         seconds=mean_of_all([row.seconds for row in decided]),
+        usage_complete=all(spend.complete for spend in spends),
     )
 
 

@@ -47,6 +47,8 @@ def _evidence(pair: Pair) -> Iterator[Block]:
         ("Time", *_gap(pair.seconds, seconds)),
     ]
     yield Table(("Per trial", "a", "b", "a - b", "95% interval", "p", "Tasks"), rows)
+    if any(gap and not gap.complete for gap in (pair.cost_usd, pair.tokens)):
+        yield Paragraph("Some usage is unknown, so the gaps in cost and tokens may come from that.", warning=True)
     if pair.errors:
         yield Paragraph(f"Errors left out: {pair.errors:,}.")
 

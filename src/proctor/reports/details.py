@@ -67,14 +67,14 @@ def _totals(report: Report) -> Iterator[Block]:
 
 def _reliability(report: Report) -> Iterator[Block]:
     rows = [
-        (v.name, str(k), percent(v.pass_at_k[k]), percent(v.pass_all_k[k]))
+        (v.name, str(k), number(v.tasks_at_k[k]), percent(v.pass_at_k[k]), percent(v.pass_all_k[k]))
         for v in report.variants
         for k in v.pass_at_k
         if len(v.pass_at_k) > 1
     ]
     if rows:
         yield Heading("Over k tries")
-        yield Table(("Variant", "k", "pass@k (any passes)", "pass^k (all pass)"), rows)
+        yield Table(("Variant", "k", "Tasks", "pass@k (any passes)", "pass^k (all pass)"), rows)
 
 
 def _tool_calls(report: Report) -> Iterator[Block]:
