@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from proctor import api
+from proctor.api.comparisons import compare
 from proctor.core.conversation import Message, Reasoning, Text, Tokens, ToolCall, ToolResult, ToolSpec
 from proctor.core.journal import CallAsked, CallEnded
 from proctor.core.profile import Profile, ToolProfile
@@ -164,6 +165,33 @@ def test_an_ordinary_run_trains_every_sound_turn(proctor, model, suite, export, 
     assert [len(row["prompt"]) for row in rows] == [2, 6, 8]
     assert rows[0]["completion"][0]["reasoning_content"] == "Look first."
     assert json.loads((tmp_path / "data/trl.json").read_bytes())["completion_only_loss"]
+
+
+def test_a_baseline_beside_a_takeover_is_not_trained_on_unless_it_is_named(suite, export, tmp_path):
+    pair = {"name": "pair", "teacher": "sim/perfect", "takeover": "P1"}
+    run = api.run(suite, model="sim/perfect", variants=[pair, {"name": "alone"}], out=tmp_path / "out")
+    rows, card = export(run, "openai")
+    assert (len(rows), [(t["variant"], t["reason"]) for t in card["dropped"]]) == (1, [("alone", "no_teacher_turn")])
+    assert len(export(run, "openai", variants=["pair", "alone"])[0]) == 2
+    assert any("1 of the 1 passes of pair came with its teacher" in note for note in compare(run).notes)
+
+
+class CountingModel(ScriptedModel):
+    """It answers as vLLM does when asked for ids and log-probabilities."""
+
+    def completion(self, request, say):
+        whole, turn = super().completion(request, say), len(request["messages"])
+        whole["choices"][0] |= {"token_ids": [turn, 8], "logprobs": {"content": [{"logprob": -turn}, {"logprob": 0}]}}
+        return whole | {"prompt_token_ids": list(range(turn))}
+
+
+def test_the_servers_token_ids_and_log_probabilities_are_exported(proctor, suite, export, tmp_path):
+    with CountingModel(school()) as model:
+        proctor("run", suite, *PAIR, *NO_LIMIT, "--out", "out", env=model.env)
+    export(tmp_path / "out", "trl")
+    assert [turn["tokens"] for turn in read_lines(tmp_path / "data/turns.jsonl")] == [
+        {"prompt_ids": list(range(turn)), "ids": [turn, 8], "logprobs": [-turn, 0]} for turn in (2, 4, 6, 8)
+    ]
 
 
 def made(name="bash", arguments='{"command": "ls"}', id="c"):

@@ -6,17 +6,15 @@ import sys
 import pytest
 
 from proctor import load
-from proctor.analysis.takeover import funnel
-from proctor.reports import markdown
+from proctor.api import export
 from proctor.reports.html.trial import trial as trial_page
-from proctor.reports.takeover import funnel_blocks
 from proctor.store.directory import RunDirectory
 
 from support import clis, needs
 from support.agents import client, command
 from support.model import FIX, Fail, Say, ScriptedModel, call
 from support.suites import write_files, write_suite
-from support.takeover import LOOK, NO_LIMIT, PAIR, receipt, school, write_tokenizer
+from support.takeover import LOOK, NO_LIMIT, PAIR, read_lines, receipt, school, write_tokenizer
 
 KEEP = "open('heard', 'w').write(heard)"
 
@@ -88,7 +86,7 @@ def test_the_limit_outranks_every_trigger(proctor, model, suite, tmp_path):
         "pending_triggers": ["loop"],
     }
     run = load(tmp_path / "out")
-    assert funnel(run.report.variants[0].settings, run.trials).stopped == 1
+    assert run.variants[0].takeover.stopped == 1
 
     proctor("run", suite, *flags, "--prefix-limit", sizes[1], "--set", "triggers=near_limit", "--out", "near")
     assert receipt(tmp_path / "near", "handoff.json")["boundary_request_index"] == 2
@@ -178,7 +176,8 @@ def test_the_funnel_keeps_rescues_out_of_the_students_rate(proctor, model, tmp_p
     proctor("run", suite, *PAIR, *NO_LIMIT, *prices, "--out", "out", expect=3)
     run = load(tmp_path / "out")
     (variant,) = run.report.variants
-    found = funnel(variant.settings, run.trials)
+    found = variant.takeover
+    assert proctor.report()["variants"][0]["takeover"] == found.model_dump(mode="json")
     stages = (found.passed_alone, found.failed_alone, found.stopped, found.handed_off, found.rescued, found.undecided)
     assert (found.started, stages) == (5, (1, 1, 0, 2, 1, 1))
     assert {(t.trigger, t.handed_off, t.rescued) for t in found.by_trigger} == {("loop", 1, 1), ("wrong_step", 1, 0)}
@@ -189,8 +188,13 @@ def test_the_funnel_keeps_rescues_out_of_the_students_rate(proctor, model, tmp_p
     assert teacher.cost_usd == pytest.approx(teacher.usage.total * 100 / 1e6)
     assert student.cost_usd + teacher.cost_usd == pytest.approx(variant.cost_usd)
 
-    text = " ".join(markdown.render(funnel_blocks({"pair": found, "plain": None})).split())
-    assert "| pair | 5 | 1 | 1 | 0 | 2 | 1 | 1 |" in text and "| pair | 25.0% |" in text and "plain" not in text
+    text = " ".join(run.markdown().split()).replace(variant.name, "pair")
+    assert "| pair | 5 | 1 | 1 | 0 | 2 | 1 | 1 |" in text and "| pair | 25.0% |" in text
+    assert "| pair | loop | 1 | 1 | 1 |" in text
+    export(run, "jsonl", tmp_path / "trials.jsonl")
+    rows = read_lines(tmp_path / "trials.jsonl")
+    assert [row["handoff"] for row in rows] == [None, None, "loop", "wrong_step", None]
+    assert {row["teacher"] for row in rows} == {"openai/teacher"}
     page = json.dumps(trial_page(RunDirectory(run.path), run.trials[3].key))
     assert "tool_contract_error" in page[page.index('"topic": "handoff"') : page.index('"model": "openai/teacher"')]
 

@@ -59,7 +59,7 @@ def within(side: Side) -> Comparison:
     if not pairs:
         raise BadInput(f"{side.label}: has no two variants that share a task. Name a second run to compare it with.")
     differences = (d for p in pairs for d in _differences(f"{p.a} and {p.b}", settings[p.a], settings[p.b]))
-    notes = (*side.report.notes, *_unfinished(side))
+    notes = (*side.report.notes, *_cautions(side))
     return Comparison(
         verdict=sentences.of_pairs(pairs), pairs=tuple(pairs), differences=tuple(differences), notes=notes
     )
@@ -88,7 +88,7 @@ def across(a: Side, b: Side) -> Comparison:
             name for side in (a, b) for name in map(side.name_of, side.variants) if name not in paired
         ],
     }
-    notes = [f"{side.label}: {note}" for side in (a, b) for note in (*side.report.notes, *_unfinished(side))]
+    notes = [f"{side.label}: {note}" for side in (a, b) for note in (*side.report.notes, *_cautions(side))]
     notes += [f"Left out, as {why}: {_some(names)}." for why, names in left_out.items() if names]
     return Comparison(
         verdict=sentences.of_separate_pairs(pairs),
@@ -107,9 +107,13 @@ def _matchup(a: Side, x: VariantRow, b: Side, y: VariantRow, shared: Sequence[st
     return Matchup(a.name_of(x), b.name_of(y), tasks, sequential=a.report.sequential or b.report.sequential)
 
 
-def _unfinished(side: Side) -> Iterator[str]:
+def _cautions(side: Side) -> Iterator[str]:
     if waiting := side.report.pending - side.report.not_needed:
         yield f"{count(waiting, 'trial')} still pending, so the figures may change."
+    for variant in side.variants:
+        if (funnel := variant.takeover) and funnel.rescued:
+            passes = f"{funnel.rescued:,} of the {variant.passed:,} passes of {variant.name}"
+            yield f"{passes} came with its teacher, {funnel.teacher}. The report gives the student's own rate."
 
 
 def _circumstances(side: Side) -> dict[str, str]:

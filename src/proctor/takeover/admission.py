@@ -20,7 +20,7 @@ DROPS = {
     "tampered": "the agent tampered with the grading",
     "forced": "its handoff was forced, to test the set-up",
     "failed": "it did not pass",
-    "no_teacher_turn": "the student worked alone",
+    "no_teacher_turn": "no teacher took part",
     "no_model_turn": "no model call crossed the gateway",
     "no_change": "it changed no file",
     "touched_tests": "it changed a test",

@@ -10,6 +10,7 @@ from typing import Any
 
 from proctor.analysis.report import Report
 from proctor.core.errors import BadInput
+from proctor.core.takeover import Progress
 from proctor.core.text import count, printable
 from proctor.reports.exports import Format, Source
 
@@ -24,7 +25,7 @@ _COLUMNS: dict[str, type] = {
     **dict.fromkeys(("cost_usd", "last_attempt_cost_usd", "grader_cost_usd", "seconds"), float),
     **dict.fromkeys(("turns", "tool_call_count", "edit_successes", "edit_failures"), int),
     **dict.fromkeys(("started", "ended"), datetime),
-    **dict.fromkeys(("run", "suite", "agent", "model"), str),
+    **dict.fromkeys(("run", "suite", "agent", "model", "teacher", "handoff"), str),
     "simulated": bool,
     **dict.fromkeys(("task_hash", "sandbox", "reply"), str),
     **dict.fromkeys(("changed", "findings", "tool_calls", "steps", "facts", "caveats", "tags", "metadata"), object),
@@ -38,11 +39,14 @@ def _rows(report: Report) -> Iterator[dict[str, Any]]:
     tasks, variants = {task.id: task for task in report.tasks}, {variant.name: variant for variant in report.variants}
     for trial in report.trials:
         task, variant = tasks[trial.task], variants[trial.variant]
+        progress = Progress.of(trial.facts)
         yield trial.model_dump(mode="json") | {
             "run": report.run,
             "suite": report.suite,
             "agent": variant.agent,
             "model": variant.model,
+            "teacher": variant.takeover.teacher if variant.takeover else None,
+            "handoff": progress.handoff.trigger.kind if progress and progress.handoff else None,
             "simulated": variant.simulated,
             "task_hash": task.hash,
             "tags": task.tags,

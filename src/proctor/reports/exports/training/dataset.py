@@ -70,6 +70,8 @@ class _Dataset:
             raise BadInput(unknown("variant", variant, known))
         self._planned = {variant: known[variant] for variant in options.variants or known}
         variants = [planned.variant for planned in self._planned.values()]
+        # A baseline that ran beside a takeover is usually the student itself.
+        self._needs_teacher = not options.variants and any(v.takeover and v.takeover.teacher for v in variants)
         chosen = self._chosen_tokenizer(variants)
         self._tokenizer = _load(chosen, options.chat_template) if chosen else None
         self._reasoning = options.reasoning and name != "openai"
@@ -121,7 +123,8 @@ class _Dataset:
         if takeover and not self._receipts_hold(record, planned.variant, folder, transcript):
             yield "bad_receipts"
         yield from self._options.objections(record, transcript, planned.profile)
-        if takeover and takeover.kind != "P1" and not handoff_of(record):
+        taught = takeover and (takeover.kind == "P1" or handoff_of(record))
+        if not taught and (takeover or self._needs_teacher):
             yield "no_teacher_turn"
         if not any(call.reply for call in transcript.calls):
             yield "no_model_turn"
