@@ -34,14 +34,24 @@ class Kind:
     isolates: bool = True
     image: str | None = None
     """It needs sh, coreutils, setsid and python3."""
+    overlay: bool = False
+
+    @property
+    def id(self):
+        return self.name + "-overlay" * self.overlay
 
 
-KINDS = [Kind("bubblewrap"), Kind("none", isolates=False), Kind("docker", image=containers.DEBIAN)]
-ISOLATING = pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.isolates], ids=lambda kind: kind.name)
+KINDS = [
+    Kind("bubblewrap"),
+    Kind("bubblewrap", overlay=True),
+    Kind("none", isolates=False),
+    Kind("docker", image=containers.DEBIAN),
+]
+ISOLATING = pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.isolates], ids=lambda kind: kind.id)
 BYTES = b"\xef\xbb\xbfone\r\n\xff\x00"
 
 
-@pytest.fixture(params=KINDS, ids=lambda kind: kind.name)
+@pytest.fixture(params=KINDS, ids=lambda kind: kind.id)
 def kind(request):
     return request.param
 
@@ -61,8 +71,11 @@ def opened(kind, tmp_path):
     @asynccontextmanager
     async def open_sandbox(**settings):
         async with AsyncExitStack() as stack:
+            settings |= {"overlay_min_files": 1} if kind.overlay else {}
             spec = SandboxSpec(task, "conformance", tmp_path / "scratch", Resources(stack), **settings)
-            yield await stack.enter_async_context(SANDBOXES.load(kind.name).open(spec))
+            sandbox = await stack.enter_async_context(SANDBOXES.load(kind.name).open(spec))
+            needs.unless("this machine has no overlays for users" if kind.overlay and not sandbox.overlay else None)
+            yield sandbox
 
     return open_sandbox
 
@@ -125,7 +138,32 @@ async def test_unreadable_work_is_kept_and_then_cleared_away(opened, tmp_path):
     async with opened() as sandbox:
         await sh(sandbox, "mkdir shut; echo x > shut/file; mkfifo pipe; chmod 000 shut/file shut; mkdir -m 0 ~/shut")
         assert [(c.path, c.after.data) for c in await sandbox.workspace.changes()] == [("shut/file", b"x\n")]
-    assert not list((tmp_path / "scratch").iterdir())
+    assert not [path for path in (tmp_path / "scratch").iterdir() if not path.name.startswith("input-")]
+
+
+@in_a_loop
+async def test_the_digest_differs_exactly_when_there_are_changes(opened):
+    async with opened() as sandbox:
+        workspace, digests = sandbox.workspace, []
+        for line in ("true", "mv deep away", "mkdir deep", "mv away/* deep; echo a > a.txt", "rm a.txt"):
+            assert (await sh(sandbox, line)).exit_code == 0
+            digests.append((await workspace.digest(), [(c.path, bool(c.after)) for c in await workspace.changes()]))
+        moved = [("away/é b.bin", True), ("deep/é b.bin", False)]
+        assert [changes for _, changes in digests] == [[], moved, moved, [], [("a.txt", False)]]
+        assert [[first for first, _ in digests].index(digest) for digest, _ in digests] == [0, 1, 1, 0, 4]
+
+
+@in_a_loop
+async def test_commands_and_file_tools_see_each_others_work(opened):
+    async with opened() as sandbox:
+        await sh(sandbox, "cat a.txt new; ln -s deep link; ln -s loop loop")
+        await sandbox.workspace.write("a.txt", b"b\n")
+        await sandbox.workspace.write("link/../new", b"c\n")
+        assert await sandbox.workspace.read("link/é b.bin") == BYTES
+        await sandbox.workspace.move("deep", "moved")
+        assert (await sh(sandbox, "cat a.txt new; ls moved deep")).stdout.startswith(b"b\nc\nmoved:\n")
+        with pytest.raises(WorkspaceError):
+            await sandbox.workspace.read("loop")
 
 
 @in_a_loop

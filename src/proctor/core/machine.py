@@ -39,6 +39,8 @@ class MachineSettings(Settings):
     gpu_device_folder: UserPath = Path("/dev")
     min_free_mb: int = Field(default=2048, ge=0)
     """On each disk that a run of long tasks writes to, before it starts."""
+    overlay_min_files: int = Field(default=5000, ge=1)
+    """An input with this many files is shared through an overlay, where the machine can."""
 
     def pool_for(self, task_id: str) -> Pool:
         if self.shared_gpus and any(fnmatchcase(task_id, glob) for glob in self.shared_gpu_tasks):

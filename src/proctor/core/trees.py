@@ -59,19 +59,22 @@ class Tree(Value):
     left_out: tuple[str, ...] = ()
     follows_links: bool = False
     """Whether a link that leads out of the folder stands for what it leads to."""
+    count: int = 0
+    """Of its files, as `scan` found them."""
 
     @classmethod
     def scan(cls, root: Path, *, left_out: tuple[str, ...] = (), follows_links: bool = False) -> Self:
         tree = cls(root=root.resolve(), digest="", left_out=left_out, follows_links=follows_links)
-        digest = hashlib.sha256()
+        digest, count = hashlib.sha256(), 0
         try:
             for name, path in tree._entries():
                 digest.update(os.fsencode(name) + b"\0")
+                count += 1
                 for piece in _pieces(path):
                     digest.update(piece)
         except OSError as error:
             raise BadInput(f"{error.filename}: cannot be read ({error.strerror}). Check the path.") from None
-        return tree.model_copy(update={"digest": digest.hexdigest()})
+        return tree.model_copy(update={"digest": digest.hexdigest(), "count": count})
 
     def files(self) -> Iterator[tuple[str, Blob]]:
         """Each file by its relative path, in order. A single file's path is empty."""

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import ValidationInfo, field_validator
@@ -62,6 +62,8 @@ async def open_sandbox(
     kind = SANDBOXES.load(fitting(spec.sandbox, environment.image) or "none")
     seen = (*(Mount(tree.root, target) for target, tree in environment.mounts.items()), *(mounts or ()))
     wanted = SandboxSpec(spec.task, spec.run_id, services.scratch, services.resources, network, seen, spec.hidden)
+    if spec.sandbox != "none":
+        wanted = replace(wanted, overlay_min_files=spec.machine.overlay_min_files)
     cards = environment.grading_gpus if mounts is None else environment.gpus
     async with equipping.opened(kind, wanted, spec.machine, cards) as sandbox:
         yield sandbox

@@ -58,6 +58,8 @@ class SandboxSpec:
     """The only GPUs that commands see."""
     lease: str | None = None
     """The name of the lease on them, for a sandbox that can outlive Proctor."""
+    overlay_min_files: int | None = None
+    """From how many files on the input may be shared and not copied."""
 
 
 @dataclass(frozen=True)

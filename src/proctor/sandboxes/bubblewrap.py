@@ -52,7 +52,8 @@ class Bubblewrap(SupervisedSandbox):
         return f"{_SYSTEM_PATH}:{os.path.dirname(python)}" if prefix else _SYSTEM_PATH
 
     def launcher(self) -> list[str]:
-        line = [shutil.which("bwrap") or "bwrap", *_ISOLATION, "--hostname", "sandbox"]
+        program = shutil.which("bwrap") or "bwrap"
+        line = [*(self.overlay.entering(program) if self.overlay else [program]), *_ISOLATION, "--hostname", "sandbox"]
         # Mounts may lie under /tmp, so it comes before them.
         line += ["--bind", str(self.folder / "tmp"), "/tmp", *_system()]
         if megabytes := self.spec.task.environment.shared_memory_mb:

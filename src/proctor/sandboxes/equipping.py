@@ -25,7 +25,7 @@ async def opened(
     goes_without = cards and environment.gpus_optional and not pool.cards
     async with _leased(kind, spec, machine, 0 if goes_without else cards) as spec, kind.open(spec) as sandbox:
         if spec.cards:
-            await _check_cards(sandbox, spec)
+            await check_cards(sandbox, spec)
             listed = [{"index": card.index, "uuid": card.uuid, "name": card.name} for card in spec.cards]
             sandbox.facts = {**sandbox.facts, "gpus": [{**card, "slots": pool.slots} for card in listed]}
         elif goes_without and environment.image:
@@ -63,7 +63,7 @@ async def _leased(
                 _outer.set(None)
 
 
-async def _check_cards(sandbox: Sandbox, spec: SandboxSpec) -> None:
+async def check_cards(sandbox: Sandbox, spec: SandboxSpec) -> None:
     """An engine may accept a request for cards and ignore it, and the agent would then fail for want of one."""
     if sandbox.closes_network:
         line = 'for device in /dev/nvidia[0-9]*; do [ ! -e "$device" ] || echo "${device#/dev/}"; done'

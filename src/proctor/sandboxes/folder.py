@@ -9,8 +9,10 @@ import os
 import posixpath
 import shutil
 import stat
+import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from proctor.core.errors import Fault, WorkspaceError
@@ -20,10 +22,14 @@ from proctor.sandboxes.workspace import MAX_DEPTH, MAX_FILE_BYTES, Entry
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Without O_NONBLOCK, opening a named pipe would wait for ever.
 OPEN_FILE = os.O_NOFOLLOW | os.O_NONBLOCK
+_MAX_LINKS = 40
 _MACHINE_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ENOMEM}
 
 
 class Folder:
+    through = ""
+    """Put before a host path, for a folder in another mount namespace."""
+
     def __init__(self, root: Path, path: str) -> None:
         self.root = root.resolve()
         self.path = path
@@ -58,7 +64,14 @@ class Folder:
             self._parent(self._inside(path, follow=False)) as (parent, name),
             self._parent(self._inside(target, follow=False), make=True) as (new_parent, new_name),
         ):
-            os.rename(name, new_name, src_dir_fd=parent, dst_dir_fd=new_parent)
+            try:
+                os.rename(name, new_name, src_dir_fd=parent, dst_dir_fd=new_parent)
+            except OSError as error:
+                # An overlay renames no folder of its shared layer, and mv then copies it.
+                line = ["mv", "-T", f"/proc/self/fd/{parent}/{name}", f"/proc/self/fd/{new_parent}/{new_name}"]
+                moving = partial(subprocess.run, line, pass_fds=(parent, new_parent), capture_output=True)
+                if error.errno != errno.EXDEV or (await asyncio.to_thread(moving)).returncode:
+                    raise
 
     async def list(self, path: str) -> Sequence[Entry]:
         inner = posixpath.join(self._inside(path, follow=True), "any")
@@ -90,7 +103,7 @@ class Folder:
         with _explained(path):
             full = os.path.join(self.root, path[len(prefix) :].lstrip("/") if prefix else path)
             folder, name = (full, "") if follow else os.path.split(full)
-            real = Path(os.path.normpath(os.path.join(os.path.realpath(folder), name)))
+            real = Path(os.path.normpath(os.path.join(self._real(folder), name)))
         if not real.is_relative_to(self.root):
             raise WorkspaceError(f"{path} is outside the workspace. Use a path relative to it")
         inner = real.relative_to(self.root)
@@ -98,10 +111,25 @@ class Folder:
             raise WorkspaceError(f"{path} is more than {MAX_DEPTH} folders deep")
         return inner.as_posix()
 
+    def _real(self, path: str) -> str:
+        """As `os.path.realpath`, which would follow `through` back out of its namespace."""
+        real, left, links = "/", path.split("/"), 0
+        while left:
+            step = posixpath.normpath(posixpath.join(real, left.pop(0)))
+            try:
+                target = os.readlink(self.through + step)
+            except OSError:
+                real = step
+                continue
+            if (links := links + 1) > _MAX_LINKS:
+                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+            real, left = "/" if target.startswith("/") else real, target.split("/") + left
+        return real
+
     @contextmanager
     def _parent(self, path: str, *, make: bool = False, force: bool = False) -> Iterator[tuple[int, str]]:
         *folders, name = path.split("/")
-        handle = os.open(self.root, OPEN_FOLDER)
+        handle = os.open(f"{self.through}{self.root}", OPEN_FOLDER)
         try:
             for folder in folders:
                 if make:

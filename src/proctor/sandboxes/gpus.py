@@ -22,6 +22,10 @@ class Card:
     device: Path
     """Its number is the card's minor number, which need not be its index."""
 
+    def is_a(self, kind: str) -> bool:
+        """By whole words, as an A100 is no A10."""
+        return f" {_words(kind)} " in f" {_words(self.name)} "
+
     @property
     def devices(self) -> list[Path]:
         """All that a process opens to use it."""
@@ -55,6 +59,10 @@ def busy(machine: MachineSettings) -> set[str]:
         for uuid, *figures in rows
         if any(figure.isdigit() and int(figure) > limit for figure, limit in zip(figures, limits, strict=True))
     }
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[a-z0-9]+", name.lower()))
 
 
 def _query(columns: str, seconds: float) -> list[list[str]]:

@@ -21,7 +21,7 @@ class Ignore:
         self._needed: set[str] = set()
         for step in range(len(task.steps) if self._rules else 0):
             for change in task.reference(step) or ():
-                self._needed.update(_with_parents(change.path))
+                self._needed.update(with_parents(change.path))
 
     def add_installed(self, paths: Iterable[str]) -> None:
         self._installed.update(paths)
@@ -33,7 +33,7 @@ class Ignore:
             return True
         if not self._rules or path in self._needed:
             return False
-        for folder in list(_with_parents(path))[1:]:
+        for folder in list(with_parents(path))[1:]:
             if rules := self._rules.get(folder):
                 inner = path[len(folder) :].lstrip("/") + "/" * is_folder
                 if (matched := rules.check_file(inner).include) is not None:
@@ -42,10 +42,10 @@ class Ignore:
 
     def covers(self, path: str) -> bool:
         """Whether a file, or any folder above it, is left out."""
-        return any(self.skips(part, is_folder=part != path) for part in _with_parents(path) if part)
+        return any(self.skips(part, is_folder=part != path) for part in with_parents(path) if part)
 
 
-def _with_parents(path: str) -> Iterable[str]:
+def with_parents(path: str) -> Iterable[str]:
     yield path
     while path:
         path = posixpath.dirname(path)

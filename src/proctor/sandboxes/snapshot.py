@@ -4,7 +4,7 @@ import asyncio
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from proctor.core.errors import WorkspaceTooLarge
 from proctor.core.task import Sizes, Task
 from proctor.core.trees import Blob, Change
 from proctor.sandboxes.folder import OPEN_FILE, OPEN_FOLDER, Folder
-from proctor.sandboxes.ignore import Ignore
+from proctor.sandboxes.ignore import Ignore, with_parents
 from proctor.sandboxes.workspace import MAX_DEPTH
 
 _MAX_DIGESTED_BYTES = 256 << 20
@@ -24,6 +24,12 @@ class Found(NamedTuple):
     path: str
     size: int
     read: Callable[[], Blob]
+
+
+class Untouched(NamedTuple):
+    """A file or a whole folder that is known to be as it began."""
+
+    path: str
 
 
 class Baseline:
@@ -49,23 +55,35 @@ class Baseline:
                 copy.add(Found(name, len(blob.data), partial(Blob.read, task.input.root / name)), blob)
         return copy
 
-    def changes(self, files: Iterable[Found], ignore: Ignore, sizes: Sizes) -> tuple[Change, ...]:
+    def changes(self, files: Iterable[Found | Untouched], ignore: Ignore, sizes: Sizes) -> tuple[Change, ...]:
         after: dict[str, Blob | None] = {}
-        seen = set()
         room = sizes.changes_mb << 20
-        for found in files:
-            seen.add(found.path)
-            start, fingerprint = self._start.get(found.path, (None, None))
-            blob = found.read() if (start and found.size == start.size) or found.size <= room else None
-            if blob and _fingerprint(blob) == fingerprint:
-                continue
-            room -= found.size
-            after[found.path] = blob
-            if room < 0 or len(after) > sizes.changed_files:
+        for path, found in self._differences(files, ignore):
+            room -= found.size if found else 0
+            if found and (room < 0 or len(after) >= sizes.changed_files):
                 limit = f"{sizes.changes_mb} MiB or {sizes.changed_files:,} files"
                 raise WorkspaceTooLarge(f"the changes are over the limit of {limit}")
-        after |= {path: None for path in self._start.keys() - seen if not ignore.covers(path)}
+            after[path] = found.read() if found else None
         return tuple(Change(path, self._before(path), after[path]) for path in sorted(after))
+
+    def digest_of_differences(self, files: Iterable[Found | Untouched], ignore: Ignore) -> str:
+        differences = self._differences(files, ignore)
+        return digest_of(found or Found(f"/gone/{path}", 0, partial(Blob, b"")) for path, found in differences)
+
+    def _differences(self, files: Iterable[Found | Untouched], ignore: Ignore) -> Iterator[tuple[str, Found | None]]:
+        """The new and changed files, and then the deleted ones."""
+        seen, untouched = set(), set()
+        for found in files:
+            seen.add(found.path)
+            if isinstance(found, Untouched):
+                untouched.add(found.path)
+                continue
+            start, fingerprint = self._start.get(found.path, (None, None))
+            if not start or found.size != start.size or _fingerprint(found.read()) != fingerprint:
+                yield found.path, found
+        is_kept = cache(lambda folder: not untouched.isdisjoint(with_parents(folder)))
+        unseen = (path for path in self._start if path not in seen and not is_kept(path.rpartition("/")[0]))
+        yield from ((path, None) for path in unseen if not ignore.covers(path))
 
     def _before(self, path: str) -> Blob | None:
         return self._start[path][0].read() if path in self._start else None
@@ -80,11 +98,11 @@ def digest_of(files: Iterable[Found]) -> str:
 
 
 class FolderWorkspace(Folder):
-    def __init__(self, root: Path, path: str, task: Task) -> None:
-        """Fills `root` with the task's input, which takes time: call it from a thread."""
+    def __init__(self, root: Path, path: str, task: Task, filled: Baseline | None = None) -> None:
+        """Unless it is `filled`, this lays the task's input in `root`, which takes time: call it from a thread."""
         super().__init__(root, path)
-        self._baseline = Baseline().with_input(task, lambda name, blob: self._lay_all([(name, blob)]))
-        self._ignore = Ignore(task, self._baseline.gitignores)
+        self.baseline = filled or Baseline().with_input(task, lambda name, blob: self._lay_all([(name, blob)]))
+        self._ignore = Ignore(task, self.baseline.gitignores)
         self._sizes = task.environment.sizes
 
     async def install(self, files: Iterable[tuple[str, Blob]]) -> None:
@@ -93,20 +111,28 @@ class FolderWorkspace(Folder):
         self._ignore.add_installed(installed)
 
     async def changes(self) -> tuple[Change, ...]:
-        return await asyncio.to_thread(self._baseline.changes, self._walk(), self._ignore, self._sizes)
+        return await asyncio.to_thread(self.baseline.changes, self._walk(), self._ignore, self._sizes)
 
     async def digest(self) -> str:
-        return await asyncio.to_thread(digest_of, self._walk())
+        return await asyncio.to_thread(digest_of, (found for found in self._walk() if isinstance(found, Found)))
 
-    def _walk(self) -> Iterator[Found]:
-        return self._walk_folder(None, str(self.root), "")
+    def _touched(self, prefix: str) -> set[str] | None:
+        """The names in a folder that may have changed, if that is known."""
+        return None
 
-    def _walk_folder(self, parent: int | None, name: str, prefix: str) -> Iterator[Found]:
+    def _walk(self) -> Iterator[Found | Untouched]:
+        return self._walk_folder(None, f"{self.through}{self.root}", "")
+
+    def _walk_folder(self, parent: int | None, name: str, prefix: str) -> Iterator[Found | Untouched]:
         if prefix.count("/") > MAX_DEPTH:
             raise WorkspaceTooLarge(f"the workspace's folders are nested more than {MAX_DEPTH} deep")
         folder = _open_despite_permissions(parent, name, OPEN_FOLDER, stat.S_IRUSR | stat.S_IXUSR)
         try:
-            for child in sorted(os.listdir(folder)):
+            children, touched = sorted(os.listdir(folder)), self._touched(prefix)
+            for child in children:
+                if touched is not None and child not in touched:
+                    yield Untouched(prefix + child)
+                    continue
                 try:
                     status = os.lstat(child, dir_fd=folder)
                 except FileNotFoundError:

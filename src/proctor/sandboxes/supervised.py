@@ -15,6 +15,7 @@ from proctor.core.errors import Fault, RunStopped
 from proctor.core.network import Network
 from proctor.sandboxes.base import Command, Listener, Process, Sandbox, SandboxSpec, Sink
 from proctor.sandboxes.folder import Folder
+from proctor.sandboxes.overlay import Overlay, OverlayWorkspace, overlaid
 from proctor.sandboxes.pipes import Input, Output, readable
 from proctor.sandboxes.scratch import is_full, remove_tree
 from proctor.sandboxes.snapshot import FolderWorkspace
@@ -24,13 +25,16 @@ _SECONDS_TO_END = 10
 
 
 class SupervisedSandbox(Sandbox):
-    def __init__(self, spec: SandboxSpec, folder: Path) -> None:
+    def __init__(self, spec: SandboxSpec, folder: Path, overlay: Overlay | None = None) -> None:
         self.spec = spec
         self.folder = folder
         self.is_online = spec.network == "open"
         for name in ("workspace", "home", "tmp"):
-            (folder / name).mkdir()
-        self.workspace = FolderWorkspace(folder / "workspace", self.seen_at("workspace"), spec.task)
+            (folder / name).mkdir(exist_ok=True)
+        self.overlay = overlay
+        place = (folder / "workspace", self.seen_at("workspace"), spec.task)
+        self.workspace = OverlayWorkspace(*place, overlay) if overlay else FolderWorkspace(*place)
+        self.facts = {"overlay": True} if overlay else {}
         self.home = Folder(folder / "home", self.seen_at("home"))
         self._supervisor: tuple[asyncio.subprocess.Process, socket.socket] | None = None
         self._starting = asyncio.Lock()
@@ -54,11 +58,12 @@ class SupervisedSandbox(Sandbox):
             raise RunStopped(f"the disk of {spec.scratch.parent} is full. Free some space or set TMPDIR, then resume.")
         folder = Path(tempfile.mkdtemp(dir=spec.scratch))
         try:
-            sandbox = await asyncio.to_thread(cls, spec, folder)
-            try:
-                yield sandbox
-            finally:
-                await sandbox.halt()
+            async with overlaid(spec, folder) as overlay:
+                sandbox = await asyncio.to_thread(cls, spec, folder, overlay)
+                try:
+                    yield sandbox
+                finally:
+                    await sandbox.halt()
             # A command that could not write looks just like one that failed.
             if sandbox.used and is_full(folder):
                 raise Fault("the workspace's disk filled up")

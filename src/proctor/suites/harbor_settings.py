@@ -9,7 +9,7 @@ from proctor.core.network import Network
 from proctor.core.values import Settings
 
 _MEGABYTES = {"G": 1024, "M": 1, "K": 1 / 1024}
-_UNSUPPORTED = ("gpus", "gpu_types", "tpu", "mcp_servers", "skills_dir")
+_UNSUPPORTED = ("tpu", "mcp_servers", "skills_dir")
 
 Seconds = Annotated[float, Field(gt=0)]
 Variables = dict[str, Annotated[str | int | float, AfterValidator(str)]]
@@ -49,6 +49,8 @@ class EnvironmentTable(Policy):
     cpus: float | None = Field(default=None, ge=0.01)
     memory_mb: int | None = Field(default=None, ge=6)
     storage_mb: int | None = Field(default=None, gt=0)
+    gpus: int = Field(default=0, ge=0)
+    gpu_types: tuple[str, ...] = ()
     workdir: str = Field(default="", pattern=r"^/")
     env: Variables = {}
     healthcheck: Health | None = None

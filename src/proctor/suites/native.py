@@ -1,5 +1,8 @@
 """Proctor's own format, which is a superset of oh-my-pi's edit fixtures."""
 
+import posixpath
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +17,8 @@ from proctor.core.task import (
     InstallSettings,
     Limits,
     Script,
+    SetUp,
+    Sizes,
     Step,
     Suite,
     Task,
@@ -21,7 +26,7 @@ from proctor.core.task import (
 )
 from proctor.core.trees import CACHES, DEFAULT_RUNS_FOLDER, Tree, is_clutter
 from proctor.core.userfiles import plain_name, read_json, read_text, read_toml, validate
-from proctor.core.values import Duration, Names, Settings
+from proctor.core.values import Duration, Names, Settings, UserPath
 from proctor.suites.base import Reader
 
 DEFAULT_TIMEOUT = 600
@@ -56,6 +61,14 @@ class TaskFile(Settings):
     workdir: str = Field(default="/workspace", pattern=r"^/[^/]")
     network: Network = "none"
     variables: dict[str, str] = {}
+    docker_network: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
+    mounts: dict[str, UserPath] = {}
+    set_up: str | None = Field(default=None, pattern=r"\S")
+    set_up_timeout: Duration = 600
+    gpus: int = Field(default=0, ge=0)
+    grading_gpus: int = Field(default=0, ge=0)
+    shared_memory_mb: int | None = Field(default=None, gt=0)
+    sizes: Sizes = Sizes()
     git: bool = False
     install: tuple[InstallSettings, ...] = ()
     grade: tuple[GraderSpec, ...] = ()
@@ -73,14 +86,16 @@ class NativeReader(Reader):
         if not self.root.is_dir():
             raise BadInput(f"{self.root}: is not a suite. Name a folder of tasks, or a .tar.gz or .zip of one.")
         defaults = _settings_in(self.root / "suite.toml")
-        installed = {item.source for item in defaults.get("install", ())}
+        installed = {item.source for item in defaults.get("install", ())} | {*defaults.get("mounts", {}).values()}
         folders = subfolders(self.root)
         if _is_task(self.root) and not any(_is_task(f) for f in folders if f.name not in _FOLDERS):
             folders = [self.root]
         folders = [f for f in folders if _is_task(f) or not any(s.is_relative_to(f.resolve()) for s in installed)]
         if not folders:
             raise BadInput(f"{self.root}: holds no tasks. Each is a folder with prompt.md and input/.")
-        read = [_read_task(folder, defaults) for folder in folders]
+        # The tasks of a suite often mount the same large folder.
+        scan = cache(Tree.scan)
+        read = [_read_task(folder, defaults, scan) for folder in folders]
         all_oh_my_pi = all(is_oh_my_pi for _, is_oh_my_pi in read)
         return Suite(
             name=self.name,
@@ -107,7 +122,7 @@ def _settings_in(path: Path) -> dict[str, Any]:
     return {key: getattr(settings, key) for key in settings.model_fields_set}
 
 
-def _read_task(folder: Path, defaults: dict[str, Any]) -> tuple[Task, bool]:
+def _read_task(folder: Path, defaults: dict[str, Any], scan: Callable[[Path], Tree]) -> tuple[Task, bool]:
     """The task, and whether it is one of oh-my-pi's, which keep that benchmark's defaults."""
     if not (folder / "prompt.md").exists():
         raise BadInput(f"{folder / 'prompt.md'}: is missing. Add the task's instruction, or move the folder away.")
@@ -119,7 +134,7 @@ def _read_task(folder: Path, defaults: dict[str, Any]) -> tuple[Task, bool]:
     metadata = _metadata_in(folder / "metadata.json")
     is_oh_my_pi = "mutation" in metadata and not (folder / "task.toml").exists() and not settings.grade
     files = GraderSpec.model_validate({"type": "files", **({"compare": "prettier"} if is_oh_my_pi else {})})
-    environment = _environment(folder, settings, trees)
+    environment = _environment(folder, settings, trees, _mounts(folder, settings, scan))
     step = Step(
         prompt=f"{prompt}\n\n{_OH_MY_PI_ADVICE}" if is_oh_my_pi else prompt,
         graders=settings.grade or (files,),
@@ -143,20 +158,40 @@ def _read_task(folder: Path, defaults: dict[str, Any]) -> tuple[Task, bool]:
     return task, is_oh_my_pi
 
 
-def _environment(folder: Path, settings: TaskFile, trees: dict[str, Tree]) -> Environment:
+def _mounts(folder: Path, settings: TaskFile, scan: Callable[[Path], Tree]) -> dict[str, Tree]:
+    hidden = [(folder / name).resolve() for name in ("expected", "tests", "solution")] if settings.mounts else []
+    for target, source in settings.mounts.items():
+        place = Path(posixpath.normpath(target))
+        if not place.is_absolute() or place.is_relative_to(settings.workdir) or place in Path(settings.workdir).parents:
+            raise BadInput(f"{folder}: cannot mount at {target!r}. Name an absolute path outside the workdir.")
+        if any(source.is_relative_to(path) or path.is_relative_to(source) for path in hidden):
+            raise BadInput(f"{folder}: the mount {source} would show the agent its answers. Mount a folder of its own.")
+    return {posixpath.normpath(target): scan(source) for target, source in settings.mounts.items()}
+
+
+def _environment(folder: Path, settings: TaskFile, trees: dict[str, Tree], mounts: dict[str, Tree]) -> Environment:
     build = trees.get("environment")
     if build and settings.image:
         raise BadInput(f"{folder}: has both environment/Dockerfile and an image. Remove one.")
     image = built_image(build) if build else settings.image
     if not image and (settings.limits != Limits() or "solution" in trees):
         raise BadInput(f"{folder}: limits and solution/solve.sh need a container. Name an image in task.toml.")
+    if not image and settings.docker_network:
+        raise BadInput(f"{folder}: docker_network needs a container. Name an image in task.toml.")
     return Environment(
         image=image,
         build=build,
         workdir=settings.workdir,
         limits=settings.limits,
         network=settings.network,
+        docker_network=settings.docker_network,
         variables=settings.variables,
+        mounts=mounts,
+        set_up=SetUp(command=settings.set_up, timeout=settings.set_up_timeout) if settings.set_up else None,
+        gpus=settings.gpus,
+        grading_gpus=settings.grading_gpus,
+        shared_memory_mb=settings.shared_memory_mb,
+        sizes=settings.sizes,
     )
 
 

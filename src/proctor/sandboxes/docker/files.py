@@ -121,8 +121,11 @@ class ContainerWorkspace(ContainerFolder):
         """Add the task's input. What the image has there is read once for all its trials."""
         task = self._spec.task
         files: dict[str, Blob] = {}
+        if task.scoring:
+            # Its workspace began empty. What a resumed one holds is the agent's work, and may be huge.
+            self._baseline = Baseline()
         # A separate verifier's container plays no step, and nobody asks for its changes.
-        if task.steps or not task.pass_mark:
+        elif task.steps or not task.pass_mark:
             key = (ContainerWorkspace, image, self.path, self._limit, task.environment.compose)
             self._baseline = await self._spec.resources.get(key, self._read_start)
         start = self._baseline if isinstance(self._baseline, Baseline) else Baseline()
