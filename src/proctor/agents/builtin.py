@@ -13,6 +13,7 @@ from proctor.core.conversation import Message, Request, Text, ToolCall, ToolResu
 from proctor.core.errors import BadInput
 from proctor.core.profile import Profile
 from proctor.core.records import Stop
+from proctor.core.transcript import Transcript
 from proctor.core.userfiles import read_text
 from proctor.core.values import UserPath, UserPaths
 from proctor.core.variant import Variant
@@ -64,6 +65,8 @@ class Builtin(Agent):
     async def work(self, assignment: Assignment) -> Stop:
         if not assignment.continues:
             self._messages = [Message.of("system", self._system)] if self._system else []
+        elif not self._messages:
+            self._messages = _recalled(Transcript.from_events(assignment.journal.events()))
         self._messages.append(Message.of("user", assignment.prompt))
         stream = bool(self.variant.model and self.variant.model.stream)
         while True:
@@ -84,3 +87,14 @@ class Builtin(Agent):
             cut_off = (Text(text="Error: the time ran out."),)
             results += (ToolResult(call_id=c.id, content=cut_off, is_error=True) for c in calls[len(results) :])
             self._messages += (Message(role="tool", parts=(result,)) for result in results)
+
+
+def _recalled(transcript: Transcript) -> list[Message]:
+    """The conversation of an earlier attempt. Results that no request had carried yet are lost."""
+    # A command in the sandbox may have called the model too.
+    first = transcript.calls[0]
+    last = next(call for call in reversed(transcript.calls) if call.conversation == first.conversation)
+    lost = (Text(text="Error: the run was interrupted, so this result is unknown."),)
+    calls = last.reply.tool_calls if last.reply else ()
+    results = (Message(role="tool", parts=(ToolResult(call_id=c.id, content=lost, is_error=True),)) for c in calls)
+    return [*last.messages, *filter(None, [last.reply]), *results]

@@ -1,6 +1,6 @@
 """A run's report as one value. Its JSON is `report --json`, and every other form is drawn from it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import cached_property
@@ -12,6 +12,7 @@ from pydantic import PrivateAttr, computed_field
 from proctor.analysis import sentences
 from proctor.analysis.figures import Figures, figures
 from proctor.analysis.pairs import Matchup, Pair, compare
+from proctor.analysis.scored import ScoredReport, scored_report
 from proctor.analysis.sequential import Referee, is_sequential
 from proctor.analysis.takeover import Funnel, funnel
 from proctor.analysis.tallies import Tally, tallies
@@ -40,6 +41,7 @@ class VariantRow(Figures):
     simulated: bool
     settings: Variant
     takeover: Funnel | None
+    scored: ScoredReport | None
     task_rates: dict[str, float]
     """The pass rate on each task that has a verdict."""
     _rows: Sequence[TrialRow] = PrivateAttr(())
@@ -181,6 +183,7 @@ def _variant_row(
         simulated=variant.simulated,
         settings=variant,
         takeover=funnel(variant, rows),
+        scored=scored_report(rows, tasks.values()),
         task_rates={task: tally.rate for task, tally in ended.items() if tally.decided},
     )
     row._rows, row._tasks = rows, tasks
@@ -218,6 +221,17 @@ _BREAKDOWNS: dict[str, Callable[[PlannedTask], object]] = {
 }
 
 
+def _resumed(entry: HistoryEntry) -> Iterable[str]:
+    """Tasks that were chosen for another go, once their scores were known, make the figures look better."""
+    if isinstance(afresh := entry.details.get("afresh"), list):
+        yield f"Started afresh, with the earlier work and its spend left out: {', '.join(map(str, afresh))}."
+    if isinstance(reopened := entry.details.get("reopened"), list):
+        yield f"Resumed after they had ended: {', '.join(map(str, reopened))}."
+    if isinstance(limits := entry.details.get("time_limits"), dict):
+        for limit, tasks in Counter(limit for limit in limits.values() if isinstance(limit, int | float)).items():
+            yield f"`resume` changed the time limit of {count(tasks, 'task')} to {limit:g} s."
+
+
 def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[HistoryEntry]) -> Iterable[str]:
     if manifest.refusal:
         yield f"The run never started. {manifest.refusal}"
@@ -231,6 +245,7 @@ def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[Histo
         yield "The variants have different tasks, so their pass rates are not of the same work."
     if partial := sum(not row.usage_complete for row in rows):
         yield f"The usage of {count(partial, 'trial')} is unknown in whole or in part, so totals are lower bounds."
+    yield from dict.fromkeys(note for entry in history for note in _resumed(entry))
     regrades = [entry.action for entry in history if entry.action in ("regrade", "regraded")]
     if regrades and regrades[-1] == "regrade":
         yield "A regrade was cut short, so verdicts may come from two sets of rules. Run `proctor regrade` again."

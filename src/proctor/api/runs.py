@@ -71,11 +71,14 @@ class Run:
         return self._last_attempt(TrialKey(task, variant, repeat)).patch(step)
 
     def resume(self, *, watcher: Watcher | None = None, **settings: Any) -> "Run":
-        """Run the trials that have no verdict. It takes `jobs`, `retries`, `max_cost`, and a moved `suite`."""
+        """Run the trials that have no verdict. It takes `jobs`, `retries`, `max_cost`, and a moved `suite`.
+
+        `tasks` limits it to some tasks. For scored ones, it also takes `timeout` and `afresh`.
+        """
         return Run(*finish(lambda: runs.resume(self.path, settings, watcher or Watcher())))
 
     def regrade(self, *, watcher: Watcher | None = None, **settings: Any) -> "Run":
-        """Grade the stored work by the suite's present rules. It takes `jobs`, `compare`, `sandbox`, `suite`."""
+        """Grade the stored work by the suite's present rules. It takes the flags of `proctor regrade`."""
         return Run(*finish(lambda: runs.regrade(self.path, settings, watcher or Watcher())))
 
     def _last_attempt(self, key: TrialKey) -> AttemptFolder:

@@ -35,6 +35,9 @@ class Clock:
         finally:
             self._hold(-1)
 
+    def set(self, seconds: float) -> None:
+        self._counted, self._since = seconds, time.monotonic()
+
     def refund(self, seconds: float) -> None:
         """Give back time that only turned out to be lost once it had passed."""
         self._counted -= min(seconds, self.elapsed)

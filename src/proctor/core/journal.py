@@ -79,6 +79,12 @@ FACTS = "facts"
 """The topic of notes whose data goes into the attempt's `facts`. A later value replaces an earlier one."""
 CAVEAT = "caveat"
 """The topic of notes whose `text` goes into the attempt's `caveats`."""
+CONTINUED = "continued"
+"""The topic of the note that follows the events copied from the attempt before."""
+
+
+def is_continued(events: Sequence[Event]) -> bool:
+    return any(isinstance(event, Noted) and event.topic == CONTINUED for event in events)
 
 
 def noted_facts(events: Sequence[Event]) -> dict[str, JsonValue]:
@@ -103,6 +109,9 @@ class Journal(Protocol):
 
     def log(self, name: str) -> AbstractContextManager[Log]:
         """A file to append output to. It has a size cap, and a cut is marked in it and noted."""
+
+    def read_log(self, name: str) -> bytes:
+        """Empty if nothing was written to it."""
 
     def save(self, name: str, data: bytes) -> None:
         """Write one of the attempt's files, atomically."""

@@ -103,6 +103,8 @@ class Attempt(Value):
     """Where this attempt had less than Proctor promises. Every report repeats them."""
     refused_contacts: tuple[str, ...] = ()
     facts: dict[str, JsonValue] = {}
+    continues: bool = False
+    """Whether it took up a scored task where the one before left off. Its time and spend include that one's."""
 
     @property
     def seconds(self) -> float:
@@ -194,6 +196,10 @@ class TrialRecord(Value):
         return Spend.total(attempt.spend for attempt in self.attempts)
 
     def extended(self, attempt: Attempt | None = None, grading: Grading | None = None) -> "TrialRecord":
-        attempts = (*self.attempts, attempt) if attempt else self.attempts
+        attempts = self.attempts
+        if attempt and attempt.continues and attempts:
+            # The spend moves on with the work, or it would count twice. The earlier journal still has it.
+            attempts = (*attempts[:-1], attempts[-1].model_copy(update={"spend": NO_SPEND}))
+        attempts = (*attempts, attempt) if attempt else attempts
         gradings = (*self.gradings, grading) if grading else self.gradings
         return self.model_copy(update={"attempts": attempts, "gradings": gradings})

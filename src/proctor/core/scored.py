@@ -29,11 +29,6 @@ SUBMISSION = "submission"
 """The topic of the notes that hold submissions."""
 SERIES = "submissions"
 """The attempt's fact that lists each submission as [seconds, aggregate]."""
-BEST_FILE = "best-submission.tar"
-"""Among the attempt's files: the best submission's `output/`, and under `code/` the workspace's source at the time.
-
-It is saved before that submission's note, so a note never names work that was not kept.
-"""
 
 _CODE = {
     ".py",
@@ -104,6 +99,8 @@ class Scoring(Value):
     paper: dict[str, Tree] = {}
     """Single files, by the paths at which the agent sees them read-only. Empty in `base` mode."""
     caps: Caps = Caps()
+    continuations: int = 0
+    """How often an agent that stops with time left is sent back to work."""
     environment: Tree | None = None
     """The folder with the Dockerfile, which is its build context. None when the task needs no image."""
     dockerfile: str | None = None

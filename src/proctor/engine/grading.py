@@ -7,23 +7,32 @@ from functools import partial
 from statistics import fmean
 from typing import Literal
 
+from proctor.core.clock import Clock
 from proctor.core.errors import RunStopped
 from proctor.core.journal import Journal
+from proctor.core.profile import Profile
 from proctor.core.records import Attempt, Grade, Grading, StepVerdict, StepWork
 from proctor.core.task import PassMark, Verifier
 from proctor.core.values import now
+from proctor.core.variant import Model
 from proctor.engine.contacts import way_out
 from proctor.engine.faults import explain
 from proctor.engine.setting_up import await_health
 from proctor.engine.spec import Services, TrialSpec, open_sandbox
+from proctor.engine.wiring import route_to
+from proctor.gateway.gateway import Gateway
+from proctor.gateway.protocols import FixedRouter
 from proctor.graders import grader_for, reward
-from proctor.graders.base import Evidence
+from proctor.graders.base import Evidence, NoVerdict
 from proctor.sandboxes.base import Sandbox
 
 
 async def grade(spec: TrialSpec, attempt: Attempt, journal: Journal, services: Services) -> Grading:
     verdicts = tuple([await _grade_step(spec, n, work, journal, services) for n, work in enumerate(attempt.steps)])
     status, score = _overall(verdicts, spec.task.pass_mark)
+    if status == "error" and spec.task.scoring:
+        # A judge's failure leaves the score as it was measured.
+        score = next((grade.score for grade in verdicts[-1].grades if grade.score is not None), None)
     return Grading(attempt=attempt.number, at=now(), status=status, score=score, steps=verdicts)
 
 
@@ -69,7 +78,13 @@ def _evidence(spec: TrialSpec, number: int, work: StepWork, journal: Journal, se
     changes = tuple(change for change in stored if not change.path.startswith("/"))
     artifacts = {change.path: change.after for change in stored if change.path.startswith("/") and change.after}
     fresh_sandbox = partial(_fresh_sandbox, spec, step.verifier, services, journal)
-    return Evidence(spec.task, step, changes, work, journal, services.resources, fresh_sandbox, number, artifacts)
+
+    async def gateway_to(model: Model, aside: Journal) -> Gateway:
+        router = FixedRouter(await route_to(model, spec, Profile(), services))
+        return Gateway(router, [services.budget], aside, Clock())
+
+    stored_work = spec.task, step, changes, work, journal
+    return Evidence(*stored_work, services.resources, fresh_sandbox, number, artifacts, gateway_to=gateway_to)
 
 
 async def _grade_step(
@@ -89,6 +104,8 @@ async def _grade_step(
     except RunStopped:
         raise
     except (Exception, SystemExit) as error:
+        if isinstance(error, NoVerdict):
+            grades.append(error.grade)
         cause = f"grading failed: {explain(error, journal)}"
         return StepVerdict(name=step.name, status="error", score=None, grades=tuple(grades), error=cause)
     if spec.variant.require_edit:

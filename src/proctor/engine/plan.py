@@ -52,8 +52,8 @@ class Reading:
     format_keys: frozenset[str]
 
     def chosen(self) -> list[Task]:
-        """The tasks that pass the filters of the whole run."""
-        return _chosen(self.suite, *self.layers)
+        """The tasks that pass the filters of the whole run. A format may have its own kind of task set."""
+        return _chosen(self.suite, *(layer.without(self.format_keys) for layer in self.layers))
 
 
 def read(order: Order, scratch: Path) -> Reading:

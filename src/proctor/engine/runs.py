@@ -1,7 +1,9 @@
 """The things that can be done to a run directory: start it, resume it, and grade it again."""
 
+import os
+import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +16,10 @@ from proctor.core.errors import BadInput
 from proctor.core.machine import MachineSettings
 from proctor.core.manifest import HistoryEntry, Manifest, Order
 from proctor.core.trees import DEFAULT_RUNS_FOLDER
+from proctor.core.userfiles import read_text
 from proctor.core.version import VERSION
 from proctor.core.watcher import Watcher
-from proctor.engine import checkout, drift
+from proctor.engine import checkout, drift, readiness, reopening
 from proctor.engine import plan as planning
 from proctor.engine.audit.checks import precheck
 from proctor.engine.plan import Plan
@@ -29,7 +32,7 @@ from proctor.store.directory import RunDirectory, folder_name
 from proctor.suites import batches
 
 RESUME_MAY_CHANGE = ("jobs", "retries", "max_cost", "suite", "executor", "ray_address", *MachineSettings.model_fields)
-REGRADE_MAY_CHANGE = ("jobs", "compare", "sandbox", "suite")
+REGRADE_MAY_CHANGE = ("jobs", "compare", "sandbox", "suite", "max_cost", "judge_model", "judge", "skip_judge")
 
 
 class Ending(NamedTuple):
@@ -63,24 +66,31 @@ async def start(order: Order, watcher: Watcher) -> Ending:
 async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> Ending:
     stored = _started(path)
     with RunDirectory(path).locked(), scratch_folder(stored.id) as scratch:
-        order = _reordered(stored, flags, RESUME_MAY_CHANGE)
+        others = storable_flags(flags)
+        wishes = {key: others.pop(key) for key in reopening.Wishes.model_fields if key in others}
+        order = _reordered(stored, others, RESUME_MAY_CHANGE)
         # The same sandbox, whatever `auto` would choose today.
         fresh = planning.make(renewed(order, {"sandbox": stored.sandbox}), stored.id, scratch, stored.batches)
         drift.refuse_to_resume(stored, fresh.manifest)
         plan = replace(fresh, manifest=stored.model_copy(update={"order": order}))
         directory = _directory(path, plan)
-        if not build(stored, directory.records(), directory.history()).complete:
+        asked = reopening.checked(wishes, plan, directory)
+        if asked.reopened or asked.afresh or not build(stored, directory.records(), directory.history()).complete:
             _require_keys(plan)
             await preflight(plan, scratch)
         directory.write_manifest(plan.manifest)
-        details = _circumstances(plan) | {"changed": storable_flags(flags)}
+        details = _circumstances(plan) | {"changed": storable_flags(flags)} | asked.details()
         directory.add_history(HistoryEntry(action="resume", details=details))
-        return Ending(directory.path, await Scheduler(plan, directory, scratch, watcher).run())
+        asked.archive(plan, directory)
+        return Ending(directory.path, await Scheduler(plan, directory, scratch, watcher, asked).run())
 
 
 async def regrade(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> Ending:
     stored = _started(path)
     with RunDirectory(path).locked(), scratch_folder(stored.id) as scratch:
+        if any(task.metadata.get("scored") is True for task in stored.tasks):
+            # Their scores stand, so judging is all that there is to do.
+            flags = {"skip_judge": False} | storable_flags(flags)
         order = _reordered(stored, flags, REGRADE_MAY_CHANGE)
         reading = planning.read(order, scratch)
         found = {task.id: task for task in batches.join(reading.suite.tasks, stored.batches, scratch)}
@@ -91,6 +101,7 @@ async def regrade(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> End
         planned = tuple(map(planning.planned_task, tasks.values()))
         manifest = stored.model_copy(update={"order": order, "tasks": planned, "sandbox": stored.sandbox or sandbox})
         plan = Plan(manifest.model_copy(update={"sandbox": sandbox}), reading.settings, tasks)
+        _refuse(readiness.judge_problems(plan))
         directory = _directory(path, plan)
         changed: JsonValue = {
             old.id: [old.hash, new.hash] for old, new in zip(stored.tasks, planned, strict=True) if old.hash != new.hash
@@ -122,7 +133,17 @@ def _reordered(stored: Manifest, flags: Mapping[str, Any], allowed: tuple[str, .
 
 
 def _directory(path: Path, plan: Plan) -> RunDirectory:
-    return RunDirectory(path, providers.secrets(plan.settings.providers))
+    passed = {name for task in plan.tasks.values() for name in task.environment.host_variables}
+    # The hosts that pass by a proxy are no secret, and scrubbing "localhost" would spoil transcripts.
+    values = (os.environ.get(name, "") for name in passed if name.lower() != "no_proxy")
+    return RunDirectory(path, [*providers.secrets(plan.settings.providers), *values, *_logins(plan)])
+
+
+def _logins(plan: Plan) -> Iterator[str]:
+    """An agent can read its login, and may copy it into its work."""
+    for folder in {planned.variant.options.get("login") for planned in plan.manifest.variants} - {None}:
+        with suppress(BadInput):
+            yield from re.findall(r':\s*"([^"]{16,})"', read_text(Path(str(folder), "auth.json")))
 
 
 def _default_out(manifest: Manifest) -> Path:
@@ -135,8 +156,12 @@ def _default_out(manifest: Manifest) -> Path:
 
 
 def _require_keys(plan: Plan) -> None:
-    if problems := planning.missing_keys(plan):
-        raise BadInput("\n".join(problems))
+    _refuse([*planning.missing_keys(plan), *readiness.judge_problems(plan)])
+
+
+def _refuse(problems: Iterable[str]) -> None:
+    if message := "\n".join(problems):
+        raise BadInput(message)
 
 
 def _circumstances(plan: Plan) -> dict[str, JsonValue]:

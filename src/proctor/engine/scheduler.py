@@ -8,25 +8,35 @@ from proctor.analysis.sequential import Referee
 from proctor.core.errors import RunStopped
 from proctor.core.manifest import HistoryEntry
 from proctor.core.records import TrialKey, TrialRecord
+from proctor.core.task import Task
+from proctor.core.trees import Tree
 from proctor.core.watcher import Watcher
 from proctor.engine.checkout import repository_of
+from proctor.engine.continuing import kept_note
 from proctor.engine.diagnosing import diagnosed
 from proctor.engine.executors import Executor, open_executor
 from proctor.engine.plan import Plan
+from proctor.engine.reopening import Reopening, archived_cost, cost_of, kept_folder, time_limits
 from proctor.engine.spec import TrialSpec
 from proctor.gateway.guards import Budget
+from proctor.store.attempts import AttemptFolder
 from proctor.store.directory import RunDirectory
 from proctor.suites import STARTER
 
 
 class Scheduler:
-    def __init__(self, plan: Plan, directory: RunDirectory, scratch: Path, watcher: Watcher) -> None:
+    def __init__(
+        self, plan: Plan, directory: RunDirectory, scratch: Path, watcher: Watcher, reopening: Reopening | None = None
+    ) -> None:
         self._plan = plan
         self._directory = directory
         self._scratch = scratch
         self._watcher = watcher
         self._variants = {planned.variant.name: planned.variant for planned in plan.manifest.variants}
-        self._budget = Budget(plan.settings.max_cost)
+        self._budget = Budget(plan.settings.max_cost, archived_cost(directory.history()))
+        self._time_limits = time_limits(directory.history())
+        self._only = reopening.only if reopening else None
+        self._reopened = set(reopening.reopened if reopening else ())
         self._hidden = _hidden_paths(plan, directory, scratch)
         self._referee = Referee(plan.manifest) if plan.settings.until_decided else None
 
@@ -51,9 +61,10 @@ class Scheduler:
         self._watcher.begin(self._plan.manifest, self._directory.path)
         waiting = {}
         for record in self._directory.records():
-            self._budget.spent += record.spend.cost_usd or 0
+            self._budget.spent += cost_of(record)
             self._tell_referee(record)
-            if _has_work(record) if regrade else not record.decided:
+            is_open = _has_work(record) if regrade else not record.decided or record.key in self._reopened
+            if is_open and (self._only is None or record.task in self._only):
                 waiting[record.key] = record
             else:
                 self._watcher.skipped(record)
@@ -93,15 +104,16 @@ class Scheduler:
             raise RunStopped(f"the cost cap of ${self._budget.cap:g} is reached. Resume with a higher --max-cost.")
 
     async def _settle(self, record: TrialRecord, execute: Executor) -> TrialRecord:
-        if self._budget.exhausted and not _has_work(record):
+        if self._budget.exhausted and (record.key in self._reopened or not _has_work(record)):
             return record
         self._watcher.started(record.key)
         for _ in range(1 + self._plan.settings.retries):
             # Work that only lacks a verdict is graded again, never done again.
-            fresh = not _has_work(record)
+            fresh = not _has_work(record) or record.key in self._reopened
+            self._reopened.discard(record.key)
             journal = self._directory.attempt(record.key, len(record.attempts) + fresh)
             if fresh:
-                journal.create()
+                self._begin(record.key, journal)
             attempt, grading = await execute(self._spec(record.key, journal.number), journal)
             grading = diagnosed(grading, self._plan.tasks[record.task], journal)
             record = record.extended(attempt if fresh else None, grading)
@@ -111,12 +123,24 @@ class Scheduler:
         self._watcher.ended(record)
         return record
 
+    def _begin(self, key: TrialKey, journal: AttemptFolder) -> None:
+        """A scored task is too long to do twice, so each attempt goes on from the one before."""
+        is_scored = self._plan.tasks[key.task].scoring is not None
+        if is_scored and journal.number > 1:
+            journal.continue_from(self._directory.attempt(key, journal.number - 1))
+        else:
+            journal.create()
+        if is_scored:
+            journal.append(kept_note(kept_folder(self._directory, self._variants[key.variant], key)))
+
     def _spec(self, key: TrialKey, attempt: int) -> TrialSpec:
-        manifest = self._plan.manifest
+        manifest, variant = self._plan.manifest, self._variants[key.variant]
+        if limit := self._time_limits.get(key.task):
+            variant = variant.model_copy(update={"timeout": limit})
         return TrialSpec(
             run_id=manifest.id,
             task=self._plan.tasks[key.task],
-            variant=self._variants[key.variant],
+            variant=variant,
             repeat=key.repeat,
             attempt=attempt,
             seed=manifest.seed,
@@ -131,10 +155,18 @@ def _has_work(record: TrialRecord) -> bool:
     return record.attempt is not None and record.attempt.outcome == "worked"
 
 
+def _hidden_trees(task: Task) -> Iterator[Tree | None]:
+    yield task.scoring.evaluation if task.scoring else None
+    for step in task.steps:
+        yield from (step.expected, step.tests)
+        for script in filter(None, [step.solution, step.verifier.script if step.verifier else None]):
+            yield from script.files
+
+
 def _hidden_paths(plan: Plan, directory: RunDirectory, scratch: Path) -> tuple[Path, ...]:
     """What must stay out of sight even if it lies under a mounted prefix such as /usr."""
     suite = plan.settings.suite
-    trees = (tree for task in plan.tasks.values() for step in task.steps for tree in (step.expected, step.tests))
+    trees = (tree for task in plan.tasks.values() for tree in _hidden_trees(task))
     # A task's folder may be a link to somewhere outside its suite.
     inside = [path for path in (suite, scratch) if path]
     outside = {tree.root for tree in trees if tree and not any(map(tree.root.is_relative_to, inside))}

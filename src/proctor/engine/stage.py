@@ -1,7 +1,8 @@
 """An agent in its sandbox: setting it up, letting it work for one step, and stopping it."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,14 +16,14 @@ from proctor.core.transcript import Transcript, failed_edits, tally
 from proctor.core.trees import Change
 from proctor.engine.contacts import way_out
 from proctor.engine.setting_up import HookFailed, await_health, prepare_git, prepare_step, run_hook
-from proctor.engine.spec import Services, TrialSpec
+from proctor.engine.spec import Services, TrialSpec, open_sandbox
 from proctor.gateway.errors import MalformedRequest, Refused, UpstreamError
 from proctor.gateway.gateway import Gateway
-from proctor.sandboxes.base import Sandbox
+from proctor.sandboxes.base import Mount, Sandbox
 from proctor.sandboxes.workspace import install
 
 if TYPE_CHECKING:
-    from proctor.gateway.endpoint import Endpoint
+    from proctor.gateway.endpoint import Endpoint, Service
 
 _NAMED_FILES = 200
 _REPLY_CHARACTERS = 2000
@@ -38,6 +39,12 @@ class Stage:
     journal: Journal
     services: Services
 
+    @staticmethod
+    def open_sandbox(
+        spec: TrialSpec, journal: Journal, services: Services, mounts: Sequence[Mount]
+    ) -> AbstractAsyncContextManager[Sandbox]:
+        return open_sandbox(spec, services, spec.network, mounts)
+
     async def set_up(self) -> None:
         task = self.spec.task
         await install((*task.install, *self.spec.variant.install), self.sandbox.workspace, self.sandbox.home)
@@ -48,21 +55,36 @@ class Stage:
         """One step, up to the snapshot. Raises if what stopped the agent was no fault of its own."""
         self.gateway.step = step
         await self._get_ready(step)
-        began = self.clock.elapsed
+        began = self._began()
         async with AsyncExitStack() as until_halted:
             assignment = self._assignment(step, until_halted)
             try:
                 if self.agent.starts_processes or self.spec.task.environment.image:
                     network, watch = self.spec.network_in(step), self.agent.starts_processes
                     await until_halted.enter_async_context(way_out(self.sandbox, network, self.journal, watch=watch))
-                await self.agent.prepare(assignment)
-                limit = self.spec.variant.timeout or self.spec.task.steps[step].timeout
-                stop = await self._race(assignment, began, limit)
+                stop = await self._race(await self._prepared(assignment), began, self._limit(step))
                 if stop.reason == "crashed" and await self.sandbox.ran_out_of_memory():
                     stop = Stop(reason="out_of_memory", detail=stop.detail)
             finally:
-                await self.sandbox.halt()
+                await self._halt()
         return await self._snapshot(step, self.gateway.conclude(stop), self.clock.elapsed - began)
+
+    def _began(self) -> float:
+        return self.clock.elapsed
+
+    def _limit(self, step: int) -> float | None:
+        return self.spec.variant.timeout or self.spec.task.steps[step].timeout
+
+    def _routes(self) -> Sequence["Service"]:
+        """On the endpoint, beside the model's."""
+        return ()
+
+    async def _prepared(self, assignment: Assignment) -> Assignment:
+        await self.agent.prepare(assignment)
+        return assignment
+
+    async def _halt(self) -> None:
+        await self.sandbox.halt()
 
     async def _get_ready(self, step: int) -> None:
         task = self.spec.task
@@ -79,9 +101,8 @@ class Stage:
 
             if not opened:
                 listener = await self.sandbox.listen()
-                opened.append(
-                    await until_halted.enter_async_context(serve(self.gateway, listener.socket, listener.url))
-                )
+                serving = serve(self.gateway, listener.socket, listener.url, self._routes())
+                opened.append(await until_halted.enter_async_context(serving))
             return opened[0]
 
         task = self.spec.task

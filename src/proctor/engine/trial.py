@@ -5,15 +5,16 @@ from typing import NamedTuple
 from proctor.agents import agent_for
 from proctor.core.clock import Clock
 from proctor.core.errors import Fault, RunStopped
-from proctor.core.journal import AttemptEnded, Journal, noted_caveats, noted_facts
+from proctor.core.journal import AttemptEnded, Journal, is_continued, noted_caveats, noted_facts
 from proctor.core.records import Attempt, Grading, Spend, StepWork, Stop
 from proctor.core.transcript import Transcript
 from proctor.core.values import now
 from proctor.engine import contacts
+from proctor.engine.continuing import numbered_on
 from proctor.engine.faults import explain
 from proctor.engine.grading import grade, has_failed, verify_now
 from proctor.engine.setting_up import HookFailed
-from proctor.engine.spec import Services, TrialSpec, open_sandbox
+from proctor.engine.spec import Services, TrialSpec
 from proctor.engine.stage import Stage
 from proctor.engine.wiring import gateway_for
 from proctor.gateway.guards import RUN_COST_LIMIT
@@ -43,9 +44,10 @@ async def _work(spec: TrialSpec, journal: Journal, services: Services) -> Attemp
     try:
         agent = agent_for(spec.variant)
         mounts = agent.mounts(in_container=SANDBOXES.load(spec.sandbox or "none").runs_images)
-        async with open_sandbox(spec, services, spec.network, mounts) as sandbox:
-            gateway = await gateway_for(spec, agent.profile, sandbox.workspace, journal, services, clock)
-            stage = Stage(spec, agent, sandbox, gateway, clock, journal, services)
+        kind = _stage_for(spec)
+        async with kind.open_sandbox(spec, journal, services, mounts) as sandbox:
+            gateway = await gateway_for(spec, agent.profile, sandbox.workspace, numbered_on(journal), services, clock)
+            stage = kind(spec, agent, sandbox, gateway, clock, journal, services)
             await stage.set_up()
             for step in range(len(spec.task.steps)):
                 try:
@@ -78,7 +80,17 @@ async def _work(spec: TrialSpec, journal: Journal, services: Services) -> Attemp
         caveats=(*(_caveats(used, spec) if used else ()), *noted_caveats(journal.events())),
         facts={**(used.facts if used else {}), **noted_facts(journal.events())},
         refused_contacts=contacts.refused_contacts(journal.events()),
+        continues=is_continued(journal.events()),
     )
+
+
+def _stage_for(spec: TrialSpec) -> type[Stage]:
+    if not spec.task.scoring:
+        return Stage
+    # It needs aiohttp, which is slow to import.
+    from proctor.engine.scored_stage import ScoredStage
+
+    return ScoredStage
 
 
 def _caveats(sandbox: Sandbox, spec: TrialSpec) -> tuple[str, ...]:

@@ -13,6 +13,8 @@ GRADERS: Registry[type[Grader]] = Registry(
         "command": "proctor.graders.command:CommandGrader",
         "reward": "proctor.graders.reward:RewardGrader",
         "artifacts": "proctor.graders.artifacts:ArtifactsGrader",
+        "best_score": "proctor.graders.best_score:BestScoreGrader",
+        "judge": "proctor.graders.judge:JudgeGrader",
     },
 )
 

@@ -3,13 +3,12 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 from pydantic import Field, JsonValue, field_validator
 
 from proctor.core.conversation import Message, Request
-from proctor.core.errors import Fault
 from proctor.core.journal import Event, Journal, Log
 from proctor.core.records import Grade, Spend
 from proctor.core.scored import best_of, submissions_in
@@ -17,12 +16,8 @@ from proctor.core.text import clip, storable
 from proctor.core.values import Duration
 from proctor.core.variant import Model, ModelSettings
 from proctor.gateway.errors import Refused, UpstreamError
-from proctor.gateway.gateway import Gateway
 from proctor.graders import judge_evidence
-from proctor.graders.base import Evidence, Grader
-
-GatewayTo = Callable[[Model, Journal], Awaitable[Gateway]]
-"""`Evidence.gateway_to`: a new gateway to the model that records in that journal, guarded by the run's budget alone."""
+from proctor.graders.base import Evidence, Grader, NoVerdict
 
 LOG = "judge.jsonl"
 _REASON_CHARACTERS = 1000
@@ -44,12 +39,9 @@ class Verdict(NamedTuple):
     reason: str
 
 
-class JudgeFailed(Fault):
-    """No verdict, so the trial is an error. `grade` keeps what was spent, and belongs among the step's grades."""
-
+class JudgeFailed(NoVerdict):
     def __init__(self, grade: Grade) -> None:
-        super().__init__(f"{grade.summary}. `proctor regrade` asks the judge again", retry=False)
-        self.grade = grade
+        super().__init__(f"{grade.summary}. `proctor regrade` asks the judge again", grade)
 
 
 class JudgeOptions(ModelSettings):
@@ -83,6 +75,10 @@ class JudgeGrader(Grader):
     Options = JudgeOptions
     options: JudgeOptions
 
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return (self.options.resolved(),)
+
     def describe(self) -> str:
         return f"{self.options.model} judges it by a rubric"
 
@@ -94,7 +90,7 @@ class JudgeGrader(Grader):
         for _ in range(self.options.retries + 1):
             request = await asyncio.to_thread(self._request, evidence, room)
             with evidence.journal.log(LOG) as log:
-                gateway = await _gateway_to(evidence)(self.options.resolved(), cast(Journal, _Aside(log)))
+                gateway = await evidence.gateway_to(self.options.resolved(), cast(Journal, _Aside(log)))
                 try:
                     async with asyncio.timeout(self.options.timeout):
                         reply = await gateway.call(request)
@@ -164,12 +160,6 @@ def _grade(
 ) -> Grade:
     spend = Spend.total(spends)
     return Grade(grader="judge", passed=passed, summary=storable(summary), facts=facts, spend=spend, caveats=caveats)
-
-
-def _gateway_to(evidence: Evidence) -> GatewayTo:
-    if (gateway_to := getattr(evidence, "gateway_to", None)) is None:
-        raise Fault("the judge has no way to reach its model here", retry=False)
-    return cast(GatewayTo, gateway_to)
 
 
 class _Aside:

@@ -9,10 +9,12 @@ from proctor.core.text import count
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
 from proctor.reports.comparison import pairs_table
 from proctor.reports.numbers import UNKNOWN, dollars, number, percent, seconds, span
+from proctor.reports.scored import scored_blocks
 from proctor.reports.takeover import funnel_blocks
 
 _NAMED_ERRORS = 5
 _LISTED_PAIRS = 15
+_LISTED_SCORES = 200
 
 
 def overview(report: Report) -> Iterator[Block]:
@@ -55,6 +57,7 @@ def overview(report: Report) -> Iterator[Block]:
     if 1 < len(report.pairs) <= _LISTED_PAIRS:
         yield pairs_table(report.pairs)
     yield Paragraph(f"Verdict: {report.verdict}")
+    yield from scored_blocks({v.name: v.scored for v in report.variants}, with_trials=report.planned <= _LISTED_SCORES)
     yield from funnel_blocks({v.name: v.takeover for v in report.variants})
 
 

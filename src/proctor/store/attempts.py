@@ -10,12 +10,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from proctor.core.diffs import git_patch
 from proctor.core.errors import Fault
-from proctor.core.journal import AttemptEnded, Event, Log, Noted
+from proctor.core.journal import CONTINUED, AttemptEnded, Event, Log, Noted, is_continued
 from proctor.core.records import Attempt, Stop
+from proctor.core.scored import series_note, submissions_in
 from proctor.core.transcript import Transcript
 from proctor.core.trees import Change
 from proctor.store import changes as change_files
-from proctor.store.disk import Scrubber, append_line, write_atomically, writing
+from proctor.store.disk import PARTIAL_SUFFIX, Scrubber, append_line, write_atomically, writing
 
 MAX_LOG_BYTES = 32 << 20
 
@@ -41,6 +42,18 @@ class AttemptFolder:
         with writing(self.path):
             self.path.mkdir(parents=True)
         self._events = []
+
+    def continue_from(self, earlier: "AttemptFolder") -> None:
+        """In place of `create`. The folder appears only once it holds the earlier events, whatever kills Proctor."""
+        events = [event for event in earlier.events() if not isinstance(event, AttemptEnded)]
+        events.append(Noted(topic=CONTINUED, data={"attempt": earlier.number}))
+        partial = self.path.with_name(self.path.name + PARTIAL_SUFFIX)
+        with writing(self.path):
+            partial.mkdir(exist_ok=True)
+            lines = b"".join(event.model_dump_json().encode() + b"\n" for event in events)
+            write_atomically(partial / self._journal.name, self._scrub(lines), durable=True)
+            partial.rename(self.path)
+        self._events = events
 
     def append(self, event: Event) -> None:
         append_line(self._journal, self._scrub(event.model_dump_json().encode()))
@@ -70,6 +83,9 @@ class AttemptFolder:
             if log.dropped:
                 self.append(Noted(topic="log_cut", data={"log": name, "dropped_bytes": log.dropped}))
 
+    def read_log(self, name: str) -> bytes:
+        return (self.path / name).read_bytes() if (self.path / name).exists() else b""
+
     def save(self, name: str, data: bytes) -> None:
         write_atomically(self.path / name, self._scrub(data))
 
@@ -98,6 +114,7 @@ class AttemptFolder:
             if isinstance(event, AttemptEnded):
                 return event.attempt
         transcript = self.transcript()
+        submissions = submissions_in(self.events())
         touched = datetime.fromtimestamp(self.path.stat().st_mtime, UTC)
         return Attempt(
             number=self.number,
@@ -105,6 +122,8 @@ class AttemptFolder:
             outcome="interrupted",
             stop=Stop(reason="interrupted"),
             spend=transcript.spend,
+            facts=series_note(submissions).data if submissions else {},
+            continues=is_continued(self.events()),
         )
 
     def _artifacts_file(self, step: int) -> Path:

@@ -17,7 +17,7 @@ from proctor.core.manifest import FORMAT_VERSION, HistoryEntry, Manifest
 from proctor.core.records import TrialKey, TrialRecord
 from proctor.core.trees import is_clutter
 from proctor.store.attempts import AttemptFolder
-from proctor.store.disk import PARTIAL_SUFFIX, Scrubber, append_line, write_atomically
+from proctor.store.disk import PARTIAL_SUFFIX, Scrubber, append_line, write_atomically, writing
 
 MANIFEST = "manifest.json"
 
@@ -97,6 +97,14 @@ class RunDirectory:
 
     def trial_folder(self, key: TrialKey) -> Path:
         return self.path / "trials" / folder_name(key.task) / folder_name(key.variant) / str(key.repeat)
+
+    def archive(self, key: TrialKey, name: str) -> Path:
+        """Move a trial's folder aside, which makes the trial pending. Returns where it now is."""
+        folder = self.trial_folder(key)
+        target = self.path / "archive" / name / folder.relative_to(self.path / "trials")
+        with writing(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            return folder.rename(target)
 
     def attempt(self, key: TrialKey, number: int) -> AttemptFolder:
         return AttemptFolder(self.trial_folder(key) / f"attempt-{number}", number, self._scrub)

@@ -50,6 +50,14 @@ class PackageOptions(Settings):
     source_papers: UserPath | None = None
     """By default a judge_source_papers.jsonl at or above the suite."""
 
+    @field_validator("task_set", mode="before")
+    @classmethod
+    def _is_one(cls, given: object) -> object:
+        """The flag can be repeated, and so gives a list."""
+        if isinstance(given, list) and len(given) != 1:
+            raise ValueError("scored tasks take one task set. Join the files.")
+        return given[0] if isinstance(given, list) else given
+
     @field_validator("task_set")
     @classmethod
     def _anchored(cls, name: str | None, info: ValidationInfo) -> str | None:

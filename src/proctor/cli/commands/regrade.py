@@ -11,10 +11,15 @@ from proctor.cli import flags
 @flags.compare
 @flags.sandbox
 @flags.moved_suite
+@flags.max_cost
+@click.option("--judge-model", metavar="PROVIDER/NAME", help="The judge of scored tasks.")
+@click.option("--skip-judge", is_flag=True, default=None, help="Let the score alone decide, labelled unjudged.")
+@flags.set_any
 def command(run: str, **given: Any) -> None:
     """Grade the stored work again, and run no agent.
 
     The suite's present expected files, tests and graders count. Earlier gradings are kept.
+    Scored tasks keep their scores, and are judged again.
 
     \b
     Example:

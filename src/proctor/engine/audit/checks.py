@@ -12,6 +12,7 @@ from proctor.core.task import Suite, Task
 from proctor.core.text import storable
 from proctor.core.watcher import Watcher
 from proctor.engine import plan as planning
+from proctor.engine import readiness
 from proctor.engine.audit import sources
 from proctor.engine.audit.probes import Prober
 from proctor.engine.plan import Plan
@@ -34,7 +35,9 @@ async def check(order: Order, watcher: Watcher) -> Audit:
             raise BadInput("these filters leave no task to check.")
         repeats = reading.settings.repeats if "repeats" in flags.values else DEFAULT_REPEATS
         prober = Prober(order, run_id, reading.settings, scratch, repeats, cheats=True)
-        probed = await prober.probe(reading.suite.model_copy(update={"tasks": tuple(tasks)}), watcher)
+        unscored = tuple(task for task in tasks if not task.scoring)
+        probed = await prober.probe(reading.suite.model_copy(update={"tasks": unscored}), watcher)
+        probed |= await readiness.audit(tasks, reading.settings.sandbox, run_id, scratch)
         audits = []
         async with AsyncExitStack() as stack:
             resources = Resources(stack)

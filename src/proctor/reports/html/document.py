@@ -10,7 +10,10 @@ from pathlib import Path
 from proctor.core.text import printable
 
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("dom", "state", "blocks", "chart", "grid", "overview", "trials", "transcript", "trial", "keys", "main")
+_SCRIPTS = (
+    *("dom", "state", "blocks", "chart", "scores", "grid", "overview"),
+    *("trials", "transcript", "trial", "keys", "main"),
+)
 
 
 def encode(part: object) -> str:

@@ -36,6 +36,11 @@ def summary(report: Report) -> Json:
         "pairs": [_pair(pair) for pair in report.pairs],
         "causes": [CAUSES[cause] for cause, _ in causes.most_common()],
         "sections": further,
+        "series": [
+            series.model_dump() | {"variant": place}
+            for place, variant in enumerate(report.variants)
+            for series in (variant.scored.series if variant.scored else ())
+        ],
         "tasks": tasks,
         "trials": [(task_places[row.task], variant_places[row.variant], *_trial(row)) for row in report.trials],
     }

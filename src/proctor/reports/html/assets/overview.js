@@ -88,6 +88,7 @@ function overviewView() {
     verdict(),
     html("div.columns", {}, chart(), html("div", {}, standings(), differences())),
     html(run.variants.length > 4 ? "div" : "div.columns", {}, grid(), causes()),
+    scoresOverTime(),
     run.sections.map(({ title, blocks }) => section(title, null, blocks.map(block))),
   ];
 }

@@ -1,0 +1,175 @@
+"""The stage of a scored task: a workspace that lasts, scores on the endpoint, and one clock over all attempts."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from aiohttp import web
+from pydantic import JsonValue
+
+from proctor.agents.base import Assignment
+from proctor.agents.builtin import Builtin
+from proctor.agents.clis.base import Cli
+from proctor.core import policy
+from proctor.core.errors import Fault
+from proctor.core.journal import CAVEAT, FACTS, Journal, Noted
+from proctor.core.records import StepWork, Stop
+from proctor.core.scored import PROBLEM, VARIABLES, Scoring, series_note, submissions_in
+from proctor.core.transcript import Transcript
+from proctor.core.trees import Blob, Change
+from proctor.engine.continuing import kept_in
+from proctor.engine.spec import Services, TrialSpec
+from proctor.engine.stage import Stage
+from proctor.gateway.endpoint import Service
+from proctor.gateway.errors import Refused
+from proctor.sandboxes import SANDBOXES, equipping
+from proctor.sandboxes.base import Command, Mount, Sandbox, SandboxSpec
+from proctor.sandboxes.lasting import Writable, lasting
+from proctor.scoring import evaluator, routes
+from proctor.scoring.kept import Kept
+from proctor.scoring.scorer import Scorer
+
+_SESSION = "/opt/proctor/session"
+# A container outlives Proctor, and its agent would work on with the clock stopped. Its stdin does not.
+_WATCHDOG = Command(("sh", "-c", "read -r _; kill -9 -1"), user="0")
+_BEGUN_BEFORE = (
+    "\nYou have worked on this before. Your workspace and your submissions are kept. Check the clock first.\n"
+)
+
+
+@dataclass(frozen=True)
+class ScoredStage(Stage):
+    @staticmethod
+    def open_sandbox(
+        spec: TrialSpec, journal: Journal, services: Services, mounts: Sequence[Mount]
+    ) -> AbstractAsyncContextManager[Sandbox]:
+        events = journal.events()
+        kept = Kept(kept_in(events))
+        if (submissions_in(events) or Transcript.from_events(events).calls) and not kept.load():
+            raise Fault(f"{kept.root} is not on this machine, so the trial cannot go on. Put it back", retry=False)
+        kept.make()
+        environment = spec.task.environment
+        seen = (*(Mount(tree.root, target) for target, tree in environment.mounts.items()), *mounts)
+        seen += Writable(kept.workspace, environment.workdir), Writable(kept.session, _SESSION)
+        wanted = SandboxSpec(
+            spec.task, spec.run_id, services.scratch, services.resources, spec.network, seen, spec.hidden
+        )
+        return equipping.opened(lasting(SANDBOXES.load(spec.sandbox or "none")), wanted, spec.machine, environment.gpus)
+
+    @property
+    def _scoring(self) -> Scoring:
+        assert self.spec.task.scoring
+        return self.spec.task.scoring
+
+    @cached_property
+    def _kept(self) -> Kept:
+        return Kept(kept_in(self.journal.events()))
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        spec, services, journal = self.spec, self.services, self.journal
+        sandbox = evaluator.sandbox_for(self._scoring, spec.sandbox)
+        judge = evaluator.Evaluator(self._scoring, sandbox, spec.run_id, services.scratch, services.resources)
+        earlier = submissions_in(journal.events())
+        return Scorer(judge, self._kept, self.clock, self._limit(0), earlier, lambda new: journal.append(new.note()))
+
+    async def set_up(self) -> None:
+        await super().set_up()
+        for warning in self._scoring.warnings:
+            self.journal.append(Noted(topic=CAVEAT, data={"text": warning}))
+        if isinstance(self.agent, Cli) and "/*/" in self.agent.sessions:
+            # Only the folder of conversations: the rest of the home may hold a login.
+            folder = self.agent.sessions.partition("/*/")[0]
+            link = self.sandbox.locate(Mount(self._kept.session, _SESSION))
+            await self.sandbox.home.lay([(folder, Blob(link.encode(), "link"))])
+
+    async def play(self, step: int) -> StepWork:
+        scorer = self._scorer
+        if elapsed := self.clock.elapsed:
+            left: dict[str, JsonValue] = {"elapsed_seconds": elapsed, "remaining_seconds": scorer.remaining}
+            self.journal.append(Noted(topic="resumed", data=left))
+        try:
+            async with scorer.saving():
+                return await super().play(step)
+        finally:
+            facts = series_note(scorer.submissions).data | {"paused_seconds": round(scorer.paused, 3)}
+            self.journal.append(Noted(topic=FACTS, data=facts | {"time_limit": scorer.budget}))
+
+    def _began(self) -> float:
+        return 0
+
+    def _routes(self) -> Sequence[Service]:
+        async def scores(http: web.BaseRequest) -> web.Response | None:
+            if self.spec.variant.model and http.path not in routes.PATHS:
+                return None
+            response = await routes.answer(http, lambda: [self._scorer])
+            if self._scorer.should_skip:
+                self.gateway.halt(Refused("eval_skip", f"{self._scorer.failures_in_a_row} evaluations failed in a row"))
+            return response
+
+        return [scores]
+
+    async def _prepared(self, assignment: Assignment) -> Assignment:
+        # The limits on tokens, cost and turns are the whole trial's.
+        self.gateway.spent = Transcript.from_events(self.journal.events()).spend
+        if not self.agent.starts_processes:
+            return await super()._prepared(assignment)
+        url = (await assignment.endpoint()).url
+        variables = {name: self._located(path) for name, path in VARIABLES.items()}
+        variables |= {"EVAL_SERVICE_URL": url, "EVAL_TOKEN": self._scorer.token}
+        self.sandbox.variables = {**self.sandbox.variables, **variables}
+        if self.sandbox.runs_images:
+            await self.sandbox.start(_WATCHDOG, lambda _: None)
+        return await self._briefed(assignment, interrupted=True)
+
+    async def _briefed(self, assignment: Assignment, *, interrupted: bool) -> Assignment:
+        if isinstance(self.agent, Builtin):
+            continues = bool(Transcript.from_events(self.journal.events()).calls)
+        else:
+            continues = self._kept.has_session
+        if continues:
+            prompt = policy.resume_prompt(self._scoring.mode, interrupted=interrupted)
+        else:
+            prompt = self.spec.task.steps[0].prompt + _BEGUN_BEFORE * (self.clock.elapsed > 0)
+        url, budget = (await assignment.endpoint()).url, self._scorer.budget or 0
+        prompt = policy.filled(self._located(prompt), url, self._scorer.token, budget)
+        return await super()._prepared(replace(assignment, prompt=prompt, continues=continues))
+
+    def _located(self, text: str) -> str:
+        """Without a sandbox, nothing is where the task says."""
+        places = {PROBLEM: self._scoring.problem} | self._scoring.paper
+        seen = {place: self.sandbox.locate(Mount(tree.root, place)) for place, tree in places.items()}
+        seen["/workspace"] = self.sandbox.workspace.path
+        return re.sub("|".join(map(re.escape, seen)), lambda found: seen[found[0]], text)
+
+    async def _race(self, assignment: Assignment, began: float, limit: float | None) -> Stop:
+        try:
+            return await super()._race(assignment, began, limit)
+        finally:
+            self._scorer.is_open = False
+
+    async def _work(self, assignment: Assignment) -> Stop:
+        if self._scorer.remaining == 0:
+            await asyncio.Event().wait()
+        stop = await super()._work(assignment)
+        for _ in range(self._scoring.continuations if self.agent.starts_processes else 0):
+            if (stop := self.gateway.conclude(stop)).reason != "finished":
+                break
+            self.journal.append(Noted(topic="sent_back", data={"remaining_seconds": self._scorer.remaining}))
+            with self.clock.paused():
+                assignment = await self._briefed(assignment, interrupted=False)
+            stop = await super()._work(assignment)
+        return stop
+
+    async def _halt(self) -> None:
+        await super()._halt()
+        task = asyncio.current_task()
+        # Ctrl-C does not wait for an evaluation, which may take an hour.
+        if not (task and task.cancelling()):
+            await self._scorer.drain()
+
+    async def _gather(self, number: int) -> tuple[list[Change], str | None]:
+        return await asyncio.to_thread(self._kept.source), None

@@ -1,0 +1,46 @@
+"""NatureBench's task packages, with its defaults."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from proctor.core.task import Suite, Task
+from proctor.core.values import UserPath
+from proctor.suites.base import Reader
+from proctor.suites.naturebench_images import ImageOptions, environment_for
+from proctor.suites.naturebench_mapping import EnvironmentMapping, read_mapping
+from proctor.suites.naturebench_packages import Package, PackageOptions, holds_packages, read_packages
+
+
+class NatureBenchOptions(PackageOptions, ImageOptions):
+    eval_env_mapping: UserPath | None = None
+    """For the tasks whose evaluator has no Python or image from another setting."""
+    continuations: int = Field(default=0, ge=0)
+    """How often an agent that stops with time left is sent back to work."""
+
+
+class NatureBenchReader(Reader):
+    Options = NatureBenchOptions
+
+    @classmethod
+    def recognises(cls, root: Path) -> bool:
+        return holds_packages(root)
+
+    def read(self, options: NatureBenchOptions) -> Suite:
+        mapping = read_mapping(options.eval_env_mapping) if options.eval_env_mapping else None
+        return Suite(
+            name=self.name,
+            format="naturebench",
+            tasks=tuple(_task(package, options, mapping) for package in read_packages(self.root, options)),
+            agent_defaults={"builtin": {"tools": "read,ls,replace,write,bash", "max_turns": None}},
+        )
+
+
+def _task(package: Package, options: NatureBenchOptions, mapping: EnvironmentMapping | None) -> Task:
+    task, scoring = package
+    if mapping and not (scoring.interpreter or scoring.image):
+        routed = mapping.of(task.id)
+        scoring = scoring.model_copy(update={"interpreter": routed.python, "image": routed.image})
+    scoring = scoring.model_copy(update={"continuations": options.continuations})
+    environment = environment_for(scoring, options, task.environment)
+    return task.model_copy(update={"scoring": scoring, "environment": environment})
