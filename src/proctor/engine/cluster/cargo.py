@@ -112,8 +112,8 @@ def unpack(packed: bytes, trees: list[Tree], store: Path, fetch: Callable[[Tree]
         def persistent_load(self, number: int) -> Tree:
             return _landed(trees[number], store, fetch)
 
-    spec: TrialSpec
-    spec, baggage = Unpacker(io.BytesIO(packed)).load()
+    loaded: tuple[TrialSpec, Baggage] = Unpacker(io.BytesIO(packed)).load()
+    spec, baggage = loaded
     moved = {path: str(tree.root) for path, tree in baggage.files.items()}
     changes = {"options": _rewritten(spec.variant.options, moved)}
     if takeover := spec.variant.takeover:

@@ -27,7 +27,8 @@ class Size(NamedTuple):
     @classmethod
     def of(cls, task: Task) -> "Size":
         """The most that the agent or a verifier takes."""
-        environments = [task.environment, *filter(None, (s.verifier and s.verifier.environment for s in task.steps))]
+        apart = (step.verifier.environment for step in task.steps if step.verifier)
+        environments = [task.environment, *filter(None, apart)]
         cpus = max(environment.limits.cpus or 1 for environment in environments)
         gpus = max(max(0 if e.gpus_optional else e.gpus, e.grading_gpus) for e in environments)
         # Ray takes fractions only below 1.

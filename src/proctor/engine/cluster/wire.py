@@ -43,9 +43,9 @@ class Switchboard:
 
     async def ask(self, line: int, call: bytes) -> bytes:
         ticket = next(self._tickets)
-        answer = self._waiting[ticket] = asyncio.get_running_loop().create_future()
+        self._waiting[ticket] = asyncio.get_running_loop().create_future()
         self._calls.put_nowait((ticket, line, call))
-        return await answer
+        return await self._waiting[ticket]
 
     async def take(self) -> list[tuple[int, int, bytes]]:
         first = await self._calls.get()

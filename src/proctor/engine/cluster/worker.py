@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import itertools
 import os
+import socket
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from functools import cache, partial
@@ -12,7 +13,6 @@ from typing import Any, NamedTuple, cast
 
 import ray
 
-import proctor
 from proctor.agents import programs
 from proctor.core.clock import Clock
 from proctor.core.errors import BadInput, RunStopped
@@ -77,7 +77,7 @@ def attempt(board: Any, line: int, needs: Needs) -> None:
 def _attempt(desk: Proxy, journal: Journal, needs: Needs) -> trial.Outcome:
     # It may have joined since the run began.
     if problem := _problem(needs):
-        raise RunStopped(f"the node {ray.util.get_node_ip_address()}: {problem} Then resume.")
+        raise RunStopped(f"the node {socket.gethostname()}: {problem} Then resume.")
     briefing: Briefing = desk.begin(_node())
     for name, value in briefing.variables.items():
         os.environ.pop(name, None)
@@ -149,7 +149,7 @@ def _problem(needs: Needs) -> str | None:
 
 def _source() -> str:
     """Two commits can have one version number, and grade differently."""
-    files = sorted(Path(proctor.__file__).parent.rglob("*.py"))
+    files = sorted(Path(__file__).parents[2].rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
