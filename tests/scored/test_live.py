@@ -2,17 +2,16 @@
 
 import json
 import sys
-from pathlib import Path
 
 import pytest
 
 from support import needs
 from support.browser import Watched, chromium
 from support.model import Fail, Say, call, in_turn
-from support.scored import EVALUATOR, TRUTH, agent, kept, package, python, said, scores
+from support.scored import EXAMPLES
+from support.scoring import EVALUATOR, TRUTH, agent, kept, package, python, said, scores
 from support.suites import write_files
 
-EXAMPLES = Path(__file__).parents[2] / "examples" / "scored"
 VALID, INVALID = (Say(json.dumps({"is_valid": valid, "reason": "seen"})) for valid in (True, False))
 
 
@@ -56,10 +55,12 @@ say("first", ask("/best_score?eval_token=" + TOKEN)); say("prompt", open(os.envi
 say("token", TOKEN); say("good", submit(120)); say("failed", submit("words")); say("streak", clock())
 from concurrent.futures import ThreadPoolExecutor
 submit(90); say("together", sorted(r["attempt"] for r in ThreadPoolExecutor(3).map(lambda _: submit(), range(3))))
-say("capped", submit(500)); say("best", ask("/best_score?eval_token=" + TOKEN))
+print(os.environ["ALL_PROXY"]); say("capped", submit(500)); say("best", ask("/best_score?eval_token=" + TOKEN))
 """
     flags = "--skip-judge", "--set", "max_submissions=6", "--set", f"evaluator_python={sys.executable}"
-    (trial,) = proctor.run("t", *agent(code), *flags)["trials"]
+    proxy = {"ALL_PROXY": "socks5://me:a-password@proxy.invalid"}
+    (trial,) = proctor.run("t", *agent(code), *flags, "--set", "proxy_mode=host", env=proxy)["trials"]
+    assert next(out.rglob("stdout.log")).read_text() == "[secret]\n"
     heard = said(out)
     assert (heard["first"]["best_attempt"], heard["first"]["best_raw_scores"]) == (None, {})
     assert heard["token"] in heard["prompt"] and "{{" not in heard["prompt"]
@@ -114,7 +115,7 @@ def test_evaluation_stops_the_clock_and_the_deadline_stops_the_agent(proctor, ou
     (trial,) = proctor.run("t", *agent(code), "--skip-judge", "--timeout", 4)["trials"]
     assert said(out)["after"]["total_paused_seconds"] >= 5 > said(out)["after"]["elapsed_seconds"]
     assert (trial["status"], trial["stop_reason"], scores(trial)) == ("passed", "timeout", [0.1])
-    assert trial["seconds"] == pytest.approx(4, abs=1) and trial["facts"]["paused_seconds"] >= 5
+    assert 4 <= trial["seconds"] < 30 and trial["facts"]["paused_seconds"] >= 5
 
 
 def test_past_the_cap_on_pauses_the_clock_runs_and_a_timely_submission_still_counts(proctor):

@@ -8,7 +8,7 @@ import pytest
 from support import clis, containers, needs
 from support.cli import wait_until
 from support.model import Say
-from support.scored import agent, kept, package, python, said, scores
+from support.scoring import agent, kept, package, python, said, scores
 from support.suites import write_suite
 
 MODELS = {
@@ -84,7 +84,7 @@ def test_chosen_tasks_get_more_time_or_start_afresh_and_every_request_is_checked
     code = """
 earlier = ask('/best_score?eval_token=' + TOKEN)['total_attempts']
 say(f'token{earlier}', TOKEN); submit(90 + 30 * earlier); time.sleep(600 * (not earlier))"""
-    proctor.run("suite", *agent(code), "--skip-judge", "--timeout", 2)
+    proctor.run("suite", *agent(code), "--skip-judge", "--timeout", 3)
     token, before = said(out, "u")["token0"], sorted(out.rglob("*"))
     refusal = proctor("resume", out, "--task", "*", "--afresh", "u", expect=2).stderr
     assert "u is to go on and also to start afresh" in refusal and "leave it no time" in refusal
@@ -95,8 +95,8 @@ say(f'token{earlier}', TOKEN); submit(90 + 30 * earlier); time.sleep(600 * (not 
     proctor("resume", out, "--afresh", "u")
     report = proctor.report()
     t, u = report["trials"]
-    assert (t["status"], scores(t), t["facts"]["time_limit"], t["seconds"] > 2) == ("passed", [-0.1, 0.2], 60, True)
-    assert (u["status"], scores(u), u["attempts"], u["facts"]["time_limit"]) == ("failed", [-0.1], 1, 2)
+    assert (t["status"], scores(t), t["facts"]["time_limit"], t["seconds"] > 3) == ("passed", [-0.1, 0.2], 60, True)
+    assert (u["status"], scores(u), u["attempts"], u["facts"]["time_limit"]) == ("failed", [-0.1], 1, 3)
     assert said(out)["token0"] == said(out)["token1"] and said(out, "u")["token0"] != token
     assert token in next(out.glob("archive/*/u/*/0/kept/workspace/said.jsonl")).read_text()
     assert all(words in " ".join(report["notes"]) for words in ("afresh", "had ended: t", "1 task to 60 s"))

@@ -12,7 +12,7 @@ from proctor.core.errors import BadInput
 from proctor.suites.naturebench_mapping import read_mapping
 
 from support import needs
-from support.scored import package
+from support.scoring import package
 from support.suites import write_files
 
 

@@ -3,6 +3,7 @@
 The agent may be changing the workspace at any moment, so it is read through open folders, and no link is followed.
 """
 
+import errno
 import hashlib
 import os
 import secrets
@@ -141,6 +142,8 @@ def _copy_output(output: Path, copy: Path) -> Snapshot:
 _Entry = tuple[str, BinaryIO | None, int]
 """A path, its open file if it is a plain and readable one, and its size."""
 _LONGEST_PATH = 1000
+_AGENTS_DOING = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM, errno.ENXIO, errno.EWOULDBLOCK}
+"""Any other error is the machine's, and must not pass for a missing answer."""
 
 
 def _files(root: Path, wanted: Callable[[str], bool]) -> Iterator[_Entry]:
@@ -151,7 +154,9 @@ def _files(root: Path, wanted: Callable[[str], bool]) -> Iterator[_Entry]:
             if not wanted(f"{path}/run.py" if is_folder else path):
                 return
             handle = os.open(name, OPEN_FOLDER if is_folder else OPEN_FILE, dir_fd=parent)
-        except OSError:
+        except OSError as error:
+            if error.errno not in _AGENTS_DOING:
+                raise
             yield path, None, 0
             return
         try:

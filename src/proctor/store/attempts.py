@@ -45,7 +45,7 @@ class AttemptFolder:
 
     def continue_from(self, earlier: "AttemptFolder") -> None:
         """In place of `create`. The folder appears only once it holds the earlier events, whatever kills Proctor."""
-        events = [event for event in earlier.events() if not isinstance(event, AttemptEnded)]
+        events: list[Event] = [event for event in earlier.events() if not isinstance(event, AttemptEnded)]
         events.append(Noted(topic=CONTINUED, data={"attempt": earlier.number}))
         partial = self.path.with_name(self.path.name + PARTIAL_SUFFIX)
         with writing(self.path):

@@ -8,6 +8,9 @@ from proctor.cli.commands.run import executor, ray_address
 
 @click.command("resume")
 @click.argument("run")
+@click.option("--task", "tasks", multiple=True, metavar="GLOB", help="Only these; scored ones even if they ended.")
+@click.option("--timeout", metavar="DURATION", help="A new limit on a scored task's time in all.")
+@click.option("--afresh", multiple=True, metavar="GLOB", help="Archive these scored tasks, and start them again.")
 @flags.jobs
 @flags.retries
 @flags.max_cost
@@ -18,6 +21,7 @@ def command(run: str, **given: Any) -> None:
     """Run the trials that have no verdict yet.
 
     It refuses if a task or a variant has changed since the run started.
+    A scored task goes on with its workspace, conversation, submissions and remaining time.
 
     \b
     Example:

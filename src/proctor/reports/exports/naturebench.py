@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -99,18 +100,20 @@ def _result(row: TrialRow, record: TrialRecord) -> tuple[object, ...]:
 
 def _write_raw(source: Source, record: TrialRecord, facts: dict[str, Any], folder: Path) -> None:
     journal = source.directory.attempt(record.key, len(record.attempts))
+    # A continued attempt's time includes that of the ones before it.
+    before = [0.0, *accumulate((attempt.seconds for attempt in record.attempts), max)]
     history = [
         {
             "run_idx": index,
             "is_resume_run": index > 0,
             "status": _status(attempt),
             "returncode": _RETURN_CODES.get(_status(attempt)),
-            "duration": attempt.seconds,
+            "duration": max(attempt.seconds - before[index] * attempt.continues, 0),
             "started_at": attempt.started.isoformat(),
         }
         for index, attempt in enumerate(record.attempts)
     ]
-    last = {key: history[-1][key] for key in ("status", "returncode", "duration")}
+    last = {key: history[-1][key] for key in ("status", "returncode")} | {"duration": record.attempts[-1].seconds}
     verdict: dict[str, Any] = {"is_valid": None, "reason": _NOT_APPLICABLE, "model": None}
     if judgement := _judgement(record):
         verdict |= {key: judgement.facts.get(key) for key in ("is_valid", "model", "rubric_version")}

@@ -4,7 +4,7 @@ const MOST_PLOTS = 120;
 const signed = (score) => `${score > 0 ? "+" : ""}${Number(score.toPrecision(3))}`;
 
 function scorePlot(trials) {
-  const [left, right, top, bottom] = [46, 344, 12, 172];
+  const [left, right, top, bottom] = [62, 344, 12, 172];
   const longest = Math.max(...trials.map((trial) => trial.ended), 1);
   const [unit, size] = longest > 7200 ? ["h", 3600] : longest > 180 ? ["m", 60] : ["s", 1];
   const ticks = ticksTo(longest / size, 4);
