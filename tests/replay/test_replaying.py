@@ -6,6 +6,9 @@ import sys
 
 import pytest
 
+from proctor import dry_run
+from proctor.core.errors import BadInput
+
 from support.cli import Proctor, statuses
 from support.model import FIX, Fail, Say, ScriptedModel, call, in_turn
 from support.suites import BUGGY, write_files, write_suite
@@ -174,3 +177,14 @@ def test_requests_may_come_in_any_order_but_only_side_requests_may_be_left_out(p
     assert "the description of the tool look" in reworded["error"]
     ignoring = ("--set", r"replay_ignore=Looks|Sees")
     assert statuses(replay(proctor, *asking("two one", "Sees."), *ignoring, out="ignoring")) == ["passed"]
+
+
+def test_a_replay_is_no_basis_for_an_estimate(proctor, live, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree("live", "proctor-runs/1")
+    replay(proctor, "--task", "task-0", out="proctor-runs/2")
+
+    assert dry_run("suite", model="openai/m").estimated_from.endswith("proctor-runs/1")
+    assert dry_run("suite", replay="live").estimates == ()
+    with pytest.raises(BadInput, match="is a replay"):
+        dry_run("suite", model="openai/m", estimate_from="proctor-runs/2")

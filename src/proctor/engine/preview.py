@@ -25,7 +25,7 @@ def preview(order: Order) -> CostedPreview:
     settings, steps = plan.settings, [step for task in plan.tasks.values() for step in task.steps]
     state = checkout.inspect(order.directory, settings.out or order.directory / "none")
     refusal = checkout.refusal(state) if settings.require_clean else None
-    earlier = RunDirectory(settings.estimate_from) if settings.estimate_from else _latest_alike(plan.manifest)
+    earlier = _basis(plan)
     return CostedPreview(
         manifest=plan.manifest.model_copy(update={"checkout": state}),
         settings=settings.model_dump(include={"jobs", "retries", "max_cost", "until_decided"}),
@@ -36,6 +36,22 @@ def preview(order: Order) -> CostedPreview:
         estimated_from=str(earlier.path) if earlier else None,
         estimates=estimates(plan.manifest, build(earlier.manifest, earlier.records(), ())) if earlier else (),
     )
+
+
+def _basis(plan: planning.Plan) -> RunDirectory | None:
+    """A replay is free, so it needs no estimate and gives none."""
+    if _is_replay(plan.manifest):
+        return None
+    if not plan.settings.estimate_from:
+        return _latest_alike(plan.manifest)
+    named = RunDirectory(plan.settings.estimate_from)
+    if _is_replay(named.manifest):
+        raise BadInput(f"{named.path}: is a replay, which cost nothing. Give --estimate-from the run that it replayed.")
+    return named
+
+
+def _is_replay(manifest: Manifest) -> bool:
+    return any(planned.variant.replay for planned in manifest.variants)
 
 
 def _latest_alike(plan: Manifest) -> RunDirectory | None:
@@ -49,7 +65,7 @@ def _latest_alike(plan: Manifest) -> RunDirectory | None:
         with suppress(BadInput):
             run = RunDirectory(path.parent)
             alike = set_ups(run.manifest) & set_ups(plan) and any(task.hash in hashes for task in run.manifest.tasks)
-            if alike and any(record.decided for record in run.records()):
+            if alike and not _is_replay(run.manifest) and any(record.decided for record in run.records()):
                 return run
     return None
 
