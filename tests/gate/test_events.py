@@ -131,3 +131,11 @@ def test_changed_files_can_be_given(repo, proctor):
 
     assert "Gate: skip" in said("README.md, docs/a.md")
     assert "Gate: pass" in said("README.md\n./skill/a.md")
+
+
+@pytest.mark.parametrize(
+    "listed",
+    ["README.md skill/a.md", '["skill/a.md"]', "a;skill/a.md", "M\tskill/a.md", "\ufeffskill/a.md", "skill\\a"],
+)
+def test_a_list_in_another_tools_form_never_skips_the_gate(repo, listed):
+    assert repo.gate(changed_files=[listed]).status == "pass"

@@ -150,3 +150,12 @@ def test_text_stays_text(proctor, tmp_path):
     assert page.startswith("Earlier.\n") and "<b>" not in page and "&lt;b&gt;&amp;\\|%0A\\[x\\](y)" in page
     case = ElementTree.parse(tmp_path / "out/junit.xml").find(".//testcase")
     assert case.get("name") == name and "forged" in case.find("failure").get("message")
+
+
+def test_a_baseline_too_small_to_show_any_drop_leaves_the_threshold_in_force(tmp_path):
+    suite = write_suite(tmp_path / "suite")
+    good, bad = (run(suite, agent=agent, repeats=3, out=tmp_path / agent).path for agent in ("oracle", "noop"))
+
+    broken = ci(suite, agent="noop", repeats=3, baseline=good, out=tmp_path / "a")
+    assert (broken.exit_code, broken.reason) == (1, "task-0 passed 0 of 3, under the threshold of 100%")
+    assert ci(suite, agent="noop", repeats=3, baseline=bad, out=tmp_path / "b").status == "pass"

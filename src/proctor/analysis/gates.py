@@ -9,7 +9,7 @@ from pydantic import Field
 
 from proctor.analysis.figures import figures
 from proctor.analysis.intervals import ALPHA
-from proctor.analysis.regressions import Counts, chances_of_drop, least_chance_for_one
+from proctor.analysis.regressions import Counts, can_show_a_drop, chances_of_drop, least_chance_for_one
 from proctor.analysis.report import Report
 from proctor.analysis.tallies import Tally, tallies
 from proctor.analysis.trials import TrialRow
@@ -120,6 +120,7 @@ class _Share:
             if task in self._before
         }
         self._chances = chances_of_drop(self._compared, self._variants) if self._compared else None
+        self._is_blind = bool(self._compared) and not can_show_a_drop(self._compared, self._variants)
 
     def results(self) -> Iterator[TaskResult]:
         for task, rows in self._rows.items():
@@ -162,7 +163,9 @@ class _Share:
     def notes(self) -> Iterator[str]:
         if self._has_baseline and (new := [task for task in self._required if task not in self._before]):
             yield f"The baseline has no verdict on {_some(new)}, so thresholds alone apply there."
-        if self._compared and least_chance_for_one(self._compared, self._variants) >= ALPHA:
+        if self._is_blind:
+            yield "No result could show a drop from this baseline, so thresholds apply where it passed. Add repeats."
+        elif self._compared and least_chance_for_one(self._compared, self._variants) >= ALPHA:
             yield "With so few repeats, one broken task cannot be told from noise. Add repeats, or --min-task-rate."
 
     def _failure(self, task: str) -> str | None:
@@ -180,7 +183,9 @@ class _Share:
         if self._thresholds.min_task_rate is not None:
             return self._thresholds.min_task_rate
         in_overall = self._thresholds.min_pass_rate is not None and self._tiers[task] == "required"
-        return 0 if in_overall or task in self._compared else 1
+        # A baseline that nothing could fall short of must not leave a gate that cannot fail.
+        by_baseline = task in self._compared and not (self._is_blind and self._before[task].rate == 1)
+        return 0 if in_overall or by_baseline else 1
 
     def _unfailed(self, task: str) -> int:
         return sum(row.status != "failed" for row in self._rows[task])

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from proctor.analysis.intervals import holm
+from proctor.analysis.intervals import ALPHA, holm
 from proctor.analysis.tallies import Tally
 
 
@@ -46,6 +46,12 @@ def chances_of_drop(tasks: Mapping[str, Counts], variants: int) -> Chances:
     overall = float(total[: sum(counts.passed for counts in tasks.values()) + 1].sum())
     corrected = [min(1.0, p * 2 * variants) for p in (overall, *holm(singles))]
     return Chances(corrected[0], dict(zip(tasks, corrected[1:], strict=True)))
+
+
+def can_show_a_drop(tasks: Mapping[str, Counts], variants: int) -> bool:
+    """Whether there are trials enough for a run that fails every one of them to be called a regression."""
+    worst = chances_of_drop({task: counts._replace(passed=0) for task, counts in tasks.items()}, variants)
+    return min(worst.overall, *worst.by_task.values()) < ALPHA
 
 
 def least_chance_for_one(tasks: Mapping[str, Counts], variants: int) -> float:

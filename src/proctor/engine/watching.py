@@ -1,6 +1,7 @@
 """Whether a change concerns a gate. In any doubt, it does."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -10,6 +11,9 @@ from proctor.core.manifest import Order
 from proctor.core.userfiles import plain_name
 from proctor.engine import github
 from proctor.engine.plan import Reading
+
+_LIST_SYNTAX = re.compile(r"""[][\s;|"'\ufeff]+""")
+"""Other tools list files with these around them, and a list that was misread must not skip a gate."""
 
 
 class Decision(NamedTuple):
@@ -29,6 +33,8 @@ def decide(order: Order, reading: Reading, given: Sequence[str] | None, patterns
     if changed is None:
         return Decision(True, "the changed files cannot be told from this event and checkout")
     names = tuple(map(plain_name, changed))
+    if given and any("\\" in name for name in names):
+        return Decision(True, "a changed file's name is escaped, so it cannot be told", names)
     paths = [path for path in _used_paths(order, reading) if path.is_relative_to(root)]
     watched = {plain_name(path.relative_to(root).as_posix()) for path in paths} | {*map(plain_name, patterns)}
     if not watched and given is None:
@@ -37,7 +43,8 @@ def decide(order: Order, reading: Reading, given: Sequence[str] | None, patterns
     # People write paths from where they stand, and git from the root.
     starts = {root, order.directory.resolve()} if given else {root}
     for name in names:
-        spellings = [PurePosixPath(os.path.relpath(start / name, root)) for start in starts]
+        parts = {name, *_LIST_SYNTAX.split(name)} - {""} if given else {name}
+        spellings = [PurePosixPath(os.path.relpath(start / part, root)) for start in starts for part in parts]
         if any(_touches(path, pattern) for path in spellings for pattern in watched):
             return Decision(True, f"{name} changed", names)
     outermost = sorted(p for p in watched if not any(str(above) in watched for above in PurePosixPath(p).parents))
