@@ -157,3 +157,11 @@ def test_init_writes_a_working_experiment_and_overwrites_nothing(proctor, tmp_pa
     write_files(tmp_path / "taken", {"experiment.toml": "mine"})
     assert "exists" in proctor("init", "taken", expect=2).stderr
     assert read_files(tmp_path / "taken") == {"experiment.toml": b"mine"}
+
+
+def test_a_passage_has_one_place_to_end_among_look_alikes(tmp_path):
+    shared = "    low = a.low\n    high = b.high\n    return low + high\n\n\n"
+    body = "".join(f"def f{n}(a, b):\n{shared}" for n in range(8))
+    generate_suite(write_files(tmp_path / "source", {"a.py": body}), tmp_path / "suite", count=30)
+    for folder, prompt, _ in tasks_in(tmp_path / "suite"):
+        assert solve(prompt, (folder / "input/a.py").read_text()) == body, folder.name

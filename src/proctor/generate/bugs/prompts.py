@@ -60,7 +60,7 @@ def _passages(right: Text, wrong: Text, site: Site) -> list[_Passage]:
 
 
 def _anchored(right: Text, wrong: Text, first: int, end: int, wrong_end: int) -> _Passage | None:
-    """The right lines, between unchanged ones that show where they start and where they stop."""
+    """The right lines, between unchanged ones that leave only one place to start and one to stop."""
     lines = [line.strip() for line in wrong.lines]
 
     def found_at(start: int, stop: int) -> list[int]:
@@ -74,7 +74,7 @@ def _anchored(right: Text, wrong: Text, first: int, end: int, wrong_end: int) ->
     for stop in range(wrong_end + 1, min(wrong_end + _MOST_CONTEXT, len(lines)) + 1):
         # A lone bracket is a poor landmark.
         is_landmark = re.search(rb"\w", lines[stop - 1]) or (lines[stop - 1] and not any(lines[stop:]))
-        if is_landmark and min(row for row in found_at(wrong_end, stop) if row >= first) == wrong_end:
+        if is_landmark and [row for row in found_at(wrong_end, stop) if row >= first] == [wrong_end]:
             tail = right.rows(end, end + stop - wrong_end)
             intact = (right.rows(start, first), tail) == (wrong.rows(start, first), wrong.rows(wrong_end, stop))
             return _Passage(right.rows(start, end) + tail, range(start, stop)) if intact else None
