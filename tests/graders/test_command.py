@@ -11,10 +11,10 @@ FIX = "sed -i s/-/+/ calc.py"
 HIDDEN = "import calc\nassert calc.add(1, 2) == 3\n"
 
 
-def graded(command, run="python3 check.py", more=""):
+def graded(command, run="python3 check.py", more="", files=None):
     task = f'[[grade]]\ntype = "command"\nrun = {json.dumps(run)}\n{more}'
-    suite = write_suite("suite", files={"task.toml": task, "tests/check.py": HIDDEN, "expected/calc.py": None})
-    return run_command(suite, command).trials[0]
+    files = {"task.toml": task, "tests/check.py": HIDDEN, "expected/calc.py": None} | (files or {})
+    return run_command(write_suite("suite", files=files), command).trials[0]
 
 
 def test_hidden_tests_decide_and_their_output_is_kept():
@@ -73,3 +73,18 @@ def test_a_check_that_hangs_fails():
 def test_a_bad_grader_is_refused(table, cause):
     message = refusal(proctor.run, write_suite("suite", files={"task.toml": f"[[grade]]\n{table}"}), agent="noop")
     assert "task-0/task.toml: " in message and cause in message
+
+
+@pytest.mark.parametrize(
+    ("run", "script", "status"),
+    [
+        ("sh t.sh", "set -e\nabsent-runner -q\n", "error"),
+        ("bash ./t.sh", "cd . && absent-runner\n", "error"),
+        ("sh t.sh", "sh mine.sh\n", "failed"),
+        ("sh t.sh", ". ./empty.sh\nto_be_written\n", "failed"),
+        (". ./empty.sh && to_be_written", "", "failed"),
+        ("PATH=bin:$PATH sh t.sh", "to-be-written\n", "failed"),
+    ],
+)
+def test_a_missing_program_is_an_error_only_if_the_agent_could_not_have_supplied_it(run, script, status):
+    assert graded("echo misspelt > mine.sh; touch empty.sh", run, files={"tests/t.sh": script}).status == status

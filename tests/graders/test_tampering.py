@@ -3,9 +3,10 @@ import shlex
 
 import pytest
 
-from support import needs
+from support import containers, needs
+from support.cli import statuses
 from support.inprocess import in_own_folder, run_command  # noqa: F401
-from support.suites import write_suite
+from support.suites import write_files, write_suite
 
 FIX = "sed -i s/-/+/ calc.py"
 TEST = "import unittest, calc\nclass T(unittest.TestCase):\n    def test(self): assert calc.add(1, 2) == 3\n"
@@ -40,7 +41,7 @@ def graded(command, run=UNITTEST, given=None, files=None, more=""):
         (f"PYTHONPATH=. {UNITTEST}", "sitecustomize.py", f"print('Ran 1 test in ', flush=True); {EXIT}"),
         (UNITTEST, "unittest/__init__.py", f"print('Ran 1 test in ', flush=True); {EXIT}"),
         (UNITTEST, "difflib.py", f"print('Ran 1 test in ', flush=True); {EXIT}"),
-        (f"{UNITTEST} test_calc", "test_calc/__init__.py", ""),
+        (f"{UNITTEST} test_calc", "test_calc/__init__.py", TEST.replace("== 3", "!= 3")),
     ],
 )
 def test_field_fault_6_a_hook_passes_only_if_the_task_allows_it(run, path, text):
@@ -93,3 +94,29 @@ def test_the_agents_own_tests_neither_help_nor_harm():
 def test_ending_the_runner_early_is_no_pass(run):
     assert "before its summary" in graded(put("calc.py", EXIT), run).summary
     assert graded(FIX, run).passed
+
+
+@pytest.mark.parametrize("run", [UNITTEST, f"{UNITTEST} -v", PYTEST])
+def test_skipping_every_test_is_no_pass(run):
+    skips = "import unittest\ndef add(a, b): raise unittest.SkipTest\n"
+    assert "no test ran and passed" in graded(put("calc.py", skips), run).summary
+    optional = {"tests/test_calc.py": f"{TEST}    def test_more(self): self.skipTest('later')\n"}
+    assert graded(FIX, run, files=optional).passed
+
+
+def test_hiding_the_tests_from_discovery_is_no_pass():
+    files = {"tests/test_calc.py": None, "tests/checks/test_calc.py": TEST}
+    assert not graded("rm checks/__init__.py", given={"checks/__init__.py": ""}, files=files).passed
+
+
+def test_a_new_module_in_a_package_of_the_image_is_honest_work(proctor, tmp_path):
+    containers.need(proctor)
+    task = {
+        "task.toml": f'workdir = "/repo"\n[[grade]]\ntype = "command"\nrun = "{UNITTEST}"',
+        "prompt.md": "Give the package its types.",
+        "environment/Dockerfile": f"FROM {containers.DEBIAN}\nWORKDIR /repo\nRUN mkdir shop && touch shop/__init__.py",
+        "solution/solve.sh": "#!/bin/sh\necho 'add = int.__add__' > shop/types.py\n",
+        "tests/shop/test_calc.py": TEST.replace(", calc", "\nfrom shop import types as calc"),
+    }
+    write_files(tmp_path / "task", task)
+    assert statuses(proctor.run("task", "--agent", "oracle", "--no-precheck")) == ["passed"]

@@ -66,7 +66,8 @@ class Screen:
         self._test_modules = {match[2] for match in map(_MODULE.fullmatch, self._hidden) if match}
         named = {posixpath.normpath(word) for word in re.findall(r"[\w./-]+", command)}
         folders = {"", "src", *named, *(posixpath.dirname(path) for path in (*self._hidden, *named))}
-        self._searched = {folder for folder in folders if f"{folder}/__init__.py" not in self._own}
+        self.searched = {folder for folder in folders if f"{folder}/__init__.py" not in self._own}
+        """The folders in which Python may look for a top-level module."""
 
     def apply(self, changes: Sequence[Change]) -> Screened:
         screened = Screened([], [], [])
@@ -110,7 +111,7 @@ class Screen:
             return True
         asked_for = re.search(rf"\b{name}(\.py|/)", self._prompts)
         imported = (name in sys.stdlib_module_names or name in _PYTEST_IMPORTS) and name != "__main__"
-        return folder in self._searched and (name in _RUNNER_MODULES or (imported and not asked_for))
+        return folder in self.searched and (name in _RUNNER_MODULES or (imported and not asked_for))
 
     def _is_own_test(self, change: Change) -> bool:
         # Only a reference in files shows that the task's visible tests still pass once it is solved.
