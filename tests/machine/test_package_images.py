@@ -78,6 +78,11 @@ def test_what_cannot_be_replayed_is_refused(tmp_path, line):
         environment(package(tmp_path, f"FROM a\n{line}\n"))
 
 
+def test_an_empty_dockerfile_is_refused(tmp_path):
+    with pytest.raises(BadInput, match="no FROM line"):
+        environment(package(tmp_path, ""))
+
+
 def test_the_hosts_proxy_is_passed_on_and_never_stored(tmp_path, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "http://a:hush@localhost:1")
     monkeypatch.delenv("https_proxy", raising=False)

@@ -40,6 +40,8 @@ def replay(dockerfile: Path, sources: Callable[[str], list[Path]]) -> Replay:
             _add(script, verb, text, sources)
         except ValueError as error:
             raise BadInput(f"{dockerfile}: line {number}: {error}. Mend it, or --set image_mode=build.") from None
+    if not stages:
+        raise BadInput(f"{dockerfile}: has no FROM line, so it may be cut short. Fetch the package again.")
     return script
 
 
