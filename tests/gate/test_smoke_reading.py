@@ -42,10 +42,10 @@ def test_the_manifest_its_folder_and_the_repository_name_one_suite(tmp_path):
 @pytest.mark.parametrize(
     ("cases", "message"),
     [
-        ([], "cases"),
+        ([], "has no cases"),
         ([case("Bad")], "cases.0.id"),
         ([case(), case()], "2 tasks are called 'one'"),
-        ([case(tier="optional")], "cases.0.tier"),
+        ([case(tier="optional")], r"cases.0.tier[^\n]*\Z"),
         ([case(source="../a.prose.md")], "cases.0.source"),
         ([case(source="gone.prose.md")], "case one: .*gone.prose.md"),
         ([case(inputs={"n": 1})], "cases.0.inputs.n"),

@@ -56,11 +56,13 @@ class Case(_Entry):
 
 class _Manifest(_Entry):
     version: Annotated[_Count, Field(le=1)]
-    cases: tuple[Case, ...] = Field(min_length=1)
+    cases: tuple[Case, ...]
 
 
 def read_cases(path: Path) -> tuple[Case, ...]:
     given = read_json(path)
     if not isinstance(given, dict):
         raise BadInput(f'{path}: must hold one JSON object, with "version": 1 and a list of "cases".')
-    return validate(_Manifest, given, path).cases
+    if not (cases := validate(_Manifest, given, path).cases):
+        raise BadInput(f"{path}: has no cases. Add one.")
+    return cases
