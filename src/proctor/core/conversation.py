@@ -126,6 +126,13 @@ class Usage(Value):
         )
 
 
+class HourCacheUsage(Usage):
+    """One call's usage, of which some was cached for an hour at a higher price. It is stored as its four counts."""
+
+    hour_cache_write: int = Field(exclude=True)
+    """A part of `cache_write`."""
+
+
 class Wire(Value):
     """A request as its client sent it, for a provider that speaks the same protocol."""
 

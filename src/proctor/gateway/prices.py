@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from proctor.core.conversation import Usage
+from proctor.core.conversation import HourCacheUsage, Usage
 from proctor.core.variant import Model
 
 # Other providers are servers of the user's own, where a vendor's list price would be a wrong number.
@@ -51,5 +51,6 @@ def _list_price(provider: str, name: str, usage: Usage) -> float:
         cache_read_tokens=usage.cache_read,
         cache_write_tokens=usage.cache_write,
         output_tokens=usage.output,
+        **({"cache_write_1h_tokens": usage.hour_cache_write} if isinstance(usage, HourCacheUsage) else {}),
     )
     return float(genai_prices.calc_price(counts, name, provider_id=_LISTED_AS.get(provider, provider)).total_price)

@@ -45,6 +45,7 @@ _TRANSLATED = """messages tools stream stream_options model temperature top_p ma
 _HINTS = f"""{openai.HINTS} reasoning_effort verbosity seed frequency_penalty presence_penalty top_k min_p logprobs
     prediction thinking enable_thinking chat_template_kwargs usage provider return_token_ids"""
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
+_GROWING_DETAILS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
 _FAILURES = ("error", "abort", "aborted", "insufficient_system_resource")
 """With these reasons the server says that it gave up, so the text is not the model's whole reply."""
@@ -161,6 +162,7 @@ class _TokenReader:
 class _StreamReader:
     def __init__(self) -> None:
         self._texts: dict[str, list[str]] = {}
+        self._details: list[Json] = []
         self._calls: list[Json] = []
         self._call_at: dict[int | None, Json] = {}
         self._finish: str | None = None
@@ -193,12 +195,15 @@ class _StreamReader:
         if not self._finish and not (self.done and (self._texts or self._calls)):
             raise cut_off()
         message: Json = {name: "".join(pieces) for name, pieces in self._texts.items()}
-        return _reply(message | {"tool_calls": self._calls}, self._finish, self._usage, self._model, self._tokens)
+        message |= {"tool_calls": self._calls, "reasoning_details": self._details}
+        return _reply(message, self._finish, self._usage, self._model, self._tokens)
 
     def _add(self, delta: Json) -> None:
         for name in ("content", "refusal", *_REASONING_FIELDS):
             if delta.get(name):
                 self._texts.setdefault(name, []).append(delta[name])
+        for piece in delta.get("reasoning_details") or ():
+            _add_detail(self._details, piece)
         for piece in delta.get("tool_calls") or ():
             call, function = self._call_at.get(piece.get("index")), piece.get("function") or piece.get("custom") or {}
             # Some servers give every call the same index, or none, and only a new id tells them apart.
@@ -212,6 +217,16 @@ class _StreamReader:
             so_far = call.get("custom") or call["function"]
             so_far["name"] = function.get("name") or so_far["name"]
             so_far["arguments"] += _arguments(function)
+
+
+def _add_detail(details: list[Json], piece: Json) -> None:
+    """Text and summaries come in pieces, and a signature ends the block that it signs. Other kinds come whole."""
+    last, field = details[-1] if details else {}, _GROWING_DETAILS.get(piece.get("type", ""))
+    same_block = all(last.get(name) == piece.get(name) for name in ("type", "index"))
+    if field and same_block and not (last.get("signature") and piece.get(field)):
+        last |= present(**piece) | {field: (last.get(field) or "") + (piece.get(field) or "")}
+    else:
+        details.append(dict(piece))
 
 
 def _raise_error_in(body: Json) -> None:
@@ -251,6 +266,9 @@ def _read_message(wire: Json, losses: Losses) -> Message:
         return Message(role="tool", parts=(ToolResult(call_id=wire.get("tool_call_id") or "", content=content),))
     field = next((name for name in _REASONING_FIELDS if isinstance(wire.get(name), str) and wire[name]), None)
     parts: list[Part] = [Reasoning(text=storable(wire[field]), origin=field)] if field else []
+    if details := wire.get("reasoning_details"):
+        # OpenRouter's signed reasoning, which it needs back unchanged for the model to go on after a tool call.
+        parts.append(Reasoning(text="", origin=Chat.name, signature=json.dumps(details)))
     parts += content
     for index, call in enumerate(wire.get("tool_calls") or ()):
         function = call.get("function") or call["custom"]
@@ -316,6 +334,9 @@ def _write_message(message: Message) -> Iterator[Json]:
     if thoughts := [part for part in message.parts if isinstance(part, Reasoning) and part.text]:
         field = thoughts[0].origin if thoughts[0].origin in _REASONING_FIELDS else _REASONING_FIELDS[0]
         wire[field] = "\n".join(thought.text for thought in thoughts)
+    for part in message.parts:
+        if isinstance(part, Reasoning) and part.origin == Chat.name and part.signature:
+            wire["reasoning_details"] = json.loads(part.signature)
     if calls := message.tool_calls:
         wire["content"] = wire["content"] or None
         wire["tool_calls"] = [

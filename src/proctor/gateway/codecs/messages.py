@@ -8,6 +8,7 @@ from typing import Any
 
 from proctor.core.conversation import (
     Finish,
+    HourCacheUsage,
     Image,
     Message,
     Part,
@@ -371,8 +372,11 @@ def _with_thinking(body: Json, level: str, name: str) -> Json:
 def _read_usage(usage: Json | None) -> Usage | None:
     counts = usage or {}
     # The server's own summaries are billed, but left out of the totals.
-    compactions = (entry for entry in counts.get("iterations") or () if entry.get("type") == "compaction")
-    read = sum(map(_read_counts, compactions), _read_counts(counts))
+    billed = [counts, *(entry for entry in counts.get("iterations") or () if entry.get("type") == "compaction")]
+    read = sum(map(_read_counts, billed), Usage())
+    for_an_hour = sum((entry.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0 for entry in billed)
+    if for_an_hour:
+        read = HourCacheUsage(**dict(read), hour_cache_write=min(for_an_hour, read.cache_write))
     return read if read.total > read.output else None
 
 
