@@ -3,9 +3,10 @@
 import codecs
 import difflib
 import json
+import re
 import tomllib
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -18,6 +19,7 @@ from proctor.core.text import storable
 MAX_TEXT_BYTES = 16 << 20
 
 M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _MARKS = (
@@ -42,32 +44,48 @@ def read_text(path: Path) -> str:
     if len(data) > MAX_TEXT_BYTES:
         raise BadInput(f"{path}: is over the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file.")
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and b"\0" in data:
+        raise BadInput(f"{path}: holds NUL bytes, as UTF-16 without a byte-order mark does. Save as UTF-8.")
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{path}: line {line} is not valid UTF-8. Save the file as UTF-8.") from None
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        name = encoding.removesuffix("-sig").upper()
+        raise BadInput(f"{path}: line {line} is not valid {name}. Save the file as UTF-8.") from None
     if "\0" in text:
-        raise BadInput(f"{path}: holds NUL bytes, as UTF-16 without a byte-order mark does. Save as UTF-8.")
+        raise BadInput(f"{path}: holds NUL characters. Name a text file.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path))
-    except ValueError as error:
-        raise BadInput(f"{path}: is not valid TOML: {error}. Mend that line.") from None
-    except RecursionError:
-        raise BadInput(f"{path}: is nested too deeply to read.") from None
+    return _parsed(path, "TOML", tomllib.loads)
 
 
 def read_json(path: Path) -> Any:
+    return _parsed(path, "JSON", json.loads)
+
+
+def _parsed(path: Path, language: str, parse: Callable[[str], T]) -> T:
+    text = read_text(path)
     try:
-        return json.loads(read_text(path))
+        return parse(text)
     except ValueError as error:
-        raise BadInput(f"{path}: is not valid JSON: {error}. Mend that line.") from None
+        raise BadInput(f"{path}: is not valid {language}: {error}. {_mend(text, str(error))}") from None
     except RecursionError:
         raise BadInput(f"{path}: is nested too deeply to read.") from None
+
+
+def _mend(text: str, error: str) -> str:
+    """A line's number is no help where the fault cannot be seen."""
+    if not text.strip():
+        return "The file is empty."
+    if text.lstrip().startswith("```"):
+        return "Remove the ``` lines around it."
+    place = re.search(r"line (\d+),? column (\d+)", error)
+    character = place and text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    if character and not character.isascii():
+        return f"Retype the {unicodedata.name(character, 'character').lower()} there in plain ASCII."
+    return "Mend that line."
 
 
 def plain_name(name: str) -> str:

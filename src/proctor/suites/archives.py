@@ -45,10 +45,11 @@ def stem(path: Path) -> str:
 
 def unpack(archive: Path, scratch: Path) -> Path:
     folder = Path(tempfile.mkdtemp(dir=scratch)) / stem(archive)
-    members = _zip_members(archive) if archive.suffix.lower() == ".zip" else _tar_members(archive)
+    members = _zip_members if archive.suffix.lower() == ".zip" else _tar_members
     try:
         folder.mkdir(exist_ok=True)
-        _place(members, folder.resolve())
+        _check(members(archive))
+        _place(members(archive), folder.resolve())
     except BadInput as error:
         raise BadInput(f"{archive}: {error}") from None
     except (*_DAMAGE, RuntimeError, KeyError) as error:
@@ -58,8 +59,8 @@ def unpack(archive: Path, scratch: Path) -> Path:
     return folder.resolve()
 
 
-def _place(members: Iterator[_Member], folder: Path) -> None:
-    links: dict[Path, _Member] = {}
+def _check(members: Iterator[_Member]) -> None:
+    """A pass of its own, so that an archive over a limit is refused before anything is written."""
     room = MAX_BYTES
     for number, member in enumerate(members, 1):
         parts = PurePosixPath(member.name).parts
@@ -68,6 +69,12 @@ def _place(members: Iterator[_Member], folder: Path) -> None:
         if (room := room - member.size) < 0 or number > MAX_MEMBERS or len(parts) > MAX_DEPTH:
             limits = f"{MAX_BYTES >> 30} GiB, {MAX_MEMBERS:,} members and {MAX_DEPTH} folders deep"
             raise BadInput(f"is over the limit of {limits}. Unpack it, and name the folder.")
+
+
+def _place(members: Iterator[_Member], folder: Path) -> None:
+    links: dict[Path, _Member] = {}
+    for member in members:
+        parts = PurePosixPath(member.name).parts
         path = folder.joinpath(*parts)
         if any(map(is_clutter, parts)):
             continue
