@@ -16,6 +16,11 @@ _MAKER = "make_fixtures_v2.py"
 _RUNNER = "run_editbench.py"
 _TIMEOUT = 900
 _CHECK_TIMEOUT = 60
+# The benchmark measures edit tools, so an agent may not run commands, delegate, look at media or ask for a review.
+_OFF_IN_OUROBOROS = """run_command run_script start_service stop_service service_status service_logs verify_and_record
+    claude_code_edit schedule_subagent wait_task wait_tasks get_task_result peek_task cancel_task discard_child_result
+    analyze_screenshot vlm_query view_image ocr_pdf extract_video_frames
+    advisory_review task_acceptance_review request_deep_self_review plan_task"""
 
 
 class _Layout(NamedTuple):
@@ -47,7 +52,10 @@ class EditbenchReader(Reader):
             name=self.name,
             format="editbench",
             tasks=tuple(self._task(layout, constants) for layout in _TASKS),
-            agent_defaults={"builtin": {"tools": "read,ls,grep,replace,write", "fuzzy": False, "write_guards": True}},
+            agent_defaults={
+                "builtin": {"tools": "read,ls,grep,replace,write", "fuzzy": False, "write_guards": True},
+                "ouroboros": {"disabled_tools": [*_OFF_IN_OUROBOROS.split()]},
+            },
         )
 
     def _task(self, layout: _Layout, constants: Mapping[str, str]) -> Task:
