@@ -6,6 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 demo: .venv/base
 	$(BIN)/proctor demo
+	@echo "To have \`proctor\` on your PATH in this shell, run: . $(BIN)/activate"
 
 dev: .venv/dev
 
@@ -23,6 +24,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 .venv/base: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Proctor needs Python 3.11 or later. Name one: make PYTHON=python3.13")'
 	$(PYTHON) -m venv .venv
 	$(PIP) --editable .
 	touch $@

@@ -7,9 +7,10 @@ from typing import NoReturn
 
 import click
 
-from proctor.api import Run, Watcher
+from proctor.api.runs import Run
 from proctor.cli.exits import Exit
 from proctor.core.text import printable
+from proctor.core.watcher import Watcher
 from proctor.reports import terminal
 from proctor.reports.blocks import Paragraph
 from proctor.reports.overview import overview
@@ -22,7 +23,9 @@ def follow(act: Callable[[Watcher], Run], continued_by: str = "resume") -> Run:
         return act(progress)
     except KeyboardInterrupt:
         if progress.path:
-            hint(f"\nInterrupted. Finished trials are kept. Go on with: proctor {continued_by}", progress.path)
+            # A run remembers its settings. Any other command needs its flags again.
+            words = ["resume", progress.path] if continued_by == "resume" else sys.argv[1:]
+            hint("\nInterrupted. Finished trials are kept. Go on with: proctor", *words)
         raise
     finally:
         progress.close()
@@ -39,5 +42,5 @@ def conclude(run: Run, *last_words: str) -> NoReturn:
     sys.exit(Exit.INCOMPLETE)
 
 
-def hint(text: str, path: object) -> None:
-    click.echo(f"{text} {printable(shlex.quote(str(path)))}", err=True)
+def hint(text: str, *words: object) -> None:
+    click.echo(f"{text} {printable(shlex.join(map(str, words)))}", err=True)

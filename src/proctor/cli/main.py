@@ -15,6 +15,8 @@ from proctor.cli.exits import Exit
 from proctor.core.errors import BadInput, ProctorError
 from proctor.core.text import printable
 
+_PATHS = ("DIR", "FILE", "FOLDER", "PATH", "RUN", "SUITE")
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -25,7 +27,21 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = import_module(f"proctor.cli.commands.{cmd_name.replace('-', '_')}").command
+        for parameter in command.params:
+            is_path = isinstance(parameter, click.Argument) or (parameter.metavar or "").startswith(_PATHS)
+            if is_path and parameter.type is click.STRING:
+                # A shell that asks Proctor for completions offers file names only where a path is expected.
+                parameter.type = click.Path(readable=False)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in self.list_commands(ctx) and not ctx.resilient_parsing:
+            from proctor.core.userfiles import unknown
+
+            ctx.fail(unknown("command", args[0], self.list_commands(ctx)))
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -35,8 +51,13 @@ class _Commands(click.Group):
         debug = ctx.params["debug"] or os.environ.get("PROCTOR_DEBUG")
         try:
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+        except (click.ClickException, click.exceptions.Exit, click.Abort):
             raise
+        except BrokenPipeError:
+            # Click would exit with 1, which says that a gate failed. Python would complain as it flushes.
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            sys.exit(Exit.PIPE_CLOSED)
         except KeyboardInterrupt:
             sys.exit(Exit.INTERRUPTED)
         except Exception as error:
@@ -56,4 +77,9 @@ def main(debug: bool) -> None:
     \b
     Example:
       proctor demo
+
+    \b
+    Shell completion, for your shell's start-up file:
+      eval "$(_PROCTOR_COMPLETE=bash_source proctor)"    # or zsh_source
+      _PROCTOR_COMPLETE=fish_source proctor | source
     """

@@ -1,8 +1,10 @@
 """Live progress on stderr: a line that updates on a terminal, and plain lines in a log."""
 
+import os
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from proctor.core.manifest import Manifest
@@ -19,7 +21,7 @@ _CLEAR_LINE = "\r\x1b[K"
 class Progress(Watcher):
     def __init__(self) -> None:
         self.path: Path | None = None
-        self._live = sys.stderr.isatty()
+        self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._planned = self._running = 0
         self._statuses = Counter[str]()
         self._spend = NO_SPEND
@@ -51,7 +53,7 @@ class Progress(Watcher):
 
     def close(self) -> None:
         if self._live:
-            print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
+            self._write("")
 
     def _draw(self) -> None:
         self._shown = time.monotonic()
@@ -59,7 +61,12 @@ class Progress(Watcher):
         cost = f", {dollars(self._spend.cost_usd)}" if self._spend.cost_usd else ""
         elapsed = seconds(self._shown - self._began)
         line = f"{self._statuses.total()}/{self._planned}: {counts}, {self._running} running{cost}, {elapsed}"
-        print(_CLEAR_LINE * self._live + line, end="" if self._live else "\n", file=sys.stderr, flush=True)
+        self._write(line if self._live else f"{line}\n")
 
     def _say(self, text: str) -> None:
-        print(_CLEAR_LINE * self._live + printable(text), file=sys.stderr, flush=True)
+        self._write(f"{printable(text)}\n")
+
+    def _write(self, text: str) -> None:
+        # A paid run must outlast whatever reads its progress.
+        with suppress(OSError):
+            print(_CLEAR_LINE * self._live + text, end="", file=sys.stderr, flush=True)

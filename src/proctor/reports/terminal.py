@@ -1,5 +1,6 @@
 """Blocks on a terminal, in which no text can become an escape code."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 
@@ -11,9 +12,16 @@ from proctor.core.text import printable
 from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        # Rich would exit with 1, which says that a gate failed.
+        raise BrokenPipeError
+
+
 def show(blocks: Iterable[Block]) -> None:
     """Long lines are left whole, so that nothing is cut and piped output can be searched."""
-    console = Console(file=sys.stdout, highlight=False, soft_wrap=True)
+    styled = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    console = _Console(file=sys.stdout, highlight=False, soft_wrap=True, color_system="auto" if styled else None)
     for block in blocks:
         console.print(Text("\n").join(_lines(block)), end="\n\n")
 

@@ -1,5 +1,7 @@
 import click
 
+_NEEDS = {"command": "needs --command CMD", "ouroboros": "needs a checkout: --set checkout=FOLDER"}
+
 
 @click.group("agents", invoke_without_command=True)
 @click.pass_context
@@ -18,7 +20,7 @@ def command(context: click.Context) -> None:
     from proctor.agents.releases import RELEASES
 
     for name in AGENTS.names():
-        found = whereabouts(name) if name in RELEASES else ["ready"]
+        found = whereabouts(name) if name in RELEASES else [_NEEDS.get(name, "ready")]
         click.echo(f"{name:<16}{'; '.join(found) or f'not installed: proctor agents install {name}'}")
 
 
