@@ -1,16 +1,7 @@
-"""The Python API. Everything here is also an attribute of `proctor`."""
+"""The Python API. Everything here is also an attribute of `proctor`, and is imported when it is first used."""
 
-from proctor.analysis.comparison import Comparison
-from proctor.analysis.report import Report
-from proctor.api.checks import check
-from proctor.api.comparisons import compare
-from proctor.api.exports import export
-from proctor.api.gates import ci, gate_tasks
-from proctor.api.generating import generate_suite, init
-from proctor.api.pages import viewer
-from proctor.api.runs import Run, dry_run, load, run
-from proctor.core.errors import BadInput, ProctorError
-from proctor.core.watcher import Watcher
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __all__ = [
     "BadInput",
@@ -24,10 +15,48 @@ __all__ = [
     "compare",
     "dry_run",
     "export",
-    "gate_tasks",
     "generate_suite",
-    "init",
     "load",
     "run",
+    "serve_scores",
     "viewer",
 ]
+
+if TYPE_CHECKING:
+    from proctor.analysis.comparison import Comparison
+    from proctor.analysis.report import Report
+    from proctor.api.checks import check
+    from proctor.api.comparisons import compare
+    from proctor.api.exports import export
+    from proctor.api.gates import ci
+    from proctor.api.generating import generate_suite
+    from proctor.api.pages import viewer
+    from proctor.api.runs import Run, dry_run, load, run
+    from proctor.api.scores import serve_scores
+    from proctor.core.errors import BadInput, ProctorError
+    from proctor.core.watcher import Watcher
+else:
+    # Type checkers must not see `__getattr__`, or they would accept any name.
+    _MODULES = {
+        "analysis.comparison": ["Comparison"],
+        "analysis.report": ["Report"],
+        "api.checks": ["check"],
+        "api.comparisons": ["compare"],
+        "api.exports": ["export"],
+        "api.gates": ["ci"],
+        "api.generating": ["generate_suite"],
+        "api.pages": ["viewer"],
+        "api.runs": ["Run", "dry_run", "load", "run"],
+        "api.scores": ["serve_scores"],
+        "core.errors": ["BadInput", "ProctorError"],
+        "core.watcher": ["Watcher"],
+    }
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"proctor.{module}"), name)
+        raise AttributeError(f"module 'proctor' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

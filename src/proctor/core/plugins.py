@@ -28,8 +28,9 @@ class Registry(Generic[T]):
             raise BadInput(unknown(self._kind, name, self.names()))
         try:
             return cast(T, pkgutil.resolve_name(target))
-        except (ImportError, AttributeError) as error:
-            raise BadInput(f"the {self._kind} {name!r} ({target}) cannot be loaded: {error}") from error
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise BadInput(f"the {self._kind} {name!r} ({target}) cannot be loaded: {cause}") from error
 
 
 @cache
