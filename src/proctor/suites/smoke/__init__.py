@@ -10,8 +10,8 @@ from proctor.core.task import GraderSpec, Hook, Install, Step, Suite, Task
 from proctor.core.userfiles import plain_name, read_text
 from proctor.core.values import Settings, UserPath
 from proctor.suites.base import Reader
-from proctor.suites.smoke_cases import Case, read_cases
-from proctor.suites.smoke_prompt import SKILL_TARGET, prompt_for
+from proctor.suites.smoke.cases import Case, read_cases
+from proctor.suites.smoke.prompt import SKILL_TARGET, prompt_for
 
 _MANIFEST = "manifest.json"
 _USUAL_FOLDER = "tests/open-prose/smoke"

@@ -13,7 +13,7 @@ from proctor.core.records import Grade
 from proctor.core.text import clip, storable
 from proctor.core.values import Duration, Settings, Texts
 from proctor.graders.base import Evidence, Grader
-from proctor.graders.tampering import Screen, Screened
+from proctor.graders.command.tampering import Screen, Screened
 from proctor.sandboxes.base import Command, Finished, Sandbox
 
 _NOT_FOUND = 127

@@ -1,4 +1,4 @@
-"""Harbor's tasks and datasets."""
+"""From one Harbor task's folder to a task."""
 
 import posixpath
 import re
@@ -19,7 +19,6 @@ from proctor.core.task import (
     PassMark,
     Script,
     Step,
-    Suite,
     Task,
     Verifier,
     built_image,
@@ -27,10 +26,8 @@ from proctor.core.task import (
 from proctor.core.trees import Tree
 from proctor.core.userfiles import plain_name, read_text, read_toml, validate
 from proctor.core.values import Names, Settings
-from proctor.suites import harbor_compose
-from proctor.suites.base import Reader
-from proctor.suites.harbor_settings import EnvironmentTable, Health, StepTable, TaskToml
-from proctor.suites.native import subfolders
+from proctor.suites.harbor import compose
+from proctor.suites.harbor.settings import EnvironmentTable, Health, StepTable, TaskToml
 
 T = TypeVar("T")
 
@@ -50,43 +47,7 @@ class HarborOptions(Settings):
     """Dotted keys of task.toml to leave out, so that a task runs without them."""
 
 
-class HarborReader(Reader):
-    Options = HarborOptions
-
-    @classmethod
-    def recognises(cls, root: Path) -> bool:
-        return root.is_dir() and any(map(_is_task, [root, *subfolders(root)]))
-
-    def read(self, options: HarborOptions) -> Suite:
-        if not self.recognises(self.root):
-            raise BadInput(f"{self.root}: holds no Harbor task. Each is a folder with task.toml and instruction.md.")
-        folders = [self.root] if _is_task(self.root) else list(filter(_is_meant_as_task, subfolders(self.root)))
-        tasks = tuple(_task_or_refusal(folder.resolve(), folder.name or self.name, options) for folder in folders)
-        _require_listed(self.root / "dataset.toml", tasks)
-        tools = "read,ls,replace,write,bash"
-        return Suite(name=self.name, format="harbor", tasks=tasks, agent_defaults={"builtin": {"tools": tools}})
-
-
-def _is_task(folder: Path) -> bool:
-    has_instruction = (folder / "instruction.md").exists() or (folder / "steps").is_dir()
-    return has_instruction and (folder / "task.toml").exists() and not (folder / "prompt.md").exists()
-
-
-def _is_meant_as_task(folder: Path) -> bool:
-    return any((folder / name).exists() for name in ("task.toml", "instruction.md"))
-
-
-def _require_listed(path: Path, tasks: tuple[Task, ...]) -> None:
-    listed = read_toml(path).get("tasks", []) if path.exists() else []
-    if not isinstance(listed, list) or not all(isinstance(entry, dict) for entry in listed):
-        raise BadInput(f"{path}: tasks must be [[tasks]] tables, each with a name.")
-    present = {task.id for task in tasks} | {str(task.metadata.get("name")) for task in tasks}
-    names = (str(entry.get("name")) for entry in listed)
-    if missing := [name for name in names if not {name, name.rpartition("/")[2]} & present]:
-        raise BadInput(f"{path}: lists {', '.join(missing[:10])}, which is not beside it. Run `harbor download`.")
-
-
-def _task_or_refusal(folder: Path, name: str, options: HarborOptions) -> Task:
+def task_or_refusal(folder: Path, name: str, options: HarborOptions) -> Task:
     """One task that cannot be run must not keep the rest of its dataset from being chosen."""
     try:
         table = read_toml(folder / "task.toml")
@@ -141,7 +102,7 @@ class _TaskFolder:
         tree = self._tree(folder, is_copied=False)
         has_dockerfile, has_compose = (folder / "Dockerfile").is_file(), (folder / _COMPOSE).is_file()
         if has_compose:
-            harbor_compose.check(folder / _COMPOSE, self.options.allow_variables)
+            compose.check(folder / _COMPOSE, self.options.allow_variables)
         if table.docker_image:
             image = table.docker_image
         elif tree and (has_dockerfile or has_compose):
@@ -248,7 +209,7 @@ class _TaskFolder:
             if not (named := HOST_VARIABLE.fullmatch(value)):
                 continue
             if named[2] is None:
-                harbor_compose.require_variable(named[1], self.options.allow_variables, self.folder / "task.toml")
+                compose.require_variable(named[1], self.options.allow_variables, self.folder / "task.toml")
             elif named[1] not in self.options.allow_variables:
                 variables[name] = named[2]
         return variables

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from proctor.core.task import Step, Task
 from proctor.core.trees import Change, differences
-from proctor.graders.runner_settings import with_settings_restored
+from proctor.graders.command.runner_settings import with_settings_restored
 
 _HOOKS = re.compile(
     r"""(.*/)?(

@@ -1,6 +1,6 @@
 """What the agent is asked to do for a smoke case."""
 
-from proctor.suites.smoke_cases import Case
+from proctor.suites.smoke.cases import Case
 
 SKILL_TARGET = ".claude/skills/open-prose"
 
