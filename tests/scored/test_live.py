@@ -111,17 +111,17 @@ say("stolen", submit(token={said(tmp_path / "elsewhere", "other")["token"]!r}));
 
 
 def test_evaluation_stops_the_clock_and_the_deadline_stops_the_agent(proctor, out):
-    code = "say('before', clock()); submit('slow 5 110'); say('after', clock()); time.sleep(60); submit(500)"
-    (trial,) = proctor.run("t", *agent(code), "--skip-judge", "--timeout", 4)["trials"]
-    assert said(out)["after"]["total_paused_seconds"] >= 5 > said(out)["after"]["elapsed_seconds"]
+    code = "say('before', clock()); submit('slow 3 110'); say('after', clock()); time.sleep(60); submit(500)"
+    (trial,) = proctor.run("t", *agent(code), "--skip-judge", "--timeout", 3)["trials"]
+    assert said(out)["after"]["total_paused_seconds"] >= 3 > said(out)["after"]["elapsed_seconds"]
     assert (trial["status"], trial["stop_reason"], scores(trial)) == ("passed", "timeout", [0.1])
-    assert 4 <= trial["seconds"] < 30 and trial["facts"]["paused_seconds"] >= 5
+    assert 3 <= trial["seconds"] < 30 and trial["facts"]["paused_seconds"] >= 3
 
 
 def test_past_the_cap_on_pauses_the_clock_runs_and_a_timely_submission_still_counts(proctor):
     flags = "--skip-judge", "--timeout", 3, "--set", "max_paused=0.5"
-    (trial,) = proctor.run("t", *agent("submit('slow 4 110'); submit(500)"), *flags)["trials"]
-    assert (trial["stop_reason"], scores(trial)) == ("timeout", [0.1]) and trial["facts"]["paused_seconds"] < 4
+    (trial,) = proctor.run("t", *agent("submit('slow 3.5 110'); submit(500)"), *flags)["trials"]
+    assert (trial["stop_reason"], scores(trial)) == ("timeout", [0.1]) and trial["facts"]["paused_seconds"] < 3
 
 
 def test_failures_in_a_row_end_the_trial(proctor):
@@ -174,3 +174,9 @@ def test_a_task_set_is_named_as_the_original_names_it(proctor, tmp_path):
     write_files(tmp_path / "task-set", {"cpu.txt": '# The small ones\n{"task_name": "u"}\n'})
     audit = json.loads(proctor("check", ".", "--task-set", "cpu", "--json").stdout)
     assert [task["task"] for task in audit["tasks"]] == ["u"]
+
+
+def test_without_a_sandbox_the_prompt_names_the_real_folders(proctor, out, tmp_path):
+    code = "say('prompt', open(os.environ['PROCTOR_PROMPT_FILE']).read()); submit(120)"
+    (trial,) = proctor.run("t", *agent(code), "--skip-judge", "--sandbox", "none")["trials"]
+    assert trial["score"] == 0.2 and str(tmp_path / "t/problem") in said(out)["prompt"]

@@ -1,6 +1,7 @@
 """Scored trials that are killed, given more time, or started afresh."""
 
 import json
+import os
 import threading
 
 import pytest
@@ -28,6 +29,8 @@ def out(tmp_path):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_killed_trial_goes_on_with_its_conversation_submissions_and_time(name, proctor, model, out):
+    if name in ("codex", "gemini-cli") and not os.environ.get("PROCTOR_ALL_AGENTS"):
+        pytest.skip("PROCTOR_ALL_AGENTS=1 runs this agent")
     flags = ["--model", MODELS[name], "--skip-judge", "--timeout", "10m"]
     flags += [] if name == "builtin" else clis.flags(name)
     if name == "claude-code":
