@@ -3,8 +3,10 @@
 import hashlib
 import json
 import math
+import posixpath
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from pydantic import JsonValue
 
@@ -22,6 +24,9 @@ LOGS = "/logs/verifier"
 TESTS = "/tests"
 _OUTPUT = "test-stdout.txt"
 _TOPIC = "rewards"
+_ROUNDING = 0.005
+_NEVER_EMPTIED = ("/", "/etc", "/logs")
+"""They hold what the engine or the verifier needs."""
 _SHOWN_CHARACTERS = 8000
 _SHARED = (
     "The tests ran in the agent's own container, as the task asks. The agent could have altered the programs that "
@@ -68,7 +73,7 @@ class RewardGrader(Grader):
                 retry=False,
             )
         finding = finding or await verify_apart(evidence)
-        reward, caveats = self._choose(finding.rewards, is_one_of_several=len(evidence.task.steps) > 1)
+        reward, caveats = self._choose(finding.rewards, evidence)
         rewards: dict[str, JsonValue] = {**finding.rewards}
         return Grade(
             grader="reward",
@@ -80,14 +85,16 @@ class RewardGrader(Grader):
             caveats=(*finding.caveats, *caveats),
         )
 
-    def _choose(self, rewards: Mapping[str, float], *, is_one_of_several: bool) -> tuple[float, tuple[str, ...]]:
+    def _choose(self, rewards: Mapping[str, float], evidence: Evidence) -> tuple[float, tuple[str, ...]]:
         key, names = self.options.key or "reward", ", ".join(rewards)
         if key in rewards:
             return rewards[key], ()
-        if self.options.key is None:
+        has_steps = len(evidence.task.steps) > 1
+        others_have_it = has_steps and any(key in other.rewards for other in _findings(evidence.journal))
+        if self.options.key is None and not others_have_it:
             choice = f"The lowest of the rewards {names} was taken. To choose one: --set reward_key=NAME."
-            return min(rewards.values()), (choice,) if len(rewards) > 1 else ()
-        if is_one_of_several:
+            return min(rewards.values()), (choice,) if len(rewards) > 1 or has_steps else ()
+        if has_steps:
             return 0, (f"A step without the reward {key!r} counted as 0.",)
         raise Fault(f"the verifier wrote no reward called {key!r}, only {names}. Change reward_key.", retry=False)
 
@@ -100,12 +107,21 @@ async def verify_apart(evidence: Evidence) -> Finding:
         # A link among them could lead a later file anywhere, such as over the tests.
         links = tuple(f"{path}/" for path, blob in evidence.artifacts.items() if blob.kind == "link")
         closed = (f"{TESTS}/", f"{LOGS}/", *links)
-        await sandbox.put(
-            (path, blob)
+        files = {
+            path: blob
             for path, blob in evidence.artifacts.items()
             if not path.startswith(closed) and path not in (TESTS, LOGS, "/logs")
-        )
+        }
+        # Otherwise a file that the agent deleted or renamed would come back from the image.
+        folders = (_located(artifact, evidence, sandbox) for artifact in evidence.step.artifacts)
+        emptied = [f for f in folders if f not in _NEVER_EMPTIED and any(path.startswith(f"{f}/") for path in files)]
+        await sandbox.put(files.items(), emptied)
         return await verify(sandbox, verifier, verifier.environment, evidence.number, evidence.journal)
+
+
+def _located(artifact: Artifact, evidence: Evidence, fresh: Sandbox) -> str:
+    workdir = evidence.task.environment.workdir or fresh.workspace.path
+    return posixpath.normpath(posixpath.join(workdir, artifact.path))
 
 
 async def verify(sandbox: Sandbox, verifier: Verifier, where: Environment, step: int, journal: Journal) -> Finding:
@@ -140,10 +156,14 @@ def keep(journal: Journal, finding: Finding) -> None:
     journal.append(Noted(topic=_TOPIC, data=finding.model_dump(mode="json")))
 
 
-def _kept(journal: Journal, step: int, verifier: Verifier) -> Finding | None:
+def _findings(journal: Journal) -> Iterator[Finding]:
     notes = (event.data for event in journal.events() if isinstance(event, Noted) and event.topic == _TOPIC)
-    findings = map(Finding.model_validate, notes)
-    return next((found for found in findings if (found.step, found.verifier) == (step, _hash(verifier))), None)
+    return map(Finding.model_validate, notes)
+
+
+def _kept(journal: Journal, step: int, verifier: Verifier) -> Finding | None:
+    wanted = step, _hash(verifier)
+    return next((found for found in _findings(journal) if (found.step, found.verifier) == wanted), None)
 
 
 def _hash(verifier: Verifier) -> str:
@@ -156,28 +176,33 @@ def _rewards_in(files: Mapping[str, Blob]) -> tuple[dict[str, float], tuple[str,
     if table is None:
         if single is None:
             raise ValueError(f"wrote neither reward.json nor reward.txt in {LOGS}")
-        return {"reward": _number(single.data.decode("utf-8-sig", "replace"), "reward.txt")}, ()
+        return {"reward": _single_reward(single)}, ()
+    rewards = _named_rewards(table)
+    # The agent's code runs under the tests, and can write whichever file the verifier does not.
+    with suppress(ValueError):
+        if single and (other := _single_reward(single)) < rewards.get("reward", min(rewards.values())) - _ROUNDING:
+            return rewards | {"reward": other}, (
+                "reward.json and reward.txt disagreed, so the lower reward was taken.",
+            )
+    return rewards, ()
+
+
+def _single_reward(file: Blob) -> float:
+    text = file.data.decode("utf-8-sig", "replace")
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
+    raise ValueError(f"wrote {text!r:.60} in reward.txt, which is not a finite number")
+
+
+def _named_rewards(file: Blob) -> dict[str, float]:
     try:
-        named = json.loads(table.data)
+        named = json.loads(file.data, parse_int=float)
     except (ValueError, RecursionError):
         named = None
     if not named or not isinstance(named, dict):
         raise ValueError("wrote a reward.json that is not an object of names and numbers")
-    rewards = {storable(name): _number(value, "reward.json") for name, value in named.items()}
-    if single and "reward" in rewards and single.data.strip():
-        # The agent's code runs under the tests, and can write whichever file the verifier does not.
-        other = _number(single.data.decode("utf-8-sig", "replace"), "reward.txt")
-        if abs(other - rewards["reward"]) > 0.005:
-            lower = {"reward": min(other, rewards["reward"])}
-            return rewards | lower, ("reward.json and reward.txt disagreed, so the lower reward was taken.",)
-    return rewards, ()
-
-
-def _number(value: object, file: str) -> float:
-    try:
-        number = float(value) if isinstance(value, str | int | float) else math.nan
-    except (ValueError, OverflowError):
-        number = math.nan
-    if not math.isfinite(number):
-        raise ValueError(f"wrote {value!r:.60} in {file}, which is not a finite number")
-    return number
+    for value in named.values():
+        if not (isinstance(value, bool | float) and math.isfinite(value)):
+            raise ValueError(f"wrote {value!r:.60} in reward.json, which is not a finite number")
+    return {storable(name): float(value) for name, value in named.items()}

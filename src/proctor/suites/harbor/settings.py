@@ -124,6 +124,12 @@ class ArtifactTable(Settings):
     def _from_text(cls, given: Any) -> Any:
         return {"source": given} if isinstance(given, str) else given
 
+    @model_validator(mode="after")
+    def _is_a_plain_path(self) -> "ArtifactTable":
+        if ".." in self.source.split("/") or (self.service != "main" and not self.source.startswith("/")):
+            raise ValueError(f"{self.source!r} is no source for an artifact. Write an absolute path, without `..`.")
+        return self
+
 
 class SolutionTable(Settings):
     env: Variables = {}

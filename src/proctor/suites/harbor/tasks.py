@@ -130,8 +130,8 @@ class _TaskFolder:
     def _step(self, table: StepTable, environment: Environment, files: Tree | None) -> Step:
         settings, options = self.settings, self.options
         own = self.folder / "steps" / table.name if table.name else self.folder
-        if (own / "trajectory.json").exists():
-            raise BadInput(f"{own / 'trajectory.json'}: earlier context is not supported. --exclude the task.")
+        for context in filter(Path.exists, (own / "trajectory.json", self.folder / "trajectory.json")):
+            raise BadInput(f"{context}: earlier context is not supported. --exclude the task.")
         if _user(table.agent.user) not in (None, environment.user):
             raise BadInput(f"{self.folder / 'task.toml'}: steps.agent.user is not supported. Set agent.user.")
         if not (prompt := _CANARIES.sub("", read_text(own / "instruction.md")).strip()):
@@ -150,7 +150,7 @@ class _TaskFolder:
             health=_health(table.healthcheck),
             solution=self._solution(own),
             collect=tuple(
-                Hook(command=c.command, service=_sidecar(c.service), user=_user(c.user), timeout=c.timeout_sec)
+                Hook(command=c.command, service=_sidecar(c.service), user=_user(c.user) or "", timeout=c.timeout_sec)
                 for c in (*settings.verifier.collect, *table.verifier.collect)
             ),
             artifacts=(
