@@ -38,6 +38,9 @@ def preview_blocks(preview: CostedPreview) -> Iterator[Block]:
 
 def _cost(preview: CostedPreview) -> Iterator[Block]:
     yield Heading("Estimated cost")
+    if any(planned.variant.replay for planned in preview.manifest.variants):
+        yield Paragraph("A replay costs nothing: its recording answers every model call.")
+        return
     if not preview.estimated_from:
         yield Paragraph("Unknown. Run a few tasks first, then name that run with --estimate-from.")
         return

@@ -70,6 +70,11 @@ class _Dataset:
             raise BadInput(unknown("variant", variant, known))
         self._planned = {variant: known[variant] for variant in options.variants or known}
         variants = [planned.variant for planned in self._planned.values()]
+        if any(variant.replay for variant in variants):
+            raise BadInput(
+                f"{source.directory.path}: is a replay, so its turns would duplicate its recording's. "
+                "Export the run that it replayed."
+            )
         # A baseline that ran beside a takeover is usually the student itself.
         self._needs_teacher = not options.variants and any(v.takeover and v.takeover.teacher for v in variants)
         chosen = self._chosen_tokenizer(variants)
