@@ -3,7 +3,8 @@
 import shlex
 
 from proctor.agents.base import Assignment
-from proctor.agents.external import ExternalAgent, ExternalOptions, logged
+from proctor.agents.external import ExternalAgent, ExternalOptions
+from proctor.agents.processes import run_logged
 from proctor.core.errors import BadInput
 from proctor.core.profile import Profile, ToolProfile
 from proctor.core.records import Stop
@@ -53,9 +54,3 @@ class CommandAgent(ExternalAgent):
         if program := shlex.join(self.located(assignment.sandbox)):
             line = f'agent() {{ {program} "$@"; }}\n{line.strip() or "agent"}'
         return await run_logged(assignment, Command.shell(line, variables | self.options.variables))
-
-
-async def run_logged(assignment: Assignment, command: Command, stdin: bytes = b"") -> Stop:
-    """Run an agent's process to its end, with its output in the attempt's logs."""
-    async with logged(assignment, command) as running:
-        return await running.finish(stdin)

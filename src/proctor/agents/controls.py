@@ -1,7 +1,7 @@
 """The two controls of a suite: one agent that must pass every task, and one that must pass none."""
 
 from proctor.agents.base import Agent, Assignment
-from proctor.agents.external import logged
+from proctor.agents.processes import logged
 from proctor.core.errors import BadInput
 from proctor.core.records import Stop
 from proctor.core.task import Task

@@ -1,10 +1,8 @@
-"""What all agents share that run as a process: their executable, variables, mounts, profile and logs."""
+"""What all agents share that run as a process: their executable, variables, mounts and profile."""
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Annotated, ClassVar
 
@@ -14,15 +12,14 @@ from proctor.agents import programs, snapshots
 from proctor.agents.base import Agent, Assignment
 from proctor.agents.programs import Program
 from proctor.core.errors import BadInput, Fault
-from proctor.core.journal import CAVEAT, CallAsked, Log, ToolsSeen
+from proctor.core.journal import CAVEAT, CallAsked, ToolsSeen
 from proctor.core.profile import Profile
 from proctor.core.records import Stop
 from proctor.core.task import Task
 from proctor.core.userfiles import unknown
 from proctor.core.values import Settings, Texts, UserPath
-from proctor.sandboxes.base import BothEnds, Command, Mount, Process, Sandbox, Sink
+from proctor.sandboxes.base import Mount, Sandbox
 
-Logs = Callable[[str], AbstractContextManager[Log]]
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 _Value = Annotated[str, Field(pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
 
@@ -196,54 +193,3 @@ def _locate(path: Path, mounts: tuple[Mount, ...], sandbox: Sandbox) -> str:
             if path.is_relative_to(root):
                 return str(sandbox.locate(mount) / path.relative_to(root))
     return str(path)
-
-
-@dataclass(frozen=True)
-class Running:
-    process: Process
-    complaints: BothEnds
-
-    async def until(self, awaited: Awaitable[object]) -> None:
-        """Or until the process exits."""
-        waits = [asyncio.ensure_future(awaited), asyncio.ensure_future(self.process.wait())]
-        try:
-            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()
-            await asyncio.gather(*waits, return_exceptions=True)
-
-    async def finish(self, stdin: bytes = b"") -> Stop:
-        await self.process.send(stdin)
-        self.process.close_stdin()
-        if (exit_code := await self.process.wait()) == 0:
-            return Stop()
-        said = self.complaints.value().decode(errors="replace").strip()
-        return Stop(reason="crashed", detail=f"exit code {exit_code}" + (f": {said}" if said else ""))
-
-
-@asynccontextmanager
-async def logged(
-    assignment: Assignment, command: Command, listener: Sink | None = None, logs: Logs | None = None
-) -> AsyncIterator[Running]:
-    """Start an agent's process, with its output in the attempt's logs. A `listener` hears its stdout too."""
-    complaints = BothEnds(1000)
-    logs = logs or assignment.journal.log
-    with logs("stdout.log") as stdout, logs("stderr.log") as stderr:
-
-        def say(data: bytes) -> None:
-            stdout.write(data)
-            if listener:
-                listener(data)
-
-        def complain(data: bytes) -> None:
-            stderr.write(data)
-            complaints.write(data)
-
-        process = await assignment.sandbox.start(command, say, complain)
-        try:
-            yield Running(process, complaints)
-        except BaseException:
-            # What it printed last belongs in the logs, which close here.
-            await assignment.sandbox.halt()
-            raise

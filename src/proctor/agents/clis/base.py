@@ -3,14 +3,14 @@
 import json
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from proctor.agents import programs
 from proctor.agents.base import Assignment
-from proctor.agents.command import run_logged
 from proctor.agents.external import ExternalAgent, ExternalOptions
+from proctor.agents.processes import Event, run_logged
 from proctor.agents.programs import Program
 from proctor.core.errors import BadInput, Fault
 from proctor.core.journal import CAVEAT
@@ -24,8 +24,6 @@ from proctor.sandboxes.base import Command, Sandbox
 if TYPE_CHECKING:
     from proctor.gateway.endpoint import Endpoint
 
-Event = dict[str, Any]
-
 
 class CliOptions(ExternalOptions):
     agent_version: str | None = None
@@ -36,7 +34,7 @@ class CliOptions(ExternalOptions):
 
 
 @dataclass(frozen=True)
-class Setting:
+class Context:
     """What an adapter is told about one step."""
 
     endpoint: "Endpoint"
@@ -75,7 +73,7 @@ class Cli(ExternalAgent):
         self._launch = Launch(())
 
     @abstractmethod
-    def launch(self, setting: Setting) -> Launch: ...
+    def launch(self, context: Context) -> Launch: ...
 
     @property
     def model_name(self) -> str:
@@ -107,7 +105,7 @@ class Cli(ExternalAgent):
     async def prepare(self, assignment: Assignment) -> None:
         sandbox = assignment.sandbox
         session = await self._session(assignment)
-        self._launch = self.launch(Setting(await assignment.endpoint(), sandbox.home.path, session, assignment.prompt))
+        self._launch = self.launch(Context(await assignment.endpoint(), sandbox.home.path, session, assignment.prompt))
         files = {path: await _merged(sandbox, path, values) for path, values in self._launch.settings.items()}
         await sandbox.home.lay((path, Blob(data)) for path, data in {**files, **self._launch.files}.items())
 
@@ -127,26 +125,6 @@ class Cli(ExternalAgent):
         if assignment.continues and not found.stdout:
             assignment.gateway.note(CAVEAT, {"text": f"{self.name} had saved no conversation, so it began a new one."})
         return os.fsdecode(found.stdout) or None
-
-
-class Lines:
-    """Reads a stream of JSON objects, one a line. Other lines are passed over."""
-
-    def __init__(self, heard: Callable[[Event], None]) -> None:
-        self._heard = heard
-        self._rest = bytearray()
-
-    def write(self, data: bytes) -> None:
-        self._rest += data
-        if b"\n" in data:
-            *lines, self._rest = self._rest.split(b"\n")
-            for line in lines:
-                try:
-                    event = json.loads(line)
-                except (ValueError, RecursionError):
-                    continue
-                if isinstance(event, dict):
-                    self._heard(event)
 
 
 def tools_of(kind: ToolKind, names: str) -> dict[str, ToolProfile]:

@@ -1,6 +1,6 @@
 """Claude Code, in print mode."""
 
-from proctor.agents.clis.base import Cli, Launch, Setting, as_text, flag, tools_of
+from proctor.agents.clis.base import Cli, Context, Launch, as_text, flag, tools_of
 from proctor.core.profile import Profile, ToolProfile
 
 _PATH = {"path": "file_path"}
@@ -29,7 +29,7 @@ class ClaudeCode(Cli):
     def own_profile(self) -> Profile:
         return _PROFILE
 
-    def launch(self, setting: Setting) -> Launch:
+    def launch(self, context: Context) -> Launch:
         return Launch(
             arguments=[
                 *("--print", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions"),
@@ -37,16 +37,16 @@ class ClaudeCode(Cli):
                 *flag("--tools", self.variant.tools),
                 *flag("--disallowedTools", None if self.options.web else "WebSearch,WebFetch"),
                 *flag("--effort", _EFFORTS.get(self.thinking or "")),
-                *flag("--resume", setting.session),
+                *flag("--resume", context.session),
                 *self.options.arguments,
             ],
             variables={
-                "ANTHROPIC_BASE_URL": setting.endpoint.url,
-                "ANTHROPIC_API_KEY": setting.endpoint.token,
+                "ANTHROPIC_BASE_URL": context.endpoint.url,
+                "ANTHROPIC_API_KEY": context.endpoint.token,
                 "IS_SANDBOX": "1",
                 "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
                 "DISABLE_AUTOUPDATER": "1",
                 **({"MAX_THINKING_TOKENS": "0"} if self.thinking == "off" else {}),
             },
-            stdin=as_text(setting.prompt),
+            stdin=as_text(context.prompt),
         )

@@ -4,9 +4,9 @@ import json
 from typing import ClassVar
 
 from proctor.agents.base import Assignment
-from proctor.agents.clis.base import Cli, CliOptions, Event, Launch, Lines, Setting, tools_of
+from proctor.agents.clis.base import Cli, CliOptions, Context, Launch, tools_of
 from proctor.agents.clis.login import Login
-from proctor.agents.external import logged
+from proctor.agents.processes import Event, Lines, logged
 from proctor.core.conversation import Usage
 from proctor.core.errors import BadInput, Fault
 from proctor.core.journal import CAVEAT
@@ -79,12 +79,12 @@ class Codex(Cli):
     def reported_spend(self) -> Spend:
         return self._spend
 
-    def launch(self, setting: Setting) -> Launch:
+    def launch(self, context: Context) -> Launch:
         config = _QUIET | ({} if self.options.web else {"web_search": "disabled"})
         if self.thinking:
             config["model_reasoning_effort"] = "none" if self.thinking == "off" else self.thinking
         if not self._login:
-            provider = {"name": "proctor", "base_url": f"{setting.endpoint.url}/v1", "env_key": "PROCTOR_TOKEN"}
+            provider = {"name": "proctor", "base_url": f"{context.endpoint.url}/v1", "env_key": "PROCTOR_TOKEN"}
             config |= {"model_provider": "proctor", **{f"model_providers.proctor.{k}": v for k, v in provider.items()}}
         return Launch(
             arguments=[
@@ -92,12 +92,12 @@ class Codex(Cli):
                 f"--model={self.model_name}",
                 *(f"--config={key}={json.dumps(value)}" for key, value in config.items()),
                 *self.options.arguments,
-                *(["resume", setting.session.removesuffix(".jsonl")[-36:]] if setting.session else []),
+                *(["resume", context.session.removesuffix(".jsonl")[-36:]] if context.session else []),
                 "-",
             ],
-            variables={"PROCTOR_TOKEN": setting.endpoint.token},
-            files={} if setting.session else {_USAGE_SO_FAR: b"{}"},
-            stdin=setting.prompt,
+            variables={"PROCTOR_TOKEN": context.endpoint.token},
+            files={} if context.session else {_USAGE_SO_FAR: b"{}"},
+            stdin=context.prompt,
         )
 
     async def converse(self, assignment: Assignment, command: Command, stdin: str) -> Stop:

@@ -1,6 +1,7 @@
 """Gemini CLI, without its terminal interface."""
 
-from proctor.agents.clis.base import Cli, Event, Launch, Setting, as_text, flag, tools_of
+from proctor.agents.clis.base import Cli, Context, Launch, as_text, flag, tools_of
+from proctor.agents.processes import Event
 from proctor.core.errors import BadInput
 from proctor.core.profile import Profile, ToolProfile
 from proctor.core.task import Task
@@ -39,21 +40,21 @@ class GeminiCli(Cli):
         if any(len(step.prompt.encode()) > _MAX_STDIN for step in task.steps):
             raise BadInput(f"task {task.id!r}: Gemini CLI would cut its prompt at 8 MiB. Shorten it, or --exclude it.")
 
-    def launch(self, setting: Setting) -> Launch:
+    def launch(self, context: Context) -> Launch:
         return Launch(
             arguments=[
                 *("--output-format", "stream-json", "--approval-mode", "yolo", "--skip-trust"),
                 *flag("--model", self.model_name),
-                *flag("--resume", setting.session and "latest"),
+                *flag("--resume", context.session and "latest"),
                 *self.options.arguments,
             ],
             variables={
-                "GOOGLE_GEMINI_BASE_URL": setting.endpoint.url,
-                "GEMINI_API_KEY": setting.endpoint.token,
+                "GOOGLE_GEMINI_BASE_URL": context.endpoint.url,
+                "GEMINI_API_KEY": context.endpoint.token,
                 "GEMINI_CLI_NO_RELAUNCH": "true",
             },
             settings={".gemini/settings.json": self._settings()},
-            stdin=as_text(setting.prompt),
+            stdin=as_text(context.prompt),
         )
 
     def _settings(self) -> Event:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from proctor.agents.base import Assignment
-from proctor.agents.external import Logs
+from proctor.agents.processes import Logs
 from proctor.core.errors import WorkspaceError, WorkspaceTooLarge
 from proctor.core.trees import Blob
 from proctor.core.userfiles import read_json

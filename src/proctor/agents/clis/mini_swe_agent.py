@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from proctor.agents.base import Assignment
-from proctor.agents.clis.base import Cli, Event, Launch, Setting, tools_of
+from proctor.agents.clis.base import Cli, Context, Launch, tools_of
+from proctor.agents.processes import Event
 from proctor.core.errors import Fault
 from proctor.core.profile import Profile
 from proctor.core.records import Stop
@@ -43,16 +44,16 @@ class MiniSweAgent(Cli):
     def own_profile(self) -> Profile:
         return _PROFILE
 
-    def launch(self, setting: Setting) -> Launch:
+    def launch(self, context: Context) -> Launch:
         return Launch(
             arguments=[
                 *("--model", f"openai/{self.model_name}", "--yolo", "--exit-immediately", "--cost-limit", "0"),
-                *("--output", f"{setting.home}/{_TRAJECTORY}", "-c", "mini.yaml", "-c", f"{setting.home}/{_CONFIG}"),
+                *("--output", f"{context.home}/{_TRAJECTORY}", "-c", "mini.yaml", "-c", f"{context.home}/{_CONFIG}"),
                 *self.options.arguments,
             ],
             variables={
-                "OPENAI_API_BASE": f"{setting.endpoint.url}/v1",
-                "OPENAI_API_KEY": setting.endpoint.token,
+                "OPENAI_API_BASE": f"{context.endpoint.url}/v1",
+                "OPENAI_API_KEY": context.endpoint.token,
                 "MSWEA_CONFIGURED": "true",
                 "MSWEA_COST_TRACKING": "ignore_errors",
                 "MSWEA_SILENT_STARTUP": "1",
@@ -60,9 +61,9 @@ class MiniSweAgent(Cli):
                 "MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT": "2",
                 "LITELLM_LOCAL_MODEL_COST_MAP": "True",
                 "TYPER_STANDARD_TRACEBACK": "1",
-                **({_EARLIER: setting.session} if setting.session else {}),
+                **({_EARLIER: context.session} if context.session else {}),
             },
-            files={_CONFIG: _as_yaml({"run": {"task": setting.prompt}})},
+            files={_CONFIG: _as_yaml({"run": {"task": context.prompt}})},
         )
 
     async def converse(self, assignment: Assignment, command: Command, stdin: str) -> Stop:

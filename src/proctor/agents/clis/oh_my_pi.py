@@ -4,8 +4,9 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from proctor.agents.clis.base import CliOptions, Event, Launch, Setting, as_text, flag, tools_of
+from proctor.agents.clis.base import CliOptions, Context, Launch, as_text, flag, tools_of
 from proctor.agents.clis.rpc import RpcCli
+from proctor.agents.processes import Event
 from proctor.core.profile import Profile, ToolProfile
 
 _INTENT: Event = {"i": "Making the change"}
@@ -45,7 +46,7 @@ class OhMyPi(RpcCli):
         }
         return Profile(tools=tools, error_pattern=_ERRORS)
 
-    def launch(self, setting: Setting) -> Launch:
+    def launch(self, context: Context) -> Launch:
         options = self.options
         config: Event = {"startup": {"checkUpdate": False}, "disabledProviders": ["ollama", "llama.cpp", "lm-studio"]}
         if not options.web:
@@ -60,10 +61,10 @@ class OhMyPi(RpcCli):
                 *("--mode", "rpc", "--model", f"proctor/{self.model_name}", "--auto-approve", "--no-title", "--no-lsp"),
                 *flag("--tools", self.variant.tools),
                 *flag("--thinking", self.thinking),
-                *flag("--resume", setting.session),
+                *flag("--resume", context.session),
                 *options.arguments,
             ],
             variables={f"PI_EDIT_{key}": str(value) for key, value in edits.items() if value is not None},
-            settings={".omp/agent/models.yml": self.models(setting), ".omp/agent/config.yml": config},
-            stdin=as_text(setting.prompt),
+            settings={".omp/agent/models.yml": self.models(context), ".omp/agent/config.yml": config},
+            stdin=as_text(context.prompt),
         )

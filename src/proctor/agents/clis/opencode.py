@@ -1,6 +1,7 @@
 """opencode, through `opencode run`."""
 
-from proctor.agents.clis.base import Cli, Event, Launch, Setting, flag, tools_of
+from proctor.agents.clis.base import Cli, Context, Launch, flag, tools_of
+from proctor.agents.processes import Event
 from proctor.core.profile import Profile, ToolProfile
 
 _PATH = {"path": "filePath"}
@@ -34,26 +35,26 @@ class Opencode(Cli):
     def own_profile(self) -> Profile:
         return _PROFILE
 
-    def launch(self, setting: Setting) -> Launch:
+    def launch(self, context: Context) -> Launch:
         return Launch(
             arguments=[
                 *("run", "--format", "json", "--auto", "--pure", "--title", "Task"),
                 *flag("--model", f"proctor/{self.model_name}"),
-                *(["--continue"] if setting.session else []),
+                *(["--continue"] if context.session else []),
                 *self.options.arguments,
             ],
             variables={
-                "OPENCODE_CONFIG": f"{setting.home}/{_CONFIG}",
+                "OPENCODE_CONFIG": f"{context.home}/{_CONFIG}",
                 **{f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF},
             },
-            settings={_CONFIG: self._config(setting)},
-            stdin=setting.prompt,
+            settings={_CONFIG: self._config(context)},
+            stdin=context.prompt,
         )
 
-    def _config(self, setting: Setting) -> Event:
+    def _config(self, context: Context) -> Event:
         provider = {
             "npm": "@ai-sdk/openai-compatible",
-            "options": {"baseURL": f"{setting.endpoint.url}/v1", "apiKey": setting.endpoint.token},
+            "options": {"baseURL": f"{context.endpoint.url}/v1", "apiKey": context.endpoint.token},
             "models": {self.model_name: {"reasoning": self.thinking is not None}},
         }
         return {

@@ -1,6 +1,6 @@
 """pi, over RPC."""
 
-from proctor.agents.clis.base import Launch, Setting, as_text, flag, tools_of
+from proctor.agents.clis.base import Context, Launch, as_text, flag, tools_of
 from proctor.agents.clis.rpc import RpcCli
 from proctor.core.profile import Profile, ToolProfile
 
@@ -29,16 +29,16 @@ class Pi(RpcCli):
     def own_profile(self) -> Profile:
         return _PROFILE
 
-    def launch(self, setting: Setting) -> Launch:
+    def launch(self, context: Context) -> Launch:
         return Launch(
             arguments=[
                 *("--mode", "rpc", "--provider", "proctor", "--model", self.model_name),
                 *flag("--tools", self.variant.tools),
                 *flag("--thinking", self.thinking),
-                *flag("--session", setting.session),
+                *flag("--session", context.session),
                 *self.options.arguments,
             ],
             variables={"PI_OFFLINE": "1", "PI_TELEMETRY": "0"},
-            settings={".pi/agent/models.json": self.models(setting)},
-            stdin=as_text(setting.prompt),
+            settings={".pi/agent/models.json": self.models(context)},
+            stdin=as_text(context.prompt),
         )

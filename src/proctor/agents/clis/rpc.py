@@ -4,8 +4,8 @@ import asyncio
 import json
 
 from proctor.agents.base import Assignment
-from proctor.agents.clis.base import Cli, Event, Lines, Setting
-from proctor.agents.external import Running, logged
+from proctor.agents.clis.base import Cli, Context
+from proctor.agents.processes import Event, Lines, Running, logged
 from proctor.core.records import Stop
 from proctor.sandboxes.base import Command
 
@@ -16,7 +16,7 @@ _QUIET_SECONDS = 0.5
 
 
 class RpcCli(Cli):
-    def models(self, setting: Setting) -> Event:
+    def models(self, context: Context) -> Event:
         """Its file of providers. It speaks the protocol of the model's own."""
         model = self.variant.model
         assert model
@@ -24,7 +24,7 @@ class RpcCli(Cli):
         entry: Event = {"id": self.model_name, "reasoning": self.thinking is not None}
         if model.max_output_tokens:
             entry["maxTokens"] = model.max_output_tokens
-        provider = {"baseUrl": setting.endpoint.url + path, "api": api, "apiKey": setting.endpoint.token}
+        provider = {"baseUrl": context.endpoint.url + path, "api": api, "apiKey": context.endpoint.token}
         return {"providers": {"proctor": provider | {"models": [entry]}}}
 
     async def converse(self, assignment: Assignment, command: Command, stdin: str) -> Stop:

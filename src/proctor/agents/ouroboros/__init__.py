@@ -8,8 +8,9 @@ from pathlib import Path
 
 from proctor.agents import programs
 from proctor.agents.base import Assignment
-from proctor.agents.clis.base import Event, Lines, tools_of
-from proctor.agents.external import ExternalAgent, ExternalOptions, MountSettings, logged
+from proctor.agents.clis.base import tools_of
+from proctor.agents.external import ExternalAgent, ExternalOptions, MountSettings
+from proctor.agents.processes import Event, Lines, logged
 from proctor.agents.programs import Program
 from proctor.core.errors import BadInput, Fault
 from proctor.core.journal import CAVEAT
