@@ -15,7 +15,7 @@ STATE = "takeover-state.json"
 EVALUATIONS = "takeover-evaluations.jsonl"
 HANDOFF = "handoff.json"
 
-Action = Literal["student", "handoff", "stop_prefix_limit"]
+Routing = Literal["student", "handoff", "stop_prefix_limit"]
 
 
 class Measurement(NamedTuple):
@@ -49,7 +49,7 @@ class Receipts:
         }
         self._update()
 
-    def evaluated(self, measured: Measurement, triggers: Sequence[Trigger], action: Action) -> None:
+    def evaluated(self, measured: Measurement, triggers: Sequence[Trigger], action: Routing) -> None:
         row = {
             "request_index": measured.request_index,
             "prefix_tokens": measured.tokens,

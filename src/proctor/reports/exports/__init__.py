@@ -27,6 +27,11 @@ class Format:
     options: type[Settings] = Settings
 
 
+def require_empty(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise BadInput(f"{out}: is a file, or is not empty. Give --out a new or empty folder.")
+
+
 def format_named(name: str) -> Format:
     modules = (import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
     formats: dict[str, Format] = {k: v for module in modules for k, v in getattr(module, "FORMATS", {}).items()}

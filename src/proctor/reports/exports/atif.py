@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from proctor.core.conversation import Image, Message, Reasoning, Text, ToolResult
-from proctor.core.errors import BadInput
 from proctor.core.manifest import Manifest
 from proctor.core.records import Spend, TrialRecord
 from proctor.core.text import count, storable
 from proctor.core.transcript import Call, ToolUse, Transcript
 from proctor.core.values import Settings
-from proctor.reports.exports import Format, Source
+from proctor.reports.exports import Format, Source, require_empty
 
 _NO_CALLS = "No model call was recorded, so this holds only the start of the task's prompt."
 
@@ -22,8 +21,7 @@ Json = dict[str, Any]
 
 def write(source: Source, out: Path, options: Settings) -> str:
     directory = source.directory
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise BadInput(f"{out}: is a file, or is not empty. Give --out a new or empty folder.")
+    require_empty(out)
     written = 0
     for record in directory.records():
         if record.attempts:

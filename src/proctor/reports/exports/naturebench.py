@@ -18,7 +18,7 @@ from proctor.core.scored import submissions_in
 from proctor.core.text import count
 from proctor.core.userfiles import unknown
 from proctor.core.values import Settings, now
-from proctor.reports.exports import Format, Source
+from proctor.reports.exports import Format, Source, require_empty
 from proctor.reports.exports.atif import trajectory
 from proctor.reports.exports.tables import csv_cell
 
@@ -51,8 +51,7 @@ def write(source: Source, out: Path, options: Options) -> str:
     ]
     if not rows:
         raise BadInput(f"{source.directory.path}: {variant.name} has no scored trial with repeat {options.repeat}.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise BadInput(f"{out}: is a file, or is not empty. Give --out a new or empty folder.")
+    require_empty(out)
     records = [source.directory.record(row.key) for row in rows]
     out.mkdir(exist_ok=True)
     with (out / "results.csv").open("w", encoding="utf-8", newline="") as file:
