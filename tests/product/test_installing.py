@@ -55,9 +55,9 @@ def test_the_wheel_and_the_example_package_work_outside_the_checkout(tmp_path):
     with ScriptedModel() as model:
         model.script = lambda request: Say(json.dumps({"calc.py": FIXED}))
         variables |= model.env
-        installed(
-            "run", "suite", "--agent", "one-shot", "--model", "openai/m", "--set", "reply_rule=Be brief", "--out=o"
-        )
+        # The reference itself changes a file, so the precheck would rightly refuse task-1.
+        agent = ("--agent", "one-shot", "--model", "openai/m", "--set", "reply_rule=Be brief")
+        installed("run", "suite", *agent, "--no-precheck", "--out", "o")
     assert [request["messages"][0]["content"][-8:] for request in model.requests] == ["Be brief"] * 2
     assert {row["task"]: row["graders"] for row in json.loads(installed("report", "o", "--json"))["trials"]} == {
         "task-0": {"files": True, "few-files": True},

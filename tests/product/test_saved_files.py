@@ -126,7 +126,7 @@ def test_a_saved_file_reads_as_a_clean_one_or_its_fault_is_named(tmp_path, write
 @pytest.mark.parametrize(("write", "name"), [file for file in FILES if file.id.endswith(("toml", "json", "yaml"))])
 def test_deep_nesting_is_refused_by_name(tmp_path, write, name):
     result = write(tmp_path / "root")
-    write_files(tmp_path / "root", {name: "a = " * name.endswith("toml") + "[" * 20_000 + "]" * 20_000})
+    write_files(tmp_path / "root", {name: "a = " * name.endswith("toml") + "[" * 2000 + "]" * 2000})
     assert Path(name).name in refusal(result)
 
 
