@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 from pydantic import SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
 from proctor.core.errors import BadInput
+from proctor.core.handles import closing, read_bytes
 from proctor.core.values import Value
 
 CACHES = frozenset(
@@ -35,11 +36,12 @@ class Blob:
     kind: Literal["file", "executable", "link"] = "file"
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        mode = path.lstat().st_mode
-        if stat.S_ISLNK(mode):
+    def read(cls, path: Path | str) -> Self:
+        status = os.lstat(path)
+        if stat.S_ISLNK(status.st_mode):
             return cls(os.fsencode(os.readlink(path)), "link")
-        return cls(path.read_bytes(), _kind(mode))
+        with closing(os.open(path, os.O_RDONLY)) as handle:
+            return cls(read_bytes(handle, status.st_size), _kind(status.st_mode))
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,11 +85,15 @@ class Tree(Value):
     def paths(self) -> list[str]:
         return [name for name, _ in self._entries()]
 
-    def _entries(self) -> Iterator[tuple[str, Path]]:
+    def _entries(self) -> Iterator[tuple[str, str]]:
         for name, path in _walk(self.root):
             if name in self.left_out:
                 continue
-            if self.follows_links and path.is_symlink() and not (real := path.resolve()).is_relative_to(self.root):
+            if (
+                self.follows_links
+                and os.path.islink(path)
+                and not (real := Path(path).resolve()).is_relative_to(self.root)
+            ):
                 yield from ((f"{name}/{inner}".rstrip("/"), file) for inner, file in _walk(real))
             else:
                 yield name, path
@@ -113,27 +119,27 @@ def _kind(mode: int) -> Literal["file", "executable"]:
     return "executable" if mode & stat.S_IXUSR else "file"
 
 
-def _pieces(path: Path) -> Iterator[bytes]:
+def _pieces(path: str) -> Iterator[bytes]:
     """A file's kind, size and content. It may be far larger than memory."""
-    status = path.lstat()
+    status = os.lstat(path)
     if stat.S_ISLNK(status.st_mode):
         target = os.fsencode(os.readlink(path))
         yield b"link\0%d\0%s" % (len(target), target)
         return
     yield b"%s\0%d\0" % (_kind(status.st_mode).encode(), status.st_size)
-    with path.open("rb", buffering=0) as file:
+    with open(path, "rb", buffering=0) as file:
         while piece := file.read(1 << 18):
             yield piece
 
 
-def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:
-    if not prefix and folder.is_file():
-        yield "", folder
+def _walk(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, str]]:
+    if not prefix and os.path.isfile(folder):
+        yield "", os.fspath(folder)
         return
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.name in CACHES or is_clutter(entry.name):
             continue
         if entry.is_dir(follow_symlinks=False):
-            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/")
+            yield from _walk(entry.path, f"{prefix}{entry.name}/")
         elif entry.is_symlink() or entry.is_file():
-            yield prefix + entry.name, Path(entry.path)
+            yield prefix + entry.name, entry.path

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from proctor.core.clock import Clock
 from proctor.core.errors import Fault
@@ -16,13 +17,14 @@ from proctor.gateway import providers
 from proctor.gateway.gateway import Gateway
 from proctor.gateway.guards import TrialLimits
 from proctor.gateway.protocols import FixedRouter, Guard, Route
-from proctor.gateway.replay import Replay, ReplayGateway
-from proctor.gateway.replay.matching import Matcher
 from proctor.gateway.simulated import Simulated
 from proctor.sandboxes.workspace import Workspace
 from proctor.store.directory import RunDirectory
 from proctor.takeover.rehearsal import Afresh
 from proctor.takeover.view import View
+
+if TYPE_CHECKING:
+    from proctor.gateway.replay import Replay
 
 _REPLAYED = (
     "This is a replay of run {run}: no model was called and nothing was spent. Tokens are the recording's, and times "
@@ -37,6 +39,8 @@ async def gateway_for(
     limited = spec.variant.model_copy(update={"max_turns": spec.variant.max_turns or spec.task.max_turns})
     if model and (recording := spec.variant.replay):
         journal.append(Noted(topic=CAVEAT, data={"text": _REPLAYED.format(run=recording.run)}))
+        from proctor.gateway.replay import ReplayGateway
+
         return ReplayGateway(_replay(recording, spec), model, limited, journal, clock)
     guards: list[Guard] = [TrialLimits(limited), services.budget]
     if takeover:
@@ -63,7 +67,10 @@ async def route_to(model: Model, spec: TrialSpec, profile: Profile, services: Se
     return Route(model, await services.resources.get((Remote, model.provider), partial(Remote.open, connection)))
 
 
-def _replay(recording: Recording, spec: TrialSpec) -> Replay:
+def _replay(recording: Recording, spec: TrialSpec) -> "Replay":
+    from proctor.gateway.replay import Replay
+    from proctor.gateway.replay.matching import Matcher
+
     task, run = spec.task, RunDirectory(recording.files.root)
     key = TrialKey(task.id, recording.variant, spec.repeat)
     if (attempt := run.record(key).attempt) is None:

@@ -1,7 +1,9 @@
 """Writes calls to the journal so that it grows with the conversation, not with its square."""
 
+import operator
 from collections import deque
 from collections.abc import Sequence
+from itertools import takewhile
 
 from proctor.core.conversation import Message, Reply, Request, ToolSpec
 from proctor.core.journal import CallAsked, CallEnded, Journal, MessageSeen, ToolsSeen
@@ -20,6 +22,7 @@ class Recorder:
         self._recent: deque[tuple[int, list[int]]] = deque(maxlen=_RECENT_CALLS)
         self._prompts: dict[int, tuple[int, ...]] = {}
         self._after: dict[int, int] = {}
+        self._last_request: tuple[tuple[Message, ...], list[int]] = (), []
         self._calls = 0
 
     def transcript(self) -> Transcript:
@@ -27,8 +30,8 @@ class Recorder:
 
     def asked(self, request: Request, step: int) -> int:
         self._calls += 1
-        ids = [self._id_of(message) for message in request.messages]
-        keep, after = max(((_shared(ids, earlier), call) for call, earlier in self._recent), default=(0, 0))
+        ids = self._ids_of(request.messages)
+        keep, after = self._continued(ids)
         if request.tools not in self._tools:
             self._journal.append(ToolsSeen(id=len(self._tools), tools=request.tools))
             self._tools.append(request.tools)
@@ -74,6 +77,26 @@ class Recorder:
 
     def failed(self, call: int, model: str | None, error: str, spend: Spend, seconds: float) -> None:
         self._journal.append(CallEnded(call=call, model=model, error=error, spend=spend, seconds=seconds))
+
+    def _continued(self, ids: list[int]) -> tuple[int, int]:
+        """The most messages that a recent call began with too, and the latest such call."""
+        keep = after = 0
+        for call, earlier in reversed(self._recent):
+            if (
+                keep < len(earlier)
+                and ids[keep : keep + 1] == [earlier[keep]]
+                and (shared := _shared(ids, earlier)) > keep
+            ):
+                keep, after = shared, call
+        return keep, after
+
+    def _ids_of(self, messages: tuple[Message, ...]) -> list[int]:
+        """A request mostly repeats the very objects of the one before, and hashing them again is slow."""
+        earlier, known = self._last_request
+        same = sum(takewhile(bool, map(operator.is_, messages, earlier)))
+        ids = known[:same] + [self._id_of(message) for message in messages[same:]]
+        self._last_request = messages, ids
+        return ids.copy()
 
     def _id_of(self, message: Message) -> int:
         number = self._messages.get(message)

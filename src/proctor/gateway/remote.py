@@ -10,6 +10,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from email.utils import parsedate_to_datetime
 
 import aiohttp
+from pydantic_core import PydanticSerializationError, to_json
 
 from proctor.core.clock import Clock
 from proctor.core.conversation import Reply, Request
@@ -21,7 +22,6 @@ from proctor.gateway.codecs.sse import EventSplitter
 from proctor.gateway.errors import UpstreamError
 from proctor.gateway.protocols import Exchange, Relay
 from proctor.gateway.providers import Connection
-from proctor.gateway.side_routes import count_request
 from proctor.gateway.throttle import SHARED_SLOTS, Throttle
 from proctor.gateway.translation import Originals, prepare, with_fresh_ids
 from proctor.gateway.transport import proxy_for, trust
@@ -93,6 +93,9 @@ class Remote:
         return False
 
     async def count_tokens(self, model: Model, request: Request) -> Json | None:
+        # It brings aiohttp's server, which the built-in agent does without.
+        from proctor.gateway.side_routes import count_request
+
         codec = self._codec_for(model, request)
         if request.wire is None or request.wire.protocol != codec.name:
             return None
@@ -174,7 +177,7 @@ class Remote:
     def _post(self, outgoing: Outgoing) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         return self._session.post(
             self._connection.base_url + outgoing.path,
-            data=json.dumps(outgoing.body).encode(),
+            data=_encoded(outgoing.body),
             headers={"Content-Type": "application/json", **outgoing.headers},
             allow_redirects=False,
             proxy=self._proxy,
@@ -252,6 +255,14 @@ class Remote:
         # Some providers quote the key in an error, which may go on to the agent.
         key = self._connection.key
         return body.replace(key.encode(), b"[secret]") if key and len(key) >= 8 else body
+
+
+def _encoded(body: Json) -> bytes:
+    try:
+        return to_json(body)
+    except (PydanticSerializationError, ValueError):
+        # Only the slower encoder takes half of a surrogate pair, or very deep nesting.
+        return json.dumps(body).encode()
 
 
 async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

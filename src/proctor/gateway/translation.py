@@ -80,6 +80,8 @@ def with_fresh_ids(reply: Reply, request: Request) -> Reply:
 def as_offered(reply: Reply, request: Request) -> Reply:
     """Turn calls of a free-form tool's JSON stand-in back into the text that the client expects."""
     freeform = {tool.name for tool in request.tools if tool.freeform}
+    if not freeform:
+        return reply
 
     def restored(part: Part) -> Part:
         if not isinstance(part, ToolCall) or part.freeform or part.name not in freeform:

@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from proctor.core.errors import Fault, WorkspaceError
+from proctor.core.handles import closing, read_bytes, write_bytes
 from proctor.core.trees import Blob
 from proctor.sandboxes.workspace import MAX_DEPTH, MAX_FILE_BYTES, Entry
 
@@ -40,19 +41,15 @@ class Folder:
     async def read(self, path: str) -> bytes | None:
         inner = self._inside(path, follow=True)
         with _explained(path), suppress(FileNotFoundError), self._open(inner, os.O_RDONLY) as handle:
-            if os.fstat(handle).st_size > MAX_FILE_BYTES:
+            if (size := os.fstat(handle).st_size) > MAX_FILE_BYTES:
                 raise WorkspaceError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
-            with open(handle, "rb", closefd=False) as file:
-                return file.read(MAX_FILE_BYTES)
+            return read_bytes(handle, size)
         return None
 
     async def write(self, path: str, data: bytes) -> None:
-        with (
-            _explained(path),
-            self._open(self._inside(path, follow=True), os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as handle,
-            open(handle, "wb", closefd=False) as file,
-        ):
-            file.write(data)
+        inner = self._inside(path, follow=True)
+        with _explained(path), self._open(inner, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as handle:
+            write_bytes(handle, data)
 
     async def delete(self, path: str) -> None:
         with _explained(path), self._parent(self._inside(path, follow=False)) as (parent, name):
@@ -94,8 +91,8 @@ class Folder:
                     os.symlink(blob.data, name, dir_fd=parent)
                     continue
                 flags, mode = (os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755 if blob.kind == "executable" else 0o644)
-                with open(os.open(name, flags, mode, dir_fd=parent), "wb") as file:
-                    file.write(blob.data)
+                with closing(os.open(name, flags, mode, dir_fd=parent)) as handle:
+                    write_bytes(handle, blob.data)
 
     def _inside(self, path: str, *, follow: bool) -> str:
         # Prompts call the workspace /workspace, whatever it is called on the host.
@@ -103,17 +100,21 @@ class Folder:
         with _explained(path):
             full = os.path.join(self.root, path[len(prefix) :].lstrip("/") if prefix else path)
             folder, name = (full, "") if follow else os.path.split(full)
-            real = Path(os.path.normpath(os.path.join(self._real(folder), name)))
-        if not real.is_relative_to(self.root):
+            real = os.path.normpath(os.path.join(self._real(folder), name))
+        root = os.path.join(self.root, "")
+        if not f"{real}/".startswith(root):
             raise WorkspaceError(f"{path} is outside the workspace. Use a path relative to it")
-        inner = real.relative_to(self.root)
-        if len(inner.parts) > MAX_DEPTH:
+        inner = real[len(root) :] or "."
+        if inner.count("/") >= MAX_DEPTH:
             raise WorkspaceError(f"{path} is more than {MAX_DEPTH} folders deep")
-        return inner.as_posix()
+        return inner
 
     def _real(self, path: str) -> str:
         """As `os.path.realpath`, which would follow `through` back out of its namespace."""
-        real, left, links = "/", path.split("/"), 0
+        root, links = str(self.root), 0
+        # The root was resolved once, and `_parent` refuses it if it has become a link since.
+        real, rest = (root, path[len(root) :]) if path.startswith(f"{root}/") else ("/", path)
+        left = [name for name in rest.split("/") if name]
         while left:
             step = posixpath.normpath(posixpath.join(real, left.pop(0)))
             try:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import xxhash
 
 from proctor.core.errors import WorkspaceTooLarge
+from proctor.core.handles import closing, read_bytes
 from proctor.core.task import Sizes, Task
 from proctor.core.trees import Blob, Change
 from proctor.sandboxes.folder import OPEN_FILE, OPEN_FOLDER, Folder
@@ -152,8 +153,8 @@ def _reader(folder: int, name: str, status: os.stat_result) -> Callable[[], Blob
     def read() -> Blob:
         if stat.S_ISLNK(status.st_mode):
             return Blob(os.fsencode(os.readlink(name, dir_fd=folder)), "link")
-        with open(_open_despite_permissions(folder, name, OPEN_FILE, stat.S_IRUSR), "rb") as file:
-            return Blob(file.read(status.st_size), "executable" if status.st_mode & stat.S_IXUSR else "file")
+        with closing(_open_despite_permissions(folder, name, OPEN_FILE, stat.S_IRUSR)) as handle:
+            return Blob(read_bytes(handle, status.st_size), "executable" if status.st_mode & stat.S_IXUSR else "file")
 
     return read
 
