@@ -20,7 +20,7 @@ _SAME_PROMPT = 90
 """The similarity, of 100, from which two system prompts are one agent's. Some carry a date or a hash."""
 
 
-def _call_key(call: ToolCall, profile: Profile) -> str:
+def call_key(call: ToolCall, profile: Profile) -> str:
     try:
         value = call.parsed() if call.freeform else json.loads(call.arguments.strip() or "{}", strict=False)
     except (ValueError, RecursionError):
@@ -175,7 +175,7 @@ class History:
             if result := next((result for result in results if result.call_id == call.id), None):
                 results.remove(result)
                 observation = digest(_NOISE.sub("", result.text).strip())
-                actions.append(Action(call, result, _call_key(call, self._profile), observation))
+                actions.append(Action(call, result, call_key(call, self._profile), observation))
         return tuple(actions)
 
 
