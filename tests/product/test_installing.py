@@ -32,6 +32,7 @@ def test_the_wheel_and_the_example_package_work_outside_the_checkout(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
     pinned = ("--constraint", PROJECT / "constraints.txt")
     pip("--python", environment, "install", *pinned, wheel, PROJECT / "examples/plugin")
+    assert sum(path.lstat().st_size for path in environment.rglob("*")) < 120e6
 
     variables = Proctor(tmp_path).env | {"PATH": str(environment / "bin")}
 

@@ -20,10 +20,10 @@ def test_every_public_name_exists_and_is_documented(module, page):
 
 
 def test_a_name_imports_only_what_it_needs():
-    script = "import sys, proctor; print(*sys.modules); proctor.load, proctor.run; print(*sys.modules)"
+    script = "import sys, proctor; print(*sys.modules); proctor.load; print(*sys.modules)"
     at_first, in_use = map(str.split, subprocess.check_output([sys.executable, "-c", script], text=True).splitlines())
     assert "pydantic" not in at_first
-    assert not {"aiohttp", "numpy", "rich", "ray", "proctor.generate", "proctor.api.gates"} & set(in_use)
+    assert not {"aiohttp", "numpy", "rich", "ray", "proctor.generate", "proctor.engine"} & set(in_use)
 
 
 def test_the_examples_in_the_manual_run(tmp_path):

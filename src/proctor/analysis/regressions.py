@@ -36,14 +36,12 @@ class Chances(NamedTuple):
 
 
 def chances_of_drop(tasks: Mapping[str, Counts], variants: int) -> Chances:
-    import numpy
-
-    total, singles = numpy.ones(1), []
+    total, singles = [1.0], []
     for counts in tasks.values():
         chances = counts.chances()
         singles.append(math.fsum(chances[: counts.passed + 1]))
-        total = numpy.convolve(total, chances)
-    overall = float(total[: sum(counts.passed for counts in tasks.values()) + 1].sum())
+        total = _convolve(total, chances)
+    overall = math.fsum(total[: sum(counts.passed for counts in tasks.values()) + 1])
     corrected = [min(1.0, p * 2 * variants) for p in (overall, *holm(singles))]
     return Chances(corrected[0], dict(zip(tasks, corrected[1:], strict=True)))
 
@@ -52,6 +50,16 @@ def can_show_a_drop(tasks: Mapping[str, Counts], variants: int) -> bool:
     """Whether there are trials enough for a run that fails every one of them to be called a regression."""
     worst = chances_of_drop({task: counts._replace(passed=0) for task, counts in tasks.items()}, variants)
     return min(worst.overall, *worst.by_task.values()) < ALPHA
+
+
+def _convolve(total: list[float], chances: list[float]) -> list[float]:
+    """The chances of each sum of two counts."""
+    sums = [0.0] * (len(total) + len(chances) - 1)
+    for start, chance in enumerate(chances):
+        if chance:
+            span = slice(start, start + len(total))
+            sums[span] = [so_far + chance * other for so_far, other in zip(sums[span], total, strict=True)]
+    return sums
 
 
 def least_chance_for_one(tasks: Mapping[str, Counts], variants: int) -> float:

@@ -17,9 +17,6 @@ from proctor.core.manifest import Manifest
 from proctor.core.records import TrialKey, TrialRecord
 from proctor.core.transcript import Transcript
 from proctor.core.watcher import Watcher
-from proctor.engine import runs
-from proctor.engine.preview import preview
-from proctor.engine.settings import take_order
 from proctor.reports import markdown
 from proctor.reports.details import details
 from proctor.reports.overview import overview
@@ -75,10 +72,14 @@ class Run:
 
         `tasks` limits it to some tasks. For scored ones, it also takes `timeout` and `afresh`.
         """
+        from proctor.engine import runs
+
         return Run(*finish(lambda: runs.resume(self.path, settings, watcher or Watcher())))
 
     def regrade(self, *, watcher: Watcher | None = None, **settings: Any) -> "Run":
         """Grade the stored work by the suite's present rules. It takes the flags of `proctor regrade`."""
+        from proctor.engine import runs
+
         return Run(*finish(lambda: runs.regrade(self.path, settings, watcher or Watcher())))
 
     def _last_attempt(self, key: TrialKey) -> AttemptFolder:
@@ -105,6 +106,9 @@ def run(suite: AnyPath, *, watcher: Watcher | None = None, **settings: Any) -> R
 
     Raises `BadInput` before anything is spent. Errors of single trials are in the report, never raised.
     """
+    from proctor.engine import runs
+    from proctor.engine.settings import take_order
+
     order = take_order(Path(suite), settings)
     if "estimate_from" in order.flags:
         raise BadInput("--estimate-from only estimates, and this would start the run. Add --dry-run.")
@@ -113,6 +117,9 @@ def run(suite: AnyPath, *, watcher: Watcher | None = None, **settings: Any) -> R
 
 def dry_run(suite: AnyPath, **settings: Any) -> CostedPreview:
     """What `run` would do with the same arguments."""
+    from proctor.engine.preview import preview
+    from proctor.engine.settings import take_order
+
     return preview(take_order(Path(suite), settings))
 
 
