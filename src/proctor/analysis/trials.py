@@ -8,6 +8,7 @@ from pydantic import JsonValue
 
 from proctor.analysis.causes import cause_of
 from proctor.core.conversation import Usage
+from proctor.core.lean import lean
 from proctor.core.records import (
     NO_SPEND,
     FailedEdit,
@@ -122,7 +123,7 @@ def trial_row(record: TrialRecord) -> TrialRow:
         if tool.kind in ("edit", "write"):
             edit_successes += tool.calls - tool.errors - tool.unanswered
             edit_failures += tool.errors
-    return TrialRow(
+    row = TrialRow(
         task=record.task,
         variant=record.variant,
         repeat=record.repeat,
@@ -137,7 +138,7 @@ def trial_row(record: TrialRecord) -> TrialRow:
         cost_usd=spend.cost_usd,
         usage_complete=spend.complete,
         last_attempt=attempt.spend if attempt else NO_SPEND,
-        grader_spend=_total([grade.spend for earlier in record.gradings for grade in earlier.grades]),
+        grader_spend=Spend.total(grade.spend for earlier in record.gradings for grade in earlier.grades),
         seconds=attempt.seconds if attempt else 0.0,
         started=attempt.started if attempt else None,
         ended=next((g.at for g in record.gradings if grading and g.attempt == grading.attempt), None),
@@ -161,6 +162,9 @@ def trial_row(record: TrialRecord) -> TrialRow:
         steps=_step_rows(steps, grading.steps if grading else (), status),
         facts=attempt.facts if attempt else {},
     )
+    for part in filter(None, [row, row.usage, row.last_attempt, *row.steps]):
+        lean(part)
+    return row
 
 
 def _total(spends: list[Spend]) -> Spend:

@@ -36,7 +36,8 @@ class Spend(Value):
 
     @classmethod
     def total(cls, spends: Iterable["Spend"]) -> "Spend":
-        parts = [spend for spend in spends if spend != NO_SPEND]
+        # Comparing models is slow, and one with calls is never empty.
+        parts = [spend for spend in spends if spend.calls or (spend is not NO_SPEND and spend != NO_SPEND)]
         if not parts:
             return NO_SPEND
         usages = [part.usage for part in parts if part.usage is not None]

@@ -13,6 +13,7 @@ from pydantic import SerializationInfo, SerializerFunctionWrapHandler, model_ser
 
 from proctor.core.errors import BadInput
 from proctor.core.handles import closing, read_bytes
+from proctor.core.lean import lean
 from proctor.core.values import Value
 
 CACHES = frozenset(
@@ -76,7 +77,7 @@ class Tree(Value):
                     digest.update(piece)
         except OSError as error:
             raise BadInput(f"{error.filename}: cannot be read ({error.strerror}). Check the path.") from None
-        return tree.model_copy(update={"digest": digest.hexdigest(), "count": count})
+        return lean(tree.model_copy(update={"digest": digest.hexdigest(), "count": count}))
 
     def files(self) -> Iterator[tuple[str, Blob]]:
         """Each file by its relative path, in order. A single file's path is empty."""
@@ -127,16 +128,20 @@ def _pieces(path: str) -> Iterator[bytes]:
         yield b"link\0%d\0%s" % (len(target), target)
         return
     yield b"%s\0%d\0" % (_kind(status.st_mode).encode(), status.st_size)
-    with open(path, "rb", buffering=0) as file:
-        while piece := file.read(1 << 18):
+    with closing(os.open(path, os.O_RDONLY)) as handle:
+        while piece := os.read(handle, 1 << 16):
             yield piece
 
 
 def _walk(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, str]]:
-    if not prefix and os.path.isfile(folder):
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except NotADirectoryError:
+        if prefix or not os.path.isfile(folder):
+            raise
         yield "", os.fspath(folder)
         return
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+    for entry in entries:
         if entry.name in CACHES or is_clutter(entry.name):
             continue
         if entry.is_dir(follow_symlinks=False):

@@ -9,6 +9,7 @@ from proctor import sandboxes
 from proctor.agents import AGENTS, agent_for
 from proctor.analysis.sequential import refuse_without_pairs
 from proctor.core.errors import BadInput
+from proctor.core.lean import lean
 from proctor.core.manifest import FORMAT_VERSION, Checkout, Manifest, Order, PlannedTask, PlannedVariant
 from proctor.core.task import Comparison, GraderSpec, Suite, Task
 from proctor.core.text import storable
@@ -17,6 +18,7 @@ from proctor.core.values import now
 from proctor.core.variant import Variant
 from proctor.core.version import VERSION
 from proctor.engine import variants as variant_settings
+from proctor.engine.audit.evident import is_evidently_sound
 from proctor.engine.replaying import refuse_uncovered
 from proctor.engine.settings import Layer, RunSettings, layers_of, merge
 from proctor.gateway import prices, providers, simulated
@@ -40,6 +42,8 @@ class Plan:
     settings: RunSettings
     tasks: Mapping[str, Task]
     lacks: tuple[str, ...] = ()
+    sound: frozenset[str] = frozenset()
+    """The tasks that the precheck need not try."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,8 @@ def assemble(order: Order, run_id: str, settings: RunSettings, suite: Suite, sha
     if not 0 < trials <= MAX_TRIALS:
         raise BadInput(f"these filters and repeats plan {trials:,} trials, and a run holds 1 to {MAX_TRIALS:,}.")
     planned = tuple(_planned_variant(variant, share, len(tasks), settings) for variant, share in shares)
+    # One pass, as both read a task's reference and only the latest few stay cached.
+    surveyed = [(lean(planned_task(task)), is_evidently_sound(task)) for task in tasks]
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         id=run_id,
@@ -116,9 +122,10 @@ def assemble(order: Order, run_id: str, settings: RunSettings, suite: Suite, sha
         seed=settings.seed,
         repeats=settings.repeats,
         variants=planned,
-        tasks=tuple(map(planned_task, tasks)),
+        tasks=tuple(task for task, _ in surveyed),
     )
-    return Plan(manifest, settings, {task.id: task for task in tasks}, suite.lacks)
+    sound = frozenset(task.id for task, is_sound in surveyed if is_sound)
+    return Plan(manifest, settings, {task.id: task for task in tasks}, suite.lacks, sound)
 
 
 def planned_task(task: Task) -> PlannedTask:

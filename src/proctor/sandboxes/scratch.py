@@ -1,15 +1,21 @@
 """Temporary folders for workspaces and unpacked suites."""
 
+import asyncio
 import fcntl
 import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _LEAST_FREE_BYTES = 1 << 20
+_FEW_ENTRIES = 16
+_FEW_BYTES = 256 << 10
 
 
 @contextmanager
@@ -32,6 +38,29 @@ def is_full(folder: Path) -> bool:
     # Some file systems count neither blocks nor files, and give 0 for both the total and what is left.
     no_bytes = disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES
     return no_bytes or (disk.f_files > 0 and disk.f_favail == 0)
+
+
+async def work_on(folders: Iterable[Path | str | None], work: Callable[[], T]) -> T:
+    """Work that grows with these folders. It gets a thread, unless they are so small that a thread costs more."""
+    return work() if all(map(_is_small, filter(None, folders))) else await asyncio.to_thread(work)
+
+
+def _is_small(folder: Path | str) -> bool:
+    left, entries, size = [os.fspath(folder)], 0, 0
+    with suppress(OSError):
+        while left:
+            with os.scandir(left.pop()) as listing:
+                for entry in listing:
+                    entries += 1
+                    if entry.is_dir(follow_symlinks=False):
+                        left.append(entry.path)
+                    else:
+                        size += entry.stat(follow_symlinks=False).st_size
+                    # A link in a task's input may stand for a folder of any size.
+                    if entries > _FEW_ENTRIES or size > _FEW_BYTES or entry.is_symlink():
+                        return False
+        return True
+    return False
 
 
 def remove_tree(folder: Path) -> None:

@@ -16,6 +16,7 @@ from proctor.core.task import Sizes, Task
 from proctor.core.trees import Blob, Change
 from proctor.sandboxes.folder import OPEN_FILE, OPEN_FOLDER, Folder
 from proctor.sandboxes.ignore import Ignore, with_parents
+from proctor.sandboxes.scratch import work_on
 from proctor.sandboxes.workspace import MAX_DEPTH
 
 _MAX_DIGESTED_BYTES = 256 << 20
@@ -105,6 +106,7 @@ class FolderWorkspace(Folder):
         self.baseline = filled or Baseline().with_input(task, lambda name, blob: self._lay_all([(name, blob)]))
         self._ignore = Ignore(task, self.baseline.gitignores)
         self._sizes = task.environment.sizes
+        self._input = task.input
 
     async def install(self, files: Iterable[tuple[str, Blob]]) -> None:
         installed = dict(files)
@@ -112,7 +114,9 @@ class FolderWorkspace(Folder):
         self._ignore.add_installed(installed)
 
     async def changes(self) -> tuple[Change, ...]:
-        return await asyncio.to_thread(self.baseline.changes, self._walk(), self._ignore, self._sizes)
+        compare = partial(self.baseline.changes, self._walk(), self._ignore, self._sizes)
+        # Deleted files are read from the input, so its size counts too.
+        return await work_on([f"{self.through}{self.root}", self._input and self._input.root], compare)
 
     async def digest(self) -> str:
         return await asyncio.to_thread(digest_of, (found for found in self._walk() if isinstance(found, Found)))

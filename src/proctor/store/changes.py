@@ -49,7 +49,7 @@ def _pack(files: Iterable[tuple[str, Blob | None]], scrub: Scrub) -> bytes:
 
 
 def _unpack(path: Path) -> Iterator[tuple[str, Blob]]:
-    with tarfile.open(path, "r:") as archive:
+    with tarfile.open(fileobj=io.BytesIO(path.read_bytes()), mode="r:") as archive:
         for member in archive:
             if member.issym():
                 yield member.name, Blob(os.fsencode(member.linkname), "link")

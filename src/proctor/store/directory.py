@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -96,7 +96,14 @@ class RunDirectory:
         return entries
 
     def trial_folder(self, key: TrialKey) -> Path:
-        return self.path / "trials" / folder_name(key.task) / folder_name(key.variant) / str(key.repeat)
+        return Path(self._folder(key))
+
+    def _folder(self, key: TrialKey) -> str:
+        """As text, since building paths would be half of the time that a large run takes to read."""
+        return f"{self.path}/trials/{folder_name(key.task)}/{folder_name(key.variant)}/{key.repeat}"
+
+    def _attempt_folder(self, key: TrialKey, number: int) -> str:
+        return f"{self._folder(key)}/attempt-{number}"
 
     def archive(self, key: TrialKey, name: str) -> Path:
         """Move a trial's folder aside, which makes the trial pending. Returns where it now is."""
@@ -107,21 +114,22 @@ class RunDirectory:
             return folder.rename(target)
 
     def attempt(self, key: TrialKey, number: int) -> AttemptFolder:
-        return AttemptFolder(self.trial_folder(key) / f"attempt-{number}", number, self._scrub)
+        return AttemptFolder(Path(self._attempt_folder(key, number)), number, self._scrub)
 
     def record(self, key: TrialKey) -> TrialRecord:
         """The trial's record, with any attempt that has begun but is not in it yet."""
-        path = self.trial_folder(key) / "record.json"
+        path = f"{self._folder(key)}/record.json"
         try:
-            record = TrialRecord.model_validate_json(path.read_bytes())
+            with open(path, "rb", buffering=0) as file:
+                record = TrialRecord.model_validate_json(file.read())
         except FileNotFoundError:
             record = TrialRecord(task=key.task, variant=key.variant, repeat=key.repeat)
         except (OSError, ValidationError) as error:
             raise BadInput(
                 f"{path}: is damaged. Delete it, and `proctor resume` rebuilds it from the attempts. ({error})"
             ) from None
-        while (folder := self.attempt(key, len(record.attempts) + 1)).path.exists():
-            record = record.extended(folder.recover())
+        while os.path.exists(self._attempt_folder(key, number := len(record.attempts) + 1)):
+            record = record.extended(self.attempt(key, number).recover())
         return record
 
     def records(self) -> Iterator[TrialRecord]:
@@ -133,6 +141,7 @@ class RunDirectory:
         write_atomically(self.trial_folder(record.key) / "record.json", data, durable=True)
 
 
+@lru_cache(maxsize=256)
 def folder_name(name: str) -> str:
     """A name that is safe as a folder, and distinct even on a disk that ignores case."""
     plain = re.sub(r"[^a-z0-9_.-]+", "-", name.lower()).strip(".-")[:80]

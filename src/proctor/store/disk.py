@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from proctor.core.errors import RunStopped
+from proctor.core.handles import closing, write_bytes
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -40,18 +41,18 @@ def writing(path: Path) -> Iterator[None]:
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
     """A reader sees the old file or the new one. A `durable` one also survives a power cut."""
-    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    partial = f"{path}{PARTIAL_SUFFIX}"
     with writing(path):
-        with partial.open("wb") as file:
-            file.write(data)
+        with closing(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)) as handle:
+            write_bytes(handle, data)
             if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        partial.replace(path)
+                os.fsync(handle)
+        os.replace(partial, path)
 
 
 def append_line(path: Path, line: bytes) -> None:
-    with writing(path), path.open("a+b") as file:
+    with writing(path), closing(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)) as handle:
         # A kill may have left half a line, which must not swallow this one.
-        torn = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-        file.write(b"\n" * torn + line + b"\n")
+        size = os.lseek(handle, 0, os.SEEK_END)
+        torn = size > 0 and os.pread(handle, 1, size - 1) != b"\n"
+        write_bytes(handle, b"\n" * torn + line + b"\n")

@@ -1,5 +1,6 @@
 """Proctor's own format, which is a superset of oh-my-pi's edit fixtures."""
 
+import os
 import posixpath
 from collections.abc import Callable
 from functools import cache
@@ -9,6 +10,7 @@ from typing import Any, Literal
 from pydantic import Field, JsonValue
 
 from proctor.core.errors import BadInput
+from proctor.core.lean import lean
 from proctor.core.network import Network
 from proctor.core.task import (
     Environment,
@@ -107,8 +109,8 @@ class NativeReader(Reader):
 
 def subfolders(root: Path) -> list[Path]:
     skipped = {*CACHES, DEFAULT_RUNS_FOLDER}
-    folders = (path for path in root.iterdir() if path.is_dir() and not is_clutter(path.name))
-    return sorted(path for path in folders if path.name not in skipped and not path.name.startswith("."))
+    names = (name for name in sorted(os.listdir(root)) if name not in skipped and not name.startswith("."))
+    return [path for name in names if not is_clutter(name) and (path := root / name).is_dir()]
 
 
 def _is_task(folder: Path) -> bool:
@@ -124,20 +126,19 @@ def _settings_in(path: Path) -> dict[str, Any]:
 
 def _read_task(folder: Path, defaults: dict[str, Any], scan: Callable[[Path], Tree]) -> tuple[Task, bool]:
     """The task, and whether it is one of oh-my-pi's, which keep that benchmark's defaults."""
-    if not (folder / "prompt.md").exists():
-        raise BadInput(f"{folder / 'prompt.md'}: is missing. Add the task's instruction, or move the folder away.")
-    if not (prompt := read_text(folder / "prompt.md").strip()):
-        raise BadInput(f"{folder / 'prompt.md'}: is blank. Write the task's instruction in it.")
+    if not (prompt_file := folder / "prompt.md").exists():
+        raise BadInput(f"{prompt_file}: is missing. Add the task's instruction, or move the folder away.")
+    if not (prompt := read_text(prompt_file).strip()):
+        raise BadInput(f"{prompt_file}: is blank. Write the task's instruction in it.")
     own = _settings_in(folder / "task.toml")
-    settings = TaskFile.model_construct(**defaults | own)
+    settings = _unset().model_copy(update=defaults | own)
     trees = _trees_in(folder, settings)
     metadata = _metadata_in(folder / "metadata.json")
     is_oh_my_pi = "mutation" in metadata and not (folder / "task.toml").exists() and not settings.grade
-    files = GraderSpec.model_validate({"type": "files", **({"compare": "prettier"} if is_oh_my_pi else {})})
     environment = _environment(folder, settings, trees, _mounts(folder, settings, scan))
     step = Step(
         prompt=f"{prompt}\n\n{_OH_MY_PI_ADVICE}" if is_oh_my_pi else prompt,
-        graders=settings.grade or (files,),
+        graders=settings.grade or _by_files(formatted=is_oh_my_pi),
         timeout=settings.timeout or (_OH_MY_PI_TIMEOUT if is_oh_my_pi else DEFAULT_TIMEOUT),
         expected=trees.get("expected"),
         tests=trees.get("tests"),
@@ -145,7 +146,7 @@ def _read_task(folder: Path, defaults: dict[str, Any], scan: Callable[[Path], Tr
     )
     task = Task(
         id=plain_name(folder.name),
-        steps=(step,),
+        steps=(lean(step),),
         input=trees.get("input"),
         environment=environment,
         install=tuple(Install.scan(item.source, item.target, folder) for item in settings.install),
@@ -155,7 +156,17 @@ def _read_task(folder: Path, defaults: dict[str, Any], scan: Callable[[Path], Tr
         metadata=metadata,
         graders_file=f"{plain_name(folder.name)}/task.toml" if "grade" in own else "suite.toml" if defaults else None,
     )
-    return task, is_oh_my_pi
+    return lean(task), is_oh_my_pi
+
+
+@cache
+def _unset() -> TaskFile:
+    return TaskFile()
+
+
+@cache
+def _by_files(*, formatted: bool) -> tuple[GraderSpec, ...]:
+    return (GraderSpec.model_validate({"type": "files", **({"compare": "prettier"} if formatted else {})}),)
 
 
 def _mounts(folder: Path, settings: TaskFile, scan: Callable[[Path], Tree]) -> dict[str, Tree]:
@@ -178,7 +189,7 @@ def _environment(folder: Path, settings: TaskFile, trees: dict[str, Tree], mount
         raise BadInput(f"{folder}: limits and solution/solve.sh need a container. Name an image in task.toml.")
     if not image and settings.docker_network:
         raise BadInput(f"{folder}: docker_network needs a container. Name an image in task.toml.")
-    return Environment(
+    environment = Environment(
         image=image,
         build=build,
         workdir=settings.workdir,
@@ -193,6 +204,13 @@ def _environment(folder: Path, settings: TaskFile, trees: dict[str, Tree], mount
         shared_memory_mb=settings.shared_memory_mb,
         sizes=settings.sizes,
     )
+    return _shared_environment() if environment == _shared_environment() else lean(environment)
+
+
+@cache
+def _shared_environment() -> Environment:
+    """Most tasks have the default one, and a suite may have thousands."""
+    return Environment()
 
 
 def _solution(tree: Tree) -> Script:
@@ -200,10 +218,11 @@ def _solution(tree: Tree) -> Script:
 
 
 def _trees_in(folder: Path, settings: TaskFile) -> dict[str, Tree]:
-    for name in _FOLDERS:
-        if (folder / name).exists() and not (folder / name).is_dir():
-            raise BadInput(f"{folder / name}: is a file. Make it a folder.")
-    trees = {name: Tree.scan(folder / name) for name in _FOLDERS if (folder / name / _MARKS.get(name, "")).exists()}
+    present = {name: folder / name for name in _FOLDERS if os.path.exists(f"{folder}/{name}")}
+    for path in present.values():
+        if not path.is_dir():
+            raise BadInput(f"{path}: is a file. Make it a folder.")
+    trees = {n: Tree.scan(path) for n, path in present.items() if n not in _MARKS or (path / _MARKS[n]).exists()}
     # Git keeps no empty folder, so a task that starts from nothing has no input/.
     from_nothing = settings.grade and all(inner.name in _FOLDERS for inner in subfolders(folder))
     if "input" not in trees and not settings.image and "environment" not in trees and not from_nothing:

@@ -14,7 +14,6 @@ from proctor.core.watcher import Watcher
 from proctor.engine import plan as planning
 from proctor.engine import readiness
 from proctor.engine.audit import sources
-from proctor.engine.audit.evident import is_evidently_sound
 from proctor.engine.audit.probes import Prober
 from proctor.engine.plan import Plan
 from proctor.sandboxes.scratch import scratch_folder
@@ -54,7 +53,8 @@ async def precheck(plan: Plan, scratch: Path) -> None:
     paid = any(planned.variant.live_models for planned in manifest.variants)
     if not (paid if asked is None else asked):
         return
-    tasks = tuple(task for task in plan.tasks.values() if task.has_reference and (asked or _needs_trying(task)))
+    spared = () if asked else plan.sound | {task.id for task in plan.tasks.values() if task.environment.image}
+    tasks = tuple(task for task in plan.tasks.values() if task.has_reference and task.id not in spared)
     suite = Suite(name=manifest.suite, format=manifest.suite_format, tasks=tasks)
     prober = Prober(manifest.order, manifest.id, plan.settings, scratch)
     probed = await prober.probe(suite, Watcher(), None if asked else _PRECHECK_SECONDS)
@@ -71,10 +71,6 @@ async def precheck(plan: Plan, scratch: Path) -> None:
             f"nothing was spent, as some tasks would measure nothing:{''.join(lines[:_NAMED_PROBLEMS])}{more}\n"
             "Mend them (`proctor check` says more), --exclude them, or run anyway with --no-precheck."
         )
-
-
-def _needs_trying(task: Task) -> bool:
-    return not task.environment.image and not is_evidently_sound(task)
 
 
 def _audit_of(task: Task, found: list[Problem | str]) -> TaskAudit:

@@ -13,8 +13,9 @@ _PLAIN_STEP = frozenset({"prompt", "graders", "timeout", "expected"})
 
 def is_evidently_sound(task: Task) -> bool:
     """True for an edit of existing files that only a comparison grades. False says nothing about the task."""
-    step = task.steps[0]
-    if len(task.steps) > 1 or not task.input or not _sets_only(task, _PLAIN_TASK) or not _sets_only(step, _PLAIN_STEP):
+    if len(task.steps) != 1 or not task.input or not _sets_only(task, _PLAIN_TASK):
+        return False
+    if not _sets_only(step := task.steps[0], _PLAIN_STEP):
         return False
     grader = step.graders[0] if len(step.graders) == 1 else None
     if not grader or grader.type != "files" or grader.settings.keys() - {"compare"}:
@@ -35,7 +36,7 @@ def is_evidently_sound(task: Task) -> bool:
 
 def _sets_only(value: Value, names: frozenset[str]) -> bool:
     fields = type(value).model_fields
-    return all(getattr(value, name) == fields[name].default for name in fields.keys() - names)
+    return all(getattr(value, name) == fields[name].default for name in value.model_fields_set - names)
 
 
 def _edit_in_place(change: Change) -> tuple[str, bytes, bytes] | None:
