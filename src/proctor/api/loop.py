@@ -2,17 +2,17 @@
 
 import asyncio
 import contextlib
-import gc
 import resource
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
+
+from proctor.core.garbage import collecting_seldom
 
 T = TypeVar("T")
 
 _OPEN_FILES = 65536
-_OBJECTS_PER_COLLECTION = 10_000
 
 
 def finish(begin: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -29,7 +29,7 @@ def finish(begin: Callable[[], Coroutine[Any, Any, T]]) -> T:
 
     def work() -> None:
         try:
-            with _collecting_seldom():
+            with collecting_seldom():
                 value = asyncio.run(main())
             result.set_result(value)
         except BaseException as error:
@@ -51,17 +51,6 @@ def finish(begin: Callable[[], Coroutine[Any, Any, T]]) -> T:
         ended.wait()
         raise
     return result.result()
-
-
-@contextlib.contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """Nearly all that a trial makes is freed when it ends, so the usual search every 700 objects finds little."""
-    youngest, *older = gc.get_threshold()
-    gc.set_threshold(youngest and max(youngest, _OBJECTS_PER_COLLECTION), *older)
-    try:
-        yield
-    finally:
-        gc.set_threshold(youngest, *older)
 
 
 def _allow_many_open_files() -> None:

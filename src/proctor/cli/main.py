@@ -1,5 +1,7 @@
 """The `proctor` command: finding its commands, and turning errors into messages and exit codes."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -13,6 +15,7 @@ import click
 import proctor
 from proctor.cli.exits import Exit
 from proctor.core.errors import BadInput, ProctorError
+from proctor.core.garbage import collecting_seldom
 from proctor.core.text import printable
 
 _PATHS = ("DIR", "FILE", "FOLDER", "PATH", "RUN", "SUITE")
@@ -48,9 +51,12 @@ class _Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             # A character that the terminal's encoding lacks must not cost the user the report.
             sys.stdout.reconfigure(errors="backslashreplace")
+        # Python would otherwise search every object for cycles on its way out.
+        atexit.register(gc.freeze)
         debug = ctx.params["debug"] or os.environ.get("PROCTOR_DEBUG")
         try:
-            return super().invoke(ctx)
+            with collecting_seldom():
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort):
             raise
         except BrokenPipeError:

@@ -1,9 +1,7 @@
 """Writes calls to the journal so that it grows with the conversation, not with its square."""
 
-import operator
 from collections import deque
 from collections.abc import Sequence
-from itertools import takewhile
 
 from proctor.core.conversation import Message, Reply, Request, ToolSpec
 from proctor.core.journal import CallAsked, CallEnded, Journal, MessageSeen, ToolsSeen
@@ -93,8 +91,9 @@ class Recorder:
     def _ids_of(self, messages: tuple[Message, ...]) -> list[int]:
         """A request mostly repeats the very objects of the one before, and hashing them again is slow."""
         earlier, known = self._last_request
-        same = sum(takewhile(bool, map(operator.is_, messages, earlier)))
-        ids = known[:same] + [self._id_of(message) for message in messages[same:]]
+        pairs = zip(messages, earlier, known, strict=False)
+        ids = [number if message is before else self._id_of(message) for message, before, number in pairs]
+        ids += map(self._id_of, messages[len(ids) :])
         self._last_request = messages, ids
         return ids.copy()
 

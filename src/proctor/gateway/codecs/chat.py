@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Collection, Iterator
 from typing import Any
+from weakref import WeakValueDictionary
 
 from proctor.core.conversation import (
     Finish,
@@ -47,6 +48,9 @@ _HINTS = f"""{openai.HINTS} reasoning_effort verbosity seed frequency_penalty pr
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _GROWING_DETAILS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
+_PLAIN_FIELDS = frozenset({"role", "content", "tool_call_id"})
+_PLAIN_MESSAGES: WeakValueDictionary[tuple[object, ...], Message] = WeakValueDictionary()
+"""Each lasts as long as the trial that holds it."""
 _FAILURES = ("error", "abort", "aborted", "insufficient_system_resource")
 """With these reasons the server says that it gave up, so the text is not the model's whole reply."""
 
@@ -62,7 +66,7 @@ class Chat:
         losses.sort_fields({k: v for k, v in body.items() if (k, v) != ("n", 1)}, _TRANSLATED, _HINTS)
         stop, form = body.get("stop") or (), body.get("response_format") or {}
         return Request(
-            messages=tuple(_read_message(message, losses) for message in body["messages"]),
+            messages=tuple(_recall_message(message, losses) for message in body["messages"]),
             tools=tuple(_read_tool(tool, losses) for tool in body.get("tools") or ()),
             stream=bool(body.get("stream")),
             sampling=Sampling(
@@ -255,6 +259,16 @@ def _read_tool(tool: Json, losses: Losses) -> ToolSpec:
     if function := tool.get("function"):
         return function_tool(function, function.get("parameters"), losses)
     return losses.foreign_tool(tool["type"])
+
+
+def _recall_message(wire: Json, losses: Losses) -> Message:
+    """Each request repeats the conversation. Plain text, which is most of it and loses nothing, is read only once."""
+    key = (wire["role"], wire.get("content"), wire.get("tool_call_id"))
+    if not (isinstance(key[1], str) and _PLAIN_FIELDS.issuperset(wire)):
+        return _read_message(wire, losses)
+    if (message := _PLAIN_MESSAGES.get(key)) is None:
+        message = _PLAIN_MESSAGES[key] = _read_message(wire, losses)
+    return message
 
 
 def _read_message(wire: Json, losses: Losses) -> Message:
