@@ -158,10 +158,21 @@ def small_disk(folder, size):
     return ["bwrap", "--dev-bind", "/", "/", "--size", str(size), "--tmpfs", str(folder)]
 
 
-def test_a_full_results_disk_stops_the_run(proctor, suite, tmp_path):
-    flags = (*command("head -c 3000000 /dev/zero"), "--sandbox", "none", "--out", "small/out")
-    result = proctor("run", suite, *flags, prefix=small_disk(tmp_path / "small", 1 << 20), expect=3)
+def test_a_full_results_disk_stops_the_run_and_it_resumes(proctor, tmp_path):
+    # The disk lasts as long as one command, so that command does it all. "$@" is Proctor.
+    story = f"""
+        head -c 3000000 /dev/zero > small/ballast
+        "$@" run suite --agent command --command 'head -c 300000 /dev/zero; {SOLVE}' --sandbox none --jobs 2 \
+            --out small/out
+        [ $? = 3 ] && rm small/ballast && "$@" report small/out --json > stopped.json &&
+            "$@" resume small/out && cp -r small/out out
+    """
+    write_suite(tmp_path / "suite", 6)
+    result = proctor(prefix=[*small_disk(tmp_path / "small", 4 << 20), "sh", "-c", story, "sh"])
     assert "Free some space" in " ".join((result.stdout + result.stderr).split())
+    assert set(statuses(json.loads((tmp_path / "stopped.json").read_text()))) == {"passed", "pending"}
+    assert statuses(proctor.report()) == ["passed"] * 6
+    assert [len(json.loads(path.read_text())["gradings"]) for path in tmp_path.glob("out/**/record.json")] == [1] * 6
 
 
 @pytest.mark.parametrize(("size", "status"), [(4 << 20, "error"), (1 << 16, "pending")], ids=["fills up", "is full"])

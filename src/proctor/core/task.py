@@ -65,13 +65,19 @@ class Limits(Settings):
 
 
 class Sizes(Settings):
-    """Caps on what an attempt leaves in its workspace. Past them, its changes are not kept."""
+    """Caps on an attempt. Past the first three its changes are not kept, and past the rest commands end."""
 
     changes_mb: int = Field(default=256, gt=0)
     """They are held in memory while they are saved."""
     changed_files: int = Field(default=20_000, gt=0)
     workspace_mb: int = Field(default=8192, gt=0)
     """Of all that is copied out of a container to find the changes."""
+    disk_mb: int = Field(default=32_768, gt=0)
+    """Of all the sandbox's own files, the input among them."""
+    output_mb: int = Field(default=1024, gt=0)
+    """Of what one command prints."""
+    processes: int = Field(default=8192, ge=16)
+    """At once, threads included. A container's `limits.processes` takes its place."""
 
 
 class SetUp(Value):

@@ -19,6 +19,15 @@ class Output:
         os.set_blocking(self._handle, False)
         asyncio.get_running_loop().add_reader(self._handle, self._read)
 
+    def say(self, data: bytes) -> None:
+        """As if the command had printed it."""
+        if self._sink:
+            try:
+                self._sink(data)
+            except Exception as error:
+                self._sink = None
+                self._on_error(error)
+
     def finish(self) -> None:
         """Deliver what is in the pipe now. A background child may go on writing; that is discarded."""
         left = _PIPE_CAPACITY
@@ -39,12 +48,8 @@ class Output:
             return 0
         if not data:
             self.close()
-        elif self._sink:
-            try:
-                self._sink(data)
-            except Exception as error:
-                self._sink = None
-                self._on_error(error)
+        else:
+            self.say(data)
         return len(data)
 
 

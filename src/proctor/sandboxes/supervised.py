@@ -8,12 +8,14 @@ import tempfile
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 from proctor.core.errors import Fault, RunStopped
 from proctor.core.network import Network
 from proctor.sandboxes.base import Command, Listener, Process, Sandbox, SandboxSpec, Sink
+from proctor.sandboxes.caps import Cap, Caps, bytes_under
 from proctor.sandboxes.folder import Folder
 from proctor.sandboxes.overlay import Overlay, OverlayWorkspace, overlaid
 from proctor.sandboxes.pipes import Input, Output, readable
@@ -22,6 +24,7 @@ from proctor.sandboxes.snapshot import FolderWorkspace
 
 SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _SECONDS_TO_END = 10
+_SHARED_MEMORY_MB = 4096
 
 
 class SupervisedSandbox(Sandbox):
@@ -39,6 +42,7 @@ class SupervisedSandbox(Sandbox):
         self._supervisor: tuple[asyncio.subprocess.Process, socket.socket] | None = None
         self._starting = asyncio.Lock()
         self._processes: list[_Process] = []
+        self._caps = Caps(self, spec.task.environment, _SHARED_MEMORY_MB)
 
     @abstractmethod
     def seen_at(self, name: str) -> str:
@@ -85,11 +89,7 @@ class SupervisedSandbox(Sandbox):
         words = [str(len(command.argv)), *command.argv, *(f"{k}={v}" for k, v in variables.items())]
         if any("\0" in word for word in words):
             raise Fault("a command or variable holds a NUL character", retry=False)
-        control = await self._control()
-        process = _Process(stdout, stderr)
-        self._processes.append(process)
-        await process.begin(control, os.fsencode("\0".join(words)))
-        return process
+        return await self._caps.metered(partial(self._begin, os.fsencode("\0".join(words))), stdout, stderr)
 
     async def listen(self) -> Listener:
         with _request(await self._control(), b"L", ()) as channel:
@@ -110,8 +110,10 @@ class SupervisedSandbox(Sandbox):
         if self._supervisor is None:
             return
         (supervisor, control), self._supervisor = self._supervisor, None
+        asyncio.get_running_loop().remove_reader(control.fileno())
         control.close()
         try:
+            await self._caps.rest()
             with suppress(TimeoutError):
                 await asyncio.wait_for(supervisor.wait(), _SECONDS_TO_END)
         finally:
@@ -120,6 +122,33 @@ class SupervisedSandbox(Sandbox):
                 await supervisor.wait()
             while self._processes:
                 self._processes.pop().close()
+
+    async def _begin(self, command: bytes, stdout: Sink, stderr: Sink | None) -> Process:
+        control = await self._control()
+        process = _Process(stdout, stderr)
+        self._processes.append(process)
+        await process.begin(control, command)
+        return process
+
+    def _announce(self, cap: Cap) -> None:
+        line = self._caps.record(cap)
+        for process in self._processes:
+            process.say(line)
+
+    def _hear_of_cut(self, control: socket.socket) -> None:
+        try:
+            notice = control.recv(1)
+        except OSError:
+            notice = b""
+        if notice:
+            self._announce("processes" if notice == b"P" else "shared_memory")
+        else:
+            asyncio.get_running_loop().remove_reader(control.fileno())
+
+    async def _look_at_disk(self, control: socket.socket) -> None:
+        if self._caps.is_over_disk(await asyncio.to_thread(bytes_under, self.folder)):
+            self._announce("disk")
+            control.send(b"E")
 
     async def _control(self) -> socket.socket:
         async with self._starting:
@@ -134,7 +163,7 @@ class SupervisedSandbox(Sandbox):
         with far_end, complaints.open("wb") as stderr:
             supervisor = await asyncio.create_subprocess_exec(
                 *self.launcher(),
-                str(far_end.fileno()),
+                *map(str, (far_end.fileno(), self._caps.processes, self._caps.shared_memory_mb << 20)),
                 pass_fds=[far_end.fileno()],
                 cwd=self.folder / "workspace",
                 env={},
@@ -148,6 +177,8 @@ class SupervisedSandbox(Sandbox):
         if not control.recv(1):
             await self.halt()
             raise Fault(f"the {self.name} sandbox did not start: {complaints.read_text(errors='replace').strip()}")
+        asyncio.get_running_loop().add_reader(control.fileno(), self._hear_of_cut, control)
+        self._caps.watch(partial(self._look_at_disk, control))
 
 
 def _request(control: socket.socket, order: bytes, handles: Sequence[int]) -> socket.socket:
@@ -199,6 +230,9 @@ class _Process:
             with suppress(OSError):
                 self._channel.send(b"K")
         await self._ended.wait()
+
+    def say(self, line: bytes) -> None:
+        self._outputs[-1].say(line)
 
     def close(self) -> None:
         self._end(137)

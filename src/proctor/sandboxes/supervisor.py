@@ -5,6 +5,8 @@ This file runs as a script on Python 3.8 or later, and imports little because ev
 Each request is one byte on the control socket with file descriptors, the first being the request's
 own channel. `L` is answered on it with a listening socket. `R` also brings stdin, stdout and stderr;
 its channel carries the command, then any byte as an order to kill, and is answered with the exit code.
+`E` comes alone, and ends every command. Unasked, it sends `P` or `M` before it ends them all for passing
+the cap on processes or on files in memory.
 """
 
 from __future__ import annotations
@@ -17,9 +19,70 @@ import sys
 
 MARK = b"PROCTOR_COMMAND_ID="
 _PR_SET_CHILD_SUBREAPER = 36
+_SECONDS_BETWEEN_LOOKS = 0.1
+_SPARE_PROCESSES = 16
 
 
-def main(control: _socket.socket) -> None:
+class Lookout:
+    """Keeps the caps in a PID namespace. Root is not bound by the kernel's limit on processes, so they are counted."""
+
+    def __init__(self, most_processes: int, most_bytes: int) -> None:
+        self.most_processes = most_processes
+        self.most_bytes = most_bytes
+        self.count = self.last_pid = 1
+        self.bytes = 0
+        mounts = [line.split() for line in read_proc(1, "mountinfo").splitlines()]
+        # Of the host's own tmpfs a sandbox gets only folders. Its root is a folder too, but of bubblewrap's.
+        own = [m for m in mounts if m[-3] == b"tmpfs" and b"/" in (m[3], m[4])]
+        self.in_memory = [m[4] for m in own if m[5].startswith(b"rw")]
+        limit_processes(most_processes + _SPARE_PROCESSES)
+
+    def look(self) -> bytes:
+        """The notice for a cap that has been passed, if any."""
+        if self.has_too_many_processes():
+            return b"P"
+        # Only growth counts, so that a later command can clean up.
+        before, self.bytes = self.bytes, sum(map(bytes_in, self.in_memory))
+        return b"M" if self.bytes >= self.most_bytes and self.bytes > before else b""
+
+    def has_too_many_processes(self) -> bool:
+        # Counting is slow, and needless until enough ids have been given out since the last count.
+        last_pid = int((read_proc("", "loadavg").split() or [b"0"])[-1])
+        if 0 <= last_pid - self.last_pid <= self.most_processes - self.count:
+            return False
+        pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+        self.last_pid = last_pid
+        self.count = len(pids) if len(pids) > self.most_processes else sum(map(threads, pids))
+        return self.count > self.most_processes
+
+
+def limit_processes(most: int) -> None:
+    """Only where the kernel counts this user namespace alone, and not all that the user runs."""
+    import resource
+
+    release = [int(part) for part in os.uname().release.replace("-", ".").split(".")[:2] if part.isdigit()]
+    if release >= [5, 14] and read_proc(1, "uid_map").split()[-1:] == [b"1"]:
+        given = resource.getrlimit(resource.RLIMIT_NPROC)
+        soft, hard = (most if each == resource.RLIM_INFINITY else min(each, most) for each in given)
+        resource.setrlimit(resource.RLIMIT_NPROC, (soft, hard))
+
+
+def threads(pid: int) -> int:
+    try:
+        return max(os.stat(f"/proc/{pid}/task").st_nlink - 2, 1)
+    except OSError:
+        return 0
+
+
+def bytes_in(mount: bytes) -> int:
+    try:
+        disk = os.statvfs(mount)
+    except OSError:
+        return 0
+    return (disk.f_blocks - disk.f_bfree) * disk.f_frsize
+
+
+def main(control: _socket.socket, lookout: Lookout | None) -> None:
     if os.getpid() != 1 and sys.platform == "linux":
         import ctypes
 
@@ -34,17 +97,37 @@ def main(control: _socket.socket) -> None:
     groups: list[int] = []
     try:
         control.send(b"+")
-        while serve(control, woken, channels, groups):
+        while serve(control, woken, channels, groups, lookout):
             pass
     finally:
         # The kernel empties a PID namespace when its first process ends.
         if os.getpid() != 1:
-            kill_tree({os.getpid()}, set() if sys.platform == "linux" else set(groups), None)
+            end_all(groups)
             reap(channels)
 
 
-def serve(control: _socket.socket, woken: int, channels: dict[int, int], groups: list[int]) -> bool:
-    ready = select.select([control.fileno(), woken, *channels.values()], [], [])[0]
+def end_all(groups: list[int]) -> None:
+    if os.getpid() != 1:
+        kill_tree({os.getpid()}, set() if sys.platform == "linux" else set(groups), None)
+        return
+    try:
+        # The namespace's processes, all at once, so that none can fork its way out.
+        os.kill(-1, _signal.SIGKILL)
+    except ProcessLookupError:
+        return
+
+
+def serve(
+    control: _socket.socket, woken: int, channels: dict[int, int], groups: list[int], lookout: Lookout | None
+) -> bool:
+    patience = _SECONDS_BETWEEN_LOOKS if lookout else None
+    ready = select.select([control.fileno(), woken, *channels.values()], [], [], patience)[0]
+    if lookout and (notice := lookout.look()):
+        control.send(notice)
+        end_all(groups)
+        # The dying still count and write, which would be held against the next command.
+        reap(channels, 0)
+        lookout.look()
     for pid, channel in channels.items():
         if channel in ready:
             kill_tree({pid}, {pid}, MARK + b"%d" % pid)
@@ -56,6 +139,9 @@ def serve(control: _socket.socket, woken: int, channels: dict[int, int], groups:
     order, extras, _, _ = control.recvmsg(1, _socket.CMSG_SPACE(16))
     if not order:
         return False
+    if order == b"E":
+        end_all(groups)
+        return True
     channel, *streams = handles = list(memoryview(extras[0][2]).cast("i"))
     for handle in handles:
         os.set_inheritable(handle, False)
@@ -118,10 +204,10 @@ def read_exactly(handle: int, size: int) -> bytes:
     return data
 
 
-def reap(channels: dict[int, int]) -> None:
+def reap(channels: dict[int, int], flags: int = os.WNOHANG) -> None:
     while True:
         try:
-            pid, status = os.waitpid(-1, os.WNOHANG)
+            pid, status = os.waitpid(-1, flags)
         except ChildProcessError:
             return
         if not pid:
@@ -180,7 +266,7 @@ def environment(pid: int) -> list[bytes]:
     return read_proc(pid, "environ").split(b"\0")
 
 
-def read_proc(pid: int, name: str) -> bytes:
+def read_proc(pid: int | str, name: str) -> bytes:
     try:
         with open(f"/proc/{pid}/{name}", "rb") as file:
             return file.read()
@@ -192,4 +278,4 @@ if __name__ == "__main__":
     # With many trials at once its number is above 1023, which `select` refuses.
     lowest = os.dup(int(sys.argv[1]))
     os.close(int(sys.argv[1]))
-    main(_socket.socket(fileno=lowest))
+    main(_socket.socket(fileno=lowest), Lookout(*map(int, sys.argv[2:])) if os.getpid() == 1 else None)

@@ -156,6 +156,8 @@ class Exec:
         self._connection = connection
         self._user = user
         self._mark = mark
+        self._complain = sinks[2]
+        self._cutting: asyncio.Task[None] | None = None
         self._sending = asyncio.Lock()
         self.ending = asyncio.create_task(self._follow(name, sinks))
 
@@ -168,7 +170,20 @@ class Exec:
 
     async def wait(self) -> int:
         await asyncio.wait([self.ending])
+        if self._cutting:
+            await asyncio.shield(self._cutting)
         return 137 if self.ending.cancelled() else self.ending.result()
+
+    @property
+    def has_succeeded(self) -> bool:
+        ending = self.ending
+        return ending.done() and not ending.cancelled() and not ending.exception() and ending.result() == 0
+
+    def cut(self, line: bytes, restarting: asyncio.Task[None]) -> None:
+        """It counts as killed, but only once the container can take commands again."""
+        if self.ending.cancel():
+            self._cutting = restarting
+            self._complain(line)
 
     async def kill(self) -> None:
         # Dropping the connection would leave the command running.

@@ -6,19 +6,18 @@ from pydantic import JsonValue
 
 from proctor.core.task import Limits
 
-_DEFAULT_PROCESSES = 8192
 _PERIOD_MICROSECONDS = 100_000
 _UNLIMITED = 1 << 60
 
 
-def settings(limits: Limits) -> dict[str, int]:
+def settings(limits: Limits, processes: int) -> dict[str, int]:
     """For the engine, where 0 is no limit. There is no swap beyond the memory."""
     memory = (limits.memory_mb or 0) << 20
     return {
         "CpuQuota": round((limits.cpus or 0) * _PERIOD_MICROSECONDS),
         "Memory": memory,
         "MemorySwap": memory,
-        "PidsLimit": limits.processes or _DEFAULT_PROCESSES,
+        "PidsLimit": processes,
     }
 
 

@@ -6,8 +6,9 @@ import secrets
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, Self
 
 from proctor.core.errors import Fault, RunStopped
@@ -15,6 +16,7 @@ from proctor.core.network import Network
 from proctor.core.task import Artifact
 from proctor.core.trees import Blob
 from proctor.sandboxes.base import Command, Listener, Process, Sandbox, SandboxSpec, Sink, masked
+from proctor.sandboxes.caps import Cap, Caps
 from proctor.sandboxes.docker import compose, images, limits, scripts
 from proctor.sandboxes.docker.container import Container, Exec
 from proctor.sandboxes.docker.engine import LEASE_LABEL, RUN_LABEL, SANDBOX_LABEL, Engine
@@ -49,6 +51,8 @@ class Docker(Sandbox):
         self._spared: list[str] | None = None
         self._has_services = self._is_online = self._is_always_open = False
         self._memory_kills = 0
+        self._caps = Caps(self, self._environment, _SHARED_MEMORY_MB)
+        self._cutting: asyncio.Task[None] | None = None
         self._tunnel: Tunnel | None = None
         self._tunnel_stack = AsyncExitStack()
         self._tunnelling = asyncio.Lock()
@@ -90,6 +94,10 @@ class Docker(Sandbox):
             await sandbox._end()
 
     async def start(self, command: Command, stdout: Sink, stderr: Sink | None = None) -> Process:
+        return await self._caps.metered(partial(self._exec, command), stdout, stderr)
+
+    async def _exec(self, command: Command, stdout: Sink, stderr: Sink | None) -> Process:
+        await self._finish_cut()
         if command.service:
             process = await self._sidecar(command.service).start(command.argv, command.user or "", {}, stdout, stderr)
         else:
@@ -97,6 +105,8 @@ class Docker(Sandbox):
             home = self._home_variable if user == self._environment.user else {}
             variables = {**home, **self.variables, **command.variables}
             process = await self._container.start(command.argv, user, variables, stdout, stderr)
+        if not self._processes:
+            self._caps.watch(self._look)
         self._processes.append(process)
         return process
 
@@ -108,6 +118,10 @@ class Docker(Sandbox):
         return await self._tunnel.listen()
 
     async def halt(self) -> None:
+        await self._caps.rest()
+        await self._finish_cut()
+        if self._processes and not self._processes[-1].has_succeeded:
+            await self._explain_failure()
         processes, tunnel = self._processes, self._tunnel
         self._processes, self._tunnel = [], None
         try:
@@ -195,9 +209,9 @@ class Docker(Sandbox):
             "Healthcheck": {"Test": ["NONE"]},
             "HostConfig": {
                 "Mounts": binds,
-                "ShmSize": (environment.shared_memory_mb or _SHARED_MEMORY_MB) << 20,
+                "ShmSize": self._caps.shared_memory_mb << 20,
                 "DeviceRequests": [{"DeviceIDs": cards, "Capabilities": [["gpu"]]}] if cards else [],
-                **limits.settings(environment.limits),
+                **limits.settings(environment.limits, self._caps.processes),
             },
         }
 
@@ -224,6 +238,39 @@ class Docker(Sandbox):
         self.workspace = workspace = ContainerWorkspace(container, workdir, environment.user, self.spec)
         await workspace.fill(image)
 
+    async def _look(self) -> None:
+        # An engine that cannot answer now is asked again.
+        with suppress(Fault):
+            if await self._is_out_of_processes():
+                self._cut("processes")
+            elif self._caps.is_over_disk((await self._container.call("GET", "json", size=1)).get("SizeRw") or 0):
+                self._cut("disk")
+        await self._finish_cut()
+
+    async def _is_out_of_processes(self) -> bool:
+        """Within a few, since whatever was refused a fork may have ended."""
+        stats = await self._container.call("GET", "stats", **{"stream": 0, "one-shot": 1}) or {}
+        return bool((stats.get("pids_stats") or {}).get("current", 0) >= self._caps.processes - _IDLE_PROCESSES)
+
+    async def _explain_failure(self) -> None:
+        """The kernel keeps these two caps, so an agent may fail at one between looks."""
+        with suppress(Fault):
+            if await self._is_out_of_processes():
+                self._cut("processes")
+            elif (await self._container.script(scripts.FREE_SHARED_MEMORY)).stdout.strip() == b"0":
+                self._caps.record("shared_memory")
+        await self._finish_cut()
+
+    def _cut(self, cap: Cap) -> None:
+        line, self._cutting = self._caps.record(cap), asyncio.create_task(self._container.restart())
+        self._memory_kills, self._spared = 0, None
+        for process in self._processes:
+            process.cut(line, self._cutting)
+
+    async def _finish_cut(self) -> None:
+        if self._cutting:
+            await asyncio.shield(self._cutting)
+
     async def _end_processes(self, running: Sequence[Exec]) -> None:
         if self._environment.keeps_services:
             await asyncio.gather(*(process.kill() for process in running))
@@ -243,6 +290,8 @@ class Docker(Sandbox):
 
     async def _end(self) -> None:
         try:
+            await self._caps.rest()
+            await self._finish_cut()
             await asyncio.gather(self._tunnel_stack.aclose(), *(process.drop() for process in self._processes))
         finally:
             if self._environment.compose:

@@ -67,6 +67,8 @@ cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev
     while read -r name count; do [ "$name" != oom_kill ] || echo "$count"; done
 """
 
+FREE_SHARED_MEMORY = "exec stat -f -c %a /dev/shm"
+
 OUTSIDE = 90
 MISSING = 91
 # `follow` and `place` set $real to a path under $root, with and without following a link at its end.
