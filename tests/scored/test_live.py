@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from support import needs
+from proctor.suites.naturebench_packages import PackageOptions, read_packages
+from support import containers, needs
 from support.browser import Watched, chromium
 from support.model import Fail, Say, call, in_turn
 from support.scored import EXAMPLES
@@ -81,12 +82,18 @@ print(os.environ["ALL_PROXY"]); say("capped", submit(500)); say("best", ask("/be
     assert (kept(out) / "submission-1/output/a/answer").read_text() == "120"
 
 
-def test_the_agent_reaches_neither_the_truth_nor_the_controls_nor_another_trial(proctor, out, tmp_path):
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "docker"])
+def test_the_agent_reaches_neither_the_truth_nor_the_controls_nor_another_trial(sandbox, proctor, out, tmp_path):
+    flags = ["--skip-judge", "--set", f"mounts=[{{source='{tmp_path}', target='/opt/around', snapshot=false}}]"]
+    proctor.env["HOME"] = str(tmp_path.parent / "elsewhere")
+    if sandbox == "docker":
+        containers.need(proctor)
+        flags += [f"--set={key}={containers.DEBIAN}" for key in ("base_image", "evaluator_image")]
     package(tmp_path / "other")
     proctor.run("other", *agent("say('token', TOKEN)"), "--skip-judge", out="elsewhere")
     truth = tmp_path / "t/evaluation/ground_truth"
     code = f"""
-places = [{str(truth)!r}, "/task/evaluation/ground_truth", "/task/problem/../evaluation/ground_truth"]
+places = [{str(truth)!r}, "/task/evaluation/ground_truth", "/opt/around/t/evaluation/ground_truth"]
 say("seen", [place for place in [*places, {str(out)!r}] if os.path.exists(place)])
 say("writable", os.access("/task/problem", os.W_OK))
 for number, place in enumerate(places[:2]):
@@ -98,14 +105,15 @@ os.symlink(places[0] + "/a/answer", "run.py")
 controls = ("/register", "/start_timer", "/pause_timer", "/resume_timer")
 say("controls", [ask(path, {{"task_name": "t", "eval_token": TOKEN}}) for path in controls])
 say("stolen", submit(token={said(tmp_path / "elsewhere", "other")["token"]!r})); say("none", submit(token=""))
+os.remove("output"); submit(50)
 """
-    (trial,) = proctor.run("t", *agent(code), "--skip-judge")["trials"]
+    (trial,) = proctor.run("t", *agent(code), *flags)["trials"]
     heard = said(out)
     assert (heard["seen"], heard["writable"]) == ([], False)
     assert [heard[name]["left_out"] for name in ("file0", "folder0")] == [["a/answer"], ["a"]]
     assert heard["controls"] == [{"code": 404, "error": "unknown endpoint"}] * 4
     assert [heard[name]["code"] for name in ("output", "stolen", "none")] == [400, 404, 400]
-    assert (trial["status"], scores(trial)) == ("failed", [-1] * 4)
+    assert (trial["status"], scores(trial)) == ("failed", [*[-1] * 4, -0.5])
     plain = (path for path in out.rglob("*") if path.is_file() and not path.is_symlink())
     assert not any(TRUTH.encode() in path.read_bytes() for path in plain)
 
@@ -169,11 +177,14 @@ def test_nothing_starts_without_the_judges_key_or_the_evaluators_libraries(proct
     assert "no_such_library" in proctor("check", "broken", expect=1).stdout
 
 
-def test_a_task_set_is_named_as_the_original_names_it(proctor, tmp_path):
+def test_a_package_that_is_not_chosen_is_not_read(proctor, tmp_path):
     package(tmp_path / "u")
     write_files(tmp_path / "task-set", {"cpu.txt": '# The small ones\n{"task_name": "u"}\n'})
-    audit = json.loads(proctor("check", ".", "--task-set", "cpu", "--json").stdout)
+    (tmp_path / "t/metadata.json").write_text("{")
+    audit = json.loads(proctor("check", ".", "--task-set", "cpu", "--task", "*", "--json").stdout)
     assert [task["task"] for task in audit["tasks"]] == ["u"]
+    for options in ({"tasks": ["u*"]}, {"exclude": ["t"]}):
+        assert [found.task.id for found in read_packages(tmp_path, PackageOptions(**options))] == ["u"]
 
 
 def test_without_a_sandbox_the_prompt_names_the_real_folders(proctor, out, tmp_path):

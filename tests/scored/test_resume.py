@@ -3,9 +3,13 @@
 import json
 import os
 import threading
+from types import SimpleNamespace
 
 import pytest
 
+from proctor.core.variant import Variant
+from proctor.engine.reopening import kept_folder
+from proctor.scoring.kept import Kept
 from support import clis, containers, needs
 from support.cli import wait_until
 from support.model import Say
@@ -104,8 +108,42 @@ say(f'token{earlier}', TOKEN); submit(90 + 30 * earlier); time.sleep(600 * (not 
     assert token in next(out.glob("archive/*/u/*/0/kept/workspace/said.jsonl")).read_text()
     assert all(words in " ".join(report["notes"]) for words in ("afresh", "had ended: t", "1 task to 60 s"))
 
+    proctor("export", out, "--format", "naturebench", "--out", "entry")
+    sheet = " ".join((tmp_path / "entry/submission.yaml").read_text().split())
+    assert "Started afresh: u." in sheet and "had ended: t." in sheet
+
     (kept(out) / "clock.json").unlink()
     assert "has lost its workspace or its clock" in proctor("resume", out, "--task", "t", expect=2).stderr
+
+
+def test_a_resumed_takeover_is_a_caveat_and_each_call_is_paid_once(proctor, model, out, tmp_path):
+    (tmp_path / "suite/case_metadata.csv").write_text("case_id,domain\nt,Biolgy\n")
+    model.script = lambda _: Say("Done.")
+    flags = "--model", "openai/m", "--teacher", "openai/t", "--set", "prefix_limit=0", "--skip-judge"
+    (first,) = proctor.run("suite", *flags)["trials"]
+    (tmp_path / "suite/case_metadata.csv").write_text("case_id,domain\nt,Biology\n")
+    proctor("resume", out, "--task", "t")
+    (trial,) = proctor.report()["trials"]
+    assert ["takeover trial was resumed" in " ".join(row["caveats"]) for row in (first, trial)] == [False, True]
+    assert (len(model.requests), trial["usage"]["output"]) == (2, 2 * first["usage"]["output"])
+
+
+def test_a_key_among_the_agents_variables_keeps_its_workspace_out_of_the_run_directory(tmp_path):
+    directory = SimpleNamespace(path=tmp_path, manifest=SimpleNamespace(id="r"), trial_folder=lambda _: tmp_path / "t")
+    for name, is_inside in (("HF_TOKEN", False), ("OPENAI_API_KEY", False), ("MAX_TOKENS", True)):
+        variant = Variant(name="v", agent="command", options={"variables": {name: "x"}})
+        assert kept_folder(directory, variant, None).is_relative_to(tmp_path / "t") == is_inside
+
+
+def test_a_conversation_in_a_closed_folder_is_still_found(tmp_path):
+    folders = Kept(tmp_path / "kept")
+    folders.make()
+    (project := folders.session / "project").mkdir()
+    assert not folders.has_session
+    (project / "s.jsonl").write_text("{}")
+    project.chmod(0)
+    assert folders.has_session
+    project.chmod(0o700)
 
 
 def test_only_a_scored_task_takes_more_time(proctor, tmp_path):

@@ -105,10 +105,8 @@ class Scoring(Value):
     """The folder with the Dockerfile, which is its build context. None when the task needs no image."""
     dockerfile: str | None = None
     """Its name in that folder."""
-    domain: str | None = None
-    """Reports read it from the task's metadata, under the same name."""
-    warnings: tuple[str, ...] = ()
-    """Targets that were dropped, or read otherwise than NatureBench reads them. They belong in the caveats."""
+    warnings: tuple[str, ...] = Field(default=(), exclude=True)
+    """For the caveats: targets that were dropped or read unusually. Their wording is no part of the task's hash."""
 
 
 class Submission(Value):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import shutil
 from collections import defaultdict
-from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Container, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,9 +25,9 @@ _NAMED_TASKS = 3
 _TOOLKIT = "Install the NVIDIA Container Toolkit, and restart Docker."
 
 
-async def preflight(plan: Plan, scratch: Path) -> None:
-    """Raises `BadInput` with every problem and its mend."""
-    tasks = [task for task in plan.tasks.values() if _asks_much(task)]
+async def preflight(plan: Plan, scratch: Path, only: Container[str] | None = None) -> None:
+    """Raises `BadInput` with every problem and its mend. `only` holds the tasks that will run, if not all will."""
+    tasks = [task for task in plan.tasks.values() if _asks_much(task) and (only is None or task.id in only)]
     if (plan.settings.gpus or plan.settings.shared_gpus) and not any(map(_cards_wanted, tasks)):
         logging.getLogger("proctor").warning("No task asks for a GPU, so none gets one. Add gpus = 1 to task.toml.")
     is_mixed = len({bool(task.environment.image) for task in plan.tasks.values()}) > 1

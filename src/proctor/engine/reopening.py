@@ -1,5 +1,6 @@
 """What `resume` can do for scored tasks: take up chosen ones, give them more time, or start them afresh."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,8 @@ from proctor.scoring.kept import Kept
 from proctor.store.directory import RunDirectory
 from proctor.store.disk import writing
 from proctor.suites.filters import TaskFilter
+
+_SECRET_NAME = re.compile(r"(^|_)((API)?KEY|TOKEN|SECRET|PASSWORD)(_|$)", re.IGNORECASE)
 
 
 class Wishes(Settings):
@@ -75,10 +78,16 @@ def time_limits(history: Sequence[HistoryEntry]) -> dict[str, Any]:
 
 def kept_folder(directory: RunDirectory, variant: Variant, key: TrialKey) -> Path:
     folder = directory.trial_folder(key) / "kept"
-    if variant.options.get("login"):
-        # The agent can read its login, and so copy it into its workspace and its conversation.
+    if _is_given_a_secret(variant):
+        # It can copy that into its workspace and its conversation, which nothing scrubs.
         return cache_folder() / "kept" / directory.manifest.id / folder.relative_to(directory.path)
     return folder
+
+
+def _is_given_a_secret(variant: Variant) -> bool:
+    variables = variant.options.get("variables")
+    names = variables if isinstance(variables, dict) else ()
+    return bool(variant.options.get("login")) or any(map(_SECRET_NAME.search, names))
 
 
 def checked(given: Mapping[str, Any], plan: Plan, directory: RunDirectory) -> Reopening:

@@ -22,6 +22,7 @@ from proctor.core.watcher import Watcher
 from proctor.engine import checkout, drift, readiness, reopening
 from proctor.engine import plan as planning
 from proctor.engine.audit.checks import precheck
+from proctor.engine.executors import check_executor
 from proctor.engine.plan import Plan
 from proctor.engine.preflight import preflight
 from proctor.engine.scheduler import Scheduler
@@ -31,8 +32,9 @@ from proctor.sandboxes.scratch import scratch_folder
 from proctor.store.directory import RunDirectory, folder_name
 from proctor.suites import batches
 
-RESUME_MAY_CHANGE = ("jobs", "retries", "max_cost", "suite", "executor", "ray_address", *MachineSettings.model_fields)
-REGRADE_MAY_CHANGE = ("jobs", "compare", "sandbox", "suite", "max_cost", "judge_model", "judge", "skip_judge")
+_MAY_CHANGE = ("jobs", "max_cost", "suite", "executor", "ray_address")
+RESUME_MAY_CHANGE = (*_MAY_CHANGE, "retries", *MachineSettings.model_fields)
+REGRADE_MAY_CHANGE = (*_MAY_CHANGE, "compare", "sandbox", "judge_model", "judge", "skip_judge")
 
 
 class Ending(NamedTuple):
@@ -46,6 +48,7 @@ async def start(order: Order, watcher: Watcher) -> Ending:
     with scratch_folder(run_id) as scratch:
         plan = planning.make(order, run_id, scratch)
         _require_keys(plan)
+        check_executor(plan.settings)
         planning.check_out(plan.settings)
         directory = _directory(plan.settings.out or _default_out(plan.manifest), plan)
         state = checkout.inspect(order.directory, directory.path)
@@ -73,11 +76,12 @@ async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> Endi
         fresh = planning.make(renewed(order, {"sandbox": stored.sandbox}), stored.id, scratch, stored.batches)
         drift.refuse_to_resume(stored, fresh.manifest)
         plan = replace(fresh, manifest=stored.model_copy(update={"order": order}))
+        check_executor(plan.settings)
         directory = _directory(path, plan)
         asked = reopening.checked(wishes, plan, directory)
         if asked.reopened or asked.afresh or not build(stored, directory.records(), directory.history()).complete:
             _require_keys(plan)
-            await preflight(plan, scratch)
+            await preflight(plan, scratch, asked.only)
         directory.write_manifest(plan.manifest)
         details = _circumstances(plan) | {"changed": storable_flags(flags)} | asked.details()
         directory.add_history(HistoryEntry(action="resume", details=details))
@@ -101,6 +105,7 @@ async def regrade(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> End
         planned = tuple(map(planning.planned_task, tasks.values()))
         manifest = stored.model_copy(update={"order": order, "tasks": planned, "sandbox": stored.sandbox or sandbox})
         plan = Plan(manifest.model_copy(update={"sandbox": sandbox}), reading.settings, tasks)
+        check_executor(plan.settings)
         _refuse(readiness.judge_problems(plan))
         directory = _directory(path, plan)
         changed: JsonValue = {
@@ -167,7 +172,7 @@ def _refuse(problems: Iterable[str]) -> None:
 def _circumstances(plan: Plan) -> dict[str, JsonValue]:
     """What may differ from one command on a run to the next."""
     settings = plan.settings
-    names = {m.provider for p in plan.manifest.variants for m in p.variant.models if not m.simulated}
+    names = {m.provider for p in plan.manifest.variants for m in p.variant.live_models}
     return {
         "version": VERSION,
         "jobs": settings.jobs,

@@ -38,6 +38,10 @@ _WATCHDOG = Command(("sh", "-c", "read -r _; kill -9 -1"), user="0")
 _BEGUN_BEFORE = (
     "\nYou have worked on this before. Your workspace and your submissions are kept. Check the clock first.\n"
 )
+_TAKEOVER_AGAIN = (
+    "A takeover trial was resumed. Its triggers and its caps on each phase began anew, and a student went first again "
+    "even if the teacher had taken over, so its hand-off figures cover only the last attempt."
+)
 
 
 @dataclass(frozen=True)
@@ -72,14 +76,16 @@ class ScoredStage(Stage):
     def _scorer(self) -> Scorer:
         spec, services, journal = self.spec, self.services, self.journal
         sandbox = evaluator.sandbox_for(self._scoring, spec.sandbox)
-        judge = evaluator.Evaluator(self._scoring, sandbox, spec.run_id, services.scratch, services.resources)
+        measure = evaluator.Evaluator(self._scoring, sandbox, spec.run_id, services.scratch, services.resources)
         earlier = submissions_in(journal.events())
-        return Scorer(judge, self._kept, self.clock, self._limit(0), earlier, lambda new: journal.append(new.note()))
+        return Scorer(measure, self._kept, self.clock, self._limit(0), earlier, lambda new: journal.append(new.note()))
 
     async def set_up(self) -> None:
         await super().set_up()
         for warning in self._scoring.warnings:
             self.journal.append(Noted(topic=CAVEAT, data={"text": warning}))
+        if self.spec.variant.takeover and Transcript.from_events(self.journal.events()).calls:
+            self.journal.append(Noted(topic=CAVEAT, data={"text": _TAKEOVER_AGAIN}))
         if isinstance(self.agent, Cli) and "/*/" in self.agent.sessions:
             # Only the folder of conversations: the rest of the home may hold a login.
             folder = self.agent.sessions.partition("/*/")[0]

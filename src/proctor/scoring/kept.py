@@ -61,7 +61,10 @@ class Kept:
 
     @property
     def has_session(self) -> bool:
-        return any(files for _, _, files in os.walk(self.session))
+        """A container's user may have made a folder that is closed to this one. It counts as holding a session."""
+        closed: list[OSError] = []
+        has_files = any(files for _, _, files in os.walk(self.session, onerror=closed.append))
+        return has_files or any(isinstance(error, PermissionError) for error in closed)
 
     def make(self) -> None:
         with writing(self.root):

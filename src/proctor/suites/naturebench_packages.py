@@ -14,8 +14,9 @@ from proctor.core.targets import read_targets
 from proctor.core.task import Environment, GraderSpec, Step, Task
 from proctor.core.trees import Tree, is_clutter
 from proctor.core.userfiles import plain_name, read_text, unknown
-from proctor.core.values import Duration, Settings, UserPath
+from proctor.core.values import Duration, Settings, Texts, UserPath
 from proctor.suites import naturebench_files as files
+from proctor.suites.filters import TaskFilter
 
 TIMEOUT = 14_400
 _DOCUMENTS = ("README.md", "data_description.md")
@@ -30,6 +31,9 @@ class Evaluator(Settings):
 class PackageOptions(Settings):
     task_set: str | None = None
     """A file of ids, or the name of one in a task-set folder at or above the suite."""
+    tasks: Texts = Field(default=(), min_length=1)
+    exclude: Texts = ()
+    """The usual filters, applied before reading: a package that is left out may be broken, or take hours to unpack."""
     mode: Mode = "base"
     dockerfile_name: str = "Dockerfile.v3"
     evaluator_python: str | None = None
@@ -78,18 +82,19 @@ def holds_packages(root: Path) -> bool:
 def read_packages(root: Path, options: PackageOptions) -> list[Package]:
     """`root` is a data root, its tasks folder or one package. One `BadInput` lists every package that is unusable."""
     folders = _folders(root)
-    ids = _chosen(root, folders, options.task_set)
+    unread = [Task(id=name, steps=()) for name in _chosen(root, folders, options.task_set)]
+    wanted = TaskFilter.model_validate(options.model_dump(include={"tasks", "exclude"}, exclude_defaults=True))
     table = options.case_metadata or _nearby(root, "case_metadata.csv", "submit-results/case_metadata.csv")
     listing = options.source_papers or _nearby(root, "judge_source_papers.jsonl")
     domains, papers = files.domains(table) if table else {}, files.papers(listing) if listing else {}
     packages, problems = [], []
-    for name in ids:
+    for name in (task.id for task in wanted.apply(unread)):
         try:
             packages.append(read_package(folders[name], options, domains.get(name), papers.get(name)))
         except BadInput as error:
             problems.append(str(error))
     if problems:
-        raise BadInput("\n".join([*problems, *["A task_set can leave such tasks out."] * bool(packages)]))
+        raise BadInput("\n".join([*problems, *["--exclude or a task_set can leave such tasks out."] * bool(packages)]))
     return packages
 
 
@@ -119,7 +124,6 @@ def read_package(folder: Path, options: PackageOptions, domain: str | None = Non
         ),
         environment=files.large_tree(folder / "environment") if has_dockerfile else None,
         dockerfile=options.dockerfile_name if has_dockerfile else None,
-        domain=domain,
         warnings=tuple(f"{name}: {warning}." for warning in warnings),
     )
     graders = _graders(options, ({"The paper that the task comes from": paper} if paper else {}) | documents)

@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from proctor.cli import flags
+from proctor.cli.commands.run import executor, ray_address
 
 
 @click.command("regrade")
@@ -14,6 +15,8 @@ from proctor.cli import flags
 @flags.max_cost
 @click.option("--judge-model", metavar="PROVIDER/NAME", help="The judge of scored tasks.")
 @click.option("--skip-judge", is_flag=True, default=None, help="Let the score alone decide, labelled unjudged.")
+@executor
+@ray_address
 @flags.set_any
 def command(run: str, **given: Any) -> None:
     """Grade the stored work again, and run no agent.

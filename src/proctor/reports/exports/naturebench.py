@@ -64,6 +64,7 @@ def write(source: Source, out: Path, options: Options) -> str:
             _write_raw(source, record, facts, out / "raw-results" / row.task)
     gaps = list(_gaps(rows))
     deviations = [*gaps, *_deviations(variant, rows), *["Run in reproduce mode."] * ("reproduce" in modes.values())]
+    deviations += _second_goes(source)
     sheet = _sheet(variant, records, options, deviations)
     (out / "submission.yaml").write_text(yaml.safe_dump(sheet, sort_keys=False, allow_unicode=True), encoding="utf-8")
     if blank := [key for key in ("organization", "url", "contact", "compute") if not getattr(options, key)]:
@@ -148,6 +149,14 @@ def _deviations(variant: VariantRow, rows: Sequence[TrialRow]) -> Iterator[str]:
     if extended := sum(row.seconds > limit + 60 for row in rows):
         yield f"{count(extended, 'task')} ran for longer than timeout_seconds."
     yield from dict.fromkeys(caveat for row in rows for caveat in row.caveats)
+
+
+def _second_goes(source: Source) -> Iterator[str]:
+    """The user chose these once their scores were known, which a leaderboard must be told."""
+    for key, what in (("afresh", "Started afresh"), ("reopened", "Resumed after they had ended")):
+        lists = (entry.details.get(key) for entry in source.directory.history())
+        if names := sorted({str(name) for found in lists if isinstance(found, list) for name in found}):
+            yield f"{what}: {', '.join(names)}."
 
 
 def _sheet(variant: VariantRow, records: Sequence[TrialRecord], options: Options, deviations: list[str]) -> object:
