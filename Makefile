@@ -11,7 +11,7 @@ demo: .venv/base
 dev: .venv/dev
 
 test: .venv/dev
-	$(BIN)/pytest --numprocesses auto $(ARGS)
+	$(BIN)/pytest --numprocesses auto --dist loadgroup $(ARGS)
 
 test-agents: .venv/dev
 	$(BIN)/proctor agents install claude-code codex gemini-cli pi oh-my-pi opencode mini-swe-agent

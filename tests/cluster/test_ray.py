@@ -14,6 +14,9 @@ from support.cluster import ADDRESS, CPUS, Cluster
 from support.model import FIX, KEY, Fail, Say, call, in_turn
 from support.suites import FIXED, write_files, write_suite
 
+# Starting a cluster is the dearest part, so under xdist one worker runs them all.
+pytestmark = pytest.mark.xdist_group("cluster")
+
 RAY = ("--executor", "ray", "--ray-address", ADDRESS)
 MODEL = ("--model", "openai/gpt-5-mini")
 PLACES = 2 * CPUS

@@ -21,7 +21,7 @@ def read(path, **options):
 @pytest.mark.parametrize(
     ("environment", "files", "named"),
     [
-        ("gpus = 1", {}, "gpus is not supported"),
+        ('tpu = {type = "v4"}', {}, "tpu is not supported"),
         ('os = "Windows"', {}, "environment.os"),
         ('mcp_servers = [{name = "a"}]', {}, "mcp_servers is not supported"),
         ("cpu = 1", {}, "unknown key 'cpu'"),
@@ -56,8 +56,8 @@ def test_canary_lines_are_dropped_however_the_file_was_saved(tmp_path, encoding)
 
 def test_a_setting_can_be_left_out_and_a_host_value_is_not_stored(tmp_path, monkeypatch):
     monkeypatch.setenv("TOKEN", "hush")
-    harbor_task(tmp_path, environment='gpus = 1\nenv.A = "${TOKEN}"')
-    (task,) = read(tmp_path, ignore_settings="environment.gpus", allow_variables="TOKEN")
+    harbor_task(tmp_path, environment='tpu = {type = "v4"}\nenv.A = "${TOKEN}"')
+    (task,) = read(tmp_path, ignore_settings="environment.tpu", allow_variables="TOKEN")
     assert task.environment.filled(task.environment.variables) == {"A": "hush"}
     assert "hush" not in task.model_dump_json()
 
