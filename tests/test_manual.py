@@ -38,9 +38,9 @@ PAGES = {
     path.relative_to(PROJECT).as_posix(): path.read_text()
     for path in sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/**/*.md")])
 }
-# The commands of these pages need a cluster, an engine, an install or hours, so they are only parsed.
-NOT_RUN = {f"docs/{name}.md" for name in ("extending", "performance", "ray", "sandboxes", "scored")}
-SANDBOXED = {"docs/agents.md", "docs/guides/researcher.md"}
+# The commands of these pages need a cluster, an engine or an install, so they are only parsed.
+NOT_RUN = {f"docs/{name}.md" for name in ("extending", "performance", "ray", "sandboxes")}
+SANDBOXED = {"docs/agents.md", "docs/scored.md", "docs/guides/researcher.md"}
 FENCED = re.compile(r"^```(.*)\n((?s:.*?))^```$", re.MULTILINE)
 INDENTED = re.compile(r"(?<=\n\n)(?:    .*\n)+")
 SETTINGS = [
@@ -95,7 +95,6 @@ def check_settings(table, also=()):
     layer = Layer(table, "the example", PROJECT)
     layer.refuse_unknown({*KEYS, *also})
     for model in SETTINGS:
-        # One key can mean one thing to an agent and another to a format, but never in these examples.
         merge(model, [layer])
 
 
@@ -193,9 +192,8 @@ def test_every_command_flag_and_setting_is_in_the_manual():
     manual = "\n".join(PAGES.values())
     assert [name for name in COMMANDS if f"proctor {' '.join(name)}" not in manual] == []
     options = [option for command in COMMANDS.values() for option in command.params if isinstance(option, click.Option)]
-    assert [
-        option.opts for option in options if len(missing_from(manual, [*option.opts, option.name])) > len(option.opts)
-    ] == []
+    spellings = [{*option.opts, option.name} for option in options]
+    assert [names for names in spellings if names == set(missing_from(manual, names))] == []
     models = [Provider, TaskFile, *(GRADERS.load(name).Options for name in ("files", "command", "artifacts", "judge"))]
     models += [format_named(name).options for name in ("html", "naturebench", "trl")]
     set_by_proctor = {"own", "scored"}
