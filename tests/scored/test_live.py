@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from proctor.suites.naturebench_packages import PackageOptions, read_packages
+
 from support import containers, needs
 from support.browser import Watched, chromium
 from support.model import Fail, Say, call, in_turn

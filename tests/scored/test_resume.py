@@ -10,6 +10,7 @@ import pytest
 from proctor.core.variant import Variant
 from proctor.engine.reopening import kept_folder
 from proctor.scoring.kept import Kept
+
 from support import clis, containers, needs
 from support.cli import wait_until
 from support.model import Say
