@@ -106,7 +106,7 @@ class FolderWorkspace(Folder):
         self.baseline = filled or Baseline().with_input(task, lambda name, blob: self._lay_all([(name, blob)]))
         self._ignore = Ignore(task, self.baseline.gitignores)
         self._sizes = task.environment.sizes
-        self._input = task.input
+        self._input = task.input.root if task.input else None
 
     async def install(self, files: Iterable[tuple[str, Blob]]) -> None:
         installed = dict(files)
@@ -116,7 +116,7 @@ class FolderWorkspace(Folder):
     async def changes(self) -> tuple[Change, ...]:
         compare = partial(self.baseline.changes, self._walk(), self._ignore, self._sizes)
         # Deleted files are read from the input, so its size counts too.
-        return await work_on([f"{self.through}{self.root}", self._input and self._input.root], compare)
+        return await work_on([f"{self.through}{self.root}", self._input], compare)
 
     async def digest(self) -> str:
         return await asyncio.to_thread(digest_of, (found for found in self._walk() if isinstance(found, Found)))
