@@ -115,7 +115,8 @@ def test_goes_on_with_its_conversation(name, run, model, tmp_path):
 
 @pytest.mark.parametrize("name", QUICK_IN_CI)
 def test_takes_tools_thinking_and_files(name, run, model, tmp_path):
-    tool = clis.edit(name).calls[0][0]
+    # Claude Code refuses every edit unless it may also read.
+    tools = [clis.edit(name).calls[0][0], *["Read"] * (name == "claude-code")]
     prompt = "Fix  add.\n\n    @cache and @types/node stay, as do a@b.c and \\@x."
     suite = write_suite(tmp_path / "suite", files={"prompt.md": prompt})
     write_files(tmp_path, {"rules.md": "Always hum a shanty."})
@@ -128,11 +129,12 @@ def test_takes_tools_thinking_and_files(name, run, model, tmp_path):
         f'install=[{{source="rules.md", target="{target}"}}]',
     )
 
-    report = run(name, suite, "--model", "openai/m", "--tools", tool, *(f"--set={setting}" for setting in settings))
+    flags = ("--model", "openai/m", "--tools", ",".join(tools), *(f"--set={setting}" for setting in settings))
+    report = run(name, suite, *flags)
 
     assert statuses(report) == ["passed"]
     first = model.requests[0]
-    assert [offered["function"]["name"] for offered in first["tools"]] == [tool]
+    assert [offered["function"]["name"] for offered in first["tools"]] == tools
     assert first["reasoning_effort"] == "low"
     assert ("shanty" in json.dumps(first)) == (name != "mini-swe-agent")
     assert any(prompt in text for text in texts(first))

@@ -92,7 +92,8 @@ assert socket.socket().connect_ex(("127.0.0.1", port)) != 0
     grade = '[[grade]]\ntype = "command"\nrun = "python3 -S check.py"'
     suite = write_suite(tmp_path / "suite", files={"task.toml": grade, "tests/check.py": check})
     agent = "setsid sleep 600 & port=${OPENAI_BASE_URL##*:}; echo $! ${port%/v1} > left"
-    assert statuses(proctor.run(suite, *command(agent), "--model", "openai/m", "--sandbox", "none")) == ["passed"]
+    flags = ("--model", "openai/m", "--sandbox", "none", "--no-precheck")
+    assert statuses(proctor.run(suite, *command(agent), *flags)) == ["passed"]
 
 
 def test_work_is_graded_however_the_agent_ends(proctor, model, suite):
