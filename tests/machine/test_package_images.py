@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from proctor.core.errors import BadInput
-from proctor.suites.naturebench_images import ImageOptions, environment_for
-from proctor.suites.naturebench_packages import PackageOptions, read_package
+from proctor.suites.naturebench.images import ImageOptions, environment_for
+from proctor.suites.naturebench.packages import PackageOptions, read_package
 
 from support import containers, needs
 from support.suites import write_files

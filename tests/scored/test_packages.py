@@ -9,7 +9,8 @@ import pytest
 from proctor.core import policy
 from proctor.core.errors import BadInput
 from proctor.scoring.score import score
-from proctor.suites.naturebench_packages import PackageOptions, holds_packages, read_packages
+from proctor.suites.naturebench.images import ImageOptions
+from proctor.suites.naturebench.packages import PackageOptions, holds_packages, read_packages
 
 from support.scored import EXAMPLES, write_package
 
@@ -106,7 +107,7 @@ def test_the_agent_and_the_judge_have_the_same_rules(tmp_path, mode):
         assert """-d '{"eval_token": "T0K"}'""" in filled
 
 
-def test_settings_reach_the_task(tmp_path):
+def test_settings_reach_the_task(tmp_path, monkeypatch):
     package = write_package(tmp_path / "s41")
     [plain], [skipped] = read(package), read(package, skip_judge=True)
     assert [grader.type for grader in skipped.task.steps[0].graders] == ["best_score"]
@@ -115,6 +116,10 @@ def test_settings_reach_the_task(tmp_path):
     assert (scoring.interpreter, scoring.image) == ("b", "i")
     with pytest.raises(BadInput, match="no paper"):
         read(package, mode="reproduce")
+    monkeypatch.setenv("JUDGE_MODEL", "gpt-x")
+    for judge, model in (({}, "openai/gpt-x"), ({"model": "local/own"}, "local/own")):
+        assert read(package, judge=judge)[0].task.steps[0].graders[1].settings["model"] == model
+    assert ImageOptions(sizes={"disk_mb": 1}).sizes.changes_mb == ImageOptions().sizes.changes_mb
 
 
 @pytest.mark.parametrize(("name", "least"), [("prime-counts", 0.1), ("quiet-sequences", 0)])

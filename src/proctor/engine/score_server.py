@@ -30,7 +30,7 @@ from proctor.scoring.kept import Kept, State
 from proctor.scoring.scorer import NotAccepted, Scorer
 from proctor.store.directory import RunDirectory, folder_name
 from proctor.store.disk import append_line, write_atomically, writing
-from proctor.suites.naturebench_mapping import EnvironmentMapping, EvaluatorEnvironment, read_mapping
+from proctor.suites.naturebench.mapping import EnvironmentMapping, EvaluatorEnvironment, read_mapping
 
 CONTROL_HEADER = "X-NatureBench-Control-Token"
 _PORT = 8321

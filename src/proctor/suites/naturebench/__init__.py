@@ -7,9 +7,9 @@ from pydantic import Field
 from proctor.core.task import Suite, Task
 from proctor.core.values import UserPath
 from proctor.suites.base import Reader
-from proctor.suites.naturebench_images import ImageOptions, environment_for
-from proctor.suites.naturebench_mapping import EnvironmentMapping, read_mapping
-from proctor.suites.naturebench_packages import Package, PackageOptions, holds_packages, read_packages
+from proctor.suites.naturebench.images import ImageOptions, environment_for
+from proctor.suites.naturebench.mapping import EnvironmentMapping, read_mapping
+from proctor.suites.naturebench.packages import Package, PackageOptions, holds_packages, read_packages
 
 
 class NatureBenchOptions(PackageOptions, ImageOptions):

@@ -15,8 +15,9 @@ from proctor.core.task import Environment, GraderSpec, Step, Task
 from proctor.core.trees import Tree, is_clutter
 from proctor.core.userfiles import plain_name, read_text, unknown
 from proctor.core.values import Duration, Settings, Texts, UserPath
-from proctor.suites import naturebench_files as files
 from proctor.suites.filters import TaskFilter
+from proctor.suites.naturebench import listings
+from proctor.suites.naturebench.data import ARCHIVES, large_tree, problem_folder
 
 TIMEOUT = 14_400
 _DOCUMENTS = ("README.md", "data_description.md")
@@ -86,7 +87,7 @@ def read_packages(root: Path, options: PackageOptions) -> list[Package]:
     wanted = TaskFilter.model_validate(options.model_dump(include={"tasks", "exclude"}, exclude_defaults=True))
     table = options.case_metadata or _nearby(root, "case_metadata.csv", "submit-results/case_metadata.csv")
     listing = options.source_papers or _nearby(root, "judge_source_papers.jsonl")
-    domains, papers = files.domains(table) if table else {}, files.papers(listing) if listing else {}
+    domains, papers = listings.domains(table) if table else {}, listings.papers(listing) if listing else {}
     packages, problems = [], []
     for name in (task.id for task in wanted.apply(unread)):
         try:
@@ -111,7 +112,7 @@ def read_package(folder: Path, options: PackageOptions, domain: str | None = Non
     scoring = Scoring(
         targets=targets,
         problem=_problem(folder / "problem"),
-        evaluation=files.large_tree(script.parent),
+        evaluation=large_tree(script.parent),
         interpreter=evaluator.python or options.evaluator_python,
         image=evaluator.image or options.evaluator_image,
         evaluator_timeout=options.evaluator_timeout,
@@ -122,7 +123,7 @@ def read_package(folder: Path, options: PackageOptions, domain: str | None = Non
             failures_in_a_row=options.max_failures_in_a_row,
             paused_seconds=options.max_paused,
         ),
-        environment=files.large_tree(folder / "environment") if has_dockerfile else None,
+        environment=large_tree(folder / "environment") if has_dockerfile else None,
         dockerfile=options.dockerfile_name if has_dockerfile else None,
         warnings=tuple(f"{name}: {warning}." for warning in warnings),
     )
@@ -141,23 +142,23 @@ def _graders(options: PackageOptions, documents: dict[str, str]) -> tuple[Grader
     if options.skip_judge:
         return (best,)
     judge = {"rubric": policy.rubric(options.mode), "documents": documents, "scored": True} | options.judge
-    if model := options.judge_model or os.environ.get("JUDGE_MODEL", "").strip():
+    if model := str(options.judge_model or options.judge.get("model") or os.environ.get("JUDGE_MODEL", "")).strip():
         # NatureBench names a model without its provider.
         judge["model"] = model if "/" in model else f"{'openai' if model.startswith('gpt-') else 'anthropic'}/{model}"
     return best, GraderSpec.model_validate(judge | {"type": "judge"})
 
 
 def _problem(problem: Path) -> Tree:
-    folder = files.problem_folder(problem)
+    folder = problem_folder(problem)
     if not (folder / "data").is_dir():
-        raise BadInput(f"{problem}: has neither data/ nor {files.ARCHIVES}/*.tar.gz. Fetch the package again.")
-    return files.large_tree(folder)
+        raise BadInput(f"{problem}: has neither data/ nor {ARCHIVES}/*.tar.gz. Fetch the package again.")
+    return large_tree(folder)
 
 
 def _paper(folder: Path) -> dict[str, Tree]:
     pdf = min((path for path in folder.glob("*.pdf") if not is_clutter(path.name)), default=None)
     sources = {"/task/paper.pdf": pdf, "/task/paper.md": folder / "preprocessed" / "text.md"}
-    paper = {place: files.large_tree(path) for place, path in sources.items() if path and path.is_file()}
+    paper = {place: large_tree(path) for place, path in sources.items() if path and path.is_file()}
     if not paper:
         raise BadInput(f"{folder}: has no paper to reproduce. Add it as a PDF, or as preprocessed/text.md.")
     return paper
@@ -187,7 +188,7 @@ def _chosen(root: Path, folders: dict[str, Path], task_set: str | None) -> list[
         if task_set == "all":
             return list(folders)
         raise BadInput(f"task_set: {task_set!r} is no file, nor a set in a task-set folder near {root}. Give its path.")
-    ids = files.task_set(path)
+    ids = listings.task_set(path)
     if absent := [name for name in ids if name not in folders]:
         others = f" {len(absent) - 1} more are missing too." if absent[1:] else ""
         raise BadInput(f"{path}: {unknown('task', absent[0], folders)}{others} Fetch them, or shorten the set.")
