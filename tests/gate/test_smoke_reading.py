@@ -48,6 +48,8 @@ def test_the_manifest_its_folder_and_the_repository_name_one_suite(tmp_path):
         ([case(tier="optional")], r"cases.0.tier[^\n]*\Z"),
         ([case(source="../a.prose.md")], "cases.0.source"),
         ([case(source="gone.prose.md")], "case one: .*gone.prose.md"),
+        ([case(source="blank.prose.md")], "blank.prose.md: is blank"),
+        ([case(workspaceSources=["blank.prose.md"])], "blank.prose.md: is blank"),
         ([case(inputs={"n": 1})], "cases.0.inputs.n"),
         ([case(expectedArtifacts=["a/b"])], "cases.0.expectedArtifacts"),
         ([case(maxTurns=True)], "cases.0.maxTurns"),
@@ -57,7 +59,7 @@ def test_the_manifest_its_folder_and_the_repository_name_one_suite(tmp_path):
 )
 def test_one_bad_case_rejects_the_manifest(tmp_path, cases, message):
     with pytest.raises(BadInput, match=message):
-        read(write_smoke(tmp_path, cases))
+        read(write_smoke(tmp_path, cases, {"blank.prose.md": " \n"}))
 
 
 def test_a_live_run_without_the_skill_is_refused(proctor, model, tmp_path):

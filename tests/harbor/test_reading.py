@@ -77,3 +77,11 @@ def test_a_dataset_must_hold_the_tasks_that_it_lists(tmp_path):
     write_files(tmp_path, {"dataset.toml": '[[tasks]]\nname = "org/one"\n[[tasks]]\nname = "org/two"'})
     with pytest.raises(BadInput, match="lists org/two,"):
         read(tmp_path)
+
+
+def test_a_refused_task_keeps_its_tags_and_its_listed_name(tmp_path):
+    harbor_task(tmp_path / "one", 'task.name = "org/other"\nmetadata.tags = ["easy"]', environment="cpu = 1")
+    write_files(tmp_path, {"dataset.toml": '[[tasks]]\nname = "org/other"'})
+    (task,) = open_suite(tmp_path, tmp_path).load(HarborOptions()).tasks
+    assert task.tags == ("easy",)
+    assert "unknown key 'cpu'" in task.steps[0].graders[0].settings["refusal"]

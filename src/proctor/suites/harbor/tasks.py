@@ -49,6 +49,7 @@ class HarborOptions(Settings):
 
 def task_or_refusal(folder: Path, name: str, options: HarborOptions) -> Task:
     """One task that cannot be run must not keep the rest of its dataset from being chosen."""
+    table: dict[str, Any] = {}
     try:
         table = read_toml(folder / "task.toml")
         for key in options.ignore_settings:
@@ -57,10 +58,22 @@ def task_or_refusal(folder: Path, name: str, options: HarborOptions) -> Task:
             settings = validate(TaskToml, table, folder / "task.toml")
         except BadInput as error:
             raise BadInput(f"{error} To run without a setting: --set ignore_settings=TABLE.KEY") from None
-        return _TaskFolder(folder, settings, options).task(plain_name(name))
+        task = _TaskFolder(folder, settings, options).task(plain_name(name))
     except BadInput as error:
         refusal = GraderSpec.model_validate({"type": "reward", "refusal": str(error)})
-        return Task(id=plain_name(name), steps=(Step(prompt="", graders=(refusal,)),))
+        task = Task(id=plain_name(name), steps=(Step(prompt="", graders=(refusal,)),))
+    return task.model_copy(update=_labels(table))
+
+
+def _labels(table: Mapping[str, Any]) -> dict[str, object]:
+    """A refused task has them too, or choosing by a tag would pass it over without a word."""
+    given, identity = (found if isinstance(found := table.get(key), dict) else {} for key in ("metadata", "task"))
+    named = {"category": given.get("category"), "difficulty": given.get("difficulty"), "name": identity.get("name")}
+    tags = given.get("tags")
+    return {
+        "tags": tuple(map(str, tags)) if isinstance(tags, list) else (),
+        "metadata": {key: value for key, value in named.items() if isinstance(value, str)},
+    }
 
 
 def _drop(table: Any, keys: list[str]) -> None:
@@ -78,23 +91,19 @@ class _TaskFolder:
     options: HarborOptions
 
     def task(self, task_id: str) -> Task:
-        settings, metadata = self.settings, self.settings.metadata
+        settings = self.settings
         if len({step.name.casefold() for step in settings.steps}) < len(settings.steps):
             raise BadInput(f"{self.folder / 'task.toml'}: two steps have the same name. Rename one.")
         environment, files = self._environment(settings.environment, self.folder / "environment")
         user = _user(settings.agent.user) or ""
         environment = environment.model_copy(update={"user": user, "keeps_services": self.options.keep_services})
         tables = settings.steps or [StepTable.model_construct(name="")]
-        labels = {key: metadata[key] for key in ("category", "difficulty") if isinstance(metadata.get(key), str)}
-        tags = metadata.get("tags")
         return Task(
             id=task_id,
             steps=tuple(self._step(table, environment, files) for table in tables),
             input=files,
             environment=environment,
             pass_mark=PassMark(threshold=self.options.reward_threshold, over=settings.multi_step_reward_strategy),
-            tags=tuple(map(str, tags)) if isinstance(tags, list) else (),
-            metadata=labels | ({"name": settings.task.name} if settings.task else {}),
         )
 
     def _environment(self, table: EnvironmentTable, folder: Path) -> tuple[Environment, Tree | None]:

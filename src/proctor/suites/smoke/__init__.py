@@ -96,6 +96,9 @@ def _task(case: Case, manifest: Path, skill: tuple[Install, ...], *, july: bool)
     root = (case.outputRoot or "world-model") if july else "bindings"
     where = f"{manifest}: case {case.id}"
     sources = tuple(Install.scan(_beside(manifest, name), name, where) for name in case.sources)
+    for path in (_beside(manifest, name) for name in case.sources):
+        if not read_text(path).strip():
+            raise BadInput(f"{path}: is blank. Write the program in it, or take it out of case {case.id}.")
     step = Step(
         prompt=prompt_for(case, root, july=july),
         graders=(_grader(case, root, read_text(_beside(manifest, case.source))),),
