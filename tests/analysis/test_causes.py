@@ -65,6 +65,21 @@ def test_tampering_outranks_every_other_cause(suite):
     assert (cause_of(record), cause_of(record.model_validate(stored))) == ("no_edit", "tampered")
 
 
+def test_work_outside_the_stored_changes_is_not_called_no_edit(suite):
+    [record] = api.run(suite, agent="noop").records()
+    stored = record.model_dump()
+    stored["gradings"][0]["steps"][0]["grades"][0].update(grader="reward", facts={})
+    work = stored["attempts"][0]["steps"][0]
+    for kind, stop, cause in (
+        ("read", "finished", "no_edit"),
+        ("shell", "finished", "tests_failed"),
+        ("shell", "out_of_memory", "crashed"),
+    ):
+        tools = [{"name": kind, "kind": kind, "calls": 1, "errors": 0}]
+        work.update(tools=tools, spend={"calls": 2}, stop={"reason": stop})
+        assert cause_of(record.model_validate(stored)) == cause
+
+
 @pytest.mark.parametrize(
     ("wanted", "found", "cause"),
     [

@@ -29,7 +29,7 @@ CAUSES = {
 """Each cause in words. Where several apply, the first is given."""
 
 _STOPS = {
-    "crashed": "crashed",
+    **dict.fromkeys(("crashed", "out_of_memory"), "crashed"),
     "timeout": "out_of_time",
     "turn_limit": "out_of_turns",
     **dict.fromkeys(
@@ -42,6 +42,8 @@ _GRADERS = {
     "size": "extra_changes",
     "require_edit": "no_edit",
 }
+BEYOND_CHANGES = frozenset({"reward", "best_score"})
+"""Graders of work that the stored changes need not show: anywhere in a container, or a scored task's output."""
 
 
 def cause_of(record: TrialRecord) -> str | None:
@@ -59,8 +61,7 @@ def cause_of(record: TrialRecord) -> str | None:
 
 def _of_step(work: StepWork, failures: Sequence[Grade]) -> str:
     found = {str(grade.facts.get(DIAGNOSIS)) for grade in failures} & CAUSES.keys()
-    # A judge may have wanted an answer and no edit.
-    if not work.changed and not work.oversize and any(grade.grader != "judge" for grade in failures):
+    if _made_no_edit(work, failures):
         found.add("no_edit")
     editors = [tool for tool in work.tools if tool.kind in ("edit", "write")]
     if found & {"no_edit", "incomplete"} and any(tool.errors for tool in editors):
@@ -71,3 +72,12 @@ def _of_step(work: StepWork, failures: Sequence[Grade]) -> str:
         decisive = [grade for grade in failures if grade.grader != "require_edit"] or failures
         found = {_GRADERS.get(grade.grader, "check_failed") for grade in decisive}
     return next((cause for cause in CAUSES if cause in found), "check_failed")
+
+
+def _made_no_edit(work: StepWork, failures: Sequence[Grade]) -> bool:
+    # A judge may have wanted an answer and no edit.
+    graders = {grade.grader for grade in failures} - {"judge"}
+    if work.changed or work.oversize or not graders:
+        return False
+    only_looked = work.spend.calls > 0 and all(tool.kind in ("read", "search") for tool in work.tools)
+    return only_looked or not graders & BEYOND_CHANGES

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from proctor.analysis.causes import BEYOND_CHANGES
 from proctor.core.profile import Profile
 from proctor.core.records import Attempt, Grading, TrialKey
 from proctor.reports.html.timeline import MAX_CHARACTERS, Json, fields, shown, spent, timeline
@@ -14,12 +15,14 @@ from proctor.store.directory import RunDirectory
 def trial(directory: RunDirectory, key: TrialKey) -> Json:
     record, manifest = directory.record(key), directory.manifest
     profile = next(planned.profile for planned in manifest.variants if planned.variant.name == key.variant)
+    shows_all = not any(grade.grader in BEYOND_CHANGES for grading in record.gradings for grade in grading.grades)
     return {
         "prompt": shown(next(task.prompt for task in manifest.tasks if task.id == key.task)),
         "error": shown(record.error or ""),
         "grades": _grades(record.grading) if record.grading else [],
         "attempts": [
             _attempt(attempt, directory.attempt(key, attempt.number), profile, directory.path)
+            | {"idle": shows_all and _changed_nothing(attempt)}
             for attempt in record.attempts
         ],
     }
@@ -38,6 +41,10 @@ def _grades(grading: Grading) -> list[Json]:
     ]
 
 
+def _changed_nothing(attempt: Attempt) -> bool:
+    return attempt.outcome == "worked" and not any(step.changed or step.oversize for step in attempt.steps)
+
+
 def _attempt(attempt: Attempt, folder: AttemptFolder, profile: Profile, run: Path) -> Json:
     # The journal of an attempt that is going on looks the same as that of one that was killed.
     stop = "still running, or interrupted" if attempt.outcome == "interrupted" else attempt.stop.reason
@@ -50,7 +57,6 @@ def _attempt(attempt: Attempt, folder: AttemptFolder, profile: Profile, run: Pat
     }
     return {
         "number": attempt.number,
-        "idle": attempt.outcome == "worked" and not any(step.changed or step.oversize for step in attempt.steps),
         "facts": fields({name: value for name, value in facts.items() if value}),
         "error": shown(attempt.error or ""),
         "caveats": [shown(text) for text in (*attempt.caveats, *(s.oversize for s in attempt.steps)) if text],
