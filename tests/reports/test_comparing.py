@@ -9,6 +9,8 @@ from pyarrow import parquet
 from proctor import api
 from proctor.analysis.sequential import Referee
 from proctor.api.comparisons import compare
+from proctor.reports import markdown
+from proctor.reports.comparison import comparison_blocks
 
 from support.inprocess import experiment, in_own_folder, refusal  # noqa: F401
 from support.model import FIX, Fail, Say, in_turn
@@ -60,6 +62,18 @@ def test_across_runs_only_unchanged_tasks_are_paired():
     assert "Name a second run" in refusal(compare, "before")
     assert "named twice" in refusal(compare, "both", "./both")
     assert "oracle" in refusal(compare, "both", variants=["oracel"])
+
+
+def test_the_differences_show_a_changed_installed_file():
+    write_suite("suite", 1)
+    install = [{"source": "skill.md", "target": "~/" + "deep/" * 20 + "skill.md"}]
+    for name in ("before", "after"):
+        write_files(".", {"skill.md": name})
+        api.run("suite", agent="noop", install=install, out=name)
+    comparison = compare("before", "after")
+    [difference] = comparison.differences
+    shown = markdown.render(comparison_blocks(comparison))
+    assert difference.setting == "install" and difference.a[-14:] in shown and difference.b[-14:] in shown
 
 
 def test_figures_over_repeats(model):

@@ -9,6 +9,9 @@ def test_a_replay_costs_nothing_and_is_no_training_data(proctor, suite, tmp_path
     assert "A replay costs nothing" in proctor("run", suite, "--replay", "live", "--dry-run").stdout
     proctor.run(suite, "--replay", "live", out="again")
 
+    compared = proctor("compare", "live", "again").stdout
+    assert "is a replay: it cost nothing" in compared
+    assert f"run {proctor.report('live')['run']}, variant" in compared
     refused = proctor("export", "again", "--format", "openai", "--out", "data", expect=2)
 
     assert "is a replay" in refused.stderr

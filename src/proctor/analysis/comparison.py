@@ -13,8 +13,6 @@ from proctor.core.errors import BadInput
 from proctor.core.text import count
 from proctor.core.values import Value
 
-_NAMED_TASKS = 5
-
 
 class Difference(Value):
     """A part of the set-up that is not the same on both sides. None is unset."""
@@ -71,7 +69,7 @@ def across(a: Side, b: Side) -> Comparison:
     shared = [task for task in hashes_a if hashes_a[task] == hashes_b.get(task)]
     changed = sorted((hashes_a.keys() & hashes_b.keys()) - set(shared))
     if not shared:
-        why = f"{_some(changed)} changed in between" if changed else "no task's name is in both"
+        why = f"{sentences.some(changed)} changed in between" if changed else "no task's name is in both"
         raise BadInput(f"{a.label} and {b.label} share no task: {why}. Run both on the same tasks.")
     every = list(product(a.variants, b.variants))
     chosen = [(x, y) for x, y in every if x.name == y.name] or every
@@ -89,7 +87,7 @@ def across(a: Side, b: Side) -> Comparison:
         ],
     }
     notes = [f"{side.label}: {note}" for side in (a, b) for note in (*side.report.notes, *_cautions(side))]
-    notes += [f"Left out, as {why}: {_some(names)}." for why, names in left_out.items() if names]
+    notes += [f"Left out, as {why}: {sentences.some(names)}." for why, names in left_out.items() if names]
     return Comparison(
         verdict=sentences.of_separate_pairs(pairs),
         pairs=pairs,
@@ -111,6 +109,8 @@ def _cautions(side: Side) -> Iterator[str]:
     if waiting := side.report.pending - side.report.not_needed:
         yield f"{count(waiting, 'trial')} still pending, so the figures may change."
     for variant in side.variants:
+        if variant.settings.replay:
+            yield f"{variant.name} is a replay: it cost nothing and waited for no model, so ignore its cost and time."
         if (funnel := variant.takeover) and funnel.rescued:
             passes = f"{funnel.rescued:,} of the {variant.passed:,} passes of {variant.name}"
             yield f"{passes} came with its teacher, {funnel.teacher}. The report gives the student's own rate."
@@ -134,8 +134,3 @@ def _circumstances(side: Side) -> dict[str, str]:
 
 def _differences(of: str, a: dict[str, str], b: dict[str, str]) -> Iterator[Difference]:
     return (Difference(of=of, setting=key, a=a.get(key), b=b.get(key)) for key in a | b if a.get(key) != b.get(key))
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _NAMED_TASKS
-    return ", ".join(names[:_NAMED_TASKS]) + f" and {more:,} more" * (more > 0)

@@ -1,7 +1,7 @@
 """From a run's report to a gate's verdict. Its JSON is summary.json."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from statistics import fmean
 from typing import Literal
 
@@ -11,13 +11,14 @@ from proctor.analysis.figures import figures
 from proctor.analysis.intervals import ALPHA
 from proctor.analysis.regressions import Counts, can_show_a_drop, chances_of_drop, least_chance_for_one
 from proctor.analysis.report import Report
+from proctor.analysis.sentences import some
 from proctor.analysis.tallies import Tally, tallies
 from proctor.analysis.trials import TrialRow
 from proctor.core.text import count
 from proctor.core.values import Settings, Value
 
 _ROUNDING = 1e-9
-_NAMED = 5
+_FINDINGS = 5
 
 
 class Thresholds(Settings):
@@ -85,7 +86,7 @@ def judge(report: Report, thresholds: Thresholds, baseline: Report | None, stopp
     failures = [label[variant.name] + failure for variant in variants for failure in variant.failures]
     failures += [f"{label[r.variant]}{r.task} {r.reason}" for r in results if r.gates and r.status == "fail"]
     if failures:
-        code, reason = 1, _some(failures, "; ")
+        code, reason = 1, some(failures, between="; ")
     elif stopped or not report.complete:
         cause = stopped or next((row.error for row in report.trials if row.error), "the run was cut short")
         code, reason = 3, f"no verdict in {count(report.error + report.pending, 'trial')}: {cause}"
@@ -134,7 +135,7 @@ class _Share:
                 tier=self._tiers[task],
                 status="fail" if failure else "error" if undecided else "pass",
                 reason=failure or (f"has no verdict in {count(undecided, 'trial')}" if undecided else ""),
-                findings=tuple(dict.fromkeys(findings))[:_NAMED],
+                findings=tuple(dict.fromkeys(findings))[:_FINDINGS],
                 **{status: statuses[status] for status in ("passed", "failed", "error", "pending")},
                 baseline_rate=self._before[task].rate if task in self._before else None,
                 p=self._chances.by_task.get(task) if self._chances else None,
@@ -162,7 +163,7 @@ class _Share:
 
     def notes(self) -> Iterator[str]:
         if self._has_baseline and (new := [task for task in self._required if task not in self._before]):
-            yield f"The baseline has no verdict on {_some(new)}, so thresholds alone apply there."
+            yield f"The baseline has no verdict on {some(new)}, so thresholds alone apply there."
         if self._is_blind:
             yield "No result could show a drop from this baseline, so thresholds apply where it passed. Add repeats."
         elif self._compared and least_chance_for_one(self._compared, self._variants) >= ALPHA:
@@ -205,10 +206,6 @@ def _changed_since(baseline: Report | None, report: Report) -> Iterator[str]:
     """They are compared all the same, since a changed skill or prompt is what a gate is for."""
     hashes = {task.id: task.hash for task in baseline.tasks} if baseline else {}
     if changed := [task.id for task in report.tasks if hashes.get(task.id, task.hash) != task.hash]:
-        yield f"Changed since the baseline, and compared by name: {_some(changed)}."
+        yield f"Changed since the baseline, and compared by name: {some(changed)}."
     if baseline and any(variant.simulated for variant in baseline.variants):
         yield "The baseline is of a simulated model."
-
-
-def _some(items: Sequence[str], between: str = ", ") -> str:
-    return between.join(items[:_NAMED]) + f"{between}and {len(items) - _NAMED:,} more" * (len(items) > _NAMED)

@@ -65,6 +65,11 @@ def p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else f"{min(p, 0.049):.3f}" if p < ALPHA else f"{p:.2f}"
 
 
+def some(items: Sequence[str], most: int = 5, between: str = ", ") -> str:
+    """The first few, and how many more there are."""
+    return between.join([*items[:most], *[f"and {len(items) - most:,} more"] * (len(items) > most)])
+
+
 def _size(pair: "Pair") -> float:
     return abs(pair.difference or 0)
 

@@ -9,13 +9,16 @@ from proctor.core.variant import Variant
 def settings_of(variant: Variant) -> dict[str, str]:
     """Every setting that has a value, by the name that an experiment gives it."""
     model = variant.model.model_dump(mode="json", exclude={"provider", "name"}) if variant.model else {}
+    own = {"name", "agent", "model", "options", "facts", "install", "replay"}
     settings: dict[str, Any] = {
         "agent": variant.agent,
         "model": variant.model and variant.model.ref,
         **model,
-        **variant.model_dump(mode="json", exclude={"name", "agent", "model", "options", "facts", "install"}),
+        **variant.model_dump(mode="json", exclude=own),
         "tools": ",".join(variant.tools or ()),
-        "install": [item.target for item in variant.install],
+        "install": ", ".join(f"{item.target} ({item.source.digest[:12]})" for item in variant.install),
+        "replay": variant.replay and f"run {variant.replay.run}, variant {variant.replay.variant}",
+        "replay_ignore": variant.replay and list(variant.replay.ignored),
         **variant.options,
         **variant.facts,
     }

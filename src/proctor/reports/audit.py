@@ -1,8 +1,9 @@
 """What `proctor check` shows."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from proctor.analysis.sentences import some
 from proctor.core.audit import Audit
 from proctor.core.text import count
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
@@ -20,10 +21,6 @@ def audit_blocks(audit: Audit) -> Iterator[Block]:
     for task in audit.tasks:
         for note in task.notes:
             noted[note].append(task.task)
-    yield from (Paragraph(f"{note} ({_some(tasks)})", warning=True) for note, tasks in noted.items())
+    yield from (Paragraph(f"{note} ({some(tasks, _NAMED_TASKS)})", warning=True) for note, tasks in noted.items())
     broken = sum(bool(task.problems) for task in audit.tasks)
     yield Paragraph(f"{count(len(audit.tasks), 'task')}: {broken} with problems, {len(unchecked)} without a reference.")
-
-
-def _some(tasks: Sequence[str]) -> str:
-    return ", ".join(tasks[:_NAMED_TASKS]) + f" and {len(tasks) - _NAMED_TASKS} more" * (len(tasks) > _NAMED_TASKS)

@@ -1,6 +1,7 @@
 """A comparison as text: the verdict, then each pair's evidence."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 
 from proctor.analysis.comparison import Comparison, Difference
 from proctor.analysis.intervals import Interval
@@ -77,11 +78,17 @@ def _test(
 
 
 def _set_up(title: str, differences: Sequence[Difference]) -> Iterator[Block]:
-    def shown(value: str | None) -> str:
-        return "unset" if value is None else value[:_SETTING_CHARACTERS] + "..." * (len(value) > _SETTING_CHARACTERS)
-
     if differences:
-        yield Table((title, "a", "b"), [(d.setting, shown(d.a), shown(d.b)) for d in differences], labels=3)
+        yield Table((title, "a", "b"), [(d.setting, *_excerpts(d.a, d.b)) for d in differences], labels=3)
+
+
+def _excerpts(a: str | None, b: str | None) -> Iterator[str]:
+    """Of long values, the part where they first differ."""
+    alike = sum(takewhile(bool, map(str.__eq__, a or "", b or "")))
+    start = alike - _SETTING_CHARACTERS // 4 if alike > _SETTING_CHARACTERS * 3 // 4 else 0
+    end = start + _SETTING_CHARACTERS
+    for value in (a, b):
+        yield "unset" if value is None else "..." * bool(start) + value[start:end] + "..." * (len(value) > end)
 
 
 def _flips(pair: Pair) -> Iterator[Block]:
