@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import pairwise
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from proctor.core.conversation import (
@@ -20,18 +20,21 @@ from proctor.core.conversation import (
     ToolSpec,
     Usage,
 )
-from proctor.core.variant import Model
+from proctor.core.variant import Model, Provider
 from proctor.gateway.codecs import CODECS, sse
 from proctor.gateway.codecs.base import SHAPE_ERRORS
 from proctor.gateway.errors import MalformedRequest, UpstreamError
+from proctor.gateway.providers import Connection
+from proctor.gateway.translation import Originals, prepare
 
-from support.gateway import PROTOCOLS, SCHEMA, greeting
+from support.gateway import PROTOCOLS, SCHEMA
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 each_codec = pytest.mark.parametrize("codec", [CODECS.load(name) for name in PROTOCOLS], ids=PROTOCOLS)
 MODEL = Model(provider="local", name="m")
+CONNECTION = Connection("local", "http://127.0.0.1", "chat", Provider(), None, None, False)
 
 texts = st.text(min_size=1, max_size=12).filter(str.strip)
 values = st.recursive(
@@ -82,7 +85,8 @@ def split(data, cuts):
 )
 def test_events_survive_any_line_end_and_any_split(events, line_end, cuts):
     data = b"".join(b": comment\n" + sse.encode(value, name) for name, value in events).replace(b"\n", line_end)
-    assert [(event.name, json.loads(event.data)) for event in split(data, cuts)] == events
+    for places in (cuts, range(len(data))):
+        assert [(event.name, json.loads(event.data)) for event in split(data, places)] == events
 
 
 @each_codec
@@ -128,16 +132,17 @@ def spoil(body, route, value):
 
 @each_codec
 @seeded
-@given(st.lists(counts, min_size=1, max_size=6), values)
-def test_a_spoilt_request_is_refused_or_can_be_sent_anywhere(codec, route, value):
+@given(conversations(), st.lists(counts, min_size=1, max_size=6), values)
+@example(Request(messages=(Message.of("user", "hi"),)), [0], [1])
+def test_a_spoilt_request_is_refused_or_can_be_sent_anywhere(codec, request_, route, value):
+    streaming = {"stream_options": {}, "stream": True} if codec.name == "chat" else {}
     try:
-        request = codec.read_request(spoil(greeting(codec.name)[1], route, value))
+        request = codec.read_request(spoil(streaming | codec.translate(request_, MODEL), route, value))
     except SHAPE_ERRORS:
         return
     for other in map(CODECS.load, PROTOCOLS):
         with suppress(MalformedRequest):
-            body = request.wire.body if other is codec else other.translate(request, MODEL)
-            assert other.address(body, MODEL, None, stream=False, is_vendor=False).path.startswith("/")
+            assert prepare(request, Originals(), MODEL, other, CONNECTION)[0].path.startswith("/")
 
 
 @each_codec

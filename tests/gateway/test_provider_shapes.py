@@ -81,3 +81,16 @@ def test_a_reply_that_the_server_gave_up_is_not_the_models_last_word(protocol, c
 @pytest.mark.parametrize(("reason", "finish"), [("CONTINUATION", "length"), ("MODEL_ARMOR", "refusal")])
 def test_gemini_says_why_it_stopped_short(reason, finish):
     assert streamed("gemini", gemini_chunk(reason)).finish == finish
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "trouble"),
+    [
+        (413, '{"error": {"type": "request_too_large"}}', "overflow"),
+        (413, "Request too large for model m on tokens per minute (TPM): Limit 6000", "outage"),
+        (413, "<html><title>413 Request Entity Too Large</title></html>", "outage"),
+        (502, "Too many tokens, please wait before trying again.", "outage"),
+    ],
+)
+def test_a_quota_or_a_proxys_cap_is_no_full_context(status, body, trouble):
+    assert UpstreamError.from_response(status, body.encode()).trouble == trouble

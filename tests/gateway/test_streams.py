@@ -3,20 +3,26 @@
 import http.client
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from proctor.core.clock import Clock
+from proctor.core.conversation import Request
 from proctor.core.errors import Fault
+from proctor.core.records import Stop
 from proctor.core.variant import Price
 from proctor.gateway.codecs import CODECS
 from proctor.gateway.codecs.sse import EventSplitter
 from proctor.gateway.errors import UpstreamError
 from proctor.gateway.guards import Budget
+from proctor.gateway.protocols import Exchange
+from proctor.gateway.stalls import Stalls
 
 from support.cli import wait_until
 from support.dialects import DIALECTS
 from support.gateway import PROTOCOLS, gateway_to, greeting
-from support.model import Say
+from support.model import KEY, Fail, Say
 
 RICH = {"text": "naïve 🙂 text", "calls": [("read", {"path": "é"}), ("read", {})], "reasoning": "I wonder."}
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -143,3 +149,59 @@ def test_a_provider_as_slow_as_ever_is_not_at_fault_for_the_timeout(model):
         response = rig.open(*greeting("chat", stream=True))
     response.close()
     assert rig.conclude("timeout").reason == "timeout"
+
+
+def test_an_agent_that_exits_well_after_a_minute_of_silence_has_met_an_outage():
+    stalls, exchange = Stalls(), Exchange(Request(messages=()), 0, Clock(), print, silent_since=time.monotonic() - 61)
+    stalls.failed(exchange, cut_off=True)
+    with pytest.raises(Fault, match="hung"):
+        stalls.judge(Stop(), 61)
+
+
+def test_an_agent_that_gives_up_while_its_call_is_retried_has_met_an_outage(model):
+    model.script = lambda _: Fail(429, headers={"Retry-After": "500"})
+    with ThreadPoolExecutor() as pool, gateway_to(model, "chat", provider={"http_retries": 1}) as rig:
+        pool.submit(rig.ask, *greeting("chat"))
+        wait_until(lambda: rig.notes("retry"))
+    for reason in ("crashed", "finished"):
+        with pytest.raises(Fault, match="429") as fault:
+            rig.conclude(reason)
+        assert fault.value.retry
+
+
+def test_an_agent_that_crashes_in_the_providers_queue_has_not_failed(model):
+    model.script = lambda _: Say("so", breaks="hang")
+    with ThreadPoolExecutor() as pool, gateway_to(model, "chat", provider={"concurrency": 1}) as rig:
+        response = rig.open(*greeting("chat", stream=True))
+        pool.submit(rig.ask, *greeting("chat"))
+        wait_until(lambda: len(rig.transcript.calls) == 2)
+    response.close()
+    assert rig.conclude("finished").reason == "finished"
+    with pytest.raises(Fault, match="waiting to be sent"):
+        rig.conclude("crashed")
+
+
+@pytest.mark.parametrize("asks_again", [False, True])
+def test_only_a_later_call_makes_up_for_a_broken_stream(model, asks_again):
+    broken = threading.Event()
+    replies = [Say("a title", midway=broken.wait), Say(**RICH, breaks="cut"), Say("whole")]
+    model.script = lambda _: replies.pop(0)
+    with gateway_to(model, "chat") as rig, rig.open(*greeting("chat", stream=True)) as beside:
+        with rig.open(*greeting("chat", stream=True)) as main, pytest.raises(http.client.IncompleteRead):
+            main.read()
+        broken.set()
+        beside.read()
+        if asks_again:
+            rig.ask(*greeting("chat"))
+            assert rig.conclude().reason == "finished"
+        else:
+            with pytest.raises(Fault, match="the stream ended"):
+                rig.conclude()
+
+
+def test_a_failure_sent_with_status_200_hides_the_key_and_may_be_billed(model):
+    model.script = lambda _: Fail(200, f"{'x' * 290}{KEY}{'x' * 600} with {KEY}")
+    with gateway_to(model, "chat", key=KEY) as rig:
+        status, said = rig.ask(*greeting("chat"))
+    assert (status, "[secret]" in said, KEY[:8] in said) == (400, True, False)
+    assert not rig.transcript.spend.complete

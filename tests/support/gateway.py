@@ -81,7 +81,7 @@ class Rig:
 
 
 @contextmanager
-def gateway_to(scripted, protocol, *, allowed=None, guards=(), provider=None, name="m", **settings):
+def gateway_to(scripted, protocol, *, allowed=None, guards=(), provider=None, name="m", key=None, **settings):
     """With no protocol, the server is an `openai/` one at an address of the user's."""
     rig, stack = Rig(), AsyncExitStack()
     url = scripted.origin if protocol in ("messages", "gemini") else scripted.url
@@ -89,7 +89,7 @@ def gateway_to(scripted, protocol, *, allowed=None, guards=(), provider=None, na
     model = Model(provider="local" if protocol else "openai", name=name, **settings)
 
     async def start():
-        connection = providers.Connection("local", url, protocol, given, None, None, False)
+        connection = providers.Connection("local", url, protocol, given, None, key, False)
         if not protocol:
             connection = replace(providers.connect("openai", {"openai": given}), key=None)
         remote = await stack.enter_async_context(Remote.open(connection))

@@ -10,11 +10,16 @@ from proctor.core.text import clip, storable
 
 Trouble = Literal["outage", "overflow", "rejected", "credentials", "unknown_model"]
 
+CUT_OFF = "cut off"
+"""The recorded error of a call that was still open when its step ended."""
+
 _OVERFLOW = re.compile(
     r"context[_ ](length|window|size|limit)|prompt is too long|too many (input )?tokens"
     r"|exceeds? the maximum number of tokens|input is too long|maximum prompt length",
     re.IGNORECASE,
 )
+_ANOTHER_LIMIT = re.compile(r"rate.?limit|throttl|per (minute|day)|please wait|<html", re.IGNORECASE)
+"""An account's quota or a proxy's cap on a request's size, which may be worded like a full context."""
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low", re.IGNORECASE)
 _BAD_KEY = re.compile(r"API_KEY_INVALID|api key not valid|invalid_api_key|incorrect api key", re.IGNORECASE)
 _NO_MODEL = re.compile(
@@ -74,7 +79,7 @@ def _classify(status: int, text: str) -> Trouble:
     if status in (408, 409, 425, 429):
         return "outage"
     if status == 413 or _OVERFLOW.search(text):
-        return "overflow"
+        return "outage" if _ANOTHER_LIMIT.search(text) else "overflow"
     if status >= 500:
         return "outage"
     return "unknown_model" if status == 404 or _NO_MODEL.search(text) else "rejected"

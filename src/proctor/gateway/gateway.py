@@ -14,7 +14,7 @@ from proctor.core.records import NO_SPEND, UNKNOWN_SPEND, Spend, Stop
 from proctor.core.text import storable
 from proctor.core.variant import Model
 from proctor.gateway import allowlist, prices
-from proctor.gateway.errors import MalformedRequest, Refused, UpstreamError
+from proctor.gateway.errors import CUT_OFF, MalformedRequest, Refused, UpstreamError
 from proctor.gateway.guards import TURN_LIMIT
 from proctor.gateway.protocols import Exchange, FixedRouter, Guard, Relay, Route, Router
 from proctor.gateway.recorder import Recorder
@@ -38,7 +38,7 @@ class Gateway:
         self._clock = clock
         self._recorder = Recorder(journal)
         self._originals = Originals()
-        self._in_flight: list[Exchange] = []
+        self._in_flight = 0
         self._halted = asyncio.Event()
         self._halt_cause: BaseException | None = None
         self._last_failure: Exception | None = None
@@ -85,8 +85,7 @@ class Gateway:
     async def _call(self, request: Request, relay: Relay | None) -> Reply:
         number = self._recorder.asked(request, self.step)
         exchange = Exchange(request, self.step, self._clock, self.note, relay, self._originals, unbilled=True)
-        began = time.monotonic()
-        route = None
+        route, failure_before = None, self._last_failure
         try:
             route = await self._admit(request)
             reply = as_offered(await self._forward(route, exchange), request)
@@ -95,17 +94,19 @@ class Gateway:
                 _lost(route.model, exchange) if route and (exchange.lost_tries or not exchange.unbilled) else NO_SPEND
             )
             self._note_failure(error, exchange)
-            cause = storable(str(error)) or "cut off"
-            self._recorder.failed(number, route.model.ref if route else None, cause, spend, time.monotonic() - began)
+            cause, seconds = storable(str(error)) or CUT_OFF, time.monotonic() - exchange.began
+            self._recorder.failed(number, route.model.ref if route else None, cause, spend, seconds)
             self._charge(spend)
             raise
         spend = _priced(route.model, reply.usage).model_copy(update={"calls": 1})
         if exchange.lost_tries:
             spend = Spend.total([spend, _lost(route.model, exchange)])
         self._originals.keep(reply.message)
-        self._recorder.answered(number, route.model.ref, reply, spend, time.monotonic() - began)
+        self._recorder.answered(number, route.model.ref, reply, spend, time.monotonic() - exchange.began)
         self._stalls.answered(exchange)
-        self._last_failure = None
+        # A call that was already under way does not show that the agent has got over an outage.
+        if self._last_failure is failure_before or not _is_outage(self._last_failure):
+            self._last_failure = None
         self._charge(spend)
         return reply
 
@@ -139,7 +140,7 @@ class Gateway:
         if isinstance(failure, UpstreamError):
             if failure.trouble == "overflow":
                 return Stop(reason="context_overflow", detail=str(failure))
-            raise Fault(f"the model call failed: {failure}", retry=failure.trouble == "outage")
+            raise Fault(f"the model call failed: {failure}", retry=_is_outage(failure))
         if isinstance(failure, MalformedRequest):
             raise Fault(f"the agent's request was refused: {failure}", retry=False)
         if failure:
@@ -162,7 +163,7 @@ class Gateway:
     def _check_guards(self) -> None:
         spent = self.spent.model_copy(update={"calls": self.spent.calls - self._calls_before})
         for guard in self._guards:
-            guard.check(spent, len(self._in_flight))
+            guard.check(spent, self._in_flight)
 
     def _charge(self, spend: Spend) -> None:
         self.spent = Spend.total([self.spent, spend])
@@ -170,28 +171,30 @@ class Gateway:
             guard.charge(spend)
 
     async def _forward(self, route: Route, exchange: Exchange) -> Reply:
-        self._in_flight.append(exchange)
+        self._in_flight += 1
         try:
             return await route.upstream.complete(route.model, exchange)
         finally:
-            self._in_flight = [other for other in self._in_flight if other is not exchange]
+            self._in_flight -= 1
             if exchange.translation:
                 self._note_once("translation", exchange.translation)
 
     def _note_failure(self, error: BaseException, exchange: Exchange) -> None:
         self._stalls.failed(exchange, cut_off=isinstance(error, asyncio.CancelledError))
-        if isinstance(error, MalformedRequest):
-            self._last_failure = error
-        elif isinstance(error, UpstreamError):
+        if isinstance(error, MalformedRequest | UpstreamError):
             self._last_failure = error
             # A client can mend a rejected request or ask again after a cut stream; it cannot mend an outage.
-            if error.trouble == "outage" and not (exchange.relay and exchange.relay.started):
+            if _is_outage(error) and not (exchange.relay and exchange.relay.started):
                 self.halt(error)
         elif isinstance(error, RunStopped):
             self._halt_cause = None
             self.halt(error)
         elif not isinstance(error, asyncio.CancelledError):
             self.halt(error)
+
+
+def _is_outage(error: Exception | None) -> bool:
+    return isinstance(error, UpstreamError) and error.trouble == "outage"
 
 
 def _priced(model: Model, usage: Usage | None) -> Spend:

@@ -7,6 +7,7 @@ from proctor.core.records import Spend
 from proctor.core.variant import Variant
 from proctor.gateway.errors import Refused
 
+COST_LIMIT = "cost_limit"
 RUN_COST_LIMIT = "run_cost_limit"
 TURN_LIMIT = "turn_limit"
 
@@ -22,7 +23,7 @@ class TrialLimits:
         if tokens is not None and spent.usage and spent.usage.total >= tokens:
             raise Refused("token_limit", f"the limit of {tokens:,} tokens is reached")
         if cost is not None and (spent.cost_usd or 0) >= cost:
-            raise Refused("cost_limit", f"the limit of ${cost:g} for a trial is reached")
+            raise Refused(COST_LIMIT, f"the limit of ${cost:g} for a trial is reached")
 
     def charge(self, spend: Spend) -> None:
         if self.variant.max_trial_tokens or self.variant.max_trial_cost:

@@ -5,7 +5,6 @@ from functools import cache
 from proctor.core.conversation import HourCacheUsage, Usage
 from proctor.core.variant import Model
 
-# Other providers are servers of the user's own, where a vendor's list price would be a wrong number.
 _LISTED_AS = {"gemini": "google", "xai": "x-ai"}
 _NEVER_LISTED = {"sim", "ollama"}
 
@@ -33,6 +32,7 @@ def _is_listed(provider: str, name: str) -> bool:
         return False
     import genai_prices
 
+    # Any other provider is a server of the user's own, where a vendor's list price would be a wrong number.
     listed = {entry.id for entry in genai_prices.data_snapshot.get_snapshot().providers}
     if _LISTED_AS.get(provider, provider) not in listed:
         return False

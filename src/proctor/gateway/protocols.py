@@ -41,6 +41,7 @@ class Exchange:
     note: Callable[[str, dict[str, JsonValue]], None]
     relay: Relay | None = None
     originals: Originals = field(default_factory=Originals)
+    began: float = field(default_factory=time.monotonic)
     heard: bool = False
     """Set by the upstream once the provider has begun a reply."""
     unbilled: bool = False
@@ -49,6 +50,8 @@ class Exchange:
     """Tries that broke off after the provider may have begun to charge."""
     lost_usage: list[Usage] = field(default_factory=list)
     """What those tries had counted by then."""
+    outage: str | None = None
+    """The latest failure for which the call was tried again."""
     translation: dict[str, JsonValue] | None = None
     """Set by the upstream if it translated the request, or left anything out of it."""
     silent_since: float | None = None

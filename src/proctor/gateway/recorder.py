@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from proctor.core.conversation import Message, Reply, Request, ToolSpec
 from proctor.core.journal import CallAsked, CallEnded, Journal, MessageSeen, ToolsSeen
 from proctor.core.records import Spend
-from proctor.core.transcript import Transcript
 
 # Enough to find the conversation that a call continues while sub-agents run beside it.
 _RECENT_CALLS = 32
@@ -23,16 +22,10 @@ class Recorder:
         self._last_request: tuple[tuple[Message, ...], list[int]] = (), []
         self._calls = 0
 
-    def transcript(self) -> Transcript:
-        return Transcript.from_events(self._journal.events())
-
     def asked(self, request: Request, step: int) -> int:
         self._calls += 1
         ids = self._ids_of(request.messages)
         keep, after = self._continued(ids)
-        if request.tools not in self._tools:
-            self._journal.append(ToolsSeen(id=len(self._tools), tools=request.tools))
-            self._tools.append(request.tools)
         self._journal.append(
             CallAsked(
                 call=self._calls,
@@ -40,7 +33,7 @@ class Recorder:
                 after=after if keep else None,
                 keep=keep,
                 add=tuple(ids[keep:]),
-                tools=self._tools.index(request.tools),
+                tools=self._id_of_tools(request.tools),
             )
         )
         self._recent.append((self._calls, ids))
@@ -103,6 +96,14 @@ class Recorder:
             number = self._messages[message] = len(self._messages)
             self._journal.append(MessageSeen(id=number, message=message))
         return number
+
+    def _id_of_tools(self, tools: tuple[ToolSpec, ...]) -> int:
+        try:
+            return self._tools.index(tools)
+        except ValueError:
+            self._journal.append(ToolsSeen(id=len(self._tools), tools=tools))
+            self._tools.append(tools)
+            return len(self._tools) - 1
 
 
 def _shared(ids: Sequence[int], earlier: Sequence[int]) -> int:

@@ -66,12 +66,12 @@ class Remote:
         codec = self._codec_for(model, exchange.request)
         if codec is self._codec or self._connection.is_vendor:
             return await self._complete_in(codec, model, exchange)
-        on_trial = model.name not in self._speaks_second
+        probing = model.name not in self._speaks_second
         try:
-            if on_trial and await self._is_llama_cpp():
+            if probing and await self._is_llama_cpp():
                 exchange.note("protocol_refused", {"protocol": codec.name, "error": "llama.cpp skips free-form tools"})
                 raise _Unspoken(501)
-            reply = await self._complete_in(codec, model, exchange, on_trial=on_trial)
+            reply = await self._complete_in(codec, model, exchange, probing=probing)
         except _Unspoken as refusal:
             reply = await self._complete_in(self._codec, model, exchange)
             # A 500 may as well have been a passing fault.
@@ -114,7 +114,7 @@ class Remote:
             return CODECS.load(request.wire.protocol)
         return self._codec
 
-    async def _complete_in(self, codec: Codec, model: Model, exchange: Exchange, *, on_trial: bool = False) -> Reply:
+    async def _complete_in(self, codec: Codec, model: Model, exchange: Exchange, *, probing: bool = False) -> Reply:
         request = exchange.request
         outgoing, dropped = prepare(request, exchange.originals, model, codec, self._connection)
         source = request.wire.protocol if request.wire else None
@@ -131,13 +131,14 @@ class Remote:
                 exchange.unbilled, exchange.silent_since, error.protocol = True, None, codec.name
                 exchange.lost_tries += error.billed
                 about_the_protocol = error.trouble not in ("overflow", "credentials") and not error.billed
-                if on_trial and about_the_protocol and error.status in _SIGNS_OF_NO_PROTOCOL:
+                if probing and about_the_protocol and error.status in _SIGNS_OF_NO_PROTOCOL:
                     exchange.note("protocol_refused", {"protocol": codec.name, "error": str(error)})
                     raise _Unspoken(error.status) from None
                 self._stop_run_if_hopeless(model, error)
                 if error.trouble != "outage":
                     raise
                 exchange.clock.refund(exchange.clock.elapsed - began)
+                exchange.outage = str(error)
                 failures += 1
                 await self._back_off(error, failures, exchange)
             else:
@@ -192,7 +193,7 @@ class Remote:
         try:
             async with self._post(outgoing) as response:
                 if response.status != 200:
-                    body = self._without_key(await _read_all(response))
+                    body = await _read_all(response)
                     raise UpstreamError.from_response(response.status, body, _retry_after(response.headers))
                 accepted = exchange.heard = True
                 if response.content_type == "text/event-stream":
@@ -204,6 +205,11 @@ class Remote:
                 if relay and not exchange.request.stream:
                     await relay.send(body, "application/json")
                 return reply
+        except UpstreamError as error:
+            if (body := self._without_key(error.body)) != error.body:
+                error = UpstreamError.from_response(error.status, body, error.retry_after)
+            error.billed = accepted
+            raise error from None
         except aiohttp.ClientConnectorCertificateError as error:
             mend = "Set SSL_CERT_FILE to the certificate of its authority, then resume."
             raise RunStopped(
@@ -244,11 +250,8 @@ class Remote:
             return reader.finish()
         except BaseException as error:
             exchange.lost_usage += filter(None, [reader.usage])
-            if isinstance(error, UpstreamError):
-                error.billed, error.body = True, self._without_key(error.body)
-                error.args = (self._without_key(str(error).encode()).decode(),)
-                if relay and relay.started and unsent:
-                    await relay.send(self._without_key(unsent), "text/event-stream")
+            if isinstance(error, UpstreamError) and relay and relay.started and unsent:
+                await relay.send(self._without_key(unsent), "text/event-stream")
             raise
 
     def _without_key(self, body: bytes) -> bytes:
@@ -269,7 +272,7 @@ async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     room = MAX_REPLY_BYTES
     async for chunk in response.content.iter_any():
         if (room := room - len(chunk)) < 0:
-            raise UpstreamError("outage", f"the reply is over {MAX_REPLY_BYTES >> 20} MiB", billed=True)
+            raise UpstreamError("outage", f"the reply is over {MAX_REPLY_BYTES >> 20} MiB")
         yield chunk
 
 

@@ -17,9 +17,11 @@ class Stalls:
         self._slowest = 0.0
         self._last_answer = 0.0
         self._silence: float | None = None
+        self._outage: str | None = None
+        self._queued = False
 
     def begin_step(self) -> None:
-        self._silence = None
+        self._silence, self._outage, self._queued = None, None, False
 
     def answered(self, exchange: Exchange) -> None:
         self._ever_heard, self._last_answer = True, time.monotonic()
@@ -32,13 +34,21 @@ class Stalls:
             since = exchange.silent_since
             silence = 0 if since is None else time.monotonic() - max(since, self._last_answer)
             self._silence = max(self._silence or 0, silence)
+            if exchange.began > self._last_answer:
+                self._outage = exchange.outage or self._outage
+                self._queued |= exchange.unbilled and not exchange.heard
 
     def judge(self, stop: Stop, step_seconds: float) -> str | None:
-        """Raises if the provider hung. Where that is in doubt, it gives a caveat."""
+        """Raises if the provider hung, or the agent gave up waiting for it. In doubt, it gives a caveat."""
         silence = self._silence
-        if silence is None or stop.reason not in ("timeout", "crashed"):
+        if silence is None or stop.reason not in ("timeout", "crashed", "finished"):
             return None
         timed_out = stop.reason == "timeout"
+        # Waits stop the agent's clock but not its HTTP client's, and some agents exit with 0 when that runs out.
+        if self._outage and not timed_out:
+            raise Fault(f"the agent gave up during an outage: {self._outage}", stop_reason=stop.reason)
+        if self._queued and stop.reason == "crashed":
+            raise Fault("the agent crashed while its call was waiting to be sent", stop_reason=stop.reason)
         if timed_out and not self._ever_heard:
             raise Fault("the provider never began a reply within the time limit", stop_reason="timeout")
         long = min(_LONG_SILENCE, step_seconds * _SHARE_OF_STEP) if timed_out else _LONG_SILENCE

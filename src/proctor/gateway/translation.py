@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from proctor.core.conversation import Message, Part, Reasoning, Reply, Request, ToolCall
 from proctor.core.variant import Model
-from proctor.gateway.codecs.base import Codec, Json, Outgoing
+from proctor.gateway.codecs.base import SHAPE_ERRORS, Codec, Json, Outgoing
 from proctor.gateway.errors import MalformedRequest
 from proctor.gateway.providers import Connection
 
@@ -48,8 +48,12 @@ def prepare(
             dropped = {*wire.hints, *wire.headers}
         dropped |= _foreign_reasoning(request, codec.name)
         body = codec.translate(request, model)
-    path, own, body = codec.address(body, model, connection.key, stream=request.stream, is_vendor=connection.is_vendor)
-    return Outgoing(path, own | headers, _merged(body, model.extra)), dropped
+    try:
+        call = codec.address(body, model, connection.key, stream=request.stream, is_vendor=connection.is_vendor)
+    except SHAPE_ERRORS as error:
+        # The fields that only a provider reads were not checked when the request came.
+        raise MalformedRequest(f"the request is not valid {codec.name}: {error!r:.300}") from None
+    return Outgoing(call.path, call.headers | headers, _merged(call.body, model.extra)), dropped
 
 
 def _foreign_reasoning(request: Request, protocol: str) -> set[str]:

@@ -149,4 +149,4 @@ def raise_error(error: Any) -> NoReturn:
 
 
 def cut_off() -> UpstreamError:
-    return UpstreamError("outage", "the stream ended before the reply did", billed=True)
+    return UpstreamError("outage", "the stream ended before the reply did")

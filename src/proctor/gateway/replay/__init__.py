@@ -13,7 +13,7 @@ from proctor.core.journal import Journal
 from proctor.core.records import Spend, Stop
 from proctor.core.transcript import Call, Transcript
 from proctor.core.variant import Model, Price, Variant
-from proctor.gateway.errors import Refused, UpstreamError
+from proctor.gateway.errors import CUT_OFF, Refused, UpstreamError
 from proctor.gateway.gateway import Gateway
 from proctor.gateway.guards import TrialLimits
 from proctor.gateway.protocols import Exchange, FixedRouter, Route
@@ -109,7 +109,7 @@ class Replay:
 
 
 def _was_cut(call: Call) -> bool:
-    return call.ended is None or call.ended.error == "cut off"
+    return call.ended is None or call.ended.error == CUT_OFF
 
 
 def _rejection(call: Call) -> UpstreamError | None:
