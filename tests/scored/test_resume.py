@@ -117,16 +117,19 @@ say(f'token{earlier}', TOKEN); submit(90 + 30 * earlier); time.sleep(600 * (not 
     assert "has lost its workspace or its clock" in proctor("resume", out, "--task", "t", expect=2).stderr
 
 
-def test_a_resumed_takeover_is_a_caveat_and_each_call_is_paid_once(proctor, model, out, tmp_path):
+def test_a_resumed_takeover_stays_the_teachers_and_each_call_is_paid_once(proctor, model, out, tmp_path):
     (tmp_path / "suite/case_metadata.csv").write_text("case_id,domain\nt,Biolgy\n")
     model.script = lambda _: Say("Done.")
     flags = "--model", "openai/m", "--teacher", "openai/t", "--set", "prefix_limit=0", "--skip-judge"
-    (first,) = proctor.run("suite", *flags)["trials"]
+    (first,) = proctor.run("suite", *flags, "--set", "triggers=no_change")["trials"]
     (tmp_path / "suite/case_metadata.csv").write_text("case_id,domain\nt,Biology\n")
     proctor("resume", out, "--task", "t")
     (trial,) = proctor.report()["trials"]
     assert ["takeover trial was resumed" in " ".join(row["caveats"]) for row in (first, trial)] == [False, True]
-    assert (len(model.requests), trial["usage"]["output"]) == (2, 2 * first["usage"]["output"])
+    assert [request["model"] for request in model.requests] == ["m", "t", "t"]
+    before, after = (row["facts"]["takeover"] for row in (first, trial))
+    assert (after["handoff"], after["student"], after["teacher"]["calls"]) == (before["handoff"], before["student"], 2)
+    assert trial["usage"]["output"] == model.tokens["output"]
 
 
 def test_a_key_among_the_agents_variables_keeps_its_workspace_out_of_the_run_directory(tmp_path):

@@ -33,14 +33,14 @@ class Measurement(NamedTuple):
 
 
 class Receipts:
-    def __init__(self, takeover: Takeover, identity: Mapping[str, object], journal: Journal) -> None:
+    def __init__(self, takeover: Takeover, identity: Mapping[str, object], journal: Journal, phase: Phase) -> None:
         self._takeover = takeover
         self._identity = identity
         self._journal = journal
         self._rows: list[str] = []
         self._state: Json = {
             "trajectory_kind": takeover.kind,
-            "phase": "teacher" if takeover.kind == "P1" else "student",
+            "phase": phase,
             "student_prefix_limit": takeover.prefix_limit,
             "forced_takeover_at": takeover.rules.force_takeover_at,
             "handoff_request_index": None,

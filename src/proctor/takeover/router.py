@@ -12,7 +12,7 @@ from pydantic import JsonValue
 from proctor.core.clock import Clock
 from proctor.core.conversation import Reply, Request
 from proctor.core.errors import Fault
-from proctor.core.journal import FACTS, Journal, Noted
+from proctor.core.journal import FACTS, Journal, Noted, noted_facts
 from proctor.core.profile import Profile
 from proctor.core.takeover import FACT, FORCED, HANDOFF, PREFIX_LIMIT, Handoff, Phase, Progress, Trigger
 from proctor.core.variant import Takeover
@@ -61,12 +61,13 @@ class TakeoverRouter:
         self._symptoms = Symptoms(self._rules, scene.profile)
         self._probe = Probe(scene.workspace)
         self._ledger = Ledger(self._rules, scene.journal)
-        self._receipts = Receipts(scene.takeover, scene.identity, scene.journal)
         self._lock = asyncio.Lock()
         self._measured: dict[int, Measurement] = {}
         self._first_of_step: dict[int, int] = {}
-        self._fired: dict[str, None] = {}
-        self._handoff: Handoff | None = None
+        # A scored trial that is resumed goes on with the teacher's work in its workspace, so it stays the teacher's.
+        earlier = Progress.of(noted_facts(scene.journal.events())) or Progress()
+        self._fired, self._handoff = dict.fromkeys(earlier.fired), earlier.handoff
+        self._receipts = Receipts(scene.takeover, scene.identity, scene.journal, self.phase)
         self._withheld: tuple[Measurement, Trigger] | None = None
         self._stop: Exception | None = None
         turns = self._rules.takeover_turn

@@ -5,7 +5,8 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypedDict
 
-from proctor.core.conversation import Message, ToolCall, ToolSpec
+from proctor.core.conversation import Message, ToolSpec
+from proctor.gateway.codecs.shared import json_arguments
 
 Json = dict[str, Any]
 
@@ -60,11 +61,7 @@ def _plain(message: Message) -> Iterator[Json]:
         plain["reasoning_content"] = message.raw_reasoning
     if message.tool_calls:
         plain["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _arguments(call)}}
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": json_arguments(call)}}
             for call in message.tool_calls
         ]
     yield plain
-
-
-def _arguments(call: ToolCall) -> str:
-    return json.dumps(call.parsed(), ensure_ascii=False) if call.freeform else call.arguments
