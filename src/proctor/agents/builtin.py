@@ -10,7 +10,7 @@ from proctor.agents.base import Agent, Assignment
 from proctor.agents.tools import Toolbox
 from proctor.agents.tools.context import ToolSettings
 from proctor.core.conversation import Message, Request, Text, ToolCall, ToolResult
-from proctor.core.errors import BadInput
+from proctor.core.errors import BadInput, Fault
 from proctor.core.profile import Profile
 from proctor.core.records import Stop
 from proctor.core.transcript import Transcript
@@ -44,6 +44,8 @@ class Builtin(Agent):
         if text is not None and file:
             raise BadInput("system_prompt and system_prompt_file are both set. Keep one.")
         self._system = read_text(file).strip() if file else SYSTEM_PROMPT if text is None else text
+        if file and not self._system:
+            raise BadInput(f'{file}: is blank. Write the system prompt in it, or set system_prompt = "" for none.')
         self._toolbox = Toolbox(variant.tools or (), self.options.tool_files, self.options)
         self._messages: list[Message] = []
 
@@ -57,10 +59,18 @@ class Builtin(Agent):
 
     def facts(self) -> dict[str, str]:
         files = filter(None, [self.options.system_prompt_file, *self.options.tool_files])
-        return {path.name: hashlib.sha256(read_text(path).encode()).hexdigest() for path in files}
+        texts: dict[str, list[str]] = {}
+        for path in files:
+            texts.setdefault(path.name, []).append(read_text(path))
+        return {name: hashlib.sha256("\0".join(same).encode()).hexdigest() for name, same in texts.items()}
 
     def describe(self) -> str:
         return f"Proctor's own loop, with the tools {', '.join(self.variant.tools or ())}"
+
+    async def prepare(self, assignment: Assignment) -> None:
+        # Each attempt reads the files anew, and two versions must not be measured under one name.
+        if not assignment.step and (changed := self.variant.facts.items() - self.facts().items()):
+            raise Fault(f"{min(changed)[0]} has changed since the run began. Put it back", retry=False)
 
     async def work(self, assignment: Assignment) -> Stop:
         if not assignment.continues:
