@@ -111,9 +111,9 @@ class Codex(Cli):
         if "turn.completed" not in last:
             # With no gateway to judge, a turn that did not end is taken for an outage and not for a failure.
             said = last.get("turn.failed", {}).get("error", {}).get("message") or stop.detail
-            raise Fault(self._login.scrub(f"Codex did not complete its turn: {said}".encode()).decode())
+            raise Fault(self._login.scrub_text(f"Codex did not complete its turn: {said}"))
         await self._count(assignment, last["turn.completed"].get("usage"))
-        return stop
+        return Stop(reason=stop.reason, detail=self._login.scrub_text(stop.detail))
 
     async def _count(self, assignment: Assignment, totals: Event | None) -> None:
         """Codex counts from the start of the conversation, and takes cached tokens for input."""

@@ -24,7 +24,10 @@ class Login:
         self._target = target
         self._secrets = set(_secrets_in(self._content))
 
-    def scrub(self, data: bytes) -> bytes:
+    def scrub_text(self, text: str) -> str:
+        return self._scrub(text.encode(errors="replace")).decode()
+
+    def _scrub(self, data: bytes) -> bytes:
         for secret in sorted(self._secrets, key=len, reverse=True):
             data = data.replace(secret, b"[secret]")
         return data
@@ -45,10 +48,10 @@ class Login:
             await sandbox.home.lay([(self._target, None)])
             for name, kept in held.items():
                 with assignment.journal.log(name) as log:
-                    log.write(self.scrub(kept.value()))
+                    log.write(self._scrub(kept.value()))
             with suppress(WorkspaceTooLarge):
                 left = [(c.path, c.after) for c in await sandbox.workspace.changes() if c.after]
-                clean = [(path, Blob(self.scrub(blob.data), blob.kind)) for path, blob in left]
+                clean = [(path, Blob(self._scrub(blob.data), blob.kind)) for path, blob in left]
                 await sandbox.workspace.lay(new for new, old in zip(clean, left, strict=True) if new != old)
 
 
