@@ -1,7 +1,7 @@
 """The edit tool that swaps one piece of text for another."""
 
 import asyncio
-import re
+from functools import partial
 from itertools import pairwise
 from typing import Annotated, NamedTuple
 
@@ -15,6 +15,8 @@ from proctor.agents.tools.lines import at_lines, excerpt, previews, spliced, to_
 from proctor.sandboxes.workspace import MAX_FILE_BYTES
 
 _HEAD_CHARACTERS = 2000
+_QUICK_CHARACTERS = 20_000
+"""In a file this short, an exact match takes less time than a change of thread."""
 
 
 class Swapped(NamedTuple):
@@ -35,7 +37,9 @@ async def replace(
 ) -> str:
     """Replace text in a file. old_text must occur exactly once, unless all is set."""
     before = await context.read(path)
-    text, starts, loosely = await asyncio.to_thread(swap, before, old_text, new_text, context.settings, every=all)
+    swapping = partial(swap, before, old_text, new_text, context.settings, every=all)
+    is_quick = len(before) < _QUICK_CHARACTERS and with_lf(old_text) in before
+    text, starts, loosely = swapping() if is_quick else await asyncio.to_thread(swapping)
     if context.settings.write_guards and not force:
         check_shrink(path, before, text)
     await context.edit(path, text)
@@ -77,11 +81,11 @@ def checked_pair(old: str, new: str) -> tuple[str, str]:
 
 def occurrences(text: str, old: str, *, overlapping: bool) -> list[int]:
     """The line, counted from 0, on which each one starts."""
-    starts, line, position = [], 0, 0
-    for match in re.finditer(f"(?={re.escape(old)})" if overlapping else re.escape(old), text):
-        line += text.count("\n", position, match.start())
-        position = match.start()
+    starts, line, position, found = [], 0, 0, text.find(old)
+    while found >= 0:
+        line += text.count("\n", position, found)
         starts.append(line)
+        position, found = found, text.find(old, found + (1 if overlapping else len(old)))
     return starts
 
 
