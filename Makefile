@@ -15,7 +15,7 @@ test: .venv/dev
 
 test-agents: .venv/dev
 	$(BIN)/proctor agents install claude-code codex gemini-cli pi oh-my-pi opencode mini-swe-agent
-	PROCTOR_ALL_AGENTS=1 $(BIN)/pytest --numprocesses auto tests/agents $(ARGS)
+	PROCTOR_ALL_AGENTS=1 $(BIN)/pytest --numprocesses auto tests/agents tests/scored/test_resume.py $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
