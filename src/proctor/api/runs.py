@@ -1,9 +1,7 @@
 """Starting runs, and reading them."""
 
-import gc
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from proctor.analysis.report import Report, VariantRow, build
 from proctor.analysis.trials import TrialRow
 from proctor.api.loop import finish
 from proctor.core.errors import BadInput
+from proctor.core.garbage import not_collecting
 from proctor.core.manifest import Manifest
 from proctor.core.records import TrialKey, TrialRecord
 from proctor.core.transcript import Transcript
@@ -41,7 +40,7 @@ class Run:
 
     @cached_property
     def report(self) -> Report:
-        with _without_collection():
+        with not_collecting():
             return build(self.manifest, self.records(), self._directory.history())
 
     @property
@@ -87,18 +86,6 @@ class Run:
         if not attempts:
             raise BadInput(f"{self.path}: holds no attempt at {key}.")
         return self._directory.attempt(key, attempts)
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """A large report is a great many objects and no cycles, which the collector would search again and again."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def run(suite: AnyPath, *, watcher: Watcher | None = None, **settings: Any) -> Run:

@@ -16,3 +16,15 @@ def collecting_seldom() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(youngest, *older)
+
+
+@contextmanager
+def not_collecting() -> Iterator[None]:
+    """A large report is a great many objects and no cycles, which the collector would search again and again."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()

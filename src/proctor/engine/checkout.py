@@ -1,24 +1,25 @@
 """The git state of the directory that a run starts in."""
 
+import os
 import subprocess
 from pathlib import Path
 
 from proctor.core.manifest import Checkout
+from proctor.core.text import storable
 
 _NAMED_FILES = 50
 
 
 def inspect(directory: Path, out: Path) -> Checkout:
     """Untracked files count as changes, but for the run's own directory."""
-    commit = _git(directory, "rev-parse", "--verify", "HEAD") if repository_of(directory) else None
-    top = _git(directory, "rev-parse", "--show-toplevel") if commit else None
-    if commit is None or top is None:
+    commit = git(directory, "rev-parse", "--verify", "HEAD") if repository_of(directory) else None
+    if commit is None:
         return Checkout()
-    own = [f":(exclude,literal){out}"] if out.is_relative_to(top.strip()) else []
-    status = _git(directory, "status", "--porcelain", "--untracked-files=normal", "--", ":/", *own)
+    own = [f":(exclude,literal){out}"] if out.is_relative_to(repository_root(directory)) else []
+    status = git(directory, "status", "--porcelain", "--untracked-files=normal", "--", ":/", *own)
     if status is None:
         return Checkout(commit=commit.strip())
-    changed = tuple(line[3:] for line in status.splitlines()[:_NAMED_FILES])
+    changed = tuple(storable(line[3:]) for line in status.splitlines()[:_NAMED_FILES])
     return Checkout(commit=commit.strip(), dirty=bool(changed), changed=changed)
 
 
@@ -36,10 +37,17 @@ def repository_of(path: Path) -> Path | None:
     return next((folder / ".git" for folder in (path, *path.parents) if (folder / ".git").exists()), None)
 
 
-def _git(directory: Path, *arguments: str) -> str | None:
+def repository_root(directory: Path) -> Path:
+    """The directory itself, outside a repository."""
+    top = git(directory, "rev-parse", "--show-toplevel")
+    return Path(top.removesuffix("\n") if top else directory).resolve()
+
+
+def git(directory: Path, *arguments: str) -> str | None:
+    """What it printed, or None if it failed."""
     line = ["git", "--no-optional-locks", "-C", str(directory), *arguments]
     try:
-        result = subprocess.run(line, capture_output=True, stdin=subprocess.DEVNULL, check=False)
-    except OSError:
+        done = subprocess.run(line, capture_output=True, stdin=subprocess.DEVNULL, check=True, timeout=120)
+    except (OSError, ValueError, subprocess.SubprocessError):
         return None
-    return None if result.returncode else result.stdout.decode(errors="replace")
+    return os.fsdecode(done.stdout)

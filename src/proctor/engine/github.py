@@ -2,13 +2,13 @@
 
 import os
 import re
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from proctor.core.errors import BadInput
 from proctor.core.userfiles import read_json
+from proctor.engine.checkout import git
 
 _COMMIT = re.compile(r"(?!0+$)[0-9a-f]{7,64}")
 _LISTED_COMMITS = 20
@@ -77,24 +77,11 @@ def workflow_file() -> str | None:
     return named[0] if named else None
 
 
-def repository_root(directory: Path) -> Path:
-    top = _git(directory, "rev-parse", "--show-toplevel")
-    return Path(top.removesuffix("\n") if top else directory).resolve()
-
-
 def _are_commits(*names: object) -> bool:
     return all(isinstance(name, str) and _COMMIT.fullmatch(name) for name in names)
 
 
 def _diff(root: Path, commits: str) -> list[str] | None:
     # A file that was moved out of a watched folder must show under its old name too.
-    listing = _git(root, "diff", "--name-only", "--no-renames", "--ignore-submodules=none", "-z", commits, "--")
+    listing = git(root, "diff", "--name-only", "--no-renames", "--ignore-submodules=none", "-z", commits, "--")
     return None if listing is None else listing.split("\0")[:-1]
-
-
-def _git(directory: Path, *arguments: str) -> str | None:
-    try:
-        done = subprocess.run(["git", *arguments], cwd=directory, capture_output=True, check=True, timeout=120)
-    except (OSError, ValueError, subprocess.SubprocessError):
-        return None
-    return os.fsdecode(done.stdout)

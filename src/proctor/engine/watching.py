@@ -10,6 +10,7 @@ from typing import NamedTuple
 from proctor.core.manifest import Order
 from proctor.core.userfiles import plain_name
 from proctor.engine import github
+from proctor.engine.checkout import repository_root
 from proctor.engine.plan import Reading
 
 _LIST_SYNTAX = re.compile(r"""[][\s;|"'\ufeff]+""")
@@ -24,7 +25,7 @@ class Decision(NamedTuple):
 
 def decide(order: Order, reading: Reading, given: Sequence[str] | None, patterns: Sequence[str]) -> Decision:
     """`given` are the changed files in place of the event's, and `patterns` are watched besides the usual paths."""
-    event, root = github.Event.current(), github.repository_root(order.directory)
+    event, root = github.Event.current(), repository_root(order.directory)
     if event and event.is_manual:
         return Decision(True, "it was started by hand")
     if given is None and event is None:

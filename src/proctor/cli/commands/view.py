@@ -16,11 +16,9 @@ def command(run: str, port: int, open_browser: bool) -> None:
 
     from proctor.api.pages import viewer
 
-    # Reading a large run makes many objects and no garbage, and collecting meanwhile only slows it.
-    gc.disable()
     with viewer(run, port) as server:
+        # What was just read lasts as long as the server, so the collector need never search it.
         gc.freeze()
-        gc.enable()
         click.echo(server.url)
         click.echo("Serving until Ctrl-C.", err=True)
         if open_browser:
