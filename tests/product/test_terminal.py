@@ -85,10 +85,11 @@ def test_the_shell_is_offered_commands_flags_and_paths(proctor, line, offered):
     assert proctor(env=asked).stdout.split() == [offered]
 
 
-def test_the_command_printed_after_ctrl_c_finishes_the_run(proctor, suite, tmp_path):
+@pytest.mark.parametrize("command", ["run", "ci"])
+def test_the_command_printed_after_ctrl_c_finishes_the_run(proctor, suite, tmp_path, command):
     started = tmp_path / "started"
     agent = ("--agent", "command", "--command", f"[ -e {started} ] || {{ touch {started}; sleep 600; }}")
-    with proctor.start("run", suite, *agent, "--sandbox", "none", "--out", "José's run") as process:
+    with proctor.start(command, suite, *agent, "--sandbox", "none", "--out", "José's run") as process:
         try:
             wait_until(started.exists)
         finally:

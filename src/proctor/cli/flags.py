@@ -16,6 +16,12 @@ sandbox = click.option("--sandbox", metavar="NAME", help="auto, bubblewrap, dock
 compare = click.option("--compare", metavar="HOW", help="Compare files as bytes, as lines, or after prettier.")
 out = click.option("--out", metavar="DIR", help="The run directory.  [default: a new one in proctor-runs/]")
 moved_suite = click.option("--suite", metavar="PATH", help="Where the suite lies now, if it has moved.")
+judge_model = click.option("--judge-model", metavar="PROVIDER/NAME", help="The judge of scored tasks.")
+skip_judge = click.option(
+    "--skip-judge", is_flag=True, default=None, help="Let the score alone decide, labelled unjudged."
+)
+executor = click.option("--executor", metavar="local|ray", help="Where trials run.  [default: local]")
+ray_address = click.option("--ray-address", metavar="HOST:PORT", help="The head of the Ray cluster.")
 set_any = click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any other setting, as TOML.")
 
 _CHOOSING = (
@@ -63,12 +69,14 @@ _RUNNING = (
     click.option("--until-decided", is_flag=True, default=None, help="Stop once the comparison is settled."),
     click.option("--estimate-from", metavar="RUN", help="With --dry-run, estimate the cost from this run."),
     click.option("--mode", metavar="base|reproduce", help="For scored tasks: whether the agent gets the paper."),
-    click.option("--judge-model", metavar="PROVIDER/NAME", help="The judge of scored tasks."),
-    click.option("--skip-judge", is_flag=True, default=None, help="Let the score alone decide, labelled unjudged."),
+    judge_model,
+    skip_judge,
     click.option("--gpus", metavar="LIST", help="The cards that trials may lease, such as 0,1."),
     click.option("--replay", metavar="RUN", help="Answer from this run's replies, with no key and no cost."),
     click.option("--seed", type=int, metavar="N", help="Fixes the trials' order and simulated slips."),
     click.option("--require-clean", is_flag=True, default=None, help="Refuse a dirty git checkout."),
+    executor,
+    ray_address,
     set_any,
 )
 

@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -17,18 +18,22 @@ from proctor.reports.overview import overview
 from proctor.reports.progress import Progress
 
 
-def follow(act: Callable[[Watcher], Run], continued_by: str = "resume") -> Run:
+def follow(act: Callable[[Watcher], Run], *, resumable: bool = True) -> Run:
     progress = Progress()
     try:
         return act(progress)
     except KeyboardInterrupt:
-        if progress.path:
-            # A run remembers its settings. Any other command needs its flags again.
-            words = ["resume", progress.path] if continued_by == "resume" else sys.argv[1:]
-            hint("\nInterrupted. Finished trials are kept. Go on with: proctor", *words)
+        say_interrupted(progress.path, resumable=resumable)
         raise
     finally:
         progress.close()
+
+
+def say_interrupted(run: Path | None, *, resumable: bool = True) -> None:
+    if run:
+        # A run remembers its settings. Any other command needs its flags again.
+        words = ["resume", run] if resumable else sys.argv[1:]
+        hint("\nInterrupted. Finished trials are kept. Go on with: proctor", *words)
 
 
 def conclude(run: Run, *last_words: str) -> NoReturn:

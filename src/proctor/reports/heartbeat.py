@@ -31,6 +31,7 @@ class Heartbeat(Watcher):
         self._thread.join()
 
     def begin(self, manifest: Manifest, path: Path) -> None:
+        super().begin(manifest, path)
         self._planned = sum(1 for _ in manifest.trials())
         _say(f"{count(self._planned, 'trial')} in {path}")
 

@@ -45,6 +45,7 @@ def command(source: str, tier: str, only_list: bool, heartbeat: float, dry_run: 
     """
     from proctor import api
     from proctor.api import gates
+    from proctor.cli.following import say_interrupted
     from proctor.reports import terminal
     from proctor.reports.heartbeat import Heartbeat
     from proctor.reports.preview import preview_blocks
@@ -59,7 +60,11 @@ def command(source: str, tier: str, only_list: bool, heartbeat: float, dry_run: 
         for name in settings.keys() & {"tier", *_GATE_FLAGS}:
             raise click.UsageError(f"{name} is no setting. Give it as --{name.replace('_', '-')}.")
         with Heartbeat(heartbeat) as watcher:
-            gate = gates.ci(source, tier=tier, watcher=watcher, **rules, **settings)
+            try:
+                gate = gates.ci(source, tier=tier, watcher=watcher, **rules, **settings)
+            except KeyboardInterrupt:
+                say_interrupted(watcher.path)
+                raise
         _publish(gate)
         sys.exit(gate.exit_code)
 

@@ -3,7 +3,6 @@ from typing import Any
 import click
 
 from proctor.cli import flags
-from proctor.cli.commands.run import executor, ray_address
 
 
 @click.command("regrade")
@@ -13,10 +12,10 @@ from proctor.cli.commands.run import executor, ray_address
 @flags.sandbox
 @flags.moved_suite
 @flags.max_cost
-@click.option("--judge-model", metavar="PROVIDER/NAME", help="The judge of scored tasks.")
-@click.option("--skip-judge", is_flag=True, default=None, help="Let the score alone decide, labelled unjudged.")
-@executor
-@ray_address
+@flags.judge_model
+@flags.skip_judge
+@flags.executor
+@flags.ray_address
 @flags.set_any
 def command(run: str, **given: Any) -> None:
     """Grade the stored work again, and run no agent.
@@ -32,4 +31,4 @@ def command(run: str, **given: Any) -> None:
     from proctor.cli.following import conclude, follow
 
     settings = flags.settings_from(given)
-    conclude(follow(lambda watcher: api.load(run).regrade(watcher=watcher, **settings), "regrade"))
+    conclude(follow(lambda watcher: api.load(run).regrade(watcher=watcher, **settings), resumable=False))

@@ -3,7 +3,6 @@ from typing import Any
 import click
 
 from proctor.cli import flags
-from proctor.cli.commands.run import executor, ray_address
 
 
 @click.command("resume")
@@ -15,8 +14,8 @@ from proctor.cli.commands.run import executor, ray_address
 @flags.retries
 @flags.max_cost
 @flags.moved_suite
-@executor
-@ray_address
+@flags.executor
+@flags.ray_address
 def command(run: str, **given: Any) -> None:
     """Run the trials that have no verdict yet.
 

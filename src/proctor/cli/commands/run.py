@@ -4,15 +4,10 @@ import click
 
 from proctor.cli import flags
 
-executor = click.option("--executor", metavar="local|ray", help="Where trials run.  [default: local]")
-ray_address = click.option("--ray-address", metavar="HOST:PORT", help="The head of the Ray cluster.")
-
 
 @click.command("run")
 @click.argument("source", metavar="SUITE|EXPERIMENT.toml")
 @flags.running
-@executor
-@ray_address
 @click.option("--dry-run", is_flag=True, help="Show the plan, and start nothing.")
 def command(source: str, dry_run: bool, **given: Any) -> None:
     """Run a suite or an experiment.
