@@ -86,6 +86,15 @@ def test_field_fault_12_resume_says_what_has_changed(files, more, cause):
     assert cause in refusal(run.resume)
 
 
+def test_a_prompt_file_that_is_edited_during_a_run_is_never_measured(model):
+    write_files(".", {"system.txt": "Be brief."})
+    model.script = lambda request: write_files(".", {"system.txt": "Other."}) and in_turn(FIX)(request)
+    file = experiment(f'system_prompt_file = "system.txt"\n[providers.local]\nbase_url = "{model.url}"')
+    run = proctor.run(file, model="local/m", repeats=2, jobs=1)
+    assert sorted(row.status for row in run.trials) == ["error", "passed"]
+    assert {request["messages"][0]["content"] for request in model.requests} == {"Be brief."}
+
+
 def test_field_fault_12_a_moved_or_relabelled_suite_reruns_nothing():
     run = proctor.run("suite", agent="oracle")
     shutil.move("suite", "moved")
@@ -125,3 +134,12 @@ def test_regrade_runs_no_agent_and_refuses_another_prompt():
     assert (len(record.attempts), [grading.status for grading in record.gradings]) == (1, ["passed", "failed"])
     write_files("suite", {"task-0/prompt.md": "Other."})
     assert "task task-0 has another prompt" in refusal(run.regrade)
+
+
+def test_regrade_runs_no_agent_over_work_whose_journal_is_lost():
+    run = proctor.run("suite", agent="oracle")
+    (journal,) = run.path.rglob("journal.jsonl")
+    journal.unlink()
+    regraded = run.regrade()
+    assert "has lost its journal.jsonl" in regraded.stopped
+    assert not journal.exists() and regraded.trials == run.trials

@@ -40,7 +40,8 @@ def test_ctrl_c_exits_130_and_leaves_nothing_behind(proctor, suite, scratch, mar
         stderr = process.communicate()[1]
     assert process.returncode == 130 and "proctor resume" in stderr and "Traceback" not in stderr
     assert not processes_with(mark) and not list(scratch.iterdir())
-    assert statuses(proctor.report()) == ["pending"]
+    # With no model, what the agent spent is unknown.
+    assert [(trial["status"], trial["usage"]) for trial in proctor.report()["trials"]] == [("pending", None)]
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PROCTOR_KILL_ROUNDS", 2))))

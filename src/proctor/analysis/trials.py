@@ -105,7 +105,7 @@ class TrialRow(Value):
 
 def trial_row(record: TrialRecord) -> TrialRow:
     attempt, grading, status = record.attempt, record.grading, record.status
-    spend = _total([earlier.spend for earlier in record.attempts])
+    spend = _total(record.spends)
     steps = attempt.steps if attempt else ()
     grades = grading.grades if grading else []
     failures = [grade for grade in grades if not grade.passed]

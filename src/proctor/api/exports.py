@@ -14,12 +14,11 @@ def export(run: Run | AnyPath, format: str, out: AnyPath, **options: Any) -> str
     """Returns a sentence on what was written."""
     loaded, chosen = run if isinstance(run, Run) else load(run), format_named(format)
     settings = validate(chosen.options, options, f"the {format} format")
-    target = Path(out).expanduser().resolve()
-    own = [loaded.path.resolve() / name for name in ("manifest.json", "history.jsonl", "trials")]
-    if target == loaded.path.resolve() or any(map(target.is_relative_to, own)):
+    directory, target = RunDirectory(loaded.path), Path(out).expanduser().resolve()
+    if directory.owns(target):
         raise BadInput(f"{target}: belongs to the run itself. Choose another --out.")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        return chosen.write(Source(RunDirectory(loaded.path), loaded.report), target, settings)
+        return chosen.write(Source(directory, loaded.report), target, settings)
     except OSError as error:
         raise BadInput(f"{error.filename or target}: cannot be written ({error.strerror}).") from None

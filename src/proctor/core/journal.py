@@ -81,6 +81,12 @@ CAVEAT = "caveat"
 """The topic of notes whose `text` goes into the attempt's `caveats`."""
 CONTINUED = "continued"
 """The topic of the note that follows the events copied from the attempt before."""
+METERED = "metered"
+"""A fact, which is false once an agent starts whose model calls do not cross the gateway."""
+
+
+def ended_attempt(events: Sequence[Event]) -> Attempt | None:
+    return next((event.attempt for event in events if isinstance(event, AttemptEnded)), None)
 
 
 def is_continued(events: Sequence[Event]) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from pydantic import JsonValue
@@ -192,15 +193,17 @@ class TrialRecord(Value):
         return self.attempt.error if self.attempt else None
 
     @property
+    def spends(self) -> list[Spend]:
+        """The attempts', but for those that the next one continues, as its spend includes theirs."""
+        taken_over = [attempt.continues for attempt in self.attempts[1:]]
+        return [attempt.spend for attempt, skip in zip_longest(self.attempts, taken_over) if not skip]
+
+    @property
     def spend(self) -> Spend:
         """Over all attempts."""
-        return Spend.total(attempt.spend for attempt in self.attempts)
+        return Spend.total(self.spends)
 
     def extended(self, attempt: Attempt | None = None, grading: Grading | None = None) -> "TrialRecord":
-        attempts = self.attempts
-        if attempt and attempt.continues and attempts:
-            # The spend moves on with the work, or it would count twice. The earlier journal still has it.
-            attempts = (*attempts[:-1], attempts[-1].model_copy(update={"spend": NO_SPEND}))
-        attempts = (*attempts, attempt) if attempt else attempts
+        attempts = (*self.attempts, attempt) if attempt else self.attempts
         gradings = (*self.gradings, grading) if grading else self.gradings
         return self.model_copy(update={"attempts": attempts, "gradings": gradings})

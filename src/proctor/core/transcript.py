@@ -1,12 +1,12 @@
 """An attempt's model traffic, read back from its events."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from proctor.core.conversation import Message, ToolCall, ToolResult, ToolSpec
-from proctor.core.journal import CallAsked, CallEnded, Event, MessageSeen, ToolsSeen
+from proctor.core.journal import METERED, CallAsked, CallEnded, Event, MessageSeen, ToolsSeen, noted_facts
 from proctor.core.profile import Profile
 from proctor.core.records import UNKNOWN_SPEND, FailedEdit, Spend, ToolTally
 from proctor.core.text import clip
@@ -155,6 +155,13 @@ def _with_whole_prompt(ended: CallEnded, earlier: Call | None) -> CallEnded:
     return ended.model_copy(
         update={"tokens": ended.tokens.model_copy(update={"prompt_ids": ids}), "prompt_ids_kept": 0}
     )
+
+
+def spend_in(events: Sequence[Event]) -> Spend:
+    """Of an attempt that was cut short. It needs no message, so a line that a full disk took does not stop it."""
+    spends = {event.call: UNKNOWN_SPEND for event in events if isinstance(event, CallAsked)}
+    spends |= {event.call: event.spend for event in events if isinstance(event, CallEnded)}
+    return Spend.total(spends.values()) if noted_facts(events).get(METERED, True) else UNKNOWN_SPEND
 
 
 def latest_results(messages: tuple[Message, ...]) -> list[ToolResult]:

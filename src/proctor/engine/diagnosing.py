@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from proctor.analysis.causes import DIAGNOSIS
 from proctor.analysis.diagnosis import File, broke_syntax, looped, miss
-from proctor.core.errors import Fault
 from proctor.core.journal import Journal
 from proctor.core.records import Grade, Grading
 from proctor.core.task import Task
 from proctor.core.text import storable
 from proctor.core.transcript import Transcript
 from proctor.core.trees import Blob, Change, differences
+from proctor.engine.faults import explain
 
 # Parsing and diffing hold up the other trials.
 _MOST_BYTES = 2 << 20
@@ -21,9 +21,16 @@ def diagnosed(grading: Grading | None, task: Task, journal: Journal) -> Grading 
     if grading is None or grading.status != "failed":
         return grading
     steps = list(grading.steps)
-    number, step = next((n, step) for n, step in enumerate(steps) if step.status == "failed")
+    number = next((n for n, step in enumerate(steps) if step.status == "failed"), 0)
+    step = steps[number]
     failures = [grade for grade in step.grades if not grade.passed]
-    if not failures or not (cause := _cause(task, number, failures, journal)):
+    try:
+        cause = _cause(task, number, failures, journal) if failures else None
+    except Exception as error:
+        # This lies outside the trial function, so it would stop the run, and every resume too.
+        explain(error, journal)
+        return grading
+    if not cause:
         return grading
     marked = failures[0].model_copy(update={"facts": failures[0].facts | {DIAGNOSIS: cause}})
     steps[number] = step.model_copy(update={"grades": tuple(marked if g is failures[0] else g for g in step.grades)})
@@ -35,10 +42,7 @@ def _cause(task: Task, step: int, failures: Sequence[Grade], journal: Journal) -
         return "looped"
     # Without a comparison of files, the reference is one right answer of many, and differing from it explains nothing.
     compared = next((grade for grade in failures if grade.grader == "files"), None)
-    try:
-        files = _files(task, step, journal, with_reference=compared is not None)
-    except (Fault, OSError):
-        return None
+    files = _files(task, step, journal, with_reference=compared is not None)
     if sum(len(file.found or b"") + len(file.wanted or b"") for file in files) > _MOST_BYTES:
         return None
     if compared and isinstance(faulted := compared.facts.get("files"), dict):

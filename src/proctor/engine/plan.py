@@ -169,13 +169,6 @@ def check_out(settings: RunSettings) -> None:
     RunDirectory(out).check_vacant()
 
 
-def missing_keys(plan: Plan) -> list[str]:
-    names = {m.provider for p in plan.manifest.variants for m in p.variant.live_models}
-    connections = (providers.connect(name, plan.settings.providers) for name in sorted(names))
-    keys = [f"{c.key_variable} is not set, and {c.name} needs it. Export it." for c in connections if c.lacks_key]
-    return [*keys, *plan.lacks] if names else []
-
-
 def _chosen(suite: Suite, file: Layer, flags: Layer | None = None) -> list[Task]:
     given = flags.values.keys() & TaskFilter.model_fields if flags else set()
     # Both keys list tasks, so a flag for either replaces the file's list, and never adds to it.

@@ -10,7 +10,7 @@ from proctor.analysis.report import build
 from proctor.core.errors import BadInput
 from proctor.core.manifest import Manifest, Order
 from proctor.core.trees import DEFAULT_RUNS_FOLDER
-from proctor.engine import checkout
+from proctor.engine import checkout, readiness
 from proctor.engine import plan as planning
 from proctor.engine.settings import RunSettings
 from proctor.graders import grader_for
@@ -32,7 +32,7 @@ def preview(order: Order) -> CostedPreview:
         commands={p.variant.name: agent_for(p.variant).describe() for p in plan.manifest.variants},
         graders=Counter(grader_for(spec).describe() for step in steps for spec in step.graders),
         timeouts=tuple(sorted({step.timeout for step in steps if step.timeout})),
-        obstacles=(*planning.missing_keys(plan), *filter(None, [_problem_with_out(settings), refusal])),
+        obstacles=(*readiness.problems(plan), *filter(None, [_problem_with_out(settings), refusal])),
         estimated_from=str(earlier.path) if earlier else None,
         estimates=estimates(plan.manifest, build(earlier.manifest, earlier.records(), ())) if earlier else (),
     )

@@ -1,15 +1,23 @@
-"""Whether a run can be graded, found before any clock starts: its judges, targets and evaluators."""
+"""Whether the models of a run's variants and judges can be called."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack
-from pathlib import Path
+from collections.abc import Iterator
 
-from proctor.core.audit import Problem
-from proctor.core.resources import Resources
-from proctor.core.task import Task
 from proctor.engine.plan import Plan
 from proctor.gateway import prices, providers
 from proctor.graders import grader_for
+
+
+def connections(plan: Plan) -> list[providers.Connection]:
+    """To the providers that answer the variants."""
+    names = {model.provider for planned in plan.manifest.variants for model in planned.variant.live_models}
+    return [providers.connect(name, plan.settings.providers) for name in sorted(names)]
+
+
+def problems(plan: Plan) -> Iterator[str]:
+    if live := connections(plan):
+        yield from (f"{c.key_variable} is not set, and {c.name} needs it. Export it." for c in live if c.lacks_key)
+        yield from plan.lacks
+    yield from judge_problems(plan)
 
 
 def judge_problems(plan: Plan) -> Iterator[str]:
@@ -26,19 +34,3 @@ def judge_problems(plan: Plan) -> Iterator[str]:
                 f"The judge {model.ref} has no known price, so a cost cap cannot be kept. "
                 f"Give dollars per million tokens: {where}."
             )
-
-
-async def audit(tasks: Sequence[Task], sandbox: str, run_id: str, scratch: Path) -> dict[str, list[Problem | str]]:
-    """For `proctor check`: each scored task's targets and warnings, and any problem with its evaluator."""
-    from proctor.scoring.evaluator import Evaluator, sandbox_for
-
-    found: dict[str, list[Problem | str]] = {}
-    async with AsyncExitStack() as stack:
-        resources = Resources(stack)
-        for task in tasks:
-            if scoring := task.scoring:
-                found[task.id] = [*(f"Target {target.describe()}" for target in scoring.targets), *scoring.warnings]
-                evaluator = Evaluator(scoring, sandbox_for(scoring, sandbox), run_id, scratch, resources)
-                if problem := await evaluator.problem():
-                    found[task.id].append(Problem(kind="error", detail=problem))
-    return found

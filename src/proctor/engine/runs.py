@@ -1,9 +1,7 @@
 """The things that can be done to a run directory: start it, resume it, and grade it again."""
 
-import os
-import re
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,10 +14,9 @@ from proctor.core.errors import BadInput
 from proctor.core.machine import MachineSettings
 from proctor.core.manifest import HistoryEntry, Manifest, Order
 from proctor.core.trees import DEFAULT_RUNS_FOLDER
-from proctor.core.userfiles import read_text
 from proctor.core.version import VERSION
 from proctor.core.watcher import Watcher
-from proctor.engine import checkout, drift, readiness, reopening
+from proctor.engine import checkout, drift, readiness, reopening, scrubbing
 from proctor.engine import plan as planning
 from proctor.engine.audit.checks import precheck
 from proctor.engine.executors import check_executor
@@ -27,7 +24,6 @@ from proctor.engine.plan import Plan
 from proctor.engine.preflight import preflight
 from proctor.engine.scheduler import Scheduler
 from proctor.engine.settings import renewed, storable_flags
-from proctor.gateway import providers
 from proctor.sandboxes.scratch import scratch_folder
 from proctor.store.directory import RunDirectory, folder_name
 from proctor.suites import batches
@@ -47,7 +43,7 @@ async def start(order: Order, watcher: Watcher) -> Ending:
     run_id = secrets.token_hex(6)
     with scratch_folder(run_id) as scratch:
         plan = planning.make(order, run_id, scratch)
-        _require_keys(plan)
+        _refuse(readiness.problems(plan))
         check_executor(plan.settings)
         planning.check_out(plan.settings)
         directory = _directory(plan.settings.out or _default_out(plan.manifest), plan)
@@ -68,6 +64,7 @@ async def start(order: Order, watcher: Watcher) -> Ending:
 
 async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> Ending:
     stored = _started(path)
+    scrubbing.refuse_scrubbed(stored.order)
     with RunDirectory(path).locked(), scratch_folder(stored.id) as scratch:
         others = storable_flags(flags)
         wishes = {key: others.pop(key) for key in reopening.Wishes.model_fields if key in others}
@@ -80,7 +77,7 @@ async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> Endi
         directory = _directory(path, plan)
         asked = reopening.checked(wishes, plan, directory)
         if asked.reopened or asked.afresh or not build(stored, directory.records(), directory.history()).complete:
-            _require_keys(plan)
+            _refuse(readiness.problems(plan))
             await preflight(plan, scratch, asked.only)
         directory.write_manifest(plan.manifest)
         details = _circumstances(plan) | {"changed": storable_flags(flags)} | asked.details()
@@ -138,17 +135,7 @@ def _reordered(stored: Manifest, flags: Mapping[str, Any], allowed: tuple[str, .
 
 
 def _directory(path: Path, plan: Plan) -> RunDirectory:
-    passed = {name for task in plan.tasks.values() for name in task.environment.host_variables}
-    # The hosts that pass by a proxy are no secret, and scrubbing "localhost" would spoil transcripts.
-    values = (os.environ.get(name, "") for name in passed if name.lower() != "no_proxy")
-    return RunDirectory(path, [*providers.secrets(plan.settings.providers), *values, *_logins(plan)])
-
-
-def _logins(plan: Plan) -> Iterator[str]:
-    """An agent can read its login, and may copy it into its work."""
-    for folder in {planned.variant.options.get("login") for planned in plan.manifest.variants} - {None}:
-        with suppress(BadInput):
-            yield from re.findall(r':\s*"([^"]{16,})"', read_text(Path(str(folder), "auth.json")))
+    return RunDirectory(path, scrubbing.secrets_of(plan, path))
 
 
 def _default_out(manifest: Manifest) -> Path:
@@ -160,10 +147,6 @@ def _default_out(manifest: Manifest) -> Path:
     return runs / f"{manifest.created:%Y%m%d-%H%M%S}-{name}-{manifest.id[:4]}"
 
 
-def _require_keys(plan: Plan) -> None:
-    _refuse([*planning.missing_keys(plan), *readiness.judge_problems(plan)])
-
-
 def _refuse(problems: Iterable[str]) -> None:
     if message := "\n".join(problems):
         raise BadInput(message)
@@ -172,11 +155,10 @@ def _refuse(problems: Iterable[str]) -> None:
 def _circumstances(plan: Plan) -> dict[str, JsonValue]:
     """What may differ from one command on a run to the next."""
     settings = plan.settings
-    names = {m.provider for p in plan.manifest.variants for m in p.variant.live_models}
     return {
         "version": VERSION,
         "jobs": settings.jobs,
         "retries": settings.retries,
         "max_cost": settings.max_cost,
-        "providers": {name: providers.connect(name, settings.providers).public_url for name in sorted(names)},
+        "providers": {connection.name: connection.public_url for connection in readiness.connections(plan)},
     }

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from proctor.analysis.sequential import Referee
 from proctor.core.errors import RunStopped
+from proctor.core.journal import ended_attempt
 from proctor.core.manifest import HistoryEntry
 from proctor.core.records import TrialKey, TrialRecord
 from proctor.core.task import Task
@@ -89,7 +90,7 @@ class Scheduler:
             for earlier in records:
                 record = await self._settle(earlier, execute)
                 self._tell_referee(record)
-                if self._budget.exhausted and not record.decided:
+                if self._budget.exhausted and (not record.decided or record.key in self._reopened):
                     capped.append(record)
 
         workers = [asyncio.create_task(worker()) for _ in range(self._plan.settings.jobs)]
@@ -114,6 +115,9 @@ class Scheduler:
             journal = self._directory.attempt(record.key, len(record.attempts) + fresh)
             if fresh:
                 self._begin(record.key, journal)
+            elif not ended_attempt(journal.events()):
+                # The trial function would take the work for undone, and run the agent over it.
+                raise RunStopped(f"{journal.path} has lost its journal.jsonl, or the end of it. Put that back.")
             attempt, grading = await execute(self._spec(record.key, journal.number), journal)
             grading = diagnosed(grading, self._plan.tasks[record.task], journal)
             record = record.extended(attempt if fresh else None, grading)

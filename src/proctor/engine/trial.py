@@ -5,16 +5,26 @@ from typing import NamedTuple
 from proctor.agents import agent_for
 from proctor.core.clock import Clock
 from proctor.core.errors import Fault, RunStopped
-from proctor.core.journal import AttemptEnded, Journal, is_continued, noted_caveats, noted_facts
+from proctor.core.journal import (
+    FACTS,
+    METERED,
+    AttemptEnded,
+    Journal,
+    Noted,
+    ended_attempt,
+    is_continued,
+    noted_caveats,
+    noted_facts,
+)
 from proctor.core.records import Attempt, Grading, Spend, StepWork, Stop
-from proctor.core.transcript import Transcript
+from proctor.core.transcript import spend_in
 from proctor.core.values import now
 from proctor.engine import contacts
-from proctor.engine.continuing import numbered_on
+from proctor.engine.continuing import numbered_on, ready_kept
 from proctor.engine.faults import explain
 from proctor.engine.grading import grade, has_failed, verify_now
 from proctor.engine.setting_up import HookFailed
-from proctor.engine.spec import Services, TrialSpec
+from proctor.engine.spec import Services, TrialSpec, open_sandbox
 from proctor.engine.stage import Stage
 from proctor.engine.wiring import gateway_for
 from proctor.gateway.guards import RUN_COST_LIMIT
@@ -29,7 +39,7 @@ class Outcome(NamedTuple):
 
 async def run(spec: TrialSpec, journal: Journal, services: Services) -> Outcome:
     """Work and grade. If the journal already holds the finished work, only grade. Raises only `RunStopped`."""
-    attempt = next((event.attempt for event in journal.events() if isinstance(event, AttemptEnded)), None)
+    attempt = ended_attempt(journal.events())
     if attempt is None:
         attempt = await _work(spec, journal, services)
         journal.append(AttemptEnded(attempt=attempt))
@@ -44,11 +54,12 @@ async def _work(spec: TrialSpec, journal: Journal, services: Services) -> Attemp
     try:
         agent = agent_for(spec.variant)
         mounts = agent.mounts(in_container=SANDBOXES.load(spec.sandbox or "none").runs_images)
-        kind = _stage_for(spec)
-        async with kind.open_sandbox(spec, journal, services, mounts) as sandbox:
+        async with open_sandbox(spec, services, spec.network, mounts, ready_kept(journal.events())) as sandbox:
             gateway = await gateway_for(spec, agent.profile, sandbox.workspace, numbered_on(journal), services, clock)
-            stage = kind(spec, agent, sandbox, gateway, clock, journal, services)
+            stage = _stage_for(spec)(spec, agent, sandbox, gateway, clock, journal, services)
             await stage.set_up()
+            if not agent.metered:
+                journal.append(Noted(topic=FACTS, data={METERED: False}))
             for step in range(len(spec.task.steps)):
                 try:
                     steps.append(await stage.play(step))
@@ -74,7 +85,7 @@ async def _work(spec: TrialSpec, journal: Journal, services: Services) -> Attemp
         stop=stop,
         error=str(fault) if fault else None,
         retry=bool(fault and fault.retry),
-        spend=Transcript.from_events(journal.events()).spend if fault else Spend.total(s.spend for s in steps),
+        spend=spend_in(journal.events()) if fault else Spend.total(s.spend for s in steps),
         steps=tuple(steps),
         sandbox=used.name if used else None,
         caveats=(*(_caveats(used, spec) if used else ()), *noted_caveats(journal.events())),

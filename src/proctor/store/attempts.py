@@ -10,13 +10,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from proctor.core.diffs import git_patch
 from proctor.core.errors import Fault
-from proctor.core.journal import CONTINUED, AttemptEnded, Event, Log, Noted, is_continued
+from proctor.core.journal import CONTINUED, AttemptEnded, CallAsked, Event, Log, Noted, ended_attempt, is_continued
 from proctor.core.records import Attempt, Stop
 from proctor.core.scored import series_note, submissions_in
-from proctor.core.transcript import Transcript
-from proctor.core.trees import Change
+from proctor.core.transcript import Transcript, spend_in
+from proctor.core.trees import Blob, Change
 from proctor.store import changes as change_files
-from proctor.store.disk import PARTIAL_SUFFIX, Scrubber, append_line, write_atomically, writing
+from proctor.store.disk import PARTIAL_SUFFIX, SHORTEST_KEY, Scrubber, append_line, write_atomically, writing
 
 MAX_LOG_BYTES = 32 << 20
 
@@ -34,7 +34,7 @@ class AttemptFolder:
         self.number = number
         self._scrub = scrub
         # Changes are graded again later, so only values that cannot be ordinary text are altered.
-        self._scrub_files = Scrubber(scrub.secrets, shortest=16)
+        self._scrub_files = Scrubber(scrub.secrets, shortest=SHORTEST_KEY)
         self._journal = path / "journal.jsonl"
         self._events: list[Event] | None = None
 
@@ -91,11 +91,13 @@ class AttemptFolder:
 
     def save_changes(self, step: int, changes: Sequence[Change]) -> None:
         """An absolute path is an artifact, which is kept apart and is no part of the patch."""
+        # First of all, as a patch holds a binary file compressed.
+        changes = [Change(c.path, self._scrubbed(c.before), self._scrubbed(c.after)) for c in changes]
         if artifacts := [change for change in changes if change.path.startswith("/")]:
-            write_atomically(self._artifacts_file(step), change_files.pack_artifacts(artifacts, self._scrub_files))
+            write_atomically(self._artifacts_file(step), change_files.pack_artifacts(artifacts))
             changes = [change for change in changes if not change.path.startswith("/")]
-        write_atomically(self._changes_file(step, "tar"), change_files.pack(changes, self._scrub_files))
-        write_atomically(self._changes_file(step, "patch"), self._scrub_files(git_patch(changes)))
+        write_atomically(self._changes_file(step, "tar"), change_files.pack(changes))
+        write_atomically(self._changes_file(step, "patch"), git_patch(changes))
 
     def load_changes(self, step: int) -> tuple[Change, ...]:
         path = self._changes_file(step, "tar")
@@ -110,21 +112,23 @@ class AttemptFolder:
 
     def recover(self) -> Attempt:
         """The attempt as its journal tells it, when a kill or a stop kept it from the trial's record."""
-        for event in reversed(self.events()):
-            if isinstance(event, AttemptEnded):
-                return event.attempt
-        transcript = self.transcript()
-        submissions = submissions_in(self.events())
+        events = self.events()
+        if attempt := ended_attempt(events):
+            return attempt
+        submissions = submissions_in(events)
         touched = datetime.fromtimestamp(self.path.stat().st_mtime, UTC)
         return Attempt(
             number=self.number,
-            started=transcript.calls[0].asked.at if transcript.calls else touched,
+            started=next((event.at for event in events if isinstance(event, CallAsked)), touched),
             outcome="interrupted",
             stop=Stop(reason="interrupted"),
-            spend=transcript.spend,
+            spend=spend_in(events),
             facts=series_note(submissions).data if submissions else {},
-            continues=is_continued(self.events()),
+            continues=is_continued(events),
         )
+
+    def _scrubbed(self, blob: Blob | None) -> Blob | None:
+        return blob and Blob(self._scrub_files(blob.data), blob.kind)
 
     def _artifacts_file(self, step: int) -> Path:
         return self.path / self._changes_file(step, "tar").name.replace("changes", "artifacts")

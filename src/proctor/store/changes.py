@@ -3,17 +3,15 @@
 import io
 import os
 import tarfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from proctor.core.trees import Blob, Change, changes_between
 
-Scrub = Callable[[bytes], bytes]
 
-
-def pack(changes: Sequence[Change], scrub: Scrub) -> bytes:
+def pack(changes: Sequence[Change]) -> bytes:
     sides = ((f"{side}/{c.path}", blob) for c in changes for side, blob in (("before", c.before), ("after", c.after)))
-    return _pack(sides, scrub)
+    return _pack(sides)
 
 
 def unpack(path: Path) -> tuple[Change, ...]:
@@ -24,21 +22,21 @@ def unpack(path: Path) -> tuple[Change, ...]:
     return changes_between(sides["before"], sides["after"])
 
 
-def pack_artifacts(artifacts: Sequence[Change], scrub: Scrub) -> bytes:
-    return _pack(((artifact.path.lstrip("/"), artifact.after) for artifact in artifacts), scrub)
+def pack_artifacts(artifacts: Sequence[Change]) -> bytes:
+    return _pack((artifact.path.lstrip("/"), artifact.after) for artifact in artifacts)
 
 
 def unpack_artifacts(path: Path) -> tuple[Change, ...]:
     return tuple(Change(f"/{name}", None, blob) for name, blob in _unpack(path))
 
 
-def _pack(files: Iterable[tuple[str, Blob | None]], scrub: Scrub) -> bytes:
+def _pack(files: Iterable[tuple[str, Blob | None]]) -> bytes:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for name, blob in files:
             if blob is None:
                 continue
-            member, data = tarfile.TarInfo(name), scrub(blob.data)
+            member, data = tarfile.TarInfo(name), blob.data
             member.mode = 0o755 if blob.kind == "executable" else 0o644
             if blob.kind == "link":
                 member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(data)

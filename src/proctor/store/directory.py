@@ -20,6 +20,7 @@ from proctor.store.attempts import AttemptFolder
 from proctor.store.disk import PARTIAL_SUFFIX, Scrubber, append_line, write_atomically, writing
 
 MANIFEST = "manifest.json"
+_HISTORY, _TRIALS, _ARCHIVE = "history.jsonl", "trials", "archive"
 
 
 class RunDirectory:
@@ -38,11 +39,17 @@ class RunDirectory:
                     f"{self.path}: has format version {version}, and this Proctor reads up to "
                     f"{FORMAT_VERSION}. Upgrade Proctor."
                 )
-            return Manifest.model_validate(stored)
+            # A later release may add keys within a version.
+            return Manifest.model_validate(stored, extra="ignore")
         except (FileNotFoundError, NotADirectoryError):
             raise BadInput(f"{self.path}: is not a run, as it has no {MANIFEST}. Check the path.") from None
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise BadInput(f"{path}: is not a run's manifest, or is damaged: {error}") from None
+
+    def owns(self, path: Path) -> bool:
+        """Whether writing at this resolved path would damage the run."""
+        root = self.path.resolve()
+        return path == root or any(path.is_relative_to(root / n) for n in (MANIFEST, _HISTORY, _TRIALS, _ARCHIVE))
 
     def check_vacant(self) -> None:
         """Refuse a folder that holds anything but a run that never started."""
@@ -85,12 +92,12 @@ class RunDirectory:
         self.manifest = manifest
 
     def add_history(self, entry: HistoryEntry) -> None:
-        append_line(self.path / "history.jsonl", self._scrub(entry.model_dump_json().encode()))
+        append_line(self.path / _HISTORY, self._scrub(entry.model_dump_json().encode()))
 
     def history(self) -> list[HistoryEntry]:
         entries = []
         with suppress(FileNotFoundError):
-            for line in (self.path / "history.jsonl").read_bytes().splitlines():
+            for line in (self.path / _HISTORY).read_bytes().splitlines():
                 with suppress(ValidationError):
                     entries.append(HistoryEntry.model_validate_json(line))
         return entries
@@ -100,7 +107,7 @@ class RunDirectory:
 
     def _folder(self, key: TrialKey) -> str:
         """As text, since building paths would be half of the time that a large run takes to read."""
-        return f"{self.path}/trials/{folder_name(key.task)}/{folder_name(key.variant)}/{key.repeat}"
+        return f"{self.path}/{_TRIALS}/{folder_name(key.task)}/{folder_name(key.variant)}/{key.repeat}"
 
     def _attempt_folder(self, key: TrialKey, number: int) -> str:
         return f"{self._folder(key)}/attempt-{number}"
@@ -108,7 +115,7 @@ class RunDirectory:
     def archive(self, key: TrialKey, name: str) -> Path:
         """Move a trial's folder aside, which makes the trial pending. Returns where it now is."""
         folder = self.trial_folder(key)
-        target = self.path / "archive" / name / folder.relative_to(self.path / "trials")
+        target = self.path / _ARCHIVE / name / folder.relative_to(self.path / _TRIALS)
         with writing(target):
             target.parent.mkdir(parents=True, exist_ok=True)
             return folder.rename(target)

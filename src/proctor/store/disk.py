@@ -10,10 +10,13 @@ from proctor.core.errors import RunStopped
 from proctor.core.handles import closing, write_bytes
 
 PARTIAL_SUFFIX = ".partial"
+SCRUBBED = "[secret]"
+SHORTEST_KEY = 16
+"""A shorter one is a stand-in for a server that needs none, such as "lm-studio", and may well be ordinary text."""
 
 
 class Scrubber:
-    """Replaces known secrets. Shorter values are stand-ins for keys, and may well be ordinary words."""
+    """Replaces known secrets. Shorter values would match all over the place."""
 
     def __init__(self, secrets: Iterable[str] = (), shortest: int = 8) -> None:
         self.secrets = sorted({s for s in secrets if len(s) >= shortest}, key=len, reverse=True)
@@ -25,7 +28,7 @@ class Scrubber:
 
     def __call__(self, data: bytes) -> bytes:
         for secret in self._encoded:
-            data = data.replace(secret, b"[secret]")
+            data = data.replace(secret, SCRUBBED.encode())
         return data
 
 

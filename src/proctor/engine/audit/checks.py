@@ -12,8 +12,7 @@ from proctor.core.task import Suite, Task
 from proctor.core.text import storable
 from proctor.core.watcher import Watcher
 from proctor.engine import plan as planning
-from proctor.engine import readiness
-from proctor.engine.audit import sources
+from proctor.engine.audit import evaluators, sources
 from proctor.engine.audit.probes import Prober
 from proctor.engine.plan import Plan
 from proctor.sandboxes.scratch import scratch_folder
@@ -37,7 +36,7 @@ async def check(order: Order, watcher: Watcher) -> Audit:
         prober = Prober(order, run_id, reading.settings, scratch, repeats, cheats=True)
         unscored = tuple(task for task in tasks if not task.scoring)
         probed = await prober.probe(reading.suite.model_copy(update={"tasks": unscored}), watcher)
-        probed |= await readiness.audit(tasks, reading.settings.sandbox, run_id, scratch)
+        probed |= await evaluators.inspect(tasks, reading.settings.sandbox, run_id, scratch)
         audits = []
         async with AsyncExitStack() as stack:
             resources = Resources(stack)
