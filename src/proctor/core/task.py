@@ -273,6 +273,7 @@ class Task(Value):
     def _hash(self, left_out: dict[str, Any]) -> str:
         labels = dict.fromkeys(("id", "tier", "tags", "metadata", "graders_file"), True)
         # Defaults are left out, so that a field added in a later release changes no hash.
+        # Renaming a field of a task, at any depth, changes that of every task that sets it.
         content = self.model_dump(
             mode="json", exclude=labels | left_out, exclude_defaults=True, context={"by_content": True}
         )
