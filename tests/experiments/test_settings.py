@@ -105,6 +105,16 @@ def test_bad_settings_are_refused_by_a_dry_run_too(settings, cause):
     assert cause in problems
 
 
+def test_a_dry_run_names_the_key_that_a_judge_lacks():
+    write_files("suite", {"task-0/task.toml": '[[grade]]\ntype = "judge"\nmodel = "openai/m"\nrubric = "It adds."'})
+    assert "the judge openai/m needs it" in proctor.dry_run("suite", agent="noop").obstacles[0]
+
+
+def test_a_blank_system_prompt_file_is_refused():
+    write_files(".", {"system.md": "\ufeff\r\n"})
+    assert "system.md: is blank" in refusal(proctor.run, "suite", model="sim/perfect", system_prompt_file="system.md")
+
+
 def test_paths_start_at_the_experiment_file(tmp_path):
     write_files("deep", {"e.toml": 'suite = "../suite"\nagent = "oracle"\nout = "o"'})
     assert proctor.run("deep/e.toml").path == tmp_path / "deep/o"
