@@ -1,8 +1,15 @@
 """Leases, with real competing runs on stand-in cards."""
 
-from contextlib import ExitStack
+import asyncio
+import os
+import secrets
+from contextlib import AsyncExitStack, ExitStack
 
 import pytest
+
+from proctor.core.machine import MachineSettings, Pool
+from proctor.core.resources import Resources
+from proctor.sandboxes.leases import Claim, lease
 
 from support import containers, needs
 from support.cli import statuses, wait_until
@@ -90,6 +97,23 @@ def test_a_killed_runs_container_keeps_its_card(holding, machine, proctor, tmp_p
             killed.kill()
             containers.docker("rm", "-f", *containers.leftovers(tmp_path / "killed"))
         assert wait_until(lambda: shown(tmp_path / "waiting")) == ["GPU-b", "GPU-b"]
+
+
+def test_a_run_takes_a_card_back_from_its_own_lost_container(machine, monkeypatch):
+    containers.need()
+    monkeypatch.setenv("PATH", machine.env["PATH"])
+    settings = MachineSettings(gpu_device_folder=machine.folder / "dev", gpu_lease_folder=machine.folder / "leases")
+    claim = Claim(run_id=secrets.token_hex(6), slots=1, engine=os.environ["DOCKER_HOST"].removeprefix("unix://"))
+
+    async def lose_and_ask_again():
+        wanted = settings, Pool(("1",), 1), 1, claim, Resources(AsyncExitStack())
+        async with lease(*wanted) as lost:
+            label = f"proctor.lease={lost.name}"
+            containers.docker("run", "-d", "--rm", "--network=none", "-l", label, containers.BUSYBOX, "sleep", 60)
+        async with lease(*wanted) as again:
+            assert again.cards == lost.cards and not containers.docker("ps", "-q", "--filter", f"label={label}")
+
+    asyncio.run(asyncio.wait_for(lose_and_ask_again(), 50))
 
 
 def test_a_harbor_verifier_between_steps_uses_its_agents_card(machine, proctor, tmp_path):

@@ -17,7 +17,7 @@ import pytest
 
 from proctor.core.errors import WorkspaceError
 from proctor.core.resources import Resources
-from proctor.core.task import Environment, Task
+from proctor.core.task import Environment, Sizes, Task
 from proctor.core.trees import Tree
 from proctor.sandboxes import SANDBOXES
 from proctor.sandboxes.base import Command, Mount, SandboxSpec
@@ -65,11 +65,12 @@ def problem_with(name):
 def opened(kind, tmp_path):
     containers.need() if kind.image else needs.unless(problem_with(kind.name))
     files = write_files(tmp_path / "input", {"a.txt": "a\n", "deep/é b.bin": BYTES})
-    task = Task(id="t", steps=(), input=Tree.scan(files), environment=Environment(image=kind.image))
     (tmp_path / "scratch").mkdir()
 
     @asynccontextmanager
-    async def open_sandbox(**settings):
+    async def open_sandbox(sizes=None, **settings):
+        environment = Environment(image=kind.image, sizes=sizes or Sizes())
+        task = Task(id="t", steps=(), input=Tree.scan(files), environment=environment)
         async with AsyncExitStack() as stack:
             settings |= {"overlay_min_files": 1} if kind.overlay else {}
             spec = SandboxSpec(task, "conformance", tmp_path / "scratch", Resources(stack), **settings)
@@ -237,6 +238,23 @@ async def test_commands_reach_the_listener(opened):
         assert (await sh(sandbox, connecting_to(listener.url))).exit_code == 0
         with listener.socket, listener.socket.accept()[0] as connection:
             assert connection.recv(2) == b"hi"
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if not kind.overlay], ids=lambda kind: kind.id)
+@in_a_loop
+async def test_kept_folders_stay_and_are_cut_only_when_they_grow_and_the_listener_outlives_a_cut(opened, tmp_path):
+    kept = write_files(tmp_path / "kept", {"earlier": bytes(6 << 20)})
+    notes = Mount(write_files(tmp_path / "notes", {"old": ""}), "/opt/notes", writable=True)
+    async with opened(Sizes(disk_mb=4), kept_workspace=kept, mounts=(notes,)) as sandbox:
+        listener = await sandbox.listen()
+        sandbox.tether()
+        assert (await sh(sandbox, f"cp a.txt {sandbox.locate(notes)}/new && sleep 1")).exit_code == 0
+        finished = await sh(sandbox, "cp earlier later; sleep 60")
+        assert (finished.exit_code, sandbox.facts["cut"]) == (137, "disk") and "disk_mb = 4" in finished.text
+        assert (await sh(sandbox, connecting_to(listener.url))).exit_code == 0
+        with listener.socket, listener.socket.accept()[0] as connection:
+            assert connection.recv(2) == b"hi"
+    assert (kept / "earlier").exists() and (kept / "later").exists() and (notes.source / "new").read_text() == "a\n"
 
 
 @ISOLATING

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from proctor.suites.naturebench_packages import PackageOptions, read_packages
+from proctor.suites.naturebench.packages import PackageOptions, read_packages
 
 from support import containers, needs
 from support.browser import Watched, chromium
@@ -137,6 +137,13 @@ def test_failures_in_a_row_end_the_trial(proctor):
     code = "submit(101); submit('x'); submit('y'); time.sleep(600)"
     (trial,) = proctor.run("t", *agent(code), "--skip-judge", "--set", "max_failures_in_a_row=2")["trials"]
     assert (trial["status"], trial["stop_reason"], scores(trial)) == ("passed", "eval_skip", [0.01, None, None])
+
+
+def test_a_workspace_past_every_size_keeps_its_best(proctor):
+    code = "open('run.py', 'w'); submit(120); open('weights', 'wb').write(bytes(8 << 20)); time.sleep(60)"
+    sizes = "sizes={changes_mb=1, changed_files=1, workspace_mb=1, disk_mb=4}"
+    (trial,) = proctor.run("t", *agent(code), "--skip-judge", "--set", sizes)["trials"]
+    assert (trial["status"], trial["score"], trial["facts"]["cut"]) == ("passed", 0.2, "disk")
 
 
 def test_an_agent_that_quits_is_sent_back(proctor, model):

@@ -1,10 +1,14 @@
-"""A scored trial's later attempts, whose journals begin with all that the earlier ones held."""
+"""How a scored trial's attempt goes on from the earlier ones: with their folder, and with their journal's numbers."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
+from proctor.core.errors import Fault
 from proctor.core.journal import CallAsked, CallEnded, Event, Journal, MessageSeen, Noted, ToolsSeen
+from proctor.core.scored import submissions_in
+from proctor.core.transcript import Transcript
+from proctor.scoring.kept import Kept
 
 _KEPT = "kept"
 
@@ -13,9 +17,23 @@ def kept_note(folder: Path) -> Noted:
     return Noted(topic=_KEPT, data={"folder": str(folder)})
 
 
-def kept_in(events: Sequence[Event]) -> Path:
+def kept_in(events: Sequence[Event]) -> Kept | None:
+    """None unless the task is scored."""
     folders = [event.data["folder"] for event in events if isinstance(event, Noted) and event.topic == _KEPT]
-    return Path(str(folders[-1]))
+    return Kept(Path(str(folders[-1]))) if folders else None
+
+
+def ready_kept(events: Sequence[Event]) -> Kept | None:
+    """With its folders made. A trial that has begun never goes on in new ones."""
+    if kept := kept_in(events):
+        if has_begun(events) and not kept.load():
+            raise Fault(f"{kept.root} is not on this machine, so the trial cannot go on. Put it back", retry=False)
+        kept.make()
+    return kept
+
+
+def has_begun(events: Sequence[Event]) -> bool:
+    return bool(submissions_in(events) or Transcript.from_events(events).calls)
 
 
 def numbered_on(journal: Journal) -> Journal:

@@ -46,8 +46,12 @@ def _asks_much(task: Task) -> bool:
 
 
 def _cards_wanted(task: Task) -> int:
-    verifiers = (step.verifier.environment for step in task.steps if step.verifier and step.verifier.environment)
-    return max(task.environment.gpus, *(found.grading_gpus for found in (task.environment, *verifiers)))
+    return max(task.environment.gpus, *(environment.grading_gpus for environment in _environments(task)))
+
+
+def _environments(task: Task) -> list[Environment]:
+    apart = (step.verifier.environment for step in task.steps if step.verifier)
+    return [task.environment, *filter(None, apart)]
 
 
 @dataclass(frozen=True)
@@ -145,9 +149,9 @@ class _Preflight:
         problems = [
             f"task {task.id}: needs {' or '.join(wanted)}, and GPU {card.index} is {card.name}. Leave that card out."
             for task in tasks
-            if (wanted := task.environment.gpu_types)
+            for wanted in dict.fromkeys(environment.gpu_types for environment in _environments(task))
             for card in cards
-            if not any(map(card.is_a, wanted))
+            if not card.is_among(wanted)
         ]
         return problems + await self._orphans(cards) + await self._passing_through(cards[0], tasks)
 

@@ -12,10 +12,10 @@ from proctor.core.errors import BadInput, Fault
 from proctor.core.manifest import HistoryEntry
 from proctor.core.records import TrialKey, TrialRecord
 from proctor.core.resources import cache_folder
-from proctor.core.scored import submissions_in
 from proctor.core.userfiles import validate
 from proctor.core.values import Duration, Settings, Texts, now
 from proctor.core.variant import Variant
+from proctor.engine.continuing import has_begun
 from proctor.engine.plan import Plan
 from proctor.scoring.kept import Kept
 from proctor.store.directory import RunDirectory
@@ -133,8 +133,7 @@ def _obstacles(
         yield f"cannot go on: {fault}. Restore it, {mend}"
         return
     journal = directory.attempt(record.key, len(record.attempts))
-    has_begun = state or submissions_in(journal.events()) or journal.transcript().calls
-    if has_begun and not (state and kept.workspace.is_dir()):
+    if (state or has_begun(journal.events())) and not (state and kept.workspace.is_dir()):
         yield f"has lost its workspace or its clock, in {kept.root}. Put that back, {mend}"
     limit = limit or variant.timeout or plan.tasks[record.task].steps[0].timeout
     if state and limit and must_have_time and state.elapsed >= limit:

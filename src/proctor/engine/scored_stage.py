@@ -1,9 +1,8 @@
-"""The stage of a scored task: a workspace that lasts, scores on the endpoint, and one clock over all attempts."""
+"""The stage of a scored task: a workspace that is kept, scores on the endpoint, and one clock over all attempts."""
 
 import asyncio
 import re
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,55 +13,31 @@ from proctor.agents.base import Assignment
 from proctor.agents.builtin import Builtin
 from proctor.agents.clis.base import Cli
 from proctor.core import policy
-from proctor.core.errors import Fault
-from proctor.core.journal import CAVEAT, FACTS, Journal, Noted
+from proctor.core.journal import CAVEAT, FACTS, Noted
 from proctor.core.records import StepWork, Stop
 from proctor.core.scored import PROBLEM, VARIABLES, Scoring, series_note, submissions_in
 from proctor.core.transcript import Transcript
 from proctor.core.trees import Blob, Change
 from proctor.engine.continuing import kept_in
-from proctor.engine.spec import Services, TrialSpec
 from proctor.engine.stage import Stage
 from proctor.gateway.endpoint import Service
 from proctor.gateway.errors import Refused
-from proctor.sandboxes import SANDBOXES, equipping
-from proctor.sandboxes.base import Command, Mount, Sandbox, SandboxSpec
-from proctor.sandboxes.lasting import Writable, lasting
+from proctor.sandboxes.base import Mount
 from proctor.scoring import evaluator, routes
 from proctor.scoring.kept import Kept
 from proctor.scoring.scorer import Scorer
 
-_SESSION = "/opt/proctor/session"
-# A container outlives Proctor, and its agent would work on with the clock stopped. Its stdin does not.
-_WATCHDOG = Command(("sh", "-c", "read -r _; kill -9 -1"), user="0")
 _BEGUN_BEFORE = (
     "\nYou have worked on this before. Your workspace and your submissions are kept. Check the clock first.\n"
 )
 _TAKEOVER_AGAIN = (
-    "A takeover trial was resumed. Its triggers and its caps on each phase began anew, and a student went first again "
-    "even if the teacher had taken over, so its hand-off figures cover only the last attempt."
+    "A takeover trial was resumed. A handoff stays in force, but before one the triggers and the numbers of the "
+    "student's requests began anew."
 )
 
 
 @dataclass(frozen=True)
 class ScoredStage(Stage):
-    @staticmethod
-    def open_sandbox(
-        spec: TrialSpec, journal: Journal, services: Services, mounts: Sequence[Mount]
-    ) -> AbstractAsyncContextManager[Sandbox]:
-        events = journal.events()
-        kept = Kept(kept_in(events))
-        if (submissions_in(events) or Transcript.from_events(events).calls) and not kept.load():
-            raise Fault(f"{kept.root} is not on this machine, so the trial cannot go on. Put it back", retry=False)
-        kept.make()
-        environment = spec.task.environment
-        seen = (*(Mount(tree.root, target) for target, tree in environment.mounts.items()), *mounts)
-        seen += Writable(kept.workspace, environment.workdir), Writable(kept.session, _SESSION)
-        wanted = SandboxSpec(
-            spec.task, spec.run_id, services.scratch, services.resources, spec.network, seen, spec.hidden
-        )
-        return equipping.opened(lasting(SANDBOXES.load(spec.sandbox or "none")), wanted, spec.machine, environment.gpus)
-
     @property
     def _scoring(self) -> Scoring:
         assert self.spec.task.scoring
@@ -70,7 +45,9 @@ class ScoredStage(Stage):
 
     @cached_property
     def _kept(self) -> Kept:
-        return Kept(kept_in(self.journal.events()))
+        kept = kept_in(self.journal.events())
+        assert kept
+        return kept
 
     @cached_property
     def _scorer(self) -> Scorer:
@@ -89,7 +66,7 @@ class ScoredStage(Stage):
         if isinstance(self.agent, Cli) and "/*/" in self.agent.sessions:
             # Only the folder of conversations: the rest of the home may hold a login.
             folder = self.agent.sessions.partition("/*/")[0]
-            link = self.sandbox.locate(Mount(self._kept.session, _SESSION))
+            link = self.sandbox.locate(self._kept.session_mount)
             await self.sandbox.home.lay([(folder, Blob(link.encode(), "link"))])
 
     async def play(self, step: int) -> StepWork:
@@ -127,8 +104,8 @@ class ScoredStage(Stage):
         variables = {name: self._located(path) for name, path in VARIABLES.items()}
         variables |= {"EVAL_SERVICE_URL": url, "EVAL_TOKEN": self._scorer.token}
         self.sandbox.variables = {**self.sandbox.variables, **variables}
-        if self.sandbox.runs_images:
-            await self.sandbox.start(_WATCHDOG, lambda _: None)
+        # Or after a kill the agent would work on, with its clock stopped.
+        self.sandbox.tether()
         return await self._briefed(assignment, interrupted=True)
 
     async def _briefed(self, assignment: Assignment, *, interrupted: bool) -> Assignment:
@@ -178,4 +155,5 @@ class ScoredStage(Stage):
             await self._scorer.drain()
 
     async def _gather(self, number: int) -> tuple[list[Change], str | None]:
+        """The code alone, for the judge. No size of the workspace can take away a score that was measured."""
         return await asyncio.to_thread(self._kept.source), None

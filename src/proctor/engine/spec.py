@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationInfo, field_validator
 
+from proctor.core.errors import Fault
 from proctor.core.machine import MachineSettings
 from proctor.core.network import Network
 from proctor.core.resources import Resources
@@ -16,6 +17,7 @@ from proctor.core.variant import Provider, Variant
 from proctor.gateway.protocols import Guard
 from proctor.sandboxes import SANDBOXES, equipping, fitting
 from proctor.sandboxes.base import Mount, Sandbox, SandboxSpec
+from proctor.scoring.kept import Kept
 
 
 class TrialSpec(Value):
@@ -54,16 +56,30 @@ class Services:
 
 @asynccontextmanager
 async def open_sandbox(
-    spec: TrialSpec, services: Services, network: Network, mounts: Sequence[Mount] | None = None
+    spec: TrialSpec,
+    services: Services,
+    network: Network,
+    mounts: Sequence[Mount] | None = None,
+    kept: Kept | None = None,
 ) -> AsyncIterator[Sandbox]:
     """With its cards leased and its set-up done. `mounts` are the agent's, and None opens it for grading."""
     environment = spec.task.environment
     # With no process to isolate, all that is needed is a folder for the workspace.
     kind = SANDBOXES.load(fitting(spec.sandbox, environment.image) or "none")
-    seen = (*(Mount(tree.root, target) for target, tree in environment.mounts.items()), *(mounts or ()))
-    wanted = SandboxSpec(spec.task, spec.run_id, services.scratch, services.resources, network, seen, spec.hidden)
-    if spec.sandbox != "none":
-        wanted = replace(wanted, overlay_min_files=spec.machine.overlay_min_files)
+    if kept and not kind.keeps_folders:
+        raise Fault(f"the {kind.name} sandbox cannot keep a workspace. Choose bubblewrap or docker.", retry=False)
+    own = (Mount(tree.root, target) for target, tree in environment.mounts.items())
+    wanted = SandboxSpec(
+        spec.task,
+        spec.run_id,
+        services.scratch,
+        services.resources,
+        network,
+        mounts=(*own, *(mounts or ()), *([kept.session_mount] if kept else ())),
+        hidden=spec.hidden,
+        overlay_min_files=None if spec.sandbox == "none" else spec.machine.overlay_min_files,
+        kept_workspace=kept.workspace if kept else None,
+    )
     cards = environment.grading_gpus if mounts is None else environment.gpus
     async with equipping.opened(kind, wanted, spec.machine, cards) as sandbox:
         yield sandbox

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,10 +16,10 @@ from proctor.core.transcript import Transcript, failed_edits, tally
 from proctor.core.trees import Change
 from proctor.engine.contacts import way_out
 from proctor.engine.setting_up import HookFailed, await_health, prepare_git, prepare_step, run_hook
-from proctor.engine.spec import Services, TrialSpec, open_sandbox
+from proctor.engine.spec import Services, TrialSpec
 from proctor.gateway.errors import MalformedRequest, Refused, UpstreamError
 from proctor.gateway.gateway import Gateway
-from proctor.sandboxes.base import Mount, Sandbox
+from proctor.sandboxes.base import Sandbox
 from proctor.sandboxes.workspace import install
 
 if TYPE_CHECKING:
@@ -38,12 +38,6 @@ class Stage:
     clock: Clock
     journal: Journal
     services: Services
-
-    @staticmethod
-    def open_sandbox(
-        spec: TrialSpec, journal: Journal, services: Services, mounts: Sequence[Mount]
-    ) -> AbstractAsyncContextManager[Sandbox]:
-        return open_sandbox(spec, services, spec.network, mounts)
 
     async def set_up(self) -> None:
         task = self.spec.task

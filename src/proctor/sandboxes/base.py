@@ -26,10 +26,11 @@ Sink = Callable[[bytes], None]
 
 @dataclass(frozen=True)
 class Mount:
-    """A host path that commands can read."""
+    """A host path that commands see."""
 
     source: Path
     target: str
+    writable: bool = False
 
 
 def masked(mounts: Sequence[Mount], hidden: Sequence[Path]) -> Iterator[tuple[str, bool]]:
@@ -60,6 +61,13 @@ class SandboxSpec:
     """The name of the lease on them, for a sandbox that can outlive Proctor."""
     overlay_min_files: int | None = None
     """From how many files on the input may be shared and not copied."""
+    kept_workspace: Path | None = None
+    """A host folder that is the workspace itself, so that hours of work outlive a kill. It may hold earlier work."""
+
+    @property
+    def kept_folders(self) -> list[Path]:
+        """Those of the host that commands write to, and that stay when the sandbox is removed."""
+        return [*filter(None, [self.kept_workspace]), *(mount.source for mount in self.mounts if mount.writable)]
 
 
 @dataclass(frozen=True)
@@ -127,6 +135,8 @@ class Sandbox(ABC):
     name: ClassVar[str]
     runs_images: ClassVar[bool] = False
     closes_network: ClassVar[bool] = True
+    keeps_folders: ClassVar[bool] = False
+    """Whether it heeds a kept workspace and writable mounts."""
     caveats: tuple[str, ...] = ()
     """Where it isolates less than Proctor promises."""
 
@@ -149,7 +159,7 @@ class Sandbox(ABC):
     @classmethod
     @abstractmethod
     def open(cls, spec: SandboxSpec) -> AbstractAsyncContextManager[Self]:
-        """A sandbox whose workspace holds the task's input. Leaving it removes everything."""
+        """A sandbox whose workspace holds the task's input. Leaving it removes all but the kept folders."""
 
     @classmethod
     async def sweep(cls, run_id: str) -> None:
@@ -170,6 +180,10 @@ class Sandbox(ABC):
 
     async def spare(self) -> None:
         """Let the processes that run now, which are the task's own services, outlive every `halt`."""
+        return
+
+    def tether(self) -> None:
+        """Let later commands die with Proctor, for sandboxes that can outlive it."""
         return
 
     async def use_network(self, network: Network) -> None:
@@ -198,6 +212,9 @@ class Sandbox(ABC):
             is_windows = text.partition(b"\n")[0].endswith(b"\r")
             files[script.path] = Blob(text.replace(b"\r\n", b"\n") if is_windows else text, "executable")
         await self.put(files.items(), [*emptied, folder] if files else emptied)
+
+    def add_caveat(self, text: str) -> None:
+        self.caveats = tuple(dict.fromkeys((*self.caveats, text)))
 
     def locate(self, mount: Mount) -> str:
         """Where commands find a mount."""

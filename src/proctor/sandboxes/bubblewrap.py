@@ -28,6 +28,7 @@ _SUPERVISOR_AT = "/run/proctor/supervisor.py"
 
 class Bubblewrap(SupervisedSandbox):
     name = "bubblewrap"
+    keeps_folders = True
 
     @classmethod
     def problem(cls) -> str | None:
@@ -55,7 +56,7 @@ class Bubblewrap(SupervisedSandbox):
         program = shutil.which("bwrap") or "bwrap"
         line = [*(self.overlay.entering(program) if self.overlay else [program]), *_ISOLATION, "--hostname", "sandbox"]
         # Mounts may lie under /tmp, so it comes before them.
-        line += ["--bind", str(self.folder / "tmp"), "/tmp", *_system()]
+        line += ["--bind", str(self.on_host("tmp")), "/tmp", *_system()]
         if megabytes := self.spec.task.environment.shared_memory_mb:
             line += ["--size", str(megabytes << 20), "--tmpfs", "/dev/shm"]
         line += _gpus(self.spec.cards)
@@ -64,9 +65,9 @@ class Bubblewrap(SupervisedSandbox):
         hidden = (*self.spec.hidden, self.spec.scratch)
         line += _masks(_system_mounts(), hidden)
         for name in ("workspace", "home"):
-            line += ["--bind", str(self.folder / name), self.seen_at(name)]
+            line += ["--bind", str(self.on_host(name)), self.seen_at(name)]
         for mount in self.spec.mounts:
-            line += ["--ro-bind", str(mount.source), mount.target]
+            line += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
         line += _masks(self.spec.mounts, hidden)
         line += ["--ro-bind", str(SUPERVISOR), _SUPERVISOR_AT, "--chdir", self.workspace.path]
         return [*line, _python()[0], "-I", "-S", _SUPERVISOR_AT]

@@ -8,8 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from proctor.core.task import Environment
-from proctor.sandboxes.base import Process, Sandbox, Sink
+from proctor.sandboxes.base import Process, Sandbox, SandboxSpec, Sink
 
 Cap = Literal["output", "processes", "disk", "shared_memory"]
 _SECONDS_BETWEEN_LOOKS = 0.5
@@ -20,11 +19,13 @@ _LEAST_FILE_BYTES = 4096
 class Caps:
     """One sandbox's caps, and the record of those that were reached."""
 
-    def __init__(self, sandbox: Sandbox, environment: Environment, usual_shared_memory_mb: int) -> None:
+    def __init__(self, sandbox: Sandbox, spec: SandboxSpec, usual_shared_memory_mb: int) -> None:
+        environment = spec.task.environment
         self.processes = environment.limits.processes or environment.sizes.processes
         self.shared_memory_mb = environment.shared_memory_mb or usual_shared_memory_mb
         self._sandbox = sandbox
         self._sizes = environment.sizes
+        self._kept_folders = spec.kept_folders
         self._disk_allowed = environment.sizes.disk_mb << 20
         self._chores: set[asyncio.Task[None]] = set()
 
@@ -38,7 +39,7 @@ class Caps:
         }[cap]
         sandbox, text = self._sandbox, f"Commands were cut off at the cap {setting}."
         sandbox.facts = {**sandbox.facts, "cut": cap}
-        sandbox.caveats = tuple(dict.fromkeys((*sandbox.caveats, text)))
+        sandbox.add_caveat(text)
         return f"\n[{text}]\n".encode()
 
     async def metered(
@@ -64,7 +65,14 @@ class Caps:
         started.set_result(process := await start(counting(stdout), counting(stderr) if stderr else None))
         return process
 
-    def is_over_disk(self, used: int) -> bool:
+    async def allow_earlier_work(self) -> None:
+        """Kept folders that are over the cap already have been cut for that, and the agent must be able to clean up."""
+        await self.is_over_disk(0)
+
+    async def is_over_disk(self, used: int) -> bool:
+        """With the kept folders added to what the sandbox itself holds."""
+        for folder in self._kept_folders:
+            used += await asyncio.to_thread(bytes_under, folder)
         is_over = used > self._disk_allowed
         if is_over:
             # Later commands need some room, to clean up or to run a verifier.

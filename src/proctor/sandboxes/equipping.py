@@ -25,11 +25,14 @@ async def opened(
     goes_without = cards and environment.gpus_optional and not pool.cards
     async with _leased(kind, spec, machine, 0 if goes_without else cards) as spec, kind.open(spec) as sandbox:
         if spec.cards:
+            if wrong := next((card for card in spec.cards if not card.is_among(environment.gpu_types)), None):
+                wanted = " or ".join(environment.gpu_types)
+                raise Fault(f"the task needs {wanted}, and was given GPU {wrong.index}, {wrong.name}.", retry=False)
             await check_cards(sandbox, spec)
             listed = [{"index": card.index, "uuid": card.uuid, "name": card.name} for card in spec.cards]
             sandbox.facts = {**sandbox.facts, "gpus": [{**card, "slots": pool.slots} for card in listed]}
         elif goes_without and environment.image:
-            sandbox.caveats = (*sandbox.caveats, _NO_CARD)
+            sandbox.add_caveat(_NO_CARD)
         if environment.set_up:
             await _set_up(sandbox, spec, environment.set_up)
         if environment.set_up or spec.task.scoring:

@@ -22,9 +22,9 @@ class Card:
     device: Path
     """Its number is the card's minor number, which need not be its index."""
 
-    def is_a(self, kind: str) -> bool:
-        """By whole words, as an A100 is no A10."""
-        return f" {_words(kind)} " in f" {_words(self.name)} "
+    def is_among(self, types: Sequence[str]) -> bool:
+        """By whole words, as an A100 is no A10. With no type named, any card will do."""
+        return not types or any(f" {_words(wanted)} " in f" {_words(self.name)} " for wanted in types)
 
     @property
     def devices(self) -> list[Path]:

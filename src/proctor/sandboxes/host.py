@@ -10,6 +10,7 @@ from proctor.sandboxes.supervised import SUPERVISOR, SupervisedSandbox
 class NoSandbox(SupervisedSandbox):
     name = "none"
     closes_network = False
+    keeps_folders = True
     caveats = ("Commands ran without a sandbox, so they could reach the answers, your files and the network.",)
 
     @classmethod
@@ -17,7 +18,7 @@ class NoSandbox(SupervisedSandbox):
         return None
 
     def seen_at(self, name: str) -> str:
-        return str(self.folder / name)
+        return str(self.on_host(name))
 
     def search_path(self) -> str:
         return os.environ.get("PATH", os.defpath)

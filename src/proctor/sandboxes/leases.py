@@ -96,6 +96,10 @@ async def _take(
 ) -> Lease | None:
     busy = await asyncio.to_thread(gpus.busy, machine) if claim.slots == 1 else set()
     async with holders(machine.gpu_lease_folder) as others:
+        for name, left, is_orphan in others:
+            # A lost Ray worker leaves its container, and its run would wait for that card for ever.
+            if is_orphan and left.engine and left.run_id == claim.run_id:
+                await Engine(left.engine).remove_labelled(f"{LEASE_LABEL}={name}")
         # Every holder's number of slots holds, so a card is never shared with a trial that has it alone.
         slots = {card: [other.claim.slots for other in others if card.uuid in other.claim.cards] for card in cards}
         free = [card for card in cards if card.uuid not in busy and len(slots[card]) < min([claim.slots, *slots[card]])]

@@ -33,20 +33,24 @@ class SupervisedSandbox(Sandbox):
         self.folder = folder
         self.is_online = spec.network == "open"
         for name in ("workspace", "home", "tmp"):
-            (folder / name).mkdir(exist_ok=True)
+            self.on_host(name).mkdir(exist_ok=True)
         self.overlay = overlay
-        place = (folder / "workspace", self.seen_at("workspace"), spec.task)
+        place = (self.on_host("workspace"), self.seen_at("workspace"), spec.task)
         self.workspace = OverlayWorkspace(*place, overlay) if overlay else FolderWorkspace(*place)
         self.facts = {"overlay": True} if overlay else {}
-        self.home = Folder(folder / "home", self.seen_at("home"))
+        self.home = Folder(self.on_host("home"), self.seen_at("home"))
         self._supervisor: tuple[asyncio.subprocess.Process, socket.socket] | None = None
         self._starting = asyncio.Lock()
         self._processes: list[_Process] = []
-        self._caps = Caps(self, spec.task.environment, _SHARED_MEMORY_MB)
+        self._caps = Caps(self, spec, _SHARED_MEMORY_MB)
+
+    def on_host(self, name: str) -> Path:
+        """Where the folder `workspace`, `home` or `tmp` really is."""
+        return (name == "workspace" and self.spec.kept_workspace) or self.folder / name
 
     @abstractmethod
     def seen_at(self, name: str) -> str:
-        """Where commands see the folder `workspace`, `home` or `tmp`."""
+        """Where commands see that folder."""
 
     @abstractmethod
     def search_path(self) -> str: ...
@@ -65,6 +69,7 @@ class SupervisedSandbox(Sandbox):
             async with overlaid(spec, folder) as overlay:
                 sandbox = await asyncio.to_thread(cls, spec, folder, overlay)
                 try:
+                    await sandbox._caps.allow_earlier_work()
                     yield sandbox
                 finally:
                     await sandbox.halt()
@@ -82,7 +87,8 @@ class SupervisedSandbox(Sandbox):
             "TMPDIR": self.seen_at("tmp"),
             "LANG": "C.UTF-8",
             **environment.filled(environment.variables),
-            **({"CUDA_VISIBLE_DEVICES": cards} if cards else {}),
+            # Without isolation every card's device is there, and only an empty list keeps a command off them.
+            **({"CUDA_VISIBLE_DEVICES": cards} if cards or not self.closes_network else {}),
             **self.variables,
             **command.variables,
         }
@@ -146,7 +152,7 @@ class SupervisedSandbox(Sandbox):
             asyncio.get_running_loop().remove_reader(control.fileno())
 
     async def _look_at_disk(self, control: socket.socket) -> None:
-        if self._caps.is_over_disk(await asyncio.to_thread(bytes_under, self.folder)):
+        if await self._caps.is_over_disk(await asyncio.to_thread(bytes_under, self.folder)):
             self._announce("disk")
             control.send(b"E")
 
@@ -165,7 +171,7 @@ class SupervisedSandbox(Sandbox):
                 *self.launcher(),
                 *map(str, (far_end.fileno(), self._caps.processes, self._caps.shared_memory_mb << 20)),
                 pass_fds=[far_end.fileno()],
-                cwd=self.folder / "workspace",
+                cwd=self.on_host("workspace"),
                 env={},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

@@ -21,6 +21,7 @@ from proctor.core.scored import is_source
 from proctor.core.text import storable
 from proctor.core.trees import Blob, Change
 from proctor.core.values import Value
+from proctor.sandboxes.base import Mount
 from proctor.sandboxes.folder import OPEN_FILE, OPEN_FOLDER
 from proctor.sandboxes.scratch import remove_tree
 from proctor.sandboxes.workspace import MAX_DEPTH
@@ -58,6 +59,10 @@ class Kept:
     def session(self) -> Path:
         """An agent CLI's saved conversations, and nothing else of its home."""
         return self.root / "session"
+
+    @property
+    def session_mount(self) -> Mount:
+        return Mount(self.session, "/opt/proctor/session", writable=True)
 
     @property
     def has_session(self) -> bool:
@@ -123,7 +128,8 @@ class Kept:
 
 
 def _copy_output(output: Path, copy: Path) -> Snapshot:
-    if output.is_symlink() or not output.is_dir():
+    # Unlike Path's, these do not raise when the agent has closed its workspace.
+    if os.path.islink(output) or not os.path.isdir(output):
         raise WorkspaceError("the folder output/ is missing from the workspace")
     copy.mkdir(parents=True)
     digest, left_out, room = hashlib.sha256(), [], MAX_OUTPUT_BYTES

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from itertools import takewhile
 
 from proctor.core.clock import Clock
-from proctor.core.errors import ProctorError, WorkspaceError
+from proctor.core.errors import ProctorError, RunStopped, WorkspaceError
 from proctor.core.scored import Submission, best_of
 from proctor.scoring.evaluator import EvaluationFailed, Evaluator
 from proctor.scoring.kept import Kept, Snapshot, State
@@ -100,8 +100,11 @@ class Scorer:
         async def repeatedly() -> None:
             saved = None
             while True:
-                if saved != (saved := (self.clock.elapsed, self.paused)):
-                    self.save()
+                if saved != (shown := (self.clock.elapsed, self.paused)):
+                    # If a disk that is full for a moment ended the saving, a kill would give hours back.
+                    with suppress(RunStopped):
+                        self.save()
+                        saved = shown
                 await asyncio.sleep(_SAVE_SECONDS)
 
         self.save()

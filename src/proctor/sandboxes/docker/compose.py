@@ -108,7 +108,10 @@ def _make_main(service: dict[str, Any], settings: Mapping[str, Any]) -> None:
         "stdin_open": True,
         "environment": service.get("environment", {}) | _literal(dict(v.split("=", 1) for v in settings["Env"])),
         "volumes": service.get("volumes", [])
-        + [{"type": "bind", "source": m["Source"], "target": m["Target"], "read_only": True} for m in host["Mounts"]],
+        + [
+            {"type": "bind", "source": mount["Source"], "target": mount["Target"], "read_only": mount["ReadOnly"]}
+            for mount in host["Mounts"]
+        ],
         "cpu_quota": host["CpuQuota"],
         "mem_limit": host["Memory"],
         "memswap_limit": host["MemorySwap"],

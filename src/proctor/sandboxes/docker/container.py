@@ -31,6 +31,8 @@ class Container:
         self.name = name
         self.owner = (0, 0)
         """The user and group of the files that are put in."""
+        self.restarts = 0
+        """Each one ends its processes, and gives it a new loopback and new counts in its cgroup."""
 
     async def call(self, method: str, action: str, body: Any = None, /, **query: Any) -> Any:
         return await self.engine.call(method, f"/containers/{self.name}/{action}", body, **query)
@@ -78,6 +80,7 @@ class Container:
             await self.call("POST", "kill")
         await self.call("POST", "wait")
         await self.call("POST", "start")
+        self.restarts += 1
 
     async def upload(self, files: Iterable[tuple[str, Blob]], emptied: Sequence[str] = ()) -> None:
         await self.call("PUT", "archive", await asyncio.to_thread(self._pack, files, emptied), path="/")

@@ -121,8 +121,8 @@ class ContainerWorkspace(ContainerFolder):
         """Add the task's input. What the image has there is read once for all its trials."""
         task = self._spec.task
         files: dict[str, Blob] = {}
-        if task.scoring:
-            # Its workspace began empty. What a resumed one holds is the agent's work, and may be huge.
+        if self._spec.kept_workspace:
+            # It began empty. What a resumed one holds is the agent's work, and may be huge.
             self._baseline = Baseline()
         # A separate verifier's container plays no step, and nobody asks for its changes.
         elif task.steps or not task.pass_mark:

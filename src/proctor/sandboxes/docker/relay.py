@@ -74,13 +74,13 @@ async def main() -> None:
         output.write(data)
         await output.drain()
 
-    async def listen(_: int, listener: int, __: bytes) -> None:
+    async def listen(_: int, listener: int, port: bytes) -> None:
         async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             number = next(numbers)
             relay.carry(number, reader, writer)
             await relay.send(OPEN, number, b"%d" % listener)
 
-        server = await asyncio.start_server(accept, "127.0.0.1", 0)
+        server = await asyncio.start_server(accept, "127.0.0.1", int(port))
         await relay.send(LISTEN, listener, b"%d" % server.sockets[0].getsockname()[1])
 
     loop, stdin, numbers = asyncio.get_running_loop(), asyncio.StreamReader(), itertools.count()

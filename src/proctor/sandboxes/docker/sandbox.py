@@ -6,24 +6,25 @@ import secrets
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 from proctor.core.errors import Fault, RunStopped
 from proctor.core.network import Network
 from proctor.core.task import Artifact
 from proctor.core.trees import Blob
-from proctor.sandboxes.base import Command, Listener, Process, Sandbox, SandboxSpec, Sink, masked
-from proctor.sandboxes.caps import Cap, Caps
+from proctor.sandboxes.base import Command, Listener, Process, Sandbox, SandboxSpec, Sink
+from proctor.sandboxes.caps import Caps
 from proctor.sandboxes.docker import compose, images, limits, scripts
-from proctor.sandboxes.docker.container import Container, Exec
+from proctor.sandboxes.docker.container import ROOT, Container, Exec
 from proctor.sandboxes.docker.engine import LEASE_LABEL, RUN_LABEL, SANDBOX_LABEL, Engine
 from proctor.sandboxes.docker.files import ContainerFolder, ContainerWorkspace
+from proctor.sandboxes.docker.lookout import Lookout
+from proctor.sandboxes.docker.settings import settings_for
 from proctor.sandboxes.docker.tunnel import Tunnel
 
-_IDLE_PROCESSES = 2
 _SHARED_MEMORY_MB = 64
 _SPARE_HOME = "/home/agent"
 _OUT_OF_MEMORY = "A process was killed because the container ran out of memory."
@@ -35,6 +36,7 @@ _SERVICES_ENDED = (
 class Docker(Sandbox):
     name = "docker"
     runs_images = True
+    keeps_folders = True
     used = True
 
     def __init__(self, spec: SandboxSpec) -> None:
@@ -47,12 +49,12 @@ class Docker(Sandbox):
         self._container = Container(self._engine, f"proctor-{self._labels[SANDBOX_LABEL]}")
         self._sidecars: dict[str, Container] = {}
         self._home_variable: dict[str, str] = {}
-        self._processes: list[Exec] = []
         self._spared: list[str] | None = None
-        self._has_services = self._is_online = self._is_always_open = False
-        self._memory_kills = 0
-        self._caps = Caps(self, self._environment, _SHARED_MEMORY_MB)
-        self._cutting: asyncio.Task[None] | None = None
+        self._has_services = self._is_online = self._is_always_open = self._is_tethered = False
+        self._memory_kills = self._restarts_seen = 0
+        self._watchdog: Exec | None = None
+        self._caps = Caps(self, spec, _SHARED_MEMORY_MB)
+        self._lookout = Lookout(self._container, self._caps)
         self._tunnel: Tunnel | None = None
         self._tunnel_stack = AsyncExitStack()
         self._tunnelling = asyncio.Lock()
@@ -96,34 +98,12 @@ class Docker(Sandbox):
     async def start(self, command: Command, stdout: Sink, stderr: Sink | None = None) -> Process:
         return await self._caps.metered(partial(self._exec, command), stdout, stderr)
 
-    async def _exec(self, command: Command, stdout: Sink, stderr: Sink | None) -> Process:
-        await self._finish_cut()
-        if command.service:
-            process = await self._sidecar(command.service).start(command.argv, command.user or "", {}, stdout, stderr)
-        else:
-            user = self._environment.user if command.user is None else command.user
-            home = self._home_variable if user == self._environment.user else {}
-            variables = {**home, **self.variables, **command.variables}
-            process = await self._container.start(command.argv, user, variables, stdout, stderr)
-        if not self._processes:
-            self._caps.watch(self._look)
-        self._processes.append(process)
-        return process
-
     async def listen(self) -> Listener:
-        async with self._tunnelling:
-            if self._tunnel is None:
-                opening = Tunnel.open(self._container, self.spec.resources, self._labels)
-                self._tunnel = await self._tunnel_stack.enter_async_context(opening)
-        return await self._tunnel.listen()
+        return await (await self._live_tunnel()).listen()
 
     async def halt(self) -> None:
-        await self._caps.rest()
-        await self._finish_cut()
-        if self._processes and not self._processes[-1].has_succeeded:
-            await self._explain_failure()
-        processes, tunnel = self._processes, self._tunnel
-        self._processes, self._tunnel = [], None
+        await self._lookout.explain_failure()
+        processes, tunnel, self._tunnel = await self._lookout.rest(), self._tunnel, None
         try:
             if tunnel:
                 tunnel.check()
@@ -135,9 +115,13 @@ class Docker(Sandbox):
                 await asyncio.gather(self._tunnel_stack.aclose(), *(process.drop(after=2) for process in processes))
 
     async def spare(self) -> None:
-        if self._has_services or self._processes:
+        if self._has_services or self._lookout.has_commands:
+            await self._catch_up()
             running = (await self._container.script(scripts.LIST_PROCESSES)).stdout.decode().split()
-            self._spared = running if self._has_services or len(running) > _IDLE_PROCESSES else None
+            self._spared = running if self._has_services or len(running) > scripts.KEEPER_PROCESSES else None
+
+    def tether(self) -> None:
+        self._is_tethered = True
 
     async def use_network(self, network: Network) -> None:
         if (network == "open") != self._is_online and not self._is_always_open:
@@ -146,10 +130,11 @@ class Docker(Sandbox):
             self._is_online = not self._is_online
 
     async def ran_out_of_memory(self) -> bool:
+        await self._catch_up()
         earlier, said = self._memory_kills, (await self._container.script(scripts.MEMORY_KILLS)).stdout.strip()
         self._memory_kills = int(said) if said.isdigit() else earlier
         if self._memory_kills > earlier:
-            self._add_caveat(_OUT_OF_MEMORY)
+            self.add_caveat(_OUT_OF_MEMORY)
         return self._memory_kills > earlier
 
     async def put(self, files: Iterable[tuple[str, Blob]], emptied: Sequence[str] = ()) -> None:
@@ -163,6 +148,38 @@ class Docker(Sandbox):
             kept = (found for found in files if not _is_excluded(found.path, artifact.exclude))
             return {posixpath.join(posixpath.dirname(path), found.path): found.read() for found in kept}
 
+    async def _exec(self, command: Command, stdout: Sink, stderr: Sink | None) -> Process:
+        await self._catch_up()
+        if self._tunnel:
+            await self._live_tunnel()
+        if self._is_tethered and (self._watchdog is None or self._watchdog.ending.done()):
+            watchdog = await self._container.start(("sh", "-c", scripts.WATCHDOG), ROOT, {}, lambda _: None, None)
+            self._watchdog = self._lookout.follow(watchdog)
+        if command.service:
+            process = await self._sidecar(command.service).start(command.argv, command.user or "", {}, stdout, stderr)
+        else:
+            user = self._environment.user if command.user is None else command.user
+            home = self._home_variable if user == self._environment.user else {}
+            variables = {**home, **self.variables, **command.variables}
+            process = await self._container.start(command.argv, user, variables, stdout, stderr)
+        return self._lookout.follow(process)
+
+    async def _catch_up(self) -> None:
+        """Forget what a restart has made untrue."""
+        await self._lookout.finish_cut()
+        if self._restarts_seen != self._container.restarts:
+            self._restarts_seen, self._memory_kills, self._spared = self._container.restarts, 0, None
+
+    async def _live_tunnel(self) -> Tunnel:
+        async with self._tunnelling:
+            if self._tunnel is None or self._tunnel.is_stranded:
+                opening = Tunnel.open(self._container, self.spec.resources, self._labels)
+                tunnel = await self._tunnel_stack.enter_async_context(opening)
+                if self._tunnel:
+                    await tunnel.take_over(self._tunnel)
+                self._tunnel = tunnel
+            return self._tunnel
+
     async def _begin(self) -> None:
         environment, steps = self._environment, self.spec.task.steps
         if not environment.image:
@@ -171,9 +188,9 @@ class Docker(Sandbox):
         networks |= {step.verifier.network for step in steps if step.verifier and step.shares_container}
         networks |= {"open"} if environment.set_up else set()
         self._is_always_open = networks == {"open"}
+        settings = settings_for(self.spec, self._caps, self._labels)
         if environment.compose:
-            opened = self._is_always_open
-            names = await compose.up(self._engine, self.spec, self._settings(), self._labels, is_open=opened)
+            names = await compose.up(self._engine, self.spec, settings, self._labels, is_open=self._is_always_open)
             self._container.name = names.pop(compose.MAIN)
             self._sidecars = {service: Container(self._engine, name) for service, name in names.items()}
             self.neighbours, self._has_services = tuple(names), True
@@ -183,37 +200,13 @@ class Docker(Sandbox):
             found = await images.image(self._engine, self.spec.resources, environment.image, environment.build, *flags)
             image, self._has_services = found["Id"], bool((found.get("Config") or {}).get("Entrypoint"))
             self._is_online = "open" in networks
-            settings = self._settings() | {"Image": image}
+            settings["Image"] = image
             settings["HostConfig"]["NetworkMode"] = self._network if self._is_online else "none"
             await self._engine.call("POST", "/containers/create", settings, name=self._container.name)
             await self._container.call("POST", "start")
         await self.use_network(self.spec.network)
         await self._move_in(image)
-
-    def _settings(self) -> dict[str, Any]:
-        environment = self._environment
-        mounts = [(str(mount.source), mount.target) for mount in self.spec.mounts]
-        for target, is_folder in masked(self.spec.mounts, (*self.spec.hidden, self.spec.scratch)):
-            (empty := self.spec.scratch / "empty").mkdir(exist_ok=True)
-            mounts.append((str(empty) if is_folder else "/dev/null", target))
-        binds = [{"Type": "bind", "Source": source, "Target": target, "ReadOnly": True} for source, target in mounts]
-        cards = [card.uuid for card in self.spec.cards]
-        # CUDA's images ask for every card, and an engine whose default runtime is NVIDIA's would give them.
-        variables = environment.filled(environment.variables) | {"NVIDIA_VISIBLE_DEVICES": ",".join(cards) or "void"}
-        return {
-            "Cmd": ["sh", "-c", scripts.KEEPER],
-            "OpenStdin": True,
-            "Env": [f"{name}={value}" for name, value in variables.items()],
-            "WorkingDir": environment.workdir,
-            "Labels": self._labels,
-            "Healthcheck": {"Test": ["NONE"]},
-            "HostConfig": {
-                "Mounts": binds,
-                "ShmSize": self._caps.shared_memory_mb << 20,
-                "DeviceRequests": [{"DeviceIDs": cards, "Capabilities": [["gpu"]]}] if cards else [],
-                **limits.settings(environment.limits, self._caps.processes),
-            },
-        }
+        await self._caps.allow_earlier_work()
 
     async def _move_in(self, image: str) -> None:
         """Learn who the agent is and which limits hold, and make its folders."""
@@ -238,45 +231,13 @@ class Docker(Sandbox):
         self.workspace = workspace = ContainerWorkspace(container, workdir, environment.user, self.spec)
         await workspace.fill(image)
 
-    async def _look(self) -> None:
-        # An engine that cannot answer now is asked again.
-        with suppress(Fault):
-            if await self._is_out_of_processes():
-                self._cut("processes")
-            elif self._caps.is_over_disk((await self._container.call("GET", "json", size=1)).get("SizeRw") or 0):
-                self._cut("disk")
-        await self._finish_cut()
-
-    async def _is_out_of_processes(self) -> bool:
-        """Within a few, since whatever was refused a fork may have ended."""
-        stats = await self._container.call("GET", "stats", **{"stream": 0, "one-shot": 1}) or {}
-        return bool((stats.get("pids_stats") or {}).get("current", 0) >= self._caps.processes - _IDLE_PROCESSES)
-
-    async def _explain_failure(self) -> None:
-        """The kernel keeps these two caps, so an agent may fail at one between looks."""
-        with suppress(Fault):
-            if await self._is_out_of_processes():
-                self._cut("processes")
-            elif (await self._container.script(scripts.FREE_SHARED_MEMORY)).stdout.strip() == b"0":
-                self._caps.record("shared_memory")
-        await self._finish_cut()
-
-    def _cut(self, cap: Cap) -> None:
-        line, self._cutting = self._caps.record(cap), asyncio.create_task(self._container.restart())
-        self._memory_kills, self._spared = 0, None
-        for process in self._processes:
-            process.cut(line, self._cutting)
-
-    async def _finish_cut(self) -> None:
-        if self._cutting:
-            await asyncio.shield(self._cutting)
-
     async def _end_processes(self, running: Sequence[Exec]) -> None:
+        await self._catch_up()
         if self._environment.keeps_services:
             await asyncio.gather(*(process.kill() for process in running))
             return
         if self._spared is None:
-            strays = len((await self._container.call("GET", "top"))["Processes"]) > _IDLE_PROCESSES
+            strays = len((await self._container.call("GET", "top"))["Processes"]) > scripts.KEEPER_PROCESSES
             must_restart = strays or bool(running)
         else:
             ended = await self._container.script(scripts.END_STRAYS, *self._spared)
@@ -284,15 +245,13 @@ class Docker(Sandbox):
         if must_restart:
             await self.ran_out_of_memory()
             await self._container.restart()
-            self._memory_kills = 0
         if strays and not running and any(step.shares_container for step in self.spec.task.steps):
-            self._add_caveat(_SERVICES_ENDED)
+            self.add_caveat(_SERVICES_ENDED)
 
     async def _end(self) -> None:
         try:
-            await self._caps.rest()
-            await self._finish_cut()
-            await asyncio.gather(self._tunnel_stack.aclose(), *(process.drop() for process in self._processes))
+            processes = await self._lookout.rest()
+            await asyncio.gather(self._tunnel_stack.aclose(), *(process.drop() for process in processes))
         finally:
             if self._environment.compose:
                 await self._engine.remove_labelled(f"{SANDBOX_LABEL}={self._labels[SANDBOX_LABEL]}")
@@ -303,9 +262,6 @@ class Docker(Sandbox):
         if service not in self._sidecars:
             raise Fault(f"the task names the service {service!r}, which its compose file lacks", retry=False)
         return self._sidecars[service]
-
-    def _add_caveat(self, text: str) -> None:
-        self.caveats = tuple(dict.fromkeys((*self.caveats, text)))
 
 
 def _is_excluded(path: str, patterns: Sequence[str]) -> bool:

@@ -2,6 +2,10 @@
 
 # The first process is a shell, since that reaps orphans and no signal from inside can end it.
 KEEPER = "while :; do (read -r _); [ $? -gt 128 ] || sleep 3600; done"
+KEEPER_PROCESSES = 2
+
+# A container outlives Proctor, and this command's stdin does not.
+WATCHDOG = "read -r _; kill -9 -1"
 
 # Built-ins alone, so that they work when the limit on processes has been reached.
 _EACH_PROCESS = """

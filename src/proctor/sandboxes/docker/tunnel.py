@@ -27,7 +27,8 @@ _SYSTEM = ("/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store")
 
 
 class Tunnel:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, to: Container, connection: Connection) -> None:
+        self._to, self._restarts = to, to.restarts
         self._relay = relay.Relay(connection.send)
         self._addresses: list[tuple[str, int]] = []
         self._ports: list[asyncio.Future[int]] = []
@@ -52,7 +53,7 @@ class Tunnel:
                 await engine.open("POST", attach, upgrade=True, stream=1, stdin=1, stdout=1, stderr=1)
             ) as link:
                 await helper.call("POST", "start")
-                tunnel = cls(link)
+                tunnel = cls(to, link)
                 try:
                     yield tunnel
                 finally:
@@ -61,21 +62,39 @@ class Tunnel:
         finally:
             await engine.remove("containers", helper.name)
 
+    @property
+    def is_stranded(self) -> bool:
+        """A restarted container has a new loopback, and the relay is still on the old one."""
+        return self._to.restarts != self._restarts
+
     async def listen(self) -> Listener:
-        server, port = socket.create_server(("127.0.0.1", 0)), asyncio.get_running_loop().create_future()
-        self._addresses.append(server.getsockname())
-        self._ports.append(port)
-        await self._relay.send(relay.LISTEN, len(self._ports) - 1)
-        await asyncio.wait([port, self.running], return_when=asyncio.FIRST_COMPLETED)
-        if not port.done():
+        server = socket.create_server(("127.0.0.1", 0))
+        try:
+            return Listener(server, f"http://127.0.0.1:{await self._forward(server.getsockname(), 0)}")
+        except BaseException:
             server.close()
-            self.check()
-        return Listener(server, f"http://127.0.0.1:{port.result()}")
+            raise
+
+    async def take_over(self, stranded: "Tunnel") -> None:
+        """Its listeners keep their addresses, which the agent already knows."""
+        for address, port in zip(stranded._addresses, stranded._ports, strict=True):
+            await self._forward(address, port.result())
 
     def check(self) -> None:
         """An agent that lost its endpoint has not failed."""
         if self.running.done():
             raise Fault(f"the relay to the container ended: {self._said.decode(errors='replace').strip()}")
+
+    async def _forward(self, address: tuple[str, int], wanted: int) -> int:
+        """From a port in the container, any if `wanted` is 0."""
+        port = asyncio.get_running_loop().create_future()
+        self._addresses.append(address)
+        self._ports.append(port)
+        await self._relay.send(relay.LISTEN, len(self._ports) - 1, b"%d" % wanted)
+        await asyncio.wait([port, self.running], return_when=asyncio.FIRST_COMPLETED)
+        if not port.done():
+            self.check()
+        return int(port.result())
 
     async def _run(self, connection: Connection) -> None:
         stream = asyncio.StreamReader()

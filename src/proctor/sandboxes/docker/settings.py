@@ -1,0 +1,42 @@
+"""What the engine is told about the agent's container."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from proctor.sandboxes.base import Mount, SandboxSpec, masked
+from proctor.sandboxes.caps import Caps
+from proctor.sandboxes.docker import limits, scripts
+
+
+def settings_for(spec: SandboxSpec, caps: Caps, labels: Mapping[str, str]) -> dict[str, Any]:
+    """All but its image and its network."""
+    environment, cards = spec.task.environment, [card.uuid for card in spec.cards]
+    # CUDA's images ask for every card, and an engine whose default runtime is NVIDIA's would give them.
+    variables = environment.filled(environment.variables) | {"NVIDIA_VISIBLE_DEVICES": ",".join(cards) or "void"}
+    return {
+        "Cmd": ["sh", "-c", scripts.KEEPER],
+        "OpenStdin": True,
+        "Env": [f"{name}={value}" for name, value in variables.items()],
+        "WorkingDir": environment.workdir,
+        "Labels": labels,
+        "Healthcheck": {"Test": ["NONE"]},
+        "HostConfig": {
+            "Mounts": [
+                {"Type": "bind", "Source": str(mount.source), "Target": mount.target, "ReadOnly": not mount.writable}
+                for mount in _mounts(spec)
+            ],
+            "ShmSize": caps.shared_memory_mb << 20,
+            "DeviceRequests": [{"DeviceIDs": cards, "Capabilities": [["gpu"]]}] if cards else [],
+            **limits.settings(environment.limits, caps.processes),
+        },
+    }
+
+
+def _mounts(spec: SandboxSpec) -> Iterator[Mount]:
+    if spec.kept_workspace:
+        yield Mount(spec.kept_workspace, spec.task.environment.workdir, writable=True)
+    yield from spec.mounts
+    for target, is_folder in masked(spec.mounts, (*spec.hidden, spec.scratch)):
+        (empty := spec.scratch / "empty").mkdir(exist_ok=True)
+        yield Mount(empty if is_folder else Path("/dev/null"), target)
