@@ -64,6 +64,7 @@ def test_files_go_once_to_each_node_and_keys_go_nowhere(cluster, proctor, model)
     experiment = """
         suite = "suite"
         repeats = 3
+        overlay_min_files = 1
         install = [{source = "notes.txt", target = "~/notes.txt"}]
         [[variants]]
         name = "tools"
@@ -93,6 +94,16 @@ def test_files_go_once_to_each_node_and_keys_go_nowhere(cluster, proctor, model)
     written = [path for path in cluster.folder.rglob("*") if path.is_file()]
     assert any(path.name == "raylet.out" for path in written)
     assert [path for path in written if KEY.encode() in path.read_bytes()] == []
+
+
+def test_a_trial_sees_the_cards_that_ray_gave_it_and_no_other(cluster, proctor, model):
+    suite, out = write_suite(proctor.folder / "suite", 3), proctor.folder / "out"
+    write_files(suite, {f"task-{count}/task.toml": f"gpus = {count}" for count in range(3)})
+    show = f'cat /dev/nvidia[0-9]*; echo "$CUDA_VISIBLE_DEVICES" | tr , " "; {SOLVE}'
+    assert statuses(proctor.run(suite, *command(show), *RAY, *cluster.machine.flags)) == ["passed"] * 3
+    logs = (next(folder.rglob("attempt-1")) / "stdout.log" for folder in sorted(out.glob("trials/*")))
+    none, one, two = (sorted(log.read_text().split()) for log in logs)
+    assert (none, len(one), len(set(one)), two) == ([], 2, 1, ["GPU-a", "GPU-a", "GPU-c", "GPU-c"])
 
 
 def test_a_lost_node_and_a_killed_driver_leave_the_verdicts_of_a_local_run(cluster, proctor, model):

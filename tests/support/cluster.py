@@ -12,11 +12,14 @@ from pathlib import Path
 
 from support import needs
 from support.cli import Proctor, wait_until
+from support.gpus import Machine
 from support.model import ScriptedModel
 
 ADDRESS = "127.0.0.1:6379"
 CPUS = 2
 """Of each node."""
+CARDS = {"head": "1", "second": "0,2"}
+"""The stand-in cards that each node hands out."""
 _IS_ROOT = os.geteuid() == 0
 _OWN_PROCESSES = ("--pid", "--fork", "--kill-child", "--mount-proc")
 _LISTEN = """
@@ -38,8 +41,9 @@ class Cluster:
         self.drivers = self.folder / "drivers"
         self.drivers.mkdir()
         self.nodes = {}
+        self.machine = Machine(self.folder / "machine")
         self._env = {
-            "PATH": f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin",
+            "PATH": f"{Path(sys.executable).parent}:{self.machine.folder}/bin:/usr/sbin:/usr/bin:/sbin:/bin",
             "LANG": "C.UTF-8",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_AUTH_MODE": "disabled",
@@ -100,9 +104,11 @@ class Cluster:
         ports = 20000 + 1000 * len(self.nodes)
         line = [*self.prefix, "unshare", *_OWN_PROCESSES, "sh", "-c", 'mount -t tmpfs none "$0" && "$@"', self.drivers]
         line += [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *flags, f"--num-cpus={CPUS}"]
-        line += ["--num-gpus=0", "--node-ip-address=127.0.0.1", f"--object-store-memory={100 << 20}"]
+        line += [f"--num-gpus={len(CARDS[name].split(','))}", "--node-ip-address=127.0.0.1"]
+        line += [f"--object-store-memory={100 << 20}"]
         line += [f"--min-worker-port={ports}", f"--max-worker-port={ports + 999}"]
         env = self._env | {"HOME": str(home), "TMPDIR": str(home), "PYTHONUNBUFFERED": "1"}
+        env["CUDA_VISIBLE_DEVICES"] = CARDS[name]
         with log.open("w") as output:
             node = subprocess.Popen(line, env=env, cwd=home, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         self.nodes[name] = node

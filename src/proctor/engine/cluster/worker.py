@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import os
 import socket
+import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from functools import cache, partial
@@ -84,8 +85,9 @@ def _attempt(desk: Proxy, journal: Journal, needs: Needs) -> trial.Outcome:
         os.environ.update({} if value is None else {name: value})
     store = _store(needs.run_id)
     spec = cargo.unpack(briefing.packed, briefing.trees, store, partial(_fetch, desk))
-    cards = spec.machine.model_copy(update={"gpus": tuple(map(str, ray.get_gpu_ids()))})
-    spec = spec.model_copy(update={"machine": cards})
+    # An overlay's shared copy would lie in the scratch folder, which ends with this attempt.
+    here = {"gpus": tuple(map(str, ray.get_gpu_ids())), "overlay_min_files": sys.maxsize}
+    spec = spec.model_copy(update={"machine": spec.machine.model_copy(update=here)})
     runner, resources = _process(needs.run_id)
 
     async def run(scratch: Path) -> trial.Outcome:
