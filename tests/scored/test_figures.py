@@ -14,6 +14,7 @@ from proctor.core.scored import Submission, series_note
 from proctor.core.values import now
 from proctor.core.variant import Variant
 from proctor.reports.blocks import Table
+from proctor.reports.html.live import LiveReport
 from proctor.reports.scored import scored_blocks
 from proctor.store.directory import RunDirectory
 
@@ -119,6 +120,14 @@ def test_only_scores_judged_valid_count_and_the_unjudged_are_shown_apart(run):
     assert all(len(row) == len(table.header) for table in tables for row in table.rows)
     assert [row[:2] for row in tables[0].rows] == [("v", "16.7%"), ("v (unjudged)", "33.3%")]
     assert ("v", "good", "valid", "0", "4", "-0.5000", "+0.2000", "+0.3000", "30.0s") in tables[-1].rows
+
+
+def test_the_viewer_sees_a_trial_that_is_taken_up_after_its_verdict(run):
+    directory = RunDirectory(run)
+    live = LiveReport(directory)
+    assert live.current().pending == 1
+    directory.attempt(record("good", "valid").key, 2).create()
+    assert live.current().pending == LiveReport(directory).current().pending == load(run).report.pending == 2
 
 
 def test_a_leaderboard_entry(run, proctor, tmp_path):

@@ -92,8 +92,12 @@ class Report(Value):
 
 
 def build(manifest: Manifest, records: Iterable[TrialRecord], history: Sequence[HistoryEntry]) -> Report:
+    return from_rows(manifest, map(trial_row, records), history)
+
+
+def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[HistoryEntry]) -> Report:
     place = {planned.variant.name: index for index, planned in enumerate(manifest.variants)}
-    rows = sorted(map(trial_row, records), key=lambda row: (row.task, place[row.variant], row.repeat))
+    rows = sorted(trials, key=lambda row: (row.task, place[row.variant], row.repeat))
     tasks = {task.id: task for task in manifest.tasks}
     shares = {name: [row for row in rows if row.variant == name] for name in place}
     ended = {name: tallies(share) for name, share in shares.items()}

@@ -75,6 +75,10 @@ class ScoredReport(Value):
     series: tuple[Series, ...]
 
 
+def is_scored(task: PlannedTask) -> bool:
+    return task.metadata.get("scored") is True
+
+
 def case_of(row: TrialRow) -> Case:
     g = max((point.aggregate for point in series_in(row.facts) if point.aggregate is not None), default=None)
     if g is None:
@@ -85,7 +89,7 @@ def case_of(row: TrialRow) -> Case:
 
 def scored_report(rows: Iterable[TrialRow], tasks: Iterable[PlannedTask]) -> ScoredReport | None:
     """From one variant's trials. None if it has no scored task."""
-    domains = {task.id: task.metadata.get("domain") for task in tasks if task.metadata.get("scored") is True}
+    domains = {task.id: task.metadata.get("domain") for task in tasks if is_scored(task)}
     scored = [row for row in rows if row.task in domains]
     if not scored:
         return None

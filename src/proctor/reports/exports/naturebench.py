@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import Field
 
 from proctor.analysis.report import VariantRow
-from proctor.analysis.scored import case_of
+from proctor.analysis.scored import case_of, is_scored
 from proctor.analysis.trials import TrialRow
 from proctor.core.errors import BadInput
 from proctor.core.records import Attempt, Grade, TrialRecord
@@ -45,7 +45,7 @@ def write(source: Source, out: Path, options: Options) -> str:
     import yaml
 
     variant = _variant(source, options)
-    modes = {task.id: task.metadata.get("mode") for task in source.report.tasks if task.metadata.get("scored") is True}
+    modes = {task.id: task.metadata.get("mode") for task in source.report.tasks if is_scored(task)}
     rows = [
         r for r in source.report.trials if r.task in modes and (r.variant, r.repeat) == (variant.name, options.repeat)
     ]

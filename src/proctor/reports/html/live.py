@@ -5,7 +5,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 
-from proctor.analysis.report import Report, build
+from proctor.analysis.report import Report, from_rows
+from proctor.analysis.scored import is_scored
+from proctor.analysis.trials import TrialRow, trial_row
 from proctor.core.records import TrialKey, TrialRecord
 from proctor.store.directory import RunDirectory
 
@@ -16,7 +18,9 @@ class LiveReport:
     def __init__(self, directory: RunDirectory) -> None:
         self._directory = directory
         self._folders = dict(_folders(directory))
-        self._records: dict[TrialKey, TrialRecord] = {}
+        # `resume` can take up a scored task after its verdict.
+        self._reopenable = {task.id for task in directory.manifest.tasks if is_scored(task)}
+        self._rows: dict[TrialKey, TrialRow] = {}
         self._stamps: dict[TrialKey, tuple[_Stamp, ...]] = {}
         self._history = directory.history()
         self._report: Report | None = None
@@ -29,29 +33,31 @@ class LiveReport:
                 self._refresh(key)
             history = self._directory.history()
             if self._report is None or history != self._history:
-                self._report = build(self._directory.manifest, self._records.values(), history)
+                self._report = from_rows(self._directory.manifest, self._rows.values(), history)
                 self._history = history
             return self._report
 
     def _refresh(self, key: TrialKey) -> None:
         # The stamp is taken first, so that a write during the reading is seen the next time.
-        folder, known = self._folders[key], self._records.get(key)
+        folder, known = self._folders[key], self._rows.get(key)
         stamps = [_stamp(f"{folder}/record.json")]
-        if not (known.decided if known else stamps[0]):
+        if key.task in self._reopenable or not (known.decided if known else stamps[0]):
             # An attempt that is going on is only in its journal.
             stamps.append(_stamp(folder))
-            stamps.append(_stamp(f"{folder}/attempt-{len(known.attempts) if known else 1}/journal.jsonl"))
+            stamps.append(_stamp(f"{folder}/attempt-{known.attempts if known else 1}/journal.jsonl"))
         if self._stamps.get(key) != tuple(stamps):
-            record = _decided(f"{folder}/record.json") or self._directory.record(key)
+            whole = None if key.task in self._reopenable else _decided(f"{folder}/record.json")
+            row = trial_row(whole or self._directory.record(key))
             self._stamps[key] = tuple(stamps)
-            if record != known:
-                self._records[key], self._report = record, None
+            if row != known:
+                self._rows[key], self._report = row, None
 
 
 def _folders(directory: RunDirectory) -> Iterator[tuple[TrialKey, str]]:
     """Repeats lie side by side, and making a path for each is slow."""
     parents: dict[tuple[str, str], str] = {}
-    for key in directory.manifest.trials():
+    # Near the report's own order, its many passes over the rows find them side by side in memory.
+    for key in sorted(directory.manifest.trials()):
         if key[:2] not in parents:
             parents[key[:2]] = os.path.dirname(directory.trial_folder(key))
         yield key, f"{parents[key[:2]]}/{key.repeat}"

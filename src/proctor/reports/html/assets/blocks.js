@@ -1,7 +1,7 @@
 // The blocks that the terminal and Markdown reports are made of. Whatever is added to those shows here too.
 
-function block({ type, text, level, warning, header, rows, labels }) {
-  if (type === "Heading") return html(level > 2 ? "h3" : "h2", {}, text);
+function block({ type, text, warning, header, rows, labels }) {
+  if (type === "Heading") return html("h3", {}, text);
   if (type === "Paragraph") return html(warning ? "p.note" : "p", {}, text);
   if (type === "Table") return paged(rows, "row", (first) => table(header, first, labels));
   return html("pre", {}, text);

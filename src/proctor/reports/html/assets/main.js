@@ -121,7 +121,8 @@ async function start() {
   addEventListener("hashchange", navigate);
   addEventListener("keydown", onKey);
   await navigate();
-  if (served) poll();
+  // After the first paint, which looking for news would hold up.
+  if (served) requestAnimationFrame(() => setTimeout(poll));
 }
 
 start();

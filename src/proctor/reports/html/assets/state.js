@@ -27,14 +27,17 @@ async function load(name) {
   const known = parts.get(name);
   const carried = document.getElementById(`part-${name}`);
   if (!served || (carried && !known)) {
-    if (!known) parts.set(name, { data: carried && JSON.parse(carried.textContent) });
+    if (!known) parts.set(name, { data: carried && JSON.parse(carried.textContent), carried });
     return !known;
   }
   const response = await fetch(name, { headers: known?.tag ? { "If-None-Match": known.tag } : {} });
   if (response.status === 304) return false;
   if (!response.ok) throw new Error(await response.text());
-  parts.set(name, { data: await response.json(), tag: response.headers.get("ETag") });
-  return true;
+  const text = await response.text();
+  // What came with the page has no tag, and drawing a large run a second time is slow.
+  const same = text === known?.carried?.textContent;
+  parts.set(name, { data: same ? known.data : JSON.parse(text), tag: response.headers.get("ETag") });
+  return !same;
 }
 
 const part = (name) => parts.get(name)?.data;
