@@ -87,7 +87,7 @@ class FilesGrader(Grader):
 
 def _disturbed(evidence: Evidence) -> set[str]:
     """The files that this step changed, but for those that it solved ahead of their own step."""
-    task, number = evidence.task, evidence.task.steps.index(evidence.step)
+    task, number = evidence.task, evidence.number
     earlier = evidence.journal.load_changes(number - 1) if number else ()
     solved = differences(task.input, task.steps[-1].expected) if task.steps[-1].expected else ()
     changed = {change.path for change in set(earlier) ^ set(evidence.changes)}
