@@ -103,6 +103,23 @@ def test_field_fault_12_a_moved_or_relabelled_suite_reruns_nothing():
     assert run.resume(suite="moved").resume().trials == run.trials
 
 
+def test_a_task_edited_during_the_run_is_an_error_until_it_is_put_back(model, tmp_path):
+    solving = model.script
+
+    def edit_meanwhile(request):
+        write_files(tmp_path, {"suite/task-0/input/calc.py": BUGGY + "# A hint.\n"})
+        return solving(request)
+
+    model.script = edit_meanwhile
+    file = experiment(f'model = "local/m"\nrepeats = 2\n[providers.local]\nbase_url = "{model.url}"')
+    run = proctor.run(file, jobs=1)
+    assert [trial.status for trial in run.trials] == ["passed", "error"]
+    assert "has changed since the run began" in run.trials[1].error
+    model.script = solving
+    write_files("suite", {"task-0/input/calc.py": BUGGY})
+    assert [trial.status for trial in run.resume().trials] == ["passed"] * 2
+
+
 def test_field_fault_3_errors_stay_in_the_report_and_resume_finds_them(model):
     model.script = lambda request: Fail(502)
     file = experiment(f'model = "local/m"\nrepeats = 3\n[providers.local]\nbase_url = "{model.url}"\nhttp_retries = 0')

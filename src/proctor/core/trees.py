@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 
 from pydantic import SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
-from proctor.core.errors import BadInput
+from proctor.core.errors import BadInput, Fault
 from proctor.core.handles import closing, read_bytes
 from proctor.core.lean import lean
 from proctor.core.values import Value
@@ -80,8 +80,18 @@ class Tree(Value):
         return lean(tree.model_copy(update={"digest": digest.hexdigest(), "count": count}))
 
     def files(self) -> Iterator[tuple[str, Blob]]:
-        """Each file by its relative path, in order. A single file's path is empty."""
-        return ((name, Blob.read(path)) for name, path in self._entries())
+        """Each file by its relative path, in order. A single file's path is empty.
+
+        Raises `Fault` after the last one if they are not what `scan` found, since the run records that digest.
+        """
+        digest = hashlib.sha256()
+        for name, path in self._entries():
+            blob = Blob.read(path)
+            digest.update(os.fsencode(name) + b"\0" + _heading(blob.kind, len(blob.data)))
+            digest.update(blob.data)
+            yield name, blob
+        if self.count and digest.hexdigest() != self.digest:
+            raise Fault(f"{self.root} has changed since the run began. Put it back, then resume", retry=False)
 
     def paths(self) -> list[str]:
         return [name for name, _ in self._entries()]
@@ -120,14 +130,18 @@ def _kind(mode: int) -> Literal["file", "executable"]:
     return "executable" if mode & stat.S_IXUSR else "file"
 
 
+def _heading(kind: str, size: int) -> bytes:
+    return b"%s\0%d\0" % (kind.encode(), size)
+
+
 def _pieces(path: str) -> Iterator[bytes]:
     """A file's kind, size and content. It may be far larger than memory."""
     status = os.lstat(path)
     if stat.S_ISLNK(status.st_mode):
         target = os.fsencode(os.readlink(path))
-        yield b"link\0%d\0%s" % (len(target), target)
+        yield _heading("link", len(target)) + target
         return
-    yield b"%s\0%d\0" % (_kind(status.st_mode).encode(), status.st_size)
+    yield _heading(_kind(status.st_mode), status.st_size)
     with closing(os.open(path, os.O_RDONLY)) as handle:
         while piece := os.read(handle, 1 << 16):
             yield piece

@@ -11,7 +11,6 @@ from proctor.core.journal import Journal
 from proctor.core.resources import Resources
 from proctor.engine import trial
 from proctor.engine.plan import Plan
-from proctor.engine.settings import RunSettings
 from proctor.engine.spec import Services, TrialSpec
 from proctor.gateway.guards import Budget
 from proctor.sandboxes import SANDBOXES
@@ -21,7 +20,6 @@ Executor = Callable[[TrialSpec, Journal], Awaitable[trial.Outcome]]
 
 @asynccontextmanager
 async def open_executor(plan: Plan, scratch: Path, budget: Budget) -> AsyncIterator[Executor]:
-    check_executor(plan.settings)
     async with AsyncExitStack() as stack:
         if plan.manifest.sandbox:
             await SANDBOXES.load(plan.manifest.sandbox).sweep(plan.manifest.id)
@@ -33,8 +31,16 @@ async def open_executor(plan: Plan, scratch: Path, budget: Budget) -> AsyncItera
             yield partial(trial.run, services=Services(Resources(stack), scratch, budget))
 
 
-def check_executor(settings: RunSettings) -> None:
+def check_executor(plan: Plan) -> None:
+    settings = plan.settings
     if settings.ray_address and "executor" not in settings.model_fields_set:
         raise BadInput("a Ray address is given, but trials would run on this machine. Add --executor ray.")
-    if settings.executor == "ray" and not find_spec("ray"):
+    if settings.executor != "ray":
+        return
+    if not find_spec("ray"):
         raise BadInput('--executor ray needs the ray extra. In Proctor\'s clone, run: pip install ".[ray]"')
+    for key in ("replay", "gpus", "shared_gpus"):
+        if getattr(settings, key):
+            raise BadInput(f"{key} names what only this machine has, so it cannot be used on Ray. Remove it.")
+    if scored := next((task for task in plan.tasks.values() if task.scoring), None):
+        raise BadInput(f"task {scored.id} is scored, and keeps its workspace in the run directory. Run it without Ray.")

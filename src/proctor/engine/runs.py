@@ -44,7 +44,7 @@ async def start(order: Order, watcher: Watcher) -> Ending:
     with scratch_folder(run_id) as scratch:
         plan = planning.make(order, run_id, scratch)
         _refuse(readiness.problems(plan))
-        check_executor(plan.settings)
+        check_executor(plan)
         planning.check_out(plan.settings)
         directory = _directory(plan.settings.out or _default_out(plan.manifest), plan)
         state = checkout.inspect(order.directory, directory.path)
@@ -73,7 +73,7 @@ async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> Endi
         fresh = planning.make(renewed(order, {"sandbox": stored.sandbox}), stored.id, scratch, stored.batches)
         drift.refuse_to_resume(stored, fresh.manifest)
         plan = replace(fresh, manifest=stored.model_copy(update={"order": order}))
-        check_executor(plan.settings)
+        check_executor(plan)
         directory = _directory(path, plan)
         asked = reopening.checked(wishes, plan, directory)
         if asked.reopened or asked.afresh or not build(stored, directory.records(), directory.history()).complete:
@@ -102,7 +102,7 @@ async def regrade(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> End
         planned = tuple(map(planning.planned_task, tasks.values()))
         manifest = stored.model_copy(update={"order": order, "tasks": planned, "sandbox": stored.sandbox or sandbox})
         plan = Plan(manifest.model_copy(update={"sandbox": sandbox}), reading.settings, tasks)
-        check_executor(plan.settings)
+        check_executor(plan)
         _refuse(readiness.judge_problems(plan))
         directory = _directory(path, plan)
         changed: JsonValue = {

@@ -75,6 +75,8 @@ class Codex(Cli):
         super().check(task)
         if self._login and (self.variant.network or task.environment.network) == "none":
             raise BadInput('a login must reach its vendor. Set network = ["chatgpt.com", "auth.openai.com"].')
+        if self._login and task.scoring and task.scoring.continuations:
+            raise BadInput("taking a login back ends the sandbox, so Codex cannot be sent back. Set continuations = 0.")
 
     def reported_spend(self) -> Spend:
         return self._spend

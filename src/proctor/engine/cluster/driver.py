@@ -38,11 +38,6 @@ _clear_node = ray.remote(max_retries=0)(worker.clear_node)
 
 @asynccontextmanager
 async def open_cluster(plan: Plan, budget: Budget) -> AsyncIterator["Cluster"]:
-    for key in ("replay", "gpus", "shared_gpus"):
-        if getattr(plan.settings, key):
-            raise BadInput(f"{key} names what only this machine has, so it cannot be used on Ray. Remove it.")
-    if scored := next((task for task in plan.tasks.values() if task.scoring), None):
-        raise BadInput(f"task {scored.id} is scored, and keeps its workspace in the run directory. Run it without Ray.")
     in_container = SANDBOXES.load(plan.manifest.sandbox or "none").runs_images
     baggage = {p.variant.name: cargo.baggage_of(p.variant, in_container=in_container) for p in plan.manifest.variants}
     with nodes.joined(plan.settings.ray_address):
