@@ -25,6 +25,8 @@ def test_the_two_reward_files(proctor, tmp_path):
         "a-word-beside": (writing('{"reward": 1}', "PASS"), ("passed", 1)),
         "a-quoted-number": (writing('{"reward": "1"}'), ("error", None)),
         "planted-by-another-name": (writing('{"mine": 1}', "0"), ("failed", 0)),
+        "planted-just-above": (writing('{"reward": 1}', "0.996"), ("failed", 0.996)),
+        "rounded-beside": (writing('{"reward": 0.3333}', "0.33"), ("failed", 0.3333)),
     }
     for name, (tests, _) in cases.items():
         harbor_task(tmp_path / "suite" / name, files={"tests/test.sh": tests})

@@ -24,7 +24,6 @@ LOGS = "/logs/verifier"
 TESTS = "/tests"
 _OUTPUT = "test-stdout.txt"
 _TOPIC = "rewards"
-_ROUNDING = 0.005
 _NEVER_EMPTIED = ("/", "/etc", "/logs")
 """They hold what the engine or the verifier needs."""
 _SHOWN_CHARACTERS = 8000
@@ -180,11 +179,16 @@ def _rewards_in(files: Mapping[str, Blob]) -> tuple[dict[str, float], tuple[str,
     rewards = _named_rewards(table)
     # The agent's code runs under the tests, and can write whichever file the verifier does not.
     with suppress(ValueError):
-        if single and (other := _single_reward(single)) < rewards.get("reward", min(rewards.values())) - _ROUNDING:
+        if single and _falls_short(other := _single_reward(single), rewards.get("reward", min(rewards.values()))):
             return rewards | {"reward": other}, (
                 "reward.json and reward.txt disagreed, so the lower reward was taken.",
             )
     return rewards, ()
+
+
+def _falls_short(written: float, reward: float) -> bool:
+    """A verifier may write the same reward to both files, with fewer digits in one."""
+    return written < reward and all(written != round(reward, places) for places in range(2, 17))
 
 
 def _single_reward(file: Blob) -> float:
