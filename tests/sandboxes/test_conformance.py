@@ -139,7 +139,9 @@ async def test_unreadable_work_is_kept_and_then_cleared_away(opened, tmp_path):
     async with opened() as sandbox:
         await sh(sandbox, "mkdir shut; echo x > shut/file; mkfifo pipe; chmod 000 shut/file shut; mkdir -m 0 ~/shut")
         assert [(c.path, c.after.data) for c in await sandbox.workspace.changes()] == [("shut/file", b"x\n")]
-    assert not [path for path in (tmp_path / "scratch").iterdir() if not path.name.startswith("input-")]
+    assert not [
+        path for path in (tmp_path / "scratch").iterdir() if not path.name.startswith(("input-", "supervisor-"))
+    ]
 
 
 @in_a_loop

@@ -118,7 +118,8 @@ class Scheduler:
             elif not ended_attempt(journal.events()):
                 # The trial function would take the work for undone, and run the agent over it.
                 raise RunStopped(f"{journal.path} has lost its journal.jsonl, or the end of it. Put that back.")
-            attempt, grading = await execute(self._spec(record.key, journal.number), journal)
+            with journal.in_use():
+                attempt, grading = await execute(self._spec(record.key, journal.number), journal)
             grading = diagnosed(grading, self._plan.tasks[record.task], journal)
             record = record.extended(attempt if fresh else None, grading)
             await asyncio.to_thread(self._directory.write_record, record)

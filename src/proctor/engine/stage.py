@@ -41,7 +41,8 @@ class Stage:
 
     async def set_up(self) -> None:
         task = self.spec.task
-        await install((*task.install, *self.spec.variant.install), self.sandbox.workspace, self.sandbox.home)
+        if installs := (*task.install, *self.spec.variant.install):
+            await install(installs, self.sandbox.workspace, self.sandbox.home)
         if self.agent.starts_processes:
             await prepare_git(self.sandbox, task)
 

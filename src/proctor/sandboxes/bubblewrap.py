@@ -11,7 +11,7 @@ from pathlib import Path
 
 from proctor.sandboxes.base import Mount, masked
 from proctor.sandboxes.gpus import Card
-from proctor.sandboxes.supervised import SUPERVISOR, SupervisedSandbox
+from proctor.sandboxes.supervised import SupervisedSandbox
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
@@ -23,7 +23,6 @@ _ETC = (
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL")
 # The driver's libraries look here for their modules, and for where a card sits.
 _GPU_FACTS = ("/sys/module/nvidia", "/sys/module/nvidia_uvm", "/sys/bus/pci/devices", "/sys/devices")
-_SUPERVISOR_AT = "/run/proctor/supervisor.py"
 
 
 class Bubblewrap(SupervisedSandbox):
@@ -69,8 +68,9 @@ class Bubblewrap(SupervisedSandbox):
         for mount in self.spec.mounts:
             line += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
         line += _masks(self.spec.mounts, hidden)
-        line += ["--ro-bind", str(SUPERVISOR), _SUPERVISOR_AT, "--chdir", self.workspace.path]
-        return [*line, _python()[0], "-I", "-S", _SUPERVISOR_AT]
+        supervisor = self.supervisor_for(python := _python()[0])
+        inside = f"/run/proctor/supervisor{supervisor.suffix}"
+        return [*line, "--ro-bind", str(supervisor), inside, "--chdir", self.workspace.path, python, "-I", "-S", inside]
 
 
 @cache

@@ -4,7 +4,7 @@ import os
 import sys
 
 from proctor.sandboxes.base import Mount
-from proctor.sandboxes.supervised import SUPERVISOR, SupervisedSandbox
+from proctor.sandboxes.supervised import SupervisedSandbox
 
 
 class NoSandbox(SupervisedSandbox):
@@ -24,7 +24,7 @@ class NoSandbox(SupervisedSandbox):
         return os.environ.get("PATH", os.defpath)
 
     def launcher(self) -> list[str]:
-        return [sys.executable, "-I", "-S", str(SUPERVISOR)]
+        return [sys.executable, "-I", "-S", str(self.supervisor_for(sys.executable))]
 
     def locate(self, mount: Mount) -> str:
         return str(mount.source)

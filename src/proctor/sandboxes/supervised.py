@@ -8,7 +8,7 @@ import tempfile
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -19,10 +19,11 @@ from proctor.sandboxes.caps import Cap, Caps, bytes_under
 from proctor.sandboxes.folder import Folder
 from proctor.sandboxes.overlay import Overlay, OverlayWorkspace, overlaid
 from proctor.sandboxes.pipes import Input, Output, readable
-from proctor.sandboxes.scratch import is_full, remove_tree
+from proctor.sandboxes.scratch import is_full, remove_tree, work_on
 from proctor.sandboxes.snapshot import FolderWorkspace
 
-SUPERVISOR = Path(__file__).with_name("supervisor.py")
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
+_COMPILE = "import py_compile, sys; py_compile.compile(*sys.argv[1:])"
 _SECONDS_TO_END = 10
 _SHARED_MEMORY_MB = 4096
 
@@ -32,17 +33,21 @@ class SupervisedSandbox(Sandbox):
         self.spec = spec
         self.folder = folder
         self.is_online = spec.network == "open"
-        for name in ("workspace", "home", "tmp"):
-            self.on_host(name).mkdir(exist_ok=True)
+        self.on_host("workspace").mkdir(exist_ok=True)
         self.overlay = overlay
         place = (self.on_host("workspace"), self.seen_at("workspace"), spec.task)
         self.workspace = OverlayWorkspace(*place, overlay) if overlay else FolderWorkspace(*place)
         self.facts = {"overlay": True} if overlay else {}
-        self.home = Folder(self.on_host("home"), self.seen_at("home"))
         self._supervisor: tuple[asyncio.subprocess.Process, socket.socket] | None = None
         self._starting = asyncio.Lock()
         self._processes: list[_Process] = []
         self._caps = Caps(self, spec, _SHARED_MEMORY_MB)
+
+    @cached_property
+    def home(self) -> Folder:  # type: ignore[override]
+        """Made when it is first needed, which with file tools alone is never."""
+        self.on_host("home").mkdir(exist_ok=True)
+        return Folder(self.on_host("home"), self.seen_at("home"))
 
     def on_host(self, name: str) -> Path:
         """Where the folder `workspace`, `home` or `tmp` really is."""
@@ -59,6 +64,14 @@ class SupervisedSandbox(Sandbox):
     def launcher(self) -> list[str]:
         """The command line that runs the supervisor in the workspace."""
 
+    def supervisor_for(self, python: str) -> Path:
+        """Compiled once for the run, since that takes as long as Python takes to start."""
+        compiled = self.spec.scratch / f"supervisor-{self.name}.pyc"
+        if not compiled.exists():
+            line = [python, "-I", "-S", "-c", _COMPILE, _SUPERVISOR, compiled, _SUPERVISOR.name]
+            subprocess.run(list(map(str, line)), env={}, capture_output=True, check=False)
+        return compiled if compiled.exists() else _SUPERVISOR
+
     @classmethod
     @asynccontextmanager
     async def open(cls, spec: SandboxSpec) -> AsyncIterator[Self]:
@@ -67,7 +80,9 @@ class SupervisedSandbox(Sandbox):
         folder = Path(tempfile.mkdtemp(dir=spec.scratch))
         try:
             async with overlaid(spec, folder) as overlay:
-                sandbox = await asyncio.to_thread(cls, spec, folder, overlay)
+                sandbox = await work_on(
+                    [tree.root if (tree := spec.task.input) else None], partial(cls, spec, folder, overlay)
+                )
                 try:
                     await sandbox._caps.allow_earlier_work()
                     yield sandbox
@@ -164,6 +179,8 @@ class SupervisedSandbox(Sandbox):
             return self._supervisor[1]
 
     async def _launch(self) -> None:
+        for name in ("home", "tmp"):
+            self.on_host(name).mkdir(exist_ok=True)
         control, far_end = socket.socketpair()
         complaints = self.folder / "supervisor.log"
         with far_end, complaints.open("wb") as stderr:

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import _socket
-import os
+import posix as os
 import select
 import sys
 
@@ -187,11 +187,22 @@ def become(argv: list[bytes], variables: list[bytes], streams: list[int]) -> Non
         for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
             _signal.signal(ignored_by_python, _signal.SIG_DFL)
         pairs = (variable.partition(b"=") for variable in [*variables, MARK + b"%d" % os.getpid()])
-        os.execvpe(argv[0], argv, {name: value for name, _, value in pairs})
+        execute(argv, {name: value for name, _, value in pairs})
     except OSError as error:
         os.write(2, b"%s: %s\n" % (argv[0], str(error.strerror).encode()))
     finally:
         os._exit(127)
+
+
+def execute(argv: list[bytes], variables: dict[bytes, bytes]) -> None:
+    """As `os.execvpe`, which is slow to import. A program that is there but cannot run gives the error."""
+    failures = []
+    for folder in [b""] if b"/" in argv[0] else variables[b"PATH"].split(b":"):
+        try:
+            os.execve(folder + b"/" + argv[0] if folder else argv[0], argv, variables)
+        except OSError as error:
+            failures.append(error)
+    raise min(failures, key=lambda error: isinstance(error, (FileNotFoundError, NotADirectoryError)))
 
 
 def read_exactly(handle: int, size: int) -> bytes:
@@ -251,7 +262,9 @@ def descendants(roots: set[int], table: dict[int, tuple[int, int]]) -> set[int]:
 def processes() -> dict[int, tuple[int, int]]:
     """Each live process's parent and group."""
     if sys.platform != "linux":
-        with os.popen("exec ps -axo pid=,ppid=,pgid=,stat=,comm=") as listing:
+        from os import popen
+
+        with popen("exec ps -axo pid=,ppid=,pgid=,stat=,comm=") as listing:
             rows = [line.split() for line in listing]
         return {int(r[0]): (int(r[1]), int(r[2])) for r in rows if r[3][0] != "Z" and r[-1] != "ps"}
     table = {}
@@ -279,3 +292,5 @@ if __name__ == "__main__":
     lowest = os.dup(int(sys.argv[1]))
     os.close(int(sys.argv[1]))
     main(_socket.socket(fileno=lowest), Lookout(*map(int, sys.argv[2:])) if os.getpid() == 1 else None)
+    # Python's own way out takes a further millisecond.
+    os._exit(0)

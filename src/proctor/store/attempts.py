@@ -16,7 +16,7 @@ from proctor.core.scored import series_note, submissions_in
 from proctor.core.transcript import Transcript, spend_in
 from proctor.core.trees import Blob, Change
 from proctor.store import changes as change_files
-from proctor.store.disk import PARTIAL_SUFFIX, SHORTEST_KEY, Scrubber, append_line, write_atomically, writing
+from proctor.store.disk import PARTIAL_SUFFIX, SHORTEST_KEY, Lines, Scrubber, write_atomically, writing
 
 MAX_LOG_BYTES = 32 << 20
 
@@ -36,7 +36,19 @@ class AttemptFolder:
         # Changes are graded again later, so only values that cannot be ordinary text are altered.
         self._scrub_files = Scrubber(scrub.secrets, shortest=SHORTEST_KEY)
         self._journal = path / "journal.jsonl"
+        self._lines = Lines(self._journal)
+        self._is_in_use = False
         self._events: list[Event] | None = None
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keeps the journal's file open while an attempt runs."""
+        self._is_in_use = True
+        try:
+            yield
+        finally:
+            self._is_in_use = False
+            self._lines.close()
 
     def create(self) -> None:
         with writing(self.path):
@@ -56,7 +68,9 @@ class AttemptFolder:
         self._events = events
 
     def append(self, event: Event) -> None:
-        append_line(self._journal, self._scrub(event.model_dump_json().encode()))
+        self._lines.append(self._scrub(event.model_dump_json().encode()))
+        if not self._is_in_use:
+            self._lines.close()
         if self._events is not None:
             self._events.append(event)
 

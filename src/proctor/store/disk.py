@@ -53,9 +53,34 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
         os.replace(partial, path)
 
 
+class Lines:
+    """A file that gains lines. It stays open between them, as opening it costs several times as much as a line."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._handle: int | None = None
+
+    def append(self, line: bytes) -> None:
+        with writing(self._path):
+            try:
+                if self._handle is None:
+                    self._handle = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
+                    # A kill or a full disk may have left half a line, which must not swallow this one.
+                    size = os.lseek(self._handle, 0, os.SEEK_END)
+                    line = b"\n" * (size > 0 and os.pread(self._handle, 1, size - 1) != b"\n") + line
+                write_bytes(self._handle, line + b"\n")
+            except OSError:
+                self.close()
+                raise
+
+    def close(self) -> None:
+        handle, self._handle = self._handle, None
+        if handle is not None:
+            with writing(self._path):
+                os.close(handle)
+
+
 def append_line(path: Path, line: bytes) -> None:
-    with writing(path), closing(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)) as handle:
-        # A kill may have left half a line, which must not swallow this one.
-        size = os.lseek(handle, 0, os.SEEK_END)
-        torn = size > 0 and os.pread(handle, 1, size - 1) != b"\n"
-        write_bytes(handle, b"\n" * torn + line + b"\n")
+    lines = Lines(path)
+    lines.append(line)
+    lines.close()
