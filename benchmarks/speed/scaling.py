@@ -17,14 +17,18 @@ def _percent(part: float, whole: float) -> float | None:
 
 
 def concurrency(bench: Bench) -> Result:
-    jobs, tasks = (32, 32) if bench.quick else (256, 2048)
-    ideal = jobs / 3
-    chosen = [harness for harness in (FILES, FLOOR) if harness.name in bench.chosen]
-    rates = {harness: tasks / solve(bench, harness, tasks, jobs=jobs, pace="1").seconds for harness in chosen}
+    jobs, few, many = (16, 16, 32) if bench.quick else (256, 512, 2048)
+    ideal, rows, shares = jobs / 3, [], {}
+    for harness in (harness for harness in (FILES, FLOOR) if harness.name in bench.chosen):
+        short, long = (solve(bench, harness, tasks, jobs=jobs, pace="1").seconds for tasks in (few, many))
+        shares[harness] = _percent(many / long, ideal)
+        under_way = _percent((many - few) / ideal, long - short)
+        rows.append([harness.label, number(many / long), number(shares[harness], "%"), number(under_way, "%")])
+    what = f"{many:,} trials, {jobs} at once, 1 s per reply"
     return Result(
-        [f"{tasks:,} trials, {jobs} at once, 1 s per reply", "Trials per second", f"Of the ideal {number(ideal)}"],
-        [[harness.label, number(rate), number(100 * rate / ideal, "%")] for harness, rate in rates.items()],
-        [Target(f"{jobs} at once: share of the ideal rate", _percent(rates.get(FILES, 0), ideal), "at least", 85, "%")],
+        [what, "Trials per second", f"Of the ideal {number(ideal)}", "Once under way"],
+        rows,
+        [Target(f"{jobs} at once: share of the ideal rate", shares.get(FILES), "at least", 85, "%")],
     )
 
 
@@ -78,9 +82,9 @@ def workspace(bench: Bench) -> Result:
     rows, targets = [], []
     for harness in (FILES, BASH):
         small, large = (_held_run(bench, harness, suite, trials) for trials in (few, many))
-        seconds, megabytes = ((large[at] - small[at]) / (many - few) for at in (0, 1))
-        rows.append([harness.label, number(1000 * seconds, " ms"), number(megabytes, " MB"), number(large[0], " s")])
+        megabytes = (large[1] - small[1]) / (many - few)
+        rows.append([harness.label, number(megabytes, " MB"), number(small[0], " s"), number(large[0], " s")])
         what = f"{harness.label}: a trial's disk as a share of {files:,} files"
         targets.append(Target(what, 100 * megabytes / whole, "under", 5, "%"))
-    columns = [f"{files:,} files, {number(whole, ' MB')}", "Per trial", "Disk per trial", f"{many} trials"]
+    columns = [f"{files:,} files, {number(whole, ' MB')}", "Disk per trial", f"{few} trials", f"{many} trials"]
     return Result(columns, rows, targets)

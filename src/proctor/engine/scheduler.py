@@ -24,6 +24,10 @@ from proctor.store.attempts import AttemptFolder
 from proctor.store.directory import RunDirectory
 from proctor.suites import STARTER
 
+Waiting = dict[TrialKey, TrialRecord | None]
+"""None for a trial that has not begun, as a run may hold very many."""
+_SECONDS_BETWEEN_STARTS = 0.004
+
 
 class Scheduler:
     def __init__(
@@ -47,8 +51,8 @@ class Scheduler:
         try:
             async with open_executor(self._plan, self._scratch, self._budget) as execute:
                 # An error that is tried again can reopen a comparison, whose trials were passed over by then.
-                while any(map(self._needs, waiting.values())):
-                    await self._work_through(self._take_needed(waiting), execute, regrade)
+                while any(self._needs(_record_in(waiting, key)) for key in waiting):
+                    await self._work_through(waiting, execute, regrade)
         except RunStopped as stopped:
             reason = str(stopped)
             try:
@@ -58,15 +62,15 @@ class Scheduler:
             return reason
         return None
 
-    def _open_trials(self, regrade: bool) -> dict[TrialKey, TrialRecord]:
+    def _open_trials(self, regrade: bool) -> Waiting:
         self._watcher.begin(self._plan.manifest, self._directory.path)
-        waiting = {}
+        waiting: Waiting = {}
         for record in self._directory.records():
             self._budget.spent += cost_of(record)
             self._tell_referee(record)
             is_open = _has_work(record) if regrade else not record.decided or record.key in self._reopened
             if is_open and (self._only is None or record.task in self._only):
-                waiting[record.key] = record
+                waiting[record.key] = record if record.attempts else None
             else:
                 self._watcher.skipped(record)
         return waiting
@@ -80,20 +84,26 @@ class Scheduler:
         spared = self._referee and not self._referee.needs(record.variant)
         return not spared or record.status == "error" or _has_work(record)
 
-    def _take_needed(self, waiting: dict[TrialKey, TrialRecord]) -> Iterator[TrialRecord]:
-        return (waiting.pop(key) for key in list(waiting) if self._needs(waiting[key]))
+    def _take_needed(self, waiting: Waiting) -> Iterator[TrialRecord]:
+        for key in list(waiting):
+            if self._needs(record := _record_in(waiting, key)):
+                del waiting[key]
+                yield record
 
-    async def _work_through(self, records: Iterator[TrialRecord], execute: Executor, regrade: bool) -> None:
+    async def _work_through(self, waiting: Waiting, execute: Executor, regrade: bool) -> None:
+        records, most = self._take_needed(waiting), len(waiting)
         capped: list[TrialRecord] = []
 
-        async def worker() -> None:
+        async def worker(number: int) -> None:
+            # Trials that start together stay in step, and each then waits on its own clock for all the others.
+            await asyncio.sleep(number * _SECONDS_BETWEEN_STARTS)
             for earlier in records:
                 record = await self._settle(earlier, execute)
                 self._tell_referee(record)
                 if self._budget.exhausted and (not record.decided or record.key in self._reopened):
                     capped.append(record)
 
-        workers = [asyncio.create_task(worker()) for _ in range(self._plan.settings.jobs)]
+        workers = [asyncio.create_task(worker(number)) for number in range(min(self._plan.settings.jobs, most))]
         try:
             await asyncio.gather(*workers)
         finally:
@@ -154,6 +164,10 @@ class Scheduler:
             providers=self._plan.settings.providers,
             machine=self._plan.settings,
         )
+
+
+def _record_in(waiting: Waiting, key: TrialKey) -> TrialRecord:
+    return waiting[key] or TrialRecord(task=key.task, variant=key.variant, repeat=key.repeat)
 
 
 def _has_work(record: TrialRecord) -> bool:

@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from proctor.core.errors import BadInput
 from proctor.core.manifest import FORMAT_VERSION, HistoryEntry, Manifest
@@ -87,7 +88,7 @@ class RunDirectory:
             os.close(handle)
 
     def write_manifest(self, manifest: Manifest) -> None:
-        data = self._scrub(manifest.model_dump_json(indent=1).encode())
+        data = self._scrub(to_json(manifest, indent=1))
         write_atomically(self.path / MANIFEST, data, durable=True)
         self.manifest = manifest
 
