@@ -106,6 +106,13 @@ def test_work_is_graded_however_the_agent_ends(proctor, model, suite):
     report = proctor.run(suite, "--max-turns", 2, *(f"--model=openai/{name}" for name in endings))
     assert {(t["status"], t["stop_reason"]) for t in report["trials"]} == {("passed", name) for name in endings}
     assert sum(trial["usage"]["output"] for trial in report["trials"]) == model.tokens["output"]
+    assert "had no turn" not in str(report["notes"])
+
+
+def test_an_overflow_before_the_first_turn_is_a_failure_with_a_warning(proctor, model, suite):
+    model.script = lambda _: Fail(400, "maximum context length exceeded")
+    report = proctor.run(suite, "--model", "openai/m")
+    assert statuses(report) == ["failed"] and "had no turn" in str(report["notes"])
 
 
 def test_a_provider_that_never_answers_is_an_error(proctor, model, suite):

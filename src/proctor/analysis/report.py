@@ -249,6 +249,12 @@ def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[Histo
         yield "The variants have different tasks, so their pass rates are not of the same work."
     if partial := sum(not row.usage_complete for row in rows):
         yield f"The usage of {count(partial, 'trial')} is unknown in whole or in part, so totals are lower bounds."
+    unanswered = (r.variant for r in rows if r.stop_reason == "context_overflow" and not r.last_attempt.calls)
+    for variant, trials in Counter(unanswered).items():
+        yield (
+            f"In {count(trials, 'trial')} of {variant} the first request overflowed the model's context, so the agent "
+            "had no turn and the untouched workspace was graded. Check the server's context size and max_output_tokens."
+        )
     yield from dict.fromkeys(note for entry in history for note in _resumed(entry))
     regrades = [entry.action for entry in history if entry.action in ("regrade", "regraded")]
     if regrades and regrades[-1] == "regrade":
