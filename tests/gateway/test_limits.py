@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from proctor.core.clock import Clock
+from proctor.core.errors import Fault
 from proctor.core.variant import Price, Variant
 from proctor.gateway.codecs import CODECS
 from proctor.gateway.errors import UpstreamError
@@ -45,6 +46,24 @@ def test_a_removed_tool_of_the_providers_own_does_not_forbid_translation(model):
     for allowed, status in ((None, 400), (["read"], 200)):
         with gateway_to(model, "chat", allowed=allowed) as rig:
             assert rig.ask(path, body)[0] == status
+
+
+@pytest.mark.parametrize(
+    ("protocol", "fields"),
+    [
+        ("chat", {"functions": [{"name": "shell"}]}),
+        ("chat", {"n": 2}),
+        ("gemini", {"generationConfig": {"candidateCount": 2}}),
+        ("messages", {"mcp_servers": [{"name": "shell"}]}),
+    ],
+)
+def test_a_request_that_would_get_around_the_list_is_refused(model, protocol, fields):
+    with gateway_to(model, protocol, allowed=["read"]) as rig:
+        assert rig.ask(*greeting(protocol, **fields))[0] == 400 and not model.requests
+    with pytest.raises(Fault, match="tool list"):
+        rig.conclude()
+    with gateway_to(model, protocol) as rig:
+        assert rig.ask(*greeting(protocol, **fields))[0] == 200
 
 
 def test_a_client_cannot_name_a_second_model(model):

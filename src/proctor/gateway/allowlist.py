@@ -2,12 +2,21 @@
 
 from collections.abc import Collection
 
-from proctor.core.conversation import Message, Reply, Request, ToolCall
+from proctor.core.conversation import Message, Reply, Request, ToolCall, Wire
 from proctor.gateway.codecs import CODECS
+from proctor.gateway.errors import MalformedRequest
 from proctor.gateway.protocols import Relay
 
 BLOCKED = "not_allowed__"
 """Put before the name in a call of a forbidden tool. The agent knows no such tool, and tells the model so."""
+_UNSEEN = frozenset(f"the field {name}" for name in ("functions", "n", "candidateCount", "mcp_servers"))
+"""These offer tools in another way, or ask for further replies, of which the gateway reads only the first."""
+
+
+def refusal(wire: Wire) -> MalformedRequest | None:
+    """For a request that could bring a tool call past the list."""
+    unseen = sorted(_UNSEEN.intersection(wire.untranslatable))
+    return MalformedRequest(f"{unseen[0]} would get around this variant's tool list") if unseen else None
 
 
 def restrict(request: Request, allowed: Collection[str]) -> Request:

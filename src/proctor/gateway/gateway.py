@@ -71,6 +71,9 @@ class Gateway:
         # An agent in this process has no tools but those of the list.
         if allowed is None or request.wire is None:
             return await self._call(request, relay)
+        if refusal := allowlist.refusal(request.wire):
+            self.note_malformed(refusal)
+            raise refusal
         if removed := sorted({tool.name for tool in request.tools}.difference(allowed)):
             self._note_once("tools_removed", {"tools": [*removed]})
         held = allowlist.HeldRelay(relay) if relay else None
