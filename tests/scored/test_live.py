@@ -175,6 +175,16 @@ def test_the_judges_spend_counts_against_the_cap(proctor, model):
     proctor("resume", "out", expect=3)
     assert (report["passed"], report["pending"], len(model.requests)) == (1, 1, 1)
 
+    assert "Regrade with a higher" in " ".join(proctor("regrade", "out", expect=3).stdout.split())
+    assert (proctor.report()["trials"], len(model.requests)) == (report["trials"], 1)
+
+    # The cap is passed by the first try, and the trial that is under way still gets its verdict.
+    replies = iter([Say("Unclear."), VALID])
+    model.script = lambda _: next(replies)
+    spent = sum(trial["grader_spend"]["cost_usd"] for trial in report["trials"])
+    proctor("regrade", "out", "--max-cost", spent + 0.01, expect=3)
+    assert (proctor.report()["passed"], len(model.requests)) == (1, 3)
+
 
 def test_nothing_starts_without_the_judges_key_or_the_evaluators_libraries(proctor, out, tmp_path):
     assert "OPENAI_API_KEY is not set, and the judge" in proctor("run", "t", *agent(""), "--out", out, expect=2).stderr

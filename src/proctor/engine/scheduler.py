@@ -20,6 +20,7 @@ from proctor.engine.plan import Plan
 from proctor.engine.reopening import Reopening, archived_cost, cost_of, kept_folder, time_limits
 from proctor.engine.spec import TrialSpec
 from proctor.gateway.guards import Budget
+from proctor.graders import grader_for
 from proctor.store.attempts import AttemptFolder
 from proctor.store.directory import RunDirectory
 from proctor.suites import STARTER
@@ -47,6 +48,8 @@ class Scheduler:
 
     async def run(self, *, regrade: bool = False) -> str | None:
         """Settle every needed trial that has no verdict, or grade all work again. Returns why it stopped early."""
+        # A judge that is refused halfway would replace a verdict with an error.
+        self._budget.refuses_calls = not regrade
         waiting = self._open_trials(regrade)
         try:
             async with open_executor(self._plan, self._scratch, self._budget) as execute:
@@ -98,9 +101,13 @@ class Scheduler:
             # Trials that start together stay in step, and each then waits on its own clock for all the others.
             await asyncio.sleep(number * _SECONDS_BETWEEN_STARTS)
             for earlier in records:
+                if regrade and self._budget.exhausted and _is_judged(self._plan.tasks[earlier.task]):
+                    capped.append(earlier)
+                    self._watcher.skipped(earlier)
+                    continue
                 record = await self._settle(earlier, execute)
                 self._tell_referee(record)
-                if self._budget.exhausted and (not record.decided or record.key in self._reopened):
+                if self._budget.exhausted and not regrade and (not record.decided or record.key in self._reopened):
                     capped.append(record)
 
         workers = [asyncio.create_task(worker(number)) for number in range(min(self._plan.settings.jobs, most))]
@@ -111,8 +118,9 @@ class Scheduler:
                 if not task.cancelling():
                     task.cancel()
             await asyncio.wait(workers)
-        if any(map(self._needs, capped)) and not regrade:
-            raise RunStopped(f"the cost cap of ${self._budget.cap:g} is reached. Resume with a higher --max-cost.")
+        if any(map(self._needs, capped)):
+            mend = "Trials that were not judged again keep their verdicts. Regrade" if regrade else "Resume"
+            raise RunStopped(f"the cost cap of ${self._budget.cap:g} is reached. {mend} with a higher --max-cost.")
 
     async def _settle(self, record: TrialRecord, execute: Executor) -> TrialRecord:
         if self._budget.exhausted and (record.key in self._reopened or not _has_work(record)):
@@ -172,6 +180,10 @@ def _record_in(waiting: Waiting, key: TrialKey) -> TrialRecord:
 
 def _has_work(record: TrialRecord) -> bool:
     return record.attempt is not None and record.attempt.outcome == "worked"
+
+
+def _is_judged(task: Task) -> bool:
+    return any(grader_for(spec).models for step in task.steps for spec in step.graders)
 
 
 def _hidden_trees(task: Task) -> Iterator[Tree | None]:

@@ -36,13 +36,15 @@ class Budget:
 
     cap: float | None
     spent: float = 0.0
+    refuses_calls: bool = True
+    """False where the cap is kept between trials alone."""
 
     @property
     def exhausted(self) -> bool:
         return self.cap is not None and self.spent >= self.cap
 
     def check(self, spent: Spend, in_flight: int) -> None:
-        if self.exhausted:
+        if self.exhausted and self.refuses_calls:
             raise Refused(RUN_COST_LIMIT, f"the run's cost cap of ${self.cap:g} is reached")
 
     def charge(self, spend: Spend) -> None:
