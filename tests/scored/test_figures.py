@@ -144,6 +144,7 @@ def test_a_leaderboard_entry(run, proctor, tmp_path):
     ]
     sheet, raw = yaml.safe_load((entry / "submission.yaml").read_text()), entry / "raw-results/good"
     assert (sheet["submission"]["organization"], sheet["evaluation"]["judge_model"]) == ("Lab: 1", "openai/j")
+    assert "only 6 of the track's 90 tasks" in sheet["evaluation"]["deviations_from_reference"]
     lines = [json.loads(line) for line in (raw / "submissions.jsonl").read_text().splitlines()]
     assert [line["aggregate_improvement"] for line in lines] == [-0.5, None, 0.3, 0.2]
     verdict = json.loads((raw / "judge_verdict.json").read_text())

@@ -13,6 +13,7 @@ from proctor.core.values import Value
 
 State = Literal["valid", "invalid", "unjudged", "no_score"]
 _BINS = ("g_lt_minus_0_5", "g_minus_0_5_to_0", "g_0_to_0_1", "g_0_1_to_0_5", "g_gt_0_5")
+_TRACK_SIZES = {"all": 90, "naturebench-25": 25}
 
 
 class Case(NamedTuple):
@@ -77,6 +78,12 @@ class ScoredReport(Value):
 
 def is_scored(task: PlannedTask) -> bool:
     return task.metadata.get("scored") is True
+
+
+def track_gaps(tasks: int, track: str | None) -> list[str]:
+    """The leaderboard's rates are over a whole track, which is all of NatureBench unless another is named."""
+    size = _TRACK_SIZES.get(track or "all", 0)
+    return [f"Incomplete: only {tasks} of the track's {size} tasks."] if tasks < size else []
 
 
 def case_of(row: TrialRow) -> Case:

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import Field
 
 from proctor.analysis.report import VariantRow
-from proctor.analysis.scored import case_of, is_scored
+from proctor.analysis.scored import case_of, is_scored, track_gaps
 from proctor.analysis.trials import TrialRow
 from proctor.core.errors import BadInput
 from proctor.core.records import Attempt, Grade, TrialRecord
@@ -62,7 +62,7 @@ def write(source: Source, out: Path, options: Options) -> str:
         if record.attempts:
             facts = {"task_name": row.task, "agent": variant.agent, "model": variant.model, "mode": modes[row.task]}
             _write_raw(source, record, facts, out / "raw-results" / row.task)
-    gaps = list(_gaps(rows))
+    gaps = [*track_gaps(len(rows), options.track), *_gaps(rows)]
     deviations = [*gaps, *_deviations(variant, rows), *["Run in reproduce mode."] * ("reproduce" in modes.values())]
     deviations += _second_goes(source)
     sheet = _sheet(variant, records, options, deviations)
