@@ -95,6 +95,12 @@ def test_a_prompt_file_that_is_edited_during_a_run_is_never_measured(model):
     assert {request["messages"][0]["content"] for request in model.requests} == {"Be brief."}
 
 
+def test_a_run_that_is_written_inside_an_installed_folder_is_no_change_to_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_files(tmp_path / "skill", {"SKILL.md": "Be careful."}))
+    run = proctor.run(tmp_path / "suite", agent="oracle", install=[{"source": ".", "target": "skill"}])
+    assert run.path.is_relative_to(tmp_path / "skill") and run.resume().report.passed == 1
+
+
 def test_field_fault_12_a_moved_or_relabelled_suite_reruns_nothing():
     run = proctor.run("suite", agent="oracle")
     shutil.move("suite", "moved")

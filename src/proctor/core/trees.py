@@ -156,7 +156,7 @@ def _walk(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, str]]:
         yield "", os.fspath(folder)
         return
     for entry in entries:
-        if entry.name in CACHES or is_clutter(entry.name):
+        if entry.name in CACHES or entry.name == DEFAULT_RUNS_FOLDER or is_clutter(entry.name):
             continue
         if entry.is_dir(follow_symlinks=False):
             yield from _walk(entry.path, f"{prefix}{entry.name}/")
