@@ -4,7 +4,9 @@ import json
 import shlex
 import shutil
 import time
+from collections.abc import Sequence
 from contextlib import suppress
+from statistics import median
 from typing import NamedTuple
 
 from . import peers, workload
@@ -47,6 +49,18 @@ def _as_agent(bench: Bench, sandbox: str, *other_urls: str) -> dict:
     return json.loads(printed[0])
 
 
+def _proctor(bench: Bench) -> tuple[Added, Added]:
+    """Without a sandbox, and from inside bubblewrap, where the model itself is out of reach."""
+    printed = _as_agent(bench, "none", bench.url("stream"))
+    direct = printed["medians"][1]
+    return _added(printed, direct), _added(_as_agent(bench, "bubblewrap"), direct)
+
+
+def _median(runs: Sequence[Added]) -> Added:
+    first, end, buffers = zip(*runs, strict=True)
+    return Added(median(first), median(end), any(buffers))
+
+
 def _litellm(bench: Bench) -> Added:
     place, client, url = bench.new_place(), bench.new_place(), bench.url("stream")
     model = {"model_name": "loop", "litellm_params": {"model": "openai/loop", "api_base": url, "api_key": "none"}}
@@ -79,10 +93,9 @@ def latency(bench: Bench) -> Result:
     found: dict[str, Added] = {}
     ours = theirs = buffered = None
     if "proctor" in bench.chosen:
-        printed = _as_agent(bench, "none", bench.url("stream"))
-        direct = printed["medians"][1]
-        found["Proctor"] = _added(printed, direct)
-        found["Proctor, from inside bubblewrap"] = _added(_as_agent(bench, "bubblewrap"), direct)
+        # A run lasts a second or two, which a busy moment of the machine can fill.
+        plain, wrapped = zip(*(_proctor(bench) for _ in range(1 if bench.quick else 5)), strict=True)
+        found["Proctor"], found["Proctor, from inside bubblewrap"] = _median(plain), _median(wrapped)
         ours, buffered = found["Proctor"].end_ms, sum(added.buffers for added in found.values())
     if "litellm" in bench.chosen:
         found["LiteLLM's proxy"] = _litellm(bench)

@@ -23,21 +23,36 @@ def _median(costs: Iterable[Cost]) -> Cost:
     return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
 
-def _figures(bench: Bench, harness: Harness, few: int, many: int) -> Figures:
-    # A short run is noisier, and cheap to repeat.
-    rounds = range(1 if bench.quick or harness in _PEERS else 3)
-    if harness in _PEERS or not bench.quick:
-        solve(bench, harness, 1)
-    small, large = (_median(solve(bench, harness, tasks) for _ in rounds) for tasks in (few, many))
-    wall, cpu = (1000 * (large[at] - small[at]) / (many - few) for at in (0, 1))
+def _figures(runs: list[tuple[Cost, Cost]], further_tasks: int) -> Figures:
+    small, large = map(_median, zip(*runs, strict=True))
+    wall, cpu = (1000 * (large[at] - small[at]) / further_tasks for at in (0, 1))
     return Figures(wall, cpu, large.seconds, large.megabytes)
+
+
+def _in_turns(bench: Bench, harnesses: list[Harness], few: int, many: int) -> dict[Harness, list[tuple[Cost, Cost]]]:
+    """A shared machine's speed drifts, so the harnesses take turns. The quick ones run before each peer."""
+    quick = [harness for harness in harnesses if harness not in _PEERS]
+    turns = harnesses if bench.quick else [h for peer in _PEERS for h in (*quick, peer) if h in harnesses] * 3
+    for harness in harnesses:
+        if harness in _PEERS or not bench.quick:
+            solve(bench, harness, 1)
+    runs: dict[Harness, list[tuple[Cost, Cost]]] = {harness: [] for harness in harnesses}
+    for harness in turns:
+        runs[harness].append((solve(bench, harness, few), solve(bench, harness, many)))
+    return runs
+
+
+def _spread(runs: list[tuple[Cost, Cost]]) -> str:
+    seconds = [large.seconds for _, large in runs]
+    return f"{number(min(seconds))} to {number(max(seconds), ' s')}"
 
 
 def trials(bench: Bench) -> Result:
     few, many = (2, 10) if bench.quick else (20, 200)
     harnesses = [h for h in (FILES, BASH, *_PEERS, FLOOR, WRAPPED_FLOOR) if h.name in bench.chosen]
     before = bench.ask_model("counts")
-    found = {harness: _figures(bench, harness, few, many) for harness in harnesses}
+    runs = _in_turns(bench, harnesses, few, many)
+    found = {harness: _figures(runs[harness], many - few) for harness in harnesses}
     after = bench.ask_model("counts")
 
     def lead(ours: Harness, figure: str) -> float | None:
@@ -47,8 +62,8 @@ def trials(bench: Bench) -> Result:
 
     model = ratio(3000 * (after["cpu"] - before["cpu"]), after["requests"] - before["requests"])
     return Result(
-        ["Harness", "Per trial", "CPU per trial", f"{many} trials", "Peak memory"],
-        [[h.label, *map(number, figures, (" ms", " ms", " s", " MB"))] for h, figures in found.items()],
+        ["Harness", f"{many} trials, range", "Per trial", "CPU per trial", f"{many} trials", "Peak memory"],
+        [[h.label, _spread(runs[h]), *map(number, found[h], (" ms", " ms", " s", " MB"))] for h in harnesses],
         [
             Target(
                 "Per trial with file tools: the faster peer over Proctor", lead(FILES, "per_trial"), "at least", 10, "×"
