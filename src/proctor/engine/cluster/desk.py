@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from proctor.core.clock import Clock
 from proctor.core.errors import Fault, RunStopped
-from proctor.core.journal import FACTS, AttemptEnded, Journal, Noted, noted_facts
+from proctor.core.journal import FACTS, AttemptEnded, Journal, Noted, ended_attempt, noted_facts
 from proctor.core.records import Attempt, Grading, Spend, StepVerdict, Stop
-from proctor.core.transcript import Transcript
+from proctor.core.transcript import spend_in
 from proctor.core.trees import Tree
 from proctor.core.values import now
 from proctor.engine.cluster import cargo
@@ -92,9 +92,9 @@ class Desk:
     def lost(self, fault: Fault) -> Outcome:
         """Work that was finished is kept, and only graded again."""
         events = self._journal.events()
-        attempt = next((event.attempt for event in events if isinstance(event, AttemptEnded)), None)
+        attempt = ended_attempt(events)
         if attempt is None:
-            spend = Transcript.from_events(events).spend
+            spend = spend_in(events)
             # The node may have gone between recording a call and charging it.
             self._budget.spent += max((spend.cost_usd or 0) - self._charged, 0)
             attempt = Attempt(
