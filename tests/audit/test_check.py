@@ -128,6 +128,13 @@ def test_what_could_not_be_parsed_is_said():
     assert "no parser for .zig" in audited(edit("a.zig", "1", "2")).notes[0]
 
 
+def test_a_file_left_out_of_expected_is_noted_unless_the_prompt_names_it():
+    write_files("suite/forgot", TASK | {"input/lib/other.py": "x = 1\n"})
+    write_files("suite/meant", TASK | {"input/lib/other.py": "x = 1\n", "prompt.md": "Fix add, and delete other.py."})
+    forgot, meant = check("suite").tasks
+    assert "must delete lib/other.py" in forgot.notes[0] and not meant.notes
+
+
 def test_an_unknown_setting_is_refused(suite):
     assert "repeats" in refusal(check, suite, repeat=3)
 

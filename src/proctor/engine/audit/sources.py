@@ -2,9 +2,10 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 
+from proctor.analysis.sentences import some
 from proctor.core.audit import Problem
 from proctor.core.resources import Resources
-from proctor.core.task import Task
+from proctor.core.task import Step, Task
 from proctor.core.trees import Change
 from proctor.engine.audit.syntax import NoParser, parse
 
@@ -19,6 +20,7 @@ async def inspect(task: Task, resources: Resources) -> list[Problem | str]:
             found.append("The input was not searched or parsed, as the reference is not given as files.")
         else:
             found += _leaks(task, reference)
+            found += _unasked_deletions(task.steps[step], reference)
             found += [finding async for finding in _syntax(reference, resources)]
     return found
 
@@ -43,6 +45,16 @@ def _leaks(task: Task, reference: Sequence[Change]) -> Iterator[Problem]:
                 yield Problem(kind="answer_in_input", detail=f"{path} holds the solved {change.path}")
             elif added and path.endswith(_PATCHES) and all(b"+" + line in text for line in added):
                 yield Problem(kind="answer_in_input", detail=f"{path} is a patch that solves {change.path}")
+
+
+def _unasked_deletions(step: Step, reference: Sequence[Change]) -> Iterator[str]:
+    """An expected/ of only the changed files passes every other check, and then fails every agent."""
+    unasked = [c.path for c in reference if not c.after and c.path.rpartition("/")[2] not in step.prompt]
+    if unasked and any(grader.type == "files" for grader in step.graders):
+        yield (
+            f"To pass, the agent must delete {some(unasked)}, which the prompt does not name. "
+            "Copy into expected/ every file that should stay."
+        )
 
 
 async def _syntax(reference: Sequence[Change], resources: Resources) -> AsyncIterator[Problem | str]:
