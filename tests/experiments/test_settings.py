@@ -67,6 +67,10 @@ def test_variants_are_interleaved_in_an_order_that_the_seed_fixes():
         ("", "needs a model"),
         ('command = "true"', "add --agent command"),
         ('agent = "noop"\nrepeat = 2', "Did you mean 'repeats'"),
+        ('modle = "sim/perfect"', "unknown key 'modle'. Did you mean 'model'"),
+        ('[[variant]]\nmodel = "sim/perfect"', "Did you mean 'variants'"),
+        ('[variants]\nmodel = "sim/perfect"', "write [[variants]] above each"),
+        ('models = ["sim/perfect"]', "models: must be a table"),
         ('agent = "noop"\nrepeats = 0', "repeats: Input should be greater"),
         ('agent = "noop"\nfuzzy = false', "a setting of the builtin agent"),
         ('agent = "noop"\ntasks = "x"', "unknown task 'x'"),
@@ -88,6 +92,7 @@ def test_a_bad_experiment_is_refused_with_its_file_and_cause(tmp_path, text, cau
     ("settings", "cause"),
     [
         ({"model": "gpt"}, "provider/name"),
+        ({"model": "openai/a,openai/b"}, "repeat --model"),
         ({"model": "opnai/m"}, "Did you mean 'openai'"),
         ({"model": "openai/m"}, "OPENAI_API_KEY is not set"),
         ({"model": "openai/m", "max_cost": 1}, "no known price"),

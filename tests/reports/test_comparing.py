@@ -64,6 +64,15 @@ def test_across_runs_only_unchanged_tasks_are_paired():
     assert "oracle" in refusal(compare, "both", variants=["oracel"])
 
 
+def test_a_pair_is_not_said_to_have_different_tasks():
+    variants = [{"agent": "oracle"}, {"agent": "noop", "tasks": "task-0"}]
+    run = api.run(write_suite("suite", 2), variants=variants, out="runs/one")
+    assert "different tasks" in run.report.notes[0] and compare(run).notes == ()
+    assert refusal(compare, "runs").endswith("runs/one")
+    assert "does not exist" in refusal(compare, "runs/two")
+    assert "Name a file" in refusal(api.export, run, "csv", "-")
+
+
 def test_the_differences_show_a_changed_installed_file():
     write_suite("suite", 1)
     install = [{"source": "skill.md", "target": "~/" + "deep/" * 20 + "skill.md"}]

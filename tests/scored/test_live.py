@@ -172,7 +172,7 @@ def test_the_judges_spend_counts_against_the_cap(proctor, model):
     flags = *agent("open('run.py', 'w').write('fit()'); submit(120)"), "--max-cost", 0.01, "--repeats", 2, "--jobs", 1
     assert "no known price" in proctor("run", "t", *flags, "--judge-model", "openai/j", expect=2).stderr
     report = proctor.run("t", *flags, "--set", "judge={price={input=1000, output=1000}}", expect=3)
-    proctor("resume", "out", expect=3)
+    assert proctor("resume", "out", expect=3).stderr.endswith("--max-cost USD\n")
     assert (report["passed"], report["pending"], len(model.requests)) == (1, 1, 1)
 
     assert "Regrade with a higher" in " ".join(proctor("regrade", "out", expect=3).stdout.split())

@@ -144,5 +144,7 @@ def test_what_is_no_suite_is_refused(tmp_path):
     (tmp_path / "empty").mkdir()
     write_files(".", {"notes.txt": "x"})
     assert "holds no tasks" in refusal(task_ids, "empty")
+    write_files("project", {"docs/a.md": "x", "experiment.toml": ""})
+    assert refusal(task_ids, "project").endswith("project/experiment.toml")
     assert "is not a suite" in refusal(task_ids, "notes.txt")
     assert "no such suite" in refusal(task_ids, "absent")

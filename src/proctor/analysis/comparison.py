@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from proctor.analysis import sentences
 from proctor.analysis.pairs import Matchup, Pair, compare
-from proctor.analysis.report import Report, VariantRow
+from proctor.analysis.report import DIFFERENT_TASKS, Report, VariantRow
 from proctor.analysis.setups import settings_of
 from proctor.analysis.tallies import Tally, tallies
 from proctor.core.errors import BadInput
@@ -57,9 +57,8 @@ def within(side: Side) -> Comparison:
     if not pairs:
         raise BadInput(f"{side.label}: has no two variants that share a task. Name a second run to compare it with.")
     differences = (d for p in pairs for d in _differences(f"{p.a} and {p.b}", settings[p.a], settings[p.b]))
-    notes = (*side.report.notes, *_cautions(side))
     return Comparison(
-        verdict=sentences.of_pairs(pairs), pairs=tuple(pairs), differences=tuple(differences), notes=notes
+        verdict=sentences.of_pairs(pairs), pairs=tuple(pairs), differences=tuple(differences), notes=(*_notes(side),)
     )
 
 
@@ -86,7 +85,7 @@ def across(a: Side, b: Side) -> Comparison:
             name for side in (a, b) for name in map(side.name_of, side.variants) if name not in paired
         ],
     }
-    notes = [f"{side.label}: {note}" for side in (a, b) for note in (*side.report.notes, *_cautions(side))]
+    notes = [f"{side.label}: {note}" for side in (a, b) for note in _notes(side)]
     notes += [f"Left out, as {why}: {sentences.some(names)}." for why, names in left_out.items() if names]
     return Comparison(
         verdict=sentences.of_separate_pairs(pairs),
@@ -105,7 +104,9 @@ def _matchup(a: Side, x: VariantRow, b: Side, y: VariantRow, shared: Sequence[st
     return Matchup(a.name_of(x), b.name_of(y), tasks, sequential=a.report.sequential or b.report.sequential)
 
 
-def _cautions(side: Side) -> Iterator[str]:
+def _notes(side: Side) -> Iterator[str]:
+    # A pair's figures are all of the tasks that it shares.
+    yield from (note for note in side.report.notes if note != DIFFERENT_TASKS)
     if waiting := side.report.pending - side.report.not_needed:
         yield f"{count(waiting, 'trial')} still pending, so the figures may change."
     for variant in side.variants:

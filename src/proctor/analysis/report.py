@@ -25,6 +25,8 @@ from proctor.core.variant import Variant
 
 _DIFFICULTIES = ("easy", "medium", "hard", "nightmare")
 
+DIFFERENT_TASKS = "The variants have different tasks, so their pass rates are not of the same work."
+
 
 class Group(Figures):
     """The trials of one variant that share a task, or a value of its metadata."""
@@ -246,7 +248,7 @@ def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[Histo
         )
     yield from dict.fromkeys(caveat for row in rows for caveat in row.caveats)
     if any(planned.tasks is not None for planned in manifest.variants):
-        yield "The variants have different tasks, so their pass rates are not of the same work."
+        yield DIFFERENT_TASKS
     if partial := sum(not row.usage_complete for row in rows):
         yield f"The usage of {count(partial, 'trial')} is unknown in whole or in part, so totals are lower bounds."
     unanswered = (r.variant for r in rows if r.stop_reason == "context_overflow" and not r.last_attempt.calls)

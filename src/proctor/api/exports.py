@@ -12,6 +12,8 @@ from proctor.store.directory import RunDirectory
 
 def export(run: Run | AnyPath, format: str, out: AnyPath, **options: Any) -> str:
     """Returns a sentence on what was written."""
+    if out == "-":
+        raise BadInput("an export cannot go to stdout. Name a file or a folder in place of -.")
     loaded, chosen = run if isinstance(run, Run) else load(run), format_named(format)
     settings = validate(chosen.options, options, f"the {format} format")
     directory, target = RunDirectory(loaded.path), Path(out).expanduser().resolve()

@@ -42,7 +42,7 @@ _RUNNING = (
     jobs,
     click.option("--timeout", metavar="DURATION", help="The agent's time, such as 90s, 15m or 4h."),
     retries,
-    click.option("--max-turns", type=int, metavar="N", help="Cap a trial's model calls."),
+    click.option("--max-turns", type=int, metavar="N", help="Cap the model calls of each step."),
     click.option("--max-trial-tokens", type=int, metavar="N", help="Cap a trial's tokens."),
     click.option("--max-trial-cost", type=float, metavar="USD", help="Cap a trial's cost."),
     max_cost,

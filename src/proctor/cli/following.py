@@ -43,7 +43,9 @@ def conclude(run: Run, *last_words: str) -> NoReturn:
         click.echo(f"proctor: {printable(run.stopped)}", err=True)
     if run.report.complete and not run.stopped:
         sys.exit(Exit.DONE)
-    hint("Some trials have no verdict. Go on with: proctor resume", run.path)
+    # Under the same cap, a plain resume would start nothing.
+    higher_cap = ("--max-cost", "USD") if "--max-cost" in (run.stopped or "") else ()
+    hint("Some trials have no verdict. Go on with: proctor resume", run.path, *higher_cap)
     sys.exit(Exit.INCOMPLETE)
 
 

@@ -21,6 +21,9 @@ MAX_TEXT_BYTES = 16 << 20
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 
+# Pydantic names these in Python's words, and users write TOML.
+_SHAPES = {"tuple_type": "a list", "dict_type": "a table", "model_type": "a table"}
+
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -120,6 +123,10 @@ def validate(model: type[M], data: Mapping[str, Any], where: object, base: Path 
                 cause = "is missing. Add it."
             elif problem["type"] == "value_error":
                 cause = problem["msg"].removeprefix("Value error, ")
+            elif problem["type"] == "tuple_type" and isinstance(problem["input"], dict):
+                cause = f"must be a list. For a list of tables, write [[{'.'.join(location)}]] above each."
+            elif problem["type"] in _SHAPES:
+                cause = f"must be {_SHAPES[problem['type']]}, not {problem['input']!r:.80}."
             else:
                 cause = f"{problem['msg']}, not {problem['input']!r:.80}."
             problems.append(": ".join(filter(None, [str(where), ".".join(location), cause])))

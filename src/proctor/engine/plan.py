@@ -1,7 +1,7 @@
 """From an order to a plan. Every kind of bad input is found here, before anything is spent."""
 
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -82,7 +82,13 @@ def make(order: Order, run_id: str, scratch: Path, drawn: batches.Batches | None
 
 def _planned(order: Order, run_id: str, scratch: Path, drawn: batches.Batches | None) -> Plan:
     reading = read(order, scratch)
-    resolved = variant_settings.resolve(reading.settings, reading.suite, *reading.layers)
+    try:
+        resolved = variant_settings.resolve(reading.settings, reading.suite, *reading.layers)
+    except BadInput:
+        # A mistyped key, such as `modle`, is the cause of whatever then seems to be missing.
+        for layer in reading.layers:
+            layer.refuse_unknown(_known_keys(reading, AGENTS.names()))
+        raise
     _refuse_unknown_keys(reading, [item.variant for item in resolved])
     chosen = {task.id for task in reading.chosen()}
     shares = [(item.variant, [t for t in _chosen(reading.suite, item.table) if t.id in chosen]) for item in resolved]
@@ -201,13 +207,17 @@ def _planned_variant(variant: Variant, tasks: Sequence[Task], all_tasks: int, se
     return PlannedVariant(variant=variant, profile=agent.profile, tasks=share)
 
 
+def _known_keys(reading: Reading, agents: Iterable[str]) -> set[str]:
+    known = {*RunSettings.model_fields, *TaskFilter.model_fields, *variant_settings.VARIANT_KEYS, *reading.format_keys}
+    return known | {key for name in agents for key in AGENTS.load(name).Options.model_fields}
+
+
 def _refuse_unknown_keys(reading: Reading, variants: Sequence[Variant]) -> None:
     experiment, flags = reading.layers
-    known = {*RunSettings.model_fields, *TaskFilter.model_fields, *variant_settings.VARIANT_KEYS, *reading.format_keys}
-    known |= {key for variant in variants for key in AGENTS.load(variant.agent).Options.model_fields}
+    known = _known_keys(reading, (variant.agent for variant in variants))
     variant_settings.refuse_unknown(flags, known)
     if "agent" in flags.values:
-        known |= {key for name in AGENTS.names() for key in AGENTS.load(name).Options.model_fields}
+        known = _known_keys(reading, AGENTS.names())
     variant_settings.refuse_unknown(experiment, known)
     used = {model.ref for variant in variants for model in variant.models}
     for ref in reading.settings.models.keys() - used if not {"model", "agent"} & flags.values.keys() else ():

@@ -226,6 +226,8 @@ class _Entry:
 
 
 def _model(ref: str, settings: ModelSettings) -> Model:
+    if "," in ref:
+        raise BadInput(f"the model {ref!r} holds a comma. For several, repeat --model, or give `model` a list.")
     provider, _, name = ref.partition("/")
     if not provider or not name:
         raise BadInput(f"the model {ref!r} must be written provider/name, such as openai/{ref.strip('/')}.")

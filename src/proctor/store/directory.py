@@ -43,7 +43,10 @@ class RunDirectory:
             # A later release may add keys within a version.
             return Manifest.model_validate(stored, extra="ignore")
         except (FileNotFoundError, NotADirectoryError):
-            raise BadInput(f"{self.path}: is not a run, as it has no {MANIFEST}. Check the path.") from None
+            lack = f"it has no {MANIFEST}" if self.path.exists() else "it does not exist"
+            inside = max((manifest.parent for manifest in self.path.glob(f"*/{MANIFEST}")), default=None)
+            mend = f"Name one of the runs in it, such as {inside}" if inside else "Check the path."
+            raise BadInput(f"{self.path}: is not a run, as {lack}. {mend}") from None
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise BadInput(f"{path}: is not a run's manifest, or is damaged: {error}") from None
 

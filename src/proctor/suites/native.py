@@ -93,8 +93,10 @@ class NativeReader(Reader):
         if _is_task(self.root) and not any(_is_task(f) for f in folders if f.name not in _FOLDERS):
             folders = [self.root]
         folders = [f for f in folders if _is_task(f) or not any(s.is_relative_to(f.resolve()) for s in installed)]
-        if not folders:
-            raise BadInput(f"{self.root}: holds no tasks. Each is a folder with prompt.md and input/.")
+        if not any(_is_task(f) or any((f / name).is_dir() for name in ("input", "expected")) for f in folders):
+            experiment = self.root / "experiment.toml"
+            other = f" To run the experiment, name its file: {experiment}" if experiment.is_file() else ""
+            raise BadInput(f"{self.root}: holds no tasks. Each is a folder with prompt.md and input/.{other}")
         # The tasks of a suite often mount the same large folder.
         scan = cache(Tree.scan)
         read = [_read_task(folder, defaults, scan) for folder in folders]

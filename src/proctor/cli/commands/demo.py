@@ -10,7 +10,7 @@ _TOOL_SETS = ("read,ls,replace", "read,ls,patch", "read,ls,hashline")
 @click.command("demo")
 @flags.out
 def command(out: str | None) -> None:
-    """Compare three edit tools on the starter suite, with a simulated model.
+    """Compare three edit tools on a simulated model.
 
     It needs no key and no sandbox, and ends with a verdict and an HTML report.
 

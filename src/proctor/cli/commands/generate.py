@@ -10,7 +10,9 @@ import click
 @click.option("--count", default=20, metavar="N", show_default=True, help="How many tasks to make.")
 @click.option("--seed", default=42, metavar="N", show_default=True, help="The same seed gives the same tasks.")
 def command(source: str, out: str, kind: str, count: int, seed: int) -> None:
-    """Make a private suite from your own Python, JavaScript, TypeScript, Go or Rust code.
+    """Make a private suite from your own code.
+
+    It reads Python, JavaScript, TypeScript, Go and Rust.
 
     \b
     Example:

@@ -6,7 +6,7 @@ import click
 def command(program: str) -> None:
     """Install the pinned Prettier, which grades oh-my-pi's tasks.
 
-    It goes into Proctor's cache, and needs npm.
+    It goes into Proctor's cache, and needs npm. For an agent's CLI, use `proctor agents install`.
 
     \b
     Example:

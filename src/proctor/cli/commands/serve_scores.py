@@ -20,7 +20,7 @@ from proctor.cli import flags
 @click.option("--sandbox", metavar="NAME", help="For evaluators: bubblewrap or none.  [default: bubblewrap]")
 @flags.set_any
 def command(**given: Any) -> None:
-    """Serve NatureBench's score and control routes, for agents that another runner starts.
+    """Serve NatureBench's routes to another runner's agents.
 
     `proctor run` needs no such service.
 

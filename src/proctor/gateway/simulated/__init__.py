@@ -26,7 +26,10 @@ def check(model: Model, profile: Profile, tasks: Sequence[Task]) -> None:
         raise BadInput(f"{model.ref} has no tool to act with. Add an edit tool with a style, write or bash.")
     for task in tasks:
         if any(step.expected is None for step in task.steps):
-            raise BadInput(f"task {task.id!r} has no expected/ files for {model.ref} to act out. --exclude it.")
+            raise BadInput(
+                f"task {task.id!r} has no expected/ files for {model.ref} to act out. "
+                "Use a real model, or --exclude it."
+            )
 
 
 class Simulated:
