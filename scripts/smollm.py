@@ -67,7 +67,7 @@ def model_file() -> Path:
         try:
             from huggingface_hub import snapshot_download
         except ImportError:
-            sys.exit('The download needs the train extra: run `pip install ".[train]"` in the clone.')
+            sys.exit('The download needs the train extra: run `pip install -e ".[train]"` in the clone.')
         wanted = ["config.json", "tokenizer*.json", "model.safetensors"]
         snapshot_download(REPOSITORY, allow_patterns=wanted, local_dir=HOME / "model")
         write_gguf(HOME / "model", path.with_suffix(".part"))

@@ -48,7 +48,7 @@ def test_the_wheel_and_the_example_package_work_outside_the_checkout(tmp_path):
         "ray": ("run", "starter", "--agent", "noop", "--executor", "ray"),
         "generate": ("generate", str(PROJECT / "examples/plugin"), "--out", "made"),
     }.items():
-        assert f'pip install ".[{extra}]"' in installed(*arguments, expect=2)
+        assert f'pip install -e ".[{extra}]"' in installed(*arguments, expect=2)
 
     assert "one-shot" in installed("agents")
     suite = write_suite(tmp_path / "suite", 2)

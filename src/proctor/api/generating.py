@@ -48,7 +48,7 @@ def generate_suite(
         maker = import_module(f"proctor.generate.{kind}")
         drafts = list(islice(maker.drafts(read_sources(root, maker.SUFFIXES, skipped), seed, skipped), count))
     except ModuleNotFoundError as error:
-        raise BadInput(f'generating needs {error.name}. Run `pip install ".[generate]"` in the clone.') from None
+        raise BadInput(f'generating needs {error.name}. Run `pip install -e ".[generate]"` in the clone.') from None
     if not drafts:
         raise BadInput(
             f"{source}: no task could be made. --kind {kind} needs {maker.NEEDS}. {left_out(skipped)}".strip()

@@ -38,7 +38,7 @@ def check_executor(plan: Plan) -> None:
     if settings.executor != "ray":
         return
     if not find_spec("ray"):
-        raise BadInput('--executor ray needs the ray extra. In Proctor\'s clone, run: pip install ".[ray]"')
+        raise BadInput('--executor ray needs the ray extra. In Proctor\'s clone, run: pip install -e ".[ray]"')
     for key in ("replay", "gpus", "shared_gpus"):
         if getattr(settings, key):
             raise BadInput(f"{key} names what only this machine has, so it cannot be used on Ray. Remove it.")

@@ -21,7 +21,7 @@ from proctor.takeover.view import View, with_parsed_arguments
 
 _VOCABULARY, _CONFIG, _TEMPLATE = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
 _MAX_VOCABULARY_BYTES = 256 << 20
-_NEEDS_EXTRA = 'a tokenizer needs the train extra. In Proctor\'s clone, run: pip install ".[train]"'
+_NEEDS_EXTRA = 'a tokenizer needs the train extra. In Proctor\'s clone, run: pip install -e ".[train]"'
 
 
 class TemplateRefusal(BadInput):

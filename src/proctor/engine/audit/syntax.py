@@ -64,7 +64,7 @@ def _tree_sitter(grammar: str, data: bytes) -> Parsed:
 
         parser = Parser(Language(import_module(grammar).language()))
     except ImportError:
-        raise NoParser('Go and Rust need `pip install ".[generate]"` in Proctor\'s clone') from None
+        raise NoParser('Go and Rust need `pip install -e ".[generate]"` in Proctor\'s clone') from None
     root = parser.parse(data + b"\n").root_node
     kept, position, waiting = [], 0, [root]
     while waiting:

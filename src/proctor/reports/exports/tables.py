@@ -100,7 +100,7 @@ def _parquet(source: Source, out: Path, _: object) -> str:
         import pyarrow as arrow  # type: ignore[import-untyped]
         from pyarrow import parquet
     except ImportError:
-        raise BadInput('Parquet needs pyarrow. Run `pip install ".[parquet]"` in Proctor\'s folder.') from None
+        raise BadInput('Parquet needs pyarrow. Run `pip install -e ".[parquet]"` in Proctor\'s folder.') from None
     types = {int: arrow.int64(), float: arrow.float64(), bool: arrow.bool_(), datetime: arrow.timestamp("us", "UTC")}
     schema = arrow.schema([(name, types.get(kind, arrow.string())) for name, kind in _COLUMNS.items()])
     with out.open("wb") as file:
