@@ -9,7 +9,7 @@ import pytest
 import proctor
 
 from support import needs
-from support.inprocess import experiment, in_own_folder, refusal  # noqa: F401
+from support.inprocess import experiment, in_own_folder, refusal, run_command  # noqa: F401
 from support.model import FIX, Fail, in_turn
 from support.suites import BUGGY, write_files
 
@@ -99,6 +99,14 @@ def test_a_run_that_is_written_inside_an_installed_folder_is_no_change_to_it(tmp
     monkeypatch.chdir(write_files(tmp_path / "skill", {"SKILL.md": "Be careful."}))
     run = proctor.run(tmp_path / "suite", agent="oracle", install=[{"source": ".", "target": "skill"}])
     assert run.path.is_relative_to(tmp_path / "skill") and run.resume().report.passed == 1
+    installing = {"agent": "oracle", "install": [{"source": ".", "target": "skill"}]}
+    assert "which is installed" in refusal(proctor.run, tmp_path / "suite", out="results", **installing)
+
+
+@pytest.mark.parametrize(("line", "status"), [("no-such-agent", "error"), ("touch left; no-such-agent", "failed")])
+def test_a_command_that_cannot_run_is_an_error_unless_it_has_worked(line, status):
+    (trial,) = run_command("suite", line).trials
+    assert trial.status == status and (status == "failed" or "no-such-agent" in trial.error)
 
 
 def test_field_fault_12_a_moved_or_relabelled_suite_reruns_nothing():

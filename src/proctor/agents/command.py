@@ -1,11 +1,13 @@
 """Any program as an agent: a shell command, with the prompt in a file."""
 
+import re
 import shlex
+from contextlib import suppress
 
 from proctor.agents.base import Assignment
 from proctor.agents.external import ExternalAgent, ExternalOptions
 from proctor.agents.processes import run_logged
-from proctor.core.errors import BadInput
+from proctor.core.errors import BadInput, Fault, WorkspaceTooLarge
 from proctor.core.profile import Profile, ToolProfile
 from proctor.core.records import Stop
 from proctor.core.trees import Blob
@@ -13,6 +15,7 @@ from proctor.core.variant import Variant
 from proctor.sandboxes.base import Command
 
 _PROMPT_FILE = ".proctor/prompt.md"
+_COULD_NOT_RUN = re.compile(r"exit code 12[67]: ")
 _USUAL_TOOLS = {
     "bash": ToolProfile(kind="shell"),
     "read": ToolProfile(kind="read"),
@@ -53,4 +56,17 @@ class CommandAgent(ExternalAgent):
         line = self.options.command
         if program := shlex.join(self.located(assignment.sandbox)):
             line = f'agent() {{ {program} "$@"; }}\n{line.strip() or "agent"}'
-        return await run_logged(assignment, Command.shell(line, variables | self.options.variables))
+        stop = await run_logged(assignment, Command.shell(line, variables | self.options.variables))
+        if _COULD_NOT_RUN.match(stop.detail) and not await _has_worked(assignment):
+            mend = "Check the command, and mount a program that is not in the system's folders"
+            raise Fault(f"the agent's command could not run ({stop.detail}). {mend}", retry=False)
+        return stop
+
+
+async def _has_worked(assignment: Assignment) -> bool:
+    """An agent can exit as a shell does, so its exit code alone must not spare it a failure."""
+    if assignment.step or assignment.task.scoring or assignment.gateway.spent.calls:
+        return True
+    with suppress(WorkspaceTooLarge):
+        return bool(await assignment.sandbox.workspace.changes())
+    return True

@@ -41,8 +41,8 @@ def conclude(run: Run, *last_words: str) -> NoReturn:
     hint("The whole report: proctor report", run.path)
     if run.stopped and not any(run.stopped in note for note in run.report.notes):
         click.echo(f"proctor: {printable(run.stopped)}", err=True)
-    if run.report.complete and not run.stopped:
-        sys.exit(Exit.DONE)
+    if run.report.complete:
+        sys.exit(Exit.INCOMPLETE if run.stopped else Exit.DONE)
     # Under the same cap, a plain resume would start nothing.
     higher_cap = ("--max-cost", "USD") if "--max-cost" in (run.stopped or "") else ()
     hint("Some trials have no verdict. Go on with: proctor resume", run.path, *higher_cap)

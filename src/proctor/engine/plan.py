@@ -76,6 +76,7 @@ def make(order: Order, run_id: str, scratch: Path, drawn: batches.Batches | None
     """`drawn` holds the batches of a run that has begun."""
     plan = _planned(order, run_id, scratch, drawn)
     refuse_without_pairs(plan.manifest)
+    _refuse_installed_out(plan)
     refuse_uncovered(plan.manifest, list(plan.tasks.values()))
     return plan
 
@@ -173,6 +174,15 @@ def check_out(settings: RunSettings) -> None:
     if suite and out.is_relative_to(suite) and not out.is_relative_to(suite / DEFAULT_RUNS_FOLDER):
         raise BadInput(f"{out}: lies inside the suite, where it would pass for a task. Choose another --out.")
     RunDirectory(out).check_vacant()
+
+
+def _refuse_installed_out(plan: Plan) -> None:
+    if (out := plan.settings.out) is None:
+        return
+    installs = [task.install for task in plan.tasks.values()] + [p.variant.install for p in plan.manifest.variants]
+    for root in {item.source.root for install in installs for item in install}:
+        if out.is_relative_to(root) and DEFAULT_RUNS_FOLDER not in out.relative_to(root).parts:
+            raise BadInput(f"{out}: lies inside {root}, which is installed for the agent. Choose another --out.")
 
 
 def _chosen(suite: Suite, file: Layer, flags: Layer | None = None) -> list[Task]:
