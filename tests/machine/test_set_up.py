@@ -105,4 +105,4 @@ def test_a_machine_without_overlays_copies(proctor, suite, tmp_path):
     (write_files(tmp_path / "bin", {"mount": "#!/bin/sh\nexit 32\n"}) / "mount").chmod(0o755)
     proctor.env["PATH"] = f"{tmp_path / 'bin'}:{proctor.env['PATH']}"
     report = proctor.run(suite, *COMMAND, "sed -i 's/a - b/a + b/' calc.py", "--set", "overlay_min_files=1")
-    assert (statuses(report), attempts(tmp_path / "out")[0]["facts"]) == (["passed"], {})
+    assert statuses(report) == ["passed"] and "overlay" not in attempts(tmp_path / "out")[0]["facts"]

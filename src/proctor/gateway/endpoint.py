@@ -9,8 +9,10 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from aiohttp import web
+from pydantic_core import from_json
 
 from proctor.core.conversation import Request
 from proctor.core.text import storable
@@ -138,13 +140,21 @@ async def _read_request(http: web.BaseRequest, codec: Codec, *, is_count: bool) 
         raise MalformedRequest("a Gemini stream is served only with ?alt=sse")
     data = await read_body(http)
     try:
-        body = json.loads(data)
+        body = _parsed(data)
         request = codec.read_request(side_routes.counted_body(body) if is_count else body, http.path)
     except SHAPE_ERRORS as error:
         raise MalformedRequest(storable(f"the request is not valid {codec.name}: {error!r:.300}")) from None
     passed = ((name.lower(), value) for name, value in http.headers.items() if value.isascii())
     headers = {name: value for name, value in passed if name.startswith(_PASSED_HEADERS)}
     return request.model_copy(update={"wire": request.wire and request.wire.model_copy(update={"headers": headers})})
+
+
+def _parsed(data: bytes) -> Any:
+    try:
+        return from_json(data, cache_strings="keys")
+    except ValueError:
+        # Only the slower parser takes half of a surrogate pair, or very deep nesting.
+        return json.loads(data)
 
 
 def _has_token(http: web.BaseRequest, token: str) -> bool:
