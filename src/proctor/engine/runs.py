@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pydantic import JsonValue
 
 from proctor.analysis.report import build
+from proctor.analysis.scored import is_scored
 from proctor.core.errors import BadInput
 from proctor.core.machine import MachineSettings
 from proctor.core.manifest import HistoryEntry, Manifest, Order
@@ -89,7 +90,7 @@ async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> Endi
 async def regrade(path: Path, flags: Mapping[str, Any], watcher: Watcher) -> Ending:
     stored = _started(path)
     with RunDirectory(path).locked(), scratch_folder(stored.id) as scratch:
-        if any(task.metadata.get("scored") is True for task in stored.tasks):
+        if any(map(is_scored, stored.tasks)):
             # Their scores stand, so judging is all that there is to do.
             flags = {"skip_judge": False} | storable_flags(flags)
         order = _reordered(stored, flags, REGRADE_MAY_CHANGE)
