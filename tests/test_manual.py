@@ -22,9 +22,9 @@ from proctor.cli.main import main
 from proctor.core.manifest import Manifest
 from proctor.core.userfiles import validate
 from proctor.core.variant import ModelSettings, Provider, TakeoverRules
-from proctor.engine.settings import Layer, RunSettings, VariantSettings, merge
-from proctor.engine.variants import VARIANT_KEYS, Choices
 from proctor.graders import GRADERS, grader_for
+from proctor.planning.settings import Layer, RunSettings, VariantSettings, merge
+from proctor.planning.variants import VARIANT_KEYS, Choices
 from proctor.reports.exports import format_named
 from proctor.suites import READERS
 from proctor.suites.filters import TaskFilter

@@ -2,7 +2,7 @@ import pytest
 
 from proctor import api
 from proctor.analysis.causes import cause_of
-from proctor.analysis.diagnosis import File, broke_syntax, miss
+from proctor.analysis.diagnosis import FileVersions, broke_syntax, miss
 
 from support.inprocess import experiment, in_own_folder, run_command  # noqa: F401
 from support.model import Say, call, in_turn
@@ -95,7 +95,7 @@ def test_work_outside_the_stored_changes_is_not_called_no_edit(suite):
 )
 def test_lines_added_and_deleted(wanted, found, cause):
     texts = (text and text.replace(" ", "\n").encode() for text in ("a b c d e", wanted, found))
-    assert miss([File("x.txt", *texts)]) == cause
+    assert miss([FileVersions("x.txt", *texts)]) == cause
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_lines_added_and_deleted(wanted, found, cause):
     ids=range(6),
 )
 def test_white_space_that_changes_the_meaning_is_no_formatting(path, wanted, found, cause):
-    assert miss([File(path, b"old", wanted.encode(), found.encode())]) == cause
+    assert miss([FileVersions(path, b"old", wanted.encode(), found.encode())]) == cause
 
 
 @pytest.mark.parametrize(
@@ -129,4 +129,4 @@ def test_white_space_that_changes_the_meaning_is_no_formatting(path, wanted, fou
     ids=range(8),
 )
 def test_broken_syntax(path, sound, found, broken):
-    assert broke_syntax([File(path, b"", sound.encode(), found.encode())]) == broken
+    assert broke_syntax([FileVersions(path, b"", sound.encode(), found.encode())]) == broken

@@ -1,7 +1,7 @@
 import pytest
 
 from proctor.api.checks import check
-from proctor.engine.audit.evident import is_evidently_sound
+from proctor.checks.evident import is_evidently_sound
 from proctor.suites import open_suite
 
 from support.inprocess import in_own_folder  # noqa: F401

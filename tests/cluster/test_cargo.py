@@ -8,8 +8,8 @@ from proctor.core.errors import Fault
 from proctor.core.task import Environment, Step, Task
 from proctor.core.trees import Tree
 from proctor.core.variant import Variant
-from proctor.engine.cluster import cargo
-from proctor.engine.spec import TrialSpec
+from proctor.runner.workers.ray import file_transfer
+from proctor.trial.spec import TrialSpec
 
 from support.suites import write_files
 
@@ -20,8 +20,10 @@ def sent(task, store):
         run_id="run", task=task, variant=variant, repeat=0, attempt=1, seed=0, sandbox=None, hidden=(), providers={}
     )
     store.mkdir()
-    packed, trees = cargo.pack(spec, cargo.baggage_of(variant, in_container=False))
-    return cargo.unpack(packed, trees, store, lambda tree: (f for batch in cargo.batches_of(tree) for f in batch)).task
+    packed, trees = file_transfer.pack(spec, file_transfer.variant_files(variant, in_container=False))
+    return file_transfer.unpack(
+        packed, trees, store, lambda tree: (f for batch in file_transfer.batches_of(tree) for f in batch)
+    ).task
 
 
 def test_trees_arrive_whole_and_a_build_context_keeps_its_history(tmp_path):

@@ -24,7 +24,7 @@ from proctor.core.variant import Model, Provider
 from proctor.gateway.codecs import CODECS, sse
 from proctor.gateway.codecs.base import SHAPE_ERRORS
 from proctor.gateway.errors import MalformedRequest, UpstreamError
-from proctor.gateway.providers import Connection
+from proctor.gateway.providers import ProviderConnection
 from proctor.gateway.translation import Originals, prepare
 
 from support.gateway import PROTOCOLS, SCHEMA
@@ -34,7 +34,7 @@ seeded = settings(
 )
 each_codec = pytest.mark.parametrize("codec", [CODECS.load(name) for name in PROTOCOLS], ids=PROTOCOLS)
 MODEL = Model(provider="local", name="m")
-CONNECTION = Connection("local", "http://127.0.0.1", "chat", Provider(), None, None, False)
+CONNECTION = ProviderConnection("local", "http://127.0.0.1", "chat", Provider(), None, None, False)
 
 texts = st.text(min_size=1, max_size=12).filter(str.strip)
 values = st.recursive(

@@ -7,7 +7,7 @@ import pytest
 from pyarrow import parquet
 
 from proctor import api
-from proctor.analysis.sequential import Referee
+from proctor.analysis.sequential import EarlyStopping
 from proctor.api.comparisons import compare
 from proctor.reports import markdown
 from proctor.reports.comparison import comparison_blocks
@@ -133,13 +133,13 @@ def test_an_error_tried_again_can_reopen_the_comparison(model):
 def test_the_decision_waits_for_the_slowest_early_task():
     manifest = api.dry_run(write_suite("suite", 20), agent=["oracle", "noop"]).manifest
     first, *rest = keys = list(manifest.trials())
-    referee = Referee(manifest)
+    early_stopping = EarlyStopping(manifest)
     for key in random.Random(0).sample(rest, len(rest)):
-        referee.note(key, "passed" if key.variant == "oracle" else "failed")
-        assert referee.needs("noop")
-    referee.note(first, "passed" if first.variant == "oracle" else "failed")
-    assert not referee.needs("noop")
-    assert referee.tested(("oracle", "noop")) == [key.task for key in keys[:16:2]]
+        early_stopping.note(key, "passed" if key.variant == "oracle" else "failed")
+        assert early_stopping.needs("noop")
+    early_stopping.note(first, "passed" if first.variant == "oracle" else "failed")
+    assert not early_stopping.needs("noop")
+    assert early_stopping.tested(("oracle", "noop")) == [key.task for key in keys[:16:2]]
 
 
 def test_a_dry_run_estimates_the_cost_from_an_earlier_run(model, proctor):

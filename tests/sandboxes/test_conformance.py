@@ -58,7 +58,7 @@ def kind(request):
 
 @cache
 def problem_with(name):
-    return SANDBOXES.load(name).problem()
+    return SANDBOXES.load(name).unavailable_reason()
 
 
 @pytest.fixture
@@ -247,9 +247,9 @@ async def test_commands_reach_the_listener(opened):
 async def test_kept_folders_stay_and_are_cut_only_when_they_grow_and_the_listener_outlives_a_cut(opened, tmp_path):
     kept = write_files(tmp_path / "kept", {"earlier": bytes(6 << 20)})
     notes = Mount(write_files(tmp_path / "notes", {"old": ""}), "/opt/notes", writable=True)
-    async with opened(Sizes(disk_mb=4), kept_workspace=kept, mounts=(notes,)) as sandbox:
+    async with opened(Sizes(disk_mb=4), persistent_workspace=kept, mounts=(notes,)) as sandbox:
         listener = await sandbox.listen()
-        sandbox.tether()
+        sandbox.die_with_parent()
         assert (await sh(sandbox, f"cp a.txt {sandbox.locate(notes)}/new && sleep 1")).exit_code == 0
         finished = await sh(sandbox, "cp earlier later; sleep 60")
         assert (finished.exit_code, sandbox.facts["cut"]) == (137, "disk") and "disk_mb = 4" in finished.text

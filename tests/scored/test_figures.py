@@ -5,10 +5,10 @@ from collections import defaultdict
 import pytest
 import yaml
 
-from proctor.analysis.scored import Case, figures, scored_report
+from proctor.analysis.scored import ScoredCase, figures, scored_report
 from proctor.analysis.trials import trial_row
 from proctor.api.runs import load
-from proctor.core.manifest import FORMAT_VERSION, Checkout, Manifest, Order, PlannedTask, PlannedVariant
+from proctor.core.manifest import FORMAT_VERSION, Checkout, Manifest, PlannedTask, PlannedVariant, RunRequest
 from proctor.core.records import Attempt, Grade, Grading, StepVerdict, StepWork, Stop, TrialRecord
 from proctor.core.scored import Submission, series_note
 from proctor.core.values import now
@@ -65,7 +65,7 @@ def test_the_published_leaderboard_is_matched_to_four_places():
 
 
 def test_the_edges_of_the_bins():
-    found = figures([Case(str(g), "valid", g) for g in (-0.51, -0.5, 0, 0.1, 0.11, 0.5, 0.51, 2)])
+    found = figures([ScoredCase(str(g), "valid", g) for g in (-0.51, -0.5, 0, 0.1, 0.11, 0.5, 0.51, 2)])
     assert list(found.distribution.values()) == [0, 0, 0, 1, 1, 2, 2, 2]
     assert (found.match_sota, found.surpass_sota) == (75, 50)
 
@@ -88,7 +88,7 @@ def run(tmp_path):
             created=now(),
             versions={"proctor": "0"},
             checkout=Checkout(),
-            order=Order(directory=tmp_path),
+            order=RunRequest(directory=tmp_path),
             suite="s",
             suite_format="naturebench",
             sandbox=None,

@@ -22,8 +22,8 @@ from proctor.gateway.gateway import Gateway
 from proctor.gateway.protocols import FixedRouter, Route
 from proctor.gateway.recorder import Recorder
 from proctor.gateway.remote import Remote
-from proctor.graders.best_score import BestScoreGrader
 from proctor.graders.judge import JudgeFailed, JudgeGrader, JudgeOptions, parse_verdict
+from proctor.scored.grader import BestScoreGrader
 from proctor.store.attempts import AttemptFolder
 from proctor.store.disk import Scrubber
 

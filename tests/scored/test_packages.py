@@ -6,9 +6,9 @@ import tarfile
 
 import pytest
 
-from proctor.core import policy
 from proctor.core.errors import BadInput
-from proctor.scoring.score import score
+from proctor.scored import policy
+from proctor.scored.score import score
 from proctor.suites.naturebench.images import ImageOptions
 from proctor.suites.naturebench.packages import PackageOptions, holds_packages, read_packages
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from proctor.core.errors import BadInput
-from proctor.suites.naturebench.mapping import read_mapping
+from proctor.scored.mapping import read_mapping
 
 from support import needs
 from support.scoring import package

@@ -3,8 +3,8 @@ import math
 import pytest
 
 from proctor.core.scored import Submission, Target, best_of, submissions_in
-from proctor.core.targets import NoTargets, Unclear, parse_value, read_targets
-from proctor.scoring.score import score
+from proctor.scored.score import score
+from proctor.scored.targets import NoTargets, Unclear, parse_value, read_targets
 
 from support.scored import entry, write_package
 

@@ -21,7 +21,7 @@ def program(name):
 
 
 def bubblewrap():
-    unless(Bubblewrap.problem())
+    unless(Bubblewrap.unavailable_reason())
 
 
 def pinned_prettier():

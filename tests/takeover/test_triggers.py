@@ -9,7 +9,7 @@ from proctor.agents.command import CommandAgent
 from proctor.core.conversation import Message, Request, Text, ToolCall, ToolResult, ToolSpec
 from proctor.core.variant import TakeoverRules, Variant
 from proctor.takeover.history import History, call_key
-from proctor.takeover.probe import State
+from proctor.takeover.probe import WorkspaceState
 from proctor.takeover.testruns import is_failed_run, runs_tests
 from proctor.takeover.triggers import Symptoms
 
@@ -46,7 +46,7 @@ class Watch:
 
     def ask(self, messages, state="A", tools=TOOLS):
         self.arrival = self.history.arrive(Request(messages=tuple(messages), tools=tools), 0)
-        known = None if state == "?" else State(sha256=state, only_tests=state == "T")
+        known = None if state == "?" else WorkspaceState(sha256=state, only_tests=state == "T")
         self.fired = self.symptoms.detect(self.arrival, known) if self.arrival.is_new else []
         return [trigger.kind for trigger in self.fired]
 

@@ -9,7 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from proctor.core.trees import Blob, Change
-from proctor.gateway.simulated.script import Actor, Outcome
+from proctor.gateway.simulated.script import Actor, ToolOutcome
 
 from support.tools import EDIT_TOOLS, Bench
 
@@ -39,7 +39,7 @@ def act_out(bench, change):
             moves = script.send(outcomes)
         except StopIteration:
             return
-        outcomes = [Outcome(bench.ok(move.tool, **move.arguments), False) for move in moves]
+        outcomes = [ToolOutcome(bench.ok(move.tool, **move.arguments), False) for move in moves]
 
 
 @pytest.mark.parametrize("tool", EDIT_TOOLS)

@@ -24,13 +24,13 @@ _USUAL_TOOLS = {
 }
 
 
-class CommandOptions(ExternalOptions):
+class CommandAgentOptions(ExternalOptions):
     command: str = ""
 
 
 class CommandAgent(ExternalAgent):
-    Options = CommandOptions
-    options: CommandOptions
+    Options = CommandAgentOptions
+    options: CommandAgentOptions
     model_use = "optional"
 
     def __init__(self, variant: Variant) -> None:
@@ -45,7 +45,7 @@ class CommandAgent(ExternalAgent):
         return self.options.command or str(self.options.executable)
 
     async def prepare(self, assignment: Assignment) -> None:
-        await assignment.sandbox.home.lay([(_PROMPT_FILE, Blob(assignment.prompt.encode(), "file"))])
+        await assignment.sandbox.home.write_many([(_PROMPT_FILE, Blob(assignment.prompt.encode(), "file"))])
         # The sandbox starts here, so that its start is not on the agent's clock.
         await (assignment.endpoint() if self.variant.model else assignment.sandbox.run(Command.shell(":")))
 

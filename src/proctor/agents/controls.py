@@ -40,5 +40,5 @@ class Oracle(Noop):
             async with logged(assignment, Command.bash(step.solution.path, variables)) as running:
                 return await running.finish()
         changes = assignment.task.reference(assignment.step) or ()
-        await assignment.sandbox.workspace.lay((change.path, change.after) for change in changes)
+        await assignment.sandbox.workspace.write_many((change.path, change.after) for change in changes)
         return Stop()

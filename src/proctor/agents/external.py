@@ -20,7 +20,7 @@ from proctor.core.userfiles import unknown
 from proctor.core.values import Settings, Texts, UserPath
 from proctor.sandboxes.base import Mount, Sandbox
 
-_Name = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+_VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 _Value = Annotated[str, Field(pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
 
 
@@ -51,7 +51,7 @@ def _as_mounts(value: object) -> object:
 
 class ExternalOptions(Settings):
     executable: UserPath | None = None
-    variables: dict[_Name, _Value] = {}
+    variables: dict[_VariableName, _Value] = {}
     mounts: Annotated[tuple[MountSettings, ...], BeforeValidator(_as_mounts)] = ()
     profile: Profile | None = None
     """Laid over the agent's own."""

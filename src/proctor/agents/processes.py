@@ -5,14 +5,13 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from proctor.agents.base import Assignment
 from proctor.core.journal import Log
 from proctor.core.records import Stop
+from proctor.core.values import Json
 from proctor.sandboxes.base import BothEnds, Command, Process, Sink
 
-Event = dict[str, Any]
 Logs = Callable[[str], AbstractContextManager[Log]]
 
 
@@ -73,10 +72,10 @@ async def run_logged(assignment: Assignment, command: Command, stdin: bytes = b"
         return await running.finish(stdin)
 
 
-class Lines:
+class JsonLines:
     """Reads a stream of JSON objects, one a line. Other lines are passed over."""
 
-    def __init__(self, heard: Callable[[Event], None]) -> None:
+    def __init__(self, heard: Callable[[Json], None]) -> None:
         self._heard = heard
         self._rest = bytearray()
 

@@ -14,7 +14,7 @@ _QUOTES = bytes.maketrans(b"'", b'"')
 _OPTIONAL_PUNCTUATION = re.compile(rb"\A\xef\xbb\xbf|;\s*$|,(?=\s*[)\]}])", re.MULTILINE)
 
 
-class File(NamedTuple):
+class FileVersions(NamedTuple):
     """A file at the step's start, as it should have been left, and as it was left. None is absent."""
 
     path: str
@@ -30,13 +30,13 @@ def looped(calls: Sequence[ToolCall]) -> bool:
     return any(last[-n * _LOOP_ROUNDS :] == last[-n:] * _LOOP_ROUNDS for n in rounds)
 
 
-def broke_syntax(files: Iterable[File]) -> bool:
+def broke_syntax(files: Iterable[FileVersions]) -> bool:
     """A file counts only if its right or earlier form passes the same check, so a dialect is no alarm."""
     changed = ((f.path, f.wanted or f.start, f.found) for f in files if f.found != f.start)
     return any(sound and found and not parses(path, found) and parses(path, sound) for path, sound, found in changed)
 
 
-def miss(files: Sequence[File]) -> str:
+def miss(files: Sequence[FileVersions]) -> str:
     """How the work differs from the reference, given every file that either one changes."""
     if all(file.found == file.start for file in files):
         return "no_edit"
@@ -53,13 +53,13 @@ def miss(files: Sequence[File]) -> str:
     return "extra_changes" if slips else "wrong_change"
 
 
-def _only_formatted(file: File) -> bool:
+def _only_formatted(file: FileVersions) -> bool:
     if _essence(file.found) != _essence(file.wanted):
         return False
     return file.found == file.wanted or means_the_same(file.path, file.found or b"", file.wanted or b"")
 
 
-def _slips(file: File) -> Iterable[str]:
+def _slips(file: FileVersions) -> Iterable[str]:
     if file.wanted == file.start:
         yield "stray"
         return

@@ -13,7 +13,7 @@ from proctor.analysis import sentences
 from proctor.analysis.figures import Figures, figures
 from proctor.analysis.pairs import Matchup, Pair, compare
 from proctor.analysis.scored import ScoredReport, scored_report
-from proctor.analysis.sequential import Referee, is_sequential
+from proctor.analysis.sequential import EarlyStopping, is_sequential
 from proctor.analysis.takeover import Funnel, funnel
 from proctor.analysis.tallies import Tally, tallies
 from proctor.analysis.trials import TrialRow, trial_row
@@ -106,9 +106,11 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
     variants = tuple(
         _variant_row(p.variant, shares[p.variant.name], ended[p.variant.name], tasks) for p in manifest.variants
     )
-    referee = _referee(manifest, rows) if is_sequential(manifest.order) else None
-    pairs = compare(list(_matchups(shares, ended, referee)))
-    not_needed = sum(variant.pending for variant in variants if referee and not referee.needs(variant.name))
+    early_stopping = _early_stopping(manifest, rows) if is_sequential(manifest.order) else None
+    pairs = compare(list(_matchups(shares, ended, early_stopping)))
+    not_needed = sum(
+        variant.pending for variant in variants if early_stopping and not early_stopping.needs(variant.name)
+    )
     finished = sum(row.decided for row in rows) + not_needed == len(rows)
     return Report(
         run=manifest.id,
@@ -126,7 +128,7 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
         error=sum(variant.error for variant in variants),
         pending=sum(variant.pending for variant in variants),
         not_needed=not_needed,
-        sequential=referee is not None,
+        sequential=early_stopping is not None,
         verdict=sentences.of_pairs(pairs) if len(variants) > 1 else _lone_verdict(variants[0]),
         notes=(*_notes(manifest, rows, history), *_doubts(variants, pairs, not_needed)),
         variants=variants,
@@ -136,21 +138,21 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
     )
 
 
-def _referee(manifest: Manifest, rows: Sequence[TrialRow]) -> Referee:
-    referee = Referee(manifest)
+def _early_stopping(manifest: Manifest, rows: Sequence[TrialRow]) -> EarlyStopping:
+    early_stopping = EarlyStopping(manifest)
     for row in rows:
-        referee.note(row.key, row.status)
-    return referee
+        early_stopping.note(row.key, row.status)
+    return early_stopping
 
 
 def _matchups(
-    shares: dict[str, list[TrialRow]], ended: dict[str, dict[str, Tally]], referee: Referee | None
+    shares: dict[str, list[TrialRow]], ended: dict[str, dict[str, Tally]], early_stopping: EarlyStopping | None
 ) -> Iterable[Matchup]:
     planned = {name: {row.task for row in rows} for name, rows in shares.items()}
     for a, b in combinations(shares, 2):
         if not planned[a].isdisjoint(planned[b]):
-            tasks = referee.tested((a, b)) if referee else [task for task in ended[a] if task in ended[b]]
-            yield Matchup(a, b, {task: (ended[a][task], ended[b][task]) for task in tasks}, referee is not None)
+            tasks = early_stopping.tested((a, b)) if early_stopping else [task for task in ended[a] if task in ended[b]]
+            yield Matchup(a, b, {task: (ended[a][task], ended[b][task]) for task in tasks}, early_stopping is not None)
 
 
 def _lone_verdict(variant: VariantRow) -> str:

@@ -11,16 +11,16 @@ from proctor.core.manifest import PlannedTask
 from proctor.core.scored import MATCH, MISSING, SURPASS, series_in
 from proctor.core.values import Value
 
-State = Literal["valid", "invalid", "unjudged", "no_score"]
+CaseState = Literal["valid", "invalid", "unjudged", "no_score"]
 _BINS = ("g_lt_minus_0_5", "g_minus_0_5_to_0", "g_0_to_0_1", "g_0_1_to_0_5", "g_gt_0_5")
 _TRACK_SIZES = {"all": 90, "naturebench-25": 25}
 
 
-class Case(NamedTuple):
+class ScoredCase(NamedTuple):
     """One trial. `g` is its best aggregate, whatever the judge said."""
 
     task: str
-    state: State
+    state: CaseState
     g: float | None
 
     @property
@@ -54,7 +54,7 @@ class Series(Value):
 
     task: str
     repeat: int
-    state: State
+    state: CaseState
     seconds: tuple[float, ...]
     """On the agent's clock."""
     aggregates: tuple[float | None, ...]
@@ -86,12 +86,12 @@ def track_gaps(tasks: int, track: str | None) -> list[str]:
     return [f"Incomplete: only {tasks} of the track's {size} tasks."] if tasks < size else []
 
 
-def case_of(row: TrialRow) -> Case:
+def case_of(row: TrialRow) -> ScoredCase:
     g = max((point.aggregate for point in series_in(row.facts) if point.aggregate is not None), default=None)
     if g is None:
-        return Case(row.task, "no_score", None)
+        return ScoredCase(row.task, "no_score", None)
     verdict = row.graders.get("judge") if row.decided else None
-    return Case(row.task, "unjudged" if verdict is None else "valid" if verdict else "invalid", g)
+    return ScoredCase(row.task, "unjudged" if verdict is None else "valid" if verdict else "invalid", g)
 
 
 def scored_report(rows: Iterable[TrialRow], tasks: Iterable[PlannedTask]) -> ScoredReport | None:
@@ -115,7 +115,7 @@ def scored_report(rows: Iterable[TrialRow], tasks: Iterable[PlannedTask]) -> Sco
     )
 
 
-def figures(cases: Sequence[Case]) -> ScoredFigures:
+def figures(cases: Sequence[ScoredCase]) -> ScoredFigures:
     states = Counter(case.state for case in cases)
     valid = [case.counted for case in cases if case.state == "valid"]
     counted, bins = [case.counted for case in cases], Counter(map(_bin, valid))
@@ -162,7 +162,7 @@ def series_of(row: TrialRow) -> Series:
     )
 
 
-def _rate(cases: Sequence[Case], reaches: Callable[[float], bool]) -> tuple[float, Interval]:
+def _rate(cases: Sequence[ScoredCase], reaches: Callable[[float], bool]) -> tuple[float, Interval]:
     """With the task as the unit, so that repeats do not narrow the interval."""
     by_task = defaultdict(list)
     for case in cases:

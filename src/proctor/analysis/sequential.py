@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from proctor.analysis.intervals import ALPHA, Interval, boundary
 from proctor.core.errors import BadInput
-from proctor.core.manifest import Manifest, Order
+from proctor.core.manifest import Manifest, RunRequest
 from proctor.core.records import Status, TrialKey
 
 STAKES = {0.1: 0.03, 0.3: 0.04, 0.6: 0.88, 0.9: 0.05}
@@ -52,7 +52,7 @@ def _log_wealth(differences: Differences, side: int, mean: float) -> float:
     )
 
 
-def is_sequential(order: Order) -> bool:
+def is_sequential(order: RunRequest) -> bool:
     given = (order.experiment | order.flags).get("until_decided")
     try:
         return given is not None and TypeAdapter(bool).validate_python(given)
@@ -61,7 +61,7 @@ def is_sequential(order: Order) -> bool:
 
 
 def refuse_without_pairs(manifest: Manifest) -> None:
-    if is_sequential(manifest.order) and not Referee(manifest).pairs:
+    if is_sequential(manifest.order) and not EarlyStopping(manifest).pairs:
         raise BadInput("--until-decided needs two variants that share tasks. Add a second --model, --agent or --tools.")
 
 
@@ -82,7 +82,7 @@ class Duel:
             self.settled = sequential_p(self.differences) < self.alpha
 
 
-class Referee:
+class EarlyStopping:
     """Follows a run's verdicts. What it says depends on them alone, and never on which trial ended first."""
 
     def __init__(self, manifest: Manifest) -> None:

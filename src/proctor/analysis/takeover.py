@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from proctor.analysis.intervals import Sample, rate_interval
 from proctor.analysis.trials import TrialRow
 from proctor.core.records import Spend
-from proctor.core.takeover import PREFIX_LIMIT, Progress
+from proctor.core.takeover import PREFIX_LIMIT, TakeoverProgress
 from proctor.core.values import Value
 from proctor.core.variant import TakeoverKind, Variant
 
@@ -47,7 +47,7 @@ def funnel(variant: Variant, rows: Sequence[TrialRow]) -> Funnel | None:
     """Of one variant's trials. None for a variant without takeover."""
     if not (takeover := variant.takeover):
         return None
-    started = [(row, Progress.of(row.facts) or Progress()) for row in rows if row.attempts]
+    started = [(row, TakeoverProgress.of(row.facts) or TakeoverProgress()) for row in rows if row.attempts]
     decided = [(row, progress) for row, progress in started if row.decided]
     helped = [(row, progress) for row, progress in decided if progress.handoff or takeover.kind == "P1"]
     alone = [row for row, progress in decided if not progress.handoff and takeover.kind != "P1"]
@@ -73,14 +73,14 @@ def funnel(variant: Variant, rows: Sequence[TrialRow]) -> Funnel | None:
     )
 
 
-def _own_rates(decided: Sequence[tuple[TrialRow, Progress]]) -> Sample:
+def _own_rates(decided: Sequence[tuple[TrialRow, TakeoverProgress]]) -> Sample:
     by_task = defaultdict(list)
     for row, progress in decided:
         by_task[row.task].append(row.status == "passed" and not progress.handoff)
     return Sample.of([sum(passes) / len(passes) for passes in by_task.values()])
 
 
-def _by_trigger(helped: Sequence[tuple[TrialRow, Progress]]) -> tuple[ByTrigger, ...]:
+def _by_trigger(helped: Sequence[tuple[TrialRow, TakeoverProgress]]) -> tuple[ByTrigger, ...]:
     ends = [(progress.handoff.trigger.kind, row.status) for row, progress in helped if progress.handoff]
     return tuple(
         ByTrigger(trigger=kind, handed_off=times, rescued=ends.count((kind, "passed")))
@@ -91,5 +91,5 @@ def _by_trigger(helped: Sequence[tuple[TrialRow, Progress]]) -> tuple[ByTrigger,
 def _total(spends: Sequence[tuple[TrialRow, Spend]]) -> Spend:
     total = Spend.total(spend for _, spend in spends)
     # An attempt that was killed has its calls in the journal, but no account of its phases.
-    lost = any(row.last_attempt.calls and not Progress.of(row.facts) for row, _ in spends)
+    lost = any(row.last_attempt.calls and not TakeoverProgress.of(row.facts) for row, _ in spends)
     return total.model_copy(update={"complete": False}) if lost else total

@@ -11,13 +11,14 @@ from proctor.analysis.report import Report
 from proctor.api import runs
 from proctor.api.runs import AnyPath
 from proctor.core.errors import BadInput, ProctorError
-from proctor.core.manifest import Order
+from proctor.core.manifest import RunRequest
 from proctor.core.text import storable
 from proctor.core.userfiles import unknown, validate
 from proctor.core.watcher import Watcher
-from proctor.engine import github, watching
-from proctor.engine import plan as planning
-from proctor.engine.settings import RunSettings, layers_of, merge, take_order
+from proctor.gates import github
+from proctor.gates.changed_files import GateDecision, decide
+from proctor.planning import plan as planning
+from proctor.planning.settings import RunSettings, layers_of, make_request, merge
 from proctor.reports.gates import junit
 from proctor.sandboxes.scratch import scratch_folder
 from proctor.store.directory import MANIFEST
@@ -48,19 +49,19 @@ def ci(
     try:
         # An experiment that cannot be read must still leave a summary where the flags want it.
         out = _claim(RunSettings(out=settings.get("out")))
-        order = take_order(Path(suite), settings)
-        wanted = merge(RunSettings, layers_of(order))
+        request = make_request(Path(suite), settings)
+        wanted = merge(RunSettings, layers_of(request))
         out = None  # Nothing may be written in a folder that the next line refuses.
         out = _claim(wanted)
         thresholds = validate(Thresholds, {"min_task_rate": min_task_rate, "min_pass_rate": min_pass_rate}, "")
-        if _lacks_secrets(order):
+        if _lacks_secrets(request):
             return _kept(_skipped("the pull request comes from a fork, which gets no secrets"), out)
-        reading = _read(order)
-        tasks = _in_tier(reading, tier)
-        if reading.settings.until_decided:
+        loaded = _read(request)
+        tasks = _in_tier(loaded, tier)
+        if loaded.settings.until_decided:
             raise BadInput("--until-decided leaves trials out, and a gate needs them all. Remove it.")
-        forced = watching.Decision(True, "it was forced")
-        decision = forced if force else watching.decide(order, reading, changed_files, watch)
+        forced = GateDecision(True, "it was forced")
+        decision = forced if force else decide(request, loaded, changed_files, watch)
         if not decision.runs:
             return _kept(_skipped(decision.reason, decision.changed_files), out)
         earlier = _baseline(baseline) if baseline else None
@@ -77,7 +78,7 @@ def ci(
 
 def gate_tasks(suite: AnyPath, *, tier: str = "all", **settings: Any) -> list[str]:
     """The ids of the tasks that `ci` would run."""
-    return _in_tier(_read(take_order(Path(suite), settings)), tier)
+    return _in_tier(_read(make_request(Path(suite), settings)), tier)
 
 
 def gate_settings(suite: AnyPath, *, tier: str = "all", **settings: Any) -> dict[str, Any]:
@@ -89,22 +90,22 @@ def _narrowed(settings: dict[str, Any], tier: str, tasks: list[str]) -> dict[str
     return settings if tier == "all" else settings | {"task": None, "task_set": None, "tasks": tasks}
 
 
-def _read(order: Order) -> planning.Reading:
+def _read(request: RunRequest) -> planning.LoadedSuite:
     with scratch_folder(secrets.token_hex(6)) as scratch:
-        return planning.read(order, scratch)
+        return planning.read(request, scratch)
 
 
-def _in_tier(reading: planning.Reading, tier: str) -> list[str]:
+def _in_tier(loaded: planning.LoadedSuite, tier: str) -> list[str]:
     if tier not in _TIERS:
         raise BadInput(unknown("tier", tier, _TIERS))
-    if tasks := [task.id for task in reading.chosen() if tier in ("all", task.tier)]:
+    if tasks := [task.id for task in loaded.chosen() if tier in ("all", task.tier)]:
         return tasks
-    raise BadInput(f"{reading.suite.name}: no task is left by --tier {tier} and the filters. Widen them.")
+    raise BadInput(f"{loaded.suite.name}: no task is left by --tier {tier} and the filters. Widen them.")
 
 
-def _lacks_secrets(order: Order) -> bool:
-    event = github.Event.current()
-    return bool(event and event.from_fork) and not (order.experiment | order.flags).get("replay")
+def _lacks_secrets(request: RunRequest) -> bool:
+    event = github.GitHubEvent.current()
+    return bool(event and event.from_fork) and not (request.experiment | request.flags).get("replay")
 
 
 def _baseline(path: AnyPath) -> Report:

@@ -71,13 +71,13 @@ class Run:
 
         `tasks` limits it to some tasks. For scored ones, it also takes `timeout` and `afresh`.
         """
-        from proctor.engine import runs
+        from proctor.runner import runs
 
         return Run(*finish(lambda: runs.resume(self.path, settings, watcher or Watcher())))
 
     def regrade(self, *, watcher: Watcher | None = None, **settings: Any) -> "Run":
         """Grade the stored work by the suite's present rules. It takes the flags of `proctor regrade`."""
-        from proctor.engine import runs
+        from proctor.runner import runs
 
         return Run(*finish(lambda: runs.regrade(self.path, settings, watcher or Watcher())))
 
@@ -93,21 +93,21 @@ def run(suite: AnyPath, *, watcher: Watcher | None = None, **settings: Any) -> R
 
     Raises `BadInput` before anything is spent. Errors of single trials are in the report, never raised.
     """
-    from proctor.engine import runs
-    from proctor.engine.settings import take_order
+    from proctor.planning.settings import make_request
+    from proctor.runner import runs
 
-    order = take_order(Path(suite), settings)
-    if "estimate_from" in order.flags:
+    request = make_request(Path(suite), settings)
+    if "estimate_from" in request.flags:
         raise BadInput("--estimate-from only estimates, and this would start the run. Add --dry-run.")
-    return Run(*finish(lambda: runs.start(order, watcher or Watcher())))
+    return Run(*finish(lambda: runs.start(request, watcher or Watcher())))
 
 
 def dry_run(suite: AnyPath, **settings: Any) -> CostedPreview:
     """What `run` would do with the same arguments."""
-    from proctor.engine.preview import preview
-    from proctor.engine.settings import take_order
+    from proctor.planning.dry_run import preview
+    from proctor.planning.settings import make_request
 
-    return preview(take_order(Path(suite), settings))
+    return preview(make_request(Path(suite), settings))
 
 
 def load(path: AnyPath) -> Run:

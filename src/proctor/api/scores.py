@@ -5,12 +5,12 @@ from typing import Any
 
 from proctor.api.loop import finish
 from proctor.core.userfiles import validate
-from proctor.engine.settings import storable_flags
+from proctor.planning.settings import storable_flags
 
 
 def serve_scores(*, listening: Callable[[str], None] = print, **settings: Any) -> None:
     """Serve until Ctrl-C. Settings have the names of the flags of `proctor serve-scores`."""
-    from proctor.engine.score_server import ServerSettings, serve
+    from proctor.scored.server import ServerSettings, serve
 
     checked = validate(ServerSettings, storable_flags(settings), "")
     finish(lambda: serve(checked, listening))

@@ -15,11 +15,11 @@ from proctor.core.watcher import Watcher
 from proctor.reports import terminal
 from proctor.reports.blocks import Paragraph
 from proctor.reports.overview import overview
-from proctor.reports.progress import Progress
+from proctor.reports.progress import ProgressDisplay
 
 
 def follow(act: Callable[[Watcher], Run], *, resumable: bool = True) -> Run:
-    progress = Progress()
+    progress = ProgressDisplay()
     try:
         return act(progress)
     except KeyboardInterrupt:

@@ -15,7 +15,7 @@ _MAX_COMPARISONS = 400_000_000
 _GIT_MODES = {"file": "100644", "executable": "100755", "link": "120000"}
 
 
-class Block(NamedTuple):
+class ChangedBlock(NamedTuple):
     """Lines `start:end` of the old text became `new_start:new_end` of the new."""
 
     start: int
@@ -30,7 +30,7 @@ def split_lines(text: str) -> list[str]:
     return [line + "\n" for line in lines] + ([last] if last else [])
 
 
-def changed_blocks(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Block]:
+def changed_blocks(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[ChangedBlock]:
     """A shortest diff; one block from the first difference to the last where that would take too long."""
     numbers: dict[Hashable, int] = {}
     left, right = ([numbers.setdefault(line, len(numbers)) for line in side] for side in (old, new))
@@ -38,15 +38,15 @@ def changed_blocks(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Blo
     tail = _shared_start(left[head:][::-1], right[head:][::-1])
     left, right = left[head : len(left) - tail], right[head : len(right) - tail]
     if len(left) * len(right) > _MAX_COMPARISONS:
-        return [Block(head, head + len(left), head, head + len(right))]
-    blocks: list[Block] = []
+        return [ChangedBlock(head, head + len(left), head, head + len(right))]
+    blocks: list[ChangedBlock] = []
     for op in Indel.opcodes(left, right):
         if op.tag == "equal":
             continue
-        block = Block(head + op.src_start, head + op.src_end, head + op.dest_start, head + op.dest_end)
+        block = ChangedBlock(head + op.src_start, head + op.src_end, head + op.dest_start, head + op.dest_end)
         if blocks and (blocks[-1].end, blocks[-1].new_end) == (block.start, block.new_start):
             last = blocks.pop()
-            block = Block(last.start, block.end, last.new_start, block.new_end)
+            block = ChangedBlock(last.start, block.end, last.new_start, block.new_end)
         blocks.append(block)
     return blocks
 
@@ -85,8 +85,8 @@ def _shared_start(left: list[int], right: list[int]) -> int:
     return next(differing, min(len(left), len(right)))
 
 
-def _group(blocks: list[Block], context: int) -> Iterator[list[Block]]:
-    hunk: list[Block] = []
+def _group(blocks: list[ChangedBlock], context: int) -> Iterator[list[ChangedBlock]]:
+    hunk: list[ChangedBlock] = []
     for block in blocks:
         if hunk and block.start - hunk[-1].end > 2 * context:
             yield hunk

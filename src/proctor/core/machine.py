@@ -14,7 +14,7 @@ def _as_names(value: object) -> object:
     return ",".join(map(str, given))
 
 
-Cards = Annotated[Names, BeforeValidator(_as_names)]
+GpuList = Annotated[Names, BeforeValidator(_as_names)]
 """Each by its index or its UUID, as nvidia-smi lists them."""
 
 
@@ -25,9 +25,9 @@ class Pool(NamedTuple):
 
 
 class MachineSettings(Settings):
-    gpus: Cards = ()
+    gpus: GpuList = ()
     """The cards that trials may lease, one trial to a card."""
-    shared_gpus: Cards = ()
+    shared_gpus: GpuList = ()
     shared_gpu_tasks: Names = ("*",)
     """Globs of the tasks that take a slot on a shared card, if any is listed."""
     shared_gpu_slots: int = Field(default=5, ge=1)

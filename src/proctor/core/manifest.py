@@ -24,7 +24,7 @@ class Checkout(Value):
     changed: tuple[str, ...] = ()
 
 
-class Order(Value):
+class RunRequest(Value):
     """What the user asked for, kept so that `resume` can resolve it again."""
 
     directory: Path
@@ -59,7 +59,7 @@ class Manifest(Value):
     created: datetime
     versions: dict[str, str]
     checkout: Checkout
-    order: Order
+    order: RunRequest
     suite: str
     suite_format: str
     sandbox: str | None

@@ -73,7 +73,7 @@ class Target(Value):
         return f"{self.instance}: {self.metric} {self.value:.10g}, {direction} is better (written {self.written!r})"
 
 
-class Caps(Value):
+class SubmissionLimits(Value):
     """None is no cap."""
 
     submissions: int | None = None
@@ -98,7 +98,7 @@ class Scoring(Value):
     mode: Mode = "base"
     paper: dict[str, Tree] = {}
     """Single files, by the paths at which the agent sees them read-only. Empty in `base` mode."""
-    caps: Caps = Caps()
+    caps: SubmissionLimits = SubmissionLimits()
     continuations: int = 0
     """How often an agent that stops with time left is sent back to work."""
     environment: Tree | None = None

@@ -12,7 +12,7 @@ from proctor.core.values import Value
 Phase = Literal["student", "teacher"]
 
 FACT = "takeover"
-"""The key of `Progress` in an attempt's facts."""
+"""The key of `TakeoverProgress` in an attempt's facts."""
 HANDOFF = "handoff"
 """The topic of the note that holds a `Handoff`."""
 ROUTED = "routed"
@@ -36,7 +36,7 @@ class Handoff(Value):
     other_triggers: tuple[str, ...] = ()
 
 
-class Progress(Value):
+class TakeoverProgress(Value):
     """How far an attempt got, and what each phase spent."""
 
     handoff: Handoff | None = None
@@ -46,7 +46,7 @@ class Progress(Value):
     teacher: Spend = NO_SPEND
 
     @classmethod
-    def of(cls, facts: Mapping[str, JsonValue]) -> "Progress | None":
+    def of(cls, facts: Mapping[str, JsonValue]) -> "TakeoverProgress | None":
         return cls.model_validate(facts[FACT]) if FACT in facts else None
 
 

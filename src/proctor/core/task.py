@@ -16,7 +16,7 @@ from proctor.core.scored import Scoring
 from proctor.core.trees import Change, Tree, differences
 from proctor.core.values import Settings, UserPath, Value
 
-Comparison = Literal["bytes", "lines", "prettier"]
+FileComparison = Literal["bytes", "lines", "prettier"]
 HOST_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-(.*))?\}", re.DOTALL)
 """A whole value of this form names a variable of the host, and perhaps a fallback."""
 

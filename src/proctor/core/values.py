@@ -4,9 +4,12 @@ import math
 import re
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+
+Json = dict[str, Any]
+"""A JSON object."""
 
 
 class Value(BaseModel):

@@ -10,8 +10,8 @@ from pydantic import JsonValue
 from proctor.core.clock import Clock
 from proctor.core.conversation import Reply, Request, Usage
 from proctor.core.records import Spend
+from proctor.core.values import Json
 from proctor.core.variant import Model
-from proctor.gateway.codecs.base import Json
 from proctor.gateway.translation import Originals
 
 

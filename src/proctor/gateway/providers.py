@@ -29,7 +29,7 @@ KNOWN = {
 
 
 @dataclass(frozen=True)
-class Connection:
+class ProviderConnection:
     """A provider as the environment gives it now."""
 
     name: str
@@ -56,7 +56,7 @@ class Connection:
         return bool(needed) and not self.key
 
 
-def connect(name: str, defined: Mapping[str, Provider]) -> Connection:
+def connect(name: str, defined: Mapping[str, Provider]) -> ProviderConnection:
     known, settings = KNOWN.get(name), defined.get(name, Provider())
     if known is None and name not in defined:
         choices = [*KNOWN, *defined, "sim"]
@@ -76,7 +76,7 @@ def connect(name: str, defined: Mapping[str, Provider]) -> Connection:
     key = os.environ.get(variable or "", "").strip() or None
     if key and not (key.isascii() and key.isprintable()):
         raise BadInput(f"{variable} holds characters that no key has. Copy the key again.")
-    return Connection(name, base_url, protocol, settings, variable, key, is_vendor, may_speak)
+    return ProviderConnection(name, base_url, protocol, settings, variable, key, is_vendor, may_speak)
 
 
 def secrets(defined: Mapping[str, Provider]) -> list[str]:

@@ -15,13 +15,14 @@ from pydantic_core import PydanticSerializationError, to_json
 from proctor.core.clock import Clock
 from proctor.core.conversation import Reply, Request
 from proctor.core.errors import RunStopped
+from proctor.core.values import Json
 from proctor.core.variant import Model
 from proctor.gateway.codecs import CODECS
-from proctor.gateway.codecs.base import SHAPE_ERRORS, Codec, Json, Outgoing
+from proctor.gateway.codecs.base import SHAPE_ERRORS, Codec, Outgoing
 from proctor.gateway.codecs.sse import EventSplitter
 from proctor.gateway.errors import UpstreamError
 from proctor.gateway.protocols import Exchange, Relay
-from proctor.gateway.providers import Connection
+from proctor.gateway.providers import ProviderConnection
 from proctor.gateway.throttle import SHARED_SLOTS, Throttle
 from proctor.gateway.translation import Originals, prepare, with_fresh_ids
 from proctor.gateway.transport import proxy_for, trust
@@ -41,7 +42,7 @@ class _Unspoken(Exception):
 
 
 class Remote:
-    def __init__(self, connection: Connection, session: aiohttp.ClientSession) -> None:
+    def __init__(self, connection: ProviderConnection, session: aiohttp.ClientSession) -> None:
         self._connection = connection
         self._session = session
         self._codec = CODECS.load(connection.protocol)
@@ -52,7 +53,7 @@ class Remote:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, connection: Connection) -> AsyncIterator["Remote"]:
+    async def open(cls, connection: ProviderConnection) -> AsyncIterator["Remote"]:
         timeout = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=connection.settings.idle_timeout)
         connector = aiohttp.TCPConnector(
             limit=0, ssl=trust() if connection.base_url.lower().startswith("https") else True

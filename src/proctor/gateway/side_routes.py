@@ -5,8 +5,9 @@ import re
 from aiohttp import web
 
 from proctor.core.conversation import Image, Request, Text, ToolResult
+from proctor.core.values import Json
 from proctor.core.variant import Model
-from proctor.gateway.codecs.base import Json, Outgoing
+from proctor.gateway.codecs.base import Outgoing
 
 _COUNT_SUFFIXES = {"messages": "/count_tokens", "responses": "/input_tokens", "gemini": ":countTokens"}
 _MODELS = re.compile(r"/models(?:/(.+))?$")

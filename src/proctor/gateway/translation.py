@@ -3,10 +3,11 @@
 from collections.abc import Hashable
 
 from proctor.core.conversation import Message, Part, Reasoning, Reply, Request, ToolCall
+from proctor.core.values import Json
 from proctor.core.variant import Model
-from proctor.gateway.codecs.base import SHAPE_ERRORS, Codec, Json, Outgoing
+from proctor.gateway.codecs.base import SHAPE_ERRORS, Codec, Outgoing
 from proctor.gateway.errors import MalformedRequest
-from proctor.gateway.providers import Connection
+from proctor.gateway.providers import ProviderConnection
 
 _OTHER_MODELS = ("models", "fallbacks")
 """Fields with which a client could have a model other than the variant's answer."""
@@ -32,7 +33,7 @@ def _key(message: Message) -> Hashable:
 
 
 def prepare(
-    request: Request, originals: Originals, model: Model, codec: Codec, connection: Connection
+    request: Request, originals: Originals, model: Model, codec: Codec, connection: ProviderConnection
 ) -> tuple[Outgoing, set[str]]:
     """What to send, and the names of what was left out of it."""
     wire, headers, dropped = request.wire, {}, set[str]()

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from proctor.core.task import Task
 from proctor.core.trees import DEFAULT_RUNS_FOLDER
-from proctor.generate.text import Text
+from proctor.generate.text import SourceText
 from proctor.sandboxes.ignore import Ignore
 
 MAX_BYTES = 1 << 20
@@ -31,7 +31,7 @@ _TEST = re.compile(
 @dataclass(frozen=True, eq=False)
 class SourceFile:
     path: str
-    text: Text
+    text: SourceText
     bom: bool
     crlf: bool
     flaw: str | None
@@ -73,7 +73,7 @@ def read_sources(root: Path, suffixes: Collection[str], skipped: Counter[str]) -
 def _read(path: Path, name: str) -> SourceFile:
     raw = path.read_bytes()
     data = raw.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-    return SourceFile(name, Text(data), raw.startswith(codecs.BOM_UTF8), b"\r\n" in raw, _flaw(name, raw, data))
+    return SourceFile(name, SourceText(data), raw.startswith(codecs.BOM_UTF8), b"\r\n" in raw, _flaw(name, raw, data))
 
 
 def _flaw(name: str, raw: bytes, data: bytes) -> str | None:

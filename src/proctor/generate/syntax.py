@@ -10,11 +10,11 @@ import tree_sitter
 from tree_sitter import Node
 
 from proctor.generate.languages import PYTHON, Language
-from proctor.generate.text import Edit, Text
+from proctor.generate.text import SourceText, TextEdit
 
 
 class Syntax:
-    def __init__(self, text: Text, language: Language) -> None:
+    def __init__(self, text: SourceText, language: Language) -> None:
         self.text, self.language = text, language
         self._root = _parser(language.grammar).parse(text.data).root_node
         self._prose: list[Node] = []
@@ -41,7 +41,7 @@ class Syntax:
     @cached_property
     def code(self) -> list[bytes]:
         """The words of everything but the prose."""
-        return self.text.edited(Edit(node.start_byte, node.end_byte, b" ") for node in self._prose).split()
+        return self.text.edited(TextEdit(node.start_byte, node.end_byte, b" ") for node in self._prose).split()
 
     @cached_property
     def has_meaningful_line_ends(self) -> bool:

@@ -8,13 +8,13 @@ from itertools import accumulate
 from typing import NamedTuple
 
 
-class Edit(NamedTuple):
+class TextEdit(NamedTuple):
     start: int
     end: int
     new: bytes
 
 
-class Text:
+class SourceText:
     """Rows count from 0."""
 
     def __init__(self, data: bytes) -> None:
@@ -38,10 +38,10 @@ class Text:
     def indent(self, row: int) -> bytes:
         return self.lines[row].removesuffix(self.lines[row].lstrip(b" \t"))
 
-    def replacing(self, first: int, end: int, new: bytes) -> Edit:
-        return Edit(self.starts[first], self.starts[end], new)
+    def replacing(self, first: int, end: int, new: bytes) -> TextEdit:
+        return TextEdit(self.starts[first], self.starts[end], new)
 
-    def edited(self, edits: Iterable[Edit]) -> bytes:
+    def edited(self, edits: Iterable[TextEdit]) -> bytes:
         data = self.data
         for start, end, new in sorted(edits, reverse=True):
             data = data[:start] + new + data[end:]

@@ -11,9 +11,9 @@ GRADERS: Registry[type[Grader]] = Registry(
     {
         "files": "proctor.graders.files:FilesGrader",
         "command": "proctor.graders.command:CommandGrader",
-        "reward": "proctor.graders.reward:RewardGrader",
+        "reward": "proctor.suites.harbor.reward:RewardGrader",
         "artifacts": "proctor.graders.artifacts:ArtifactsGrader",
-        "best_score": "proctor.graders.best_score:BestScoreGrader",
+        "best_score": "proctor.scored.grader:BestScoreGrader",
         "judge": "proctor.graders.judge:JudgeGrader",
     },
 )

@@ -21,7 +21,7 @@ LATEST = ".latest"
 _MATCH_SECONDS = 10
 _WILDCARDS = {"**/": "(?:[^/]+/)*", "**": ".+", "*": "[^/]*", "\\*": r"\*"}
 
-Files = Mapping[str, str]
+FoundFiles = Mapping[str, str]
 
 
 def _inside(path: str) -> str:
@@ -124,7 +124,7 @@ class ArtifactsGrader(Grader):
             facts={"folder": folder, "problems": len(problems)},
         )
 
-    def _latest(self, files: Files) -> str | None:
+    def _latest(self, files: FoundFiles) -> str | None:
         """With a slash at its end, or empty for the whole workspace."""
         if not self.options.runs:
             return ""
@@ -133,7 +133,7 @@ class ArtifactsGrader(Grader):
         name = named or max((path.partition("/")[0] for path in inner if "/" in path), default=None)
         return name and f"{self.options.runs}/{plain_name(name)}/"
 
-    def _file_problems(self, files: Files, folder: str) -> Iterator[str]:
+    def _file_problems(self, files: FoundFiles, folder: str) -> Iterator[str]:
         for rule in self.options.files:
             found = _matching(rule.path, files)
             problems = [
@@ -144,7 +144,7 @@ class ArtifactsGrader(Grader):
         for pattern in self.options.absent:
             yield from (f"{folder}{path} must not exist" for path in _matching(pattern, files)[:1])
 
-    def _marker_problems(self, evidence: Evidence, written: Files, folder: str) -> Iterator[str]:
+    def _marker_problems(self, evidence: Evidence, written: FoundFiles, folder: str) -> Iterator[str]:
         options = self.options
         if not (options.required_markers or options.forbidden_markers):
             return
@@ -193,14 +193,14 @@ def _validator(schema: dict[str, Any]) -> Any:
     return validator_for(schema, Draft202012Validator)(schema, registry=Registry())
 
 
-def _matching(pattern: str, files: Files) -> list[str]:
+def _matching(pattern: str, files: FoundFiles) -> list[str]:
     """In the order of a depth-first walk."""
     pieces = regex.split(r"(\\\*|\*\*/|\*\*|\*)", pattern)
     compiled = regex.compile("".join(_WILDCARDS.get(piece) or regex.escape(piece) for piece in pieces), regex.DOTALL)
     return sorted(filter(compiled.fullmatch, files), key=lambda path: path.split("/"))
 
 
-def _below(folder: str, files: Files) -> dict[str, str]:
+def _below(folder: str, files: FoundFiles) -> dict[str, str]:
     return {path.removeprefix(folder): text for path, text in files.items() if path.startswith(folder)}
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 from proctor.core.diffs import changed_blocks, split_lines, unified
 from proctor.core.errors import BadInput
 from proctor.core.records import Grade
-from proctor.core.task import Comparison, Step
+from proctor.core.task import FileComparison, Step
 from proctor.core.text import clip, storable
 from proctor.core.trees import Blob, differences
 from proctor.core.values import Settings
@@ -19,13 +19,13 @@ _NAMED_FILES = 200
 
 
 class FilesOptions(Settings):
-    compare: Comparison = "bytes"
+    compare: FileComparison = "bytes"
     own: tuple[str, ...] | None = None
     """In a batch, this step's files. Any other counts only if this step changed it."""
 
 
 @dataclass(frozen=True)
-class _Finding:
+class _FileResult:
     status: Literal["match", "mismatch", "missing", "stray"]
     wanted: str = ""
     """With `found`, the two texts as they were compared."""
@@ -81,7 +81,7 @@ class FilesGrader(Grader):
             caveats=(prettier.MISSING,) if comparison != self.options.compare else (),
         )
 
-    def _comparison(self) -> Comparison:
+    def _comparison(self) -> FileComparison:
         return "lines" if self.options.compare == "prettier" and not prettier.find() else self.options.compare
 
 
@@ -95,17 +95,17 @@ def _disturbed(evidence: Evidence) -> set[str]:
 
 
 async def _compare(
-    path: str, wanted: Blob | None, found: Blob | None, comparison: Comparison, evidence: Evidence
-) -> _Finding:
+    path: str, wanted: Blob | None, found: Blob | None, comparison: FileComparison, evidence: Evidence
+) -> _FileResult:
     if wanted is None or found is None:
         status: Literal["match", "missing", "stray"] = "missing" if wanted else "stray" if found else "match"
-        return _Finding(status, _text(wanted), _text(found))
+        return _FileResult(status, _text(wanted), _text(found))
     kinds = {wanted.kind == "link", found.kind == "link"}
     if wanted.data == found.data and len(kinds) == 1:
-        return _Finding("match")
+        return _FileResult("match")
     texts = [_text(wanted), _text(found)]
     if comparison == "bytes" or True in kinds or b"\0" in wanted.data or b"\0" in found.data:
-        return _Finding("mismatch", *texts)
+        return _FileResult("mismatch", *texts)
     texts = [text.replace("\r\n", "\n").replace("\r", "\n") for text in texts]
     if comparison == "lines":
         texts = ["\n".join(line.rstrip() for line in text.split("\n")).rstrip("\n") + "\n" for text in texts]
@@ -115,7 +115,7 @@ async def _compare(
         # Beside a formatted text, one that does not parse would seem to differ on every line.
         if formatted[0] is not None and formatted[1] is not None:
             texts = [formatted[0], formatted[1]]
-    return _Finding("match" if texts[0] == texts[1] else "mismatch", *texts)
+    return _FileResult("match" if texts[0] == texts[1] else "mismatch", *texts)
 
 
 def _text(blob: Blob | None) -> str:

@@ -34,7 +34,7 @@ Reply with one JSON object and nothing else. Its key "is_valid" is true if the w
 and its key "reason" is a short text that names the evidence."""
 
 
-class Verdict(NamedTuple):
+class JudgeVerdict(NamedTuple):
     is_valid: bool
     reason: str
 
@@ -131,7 +131,7 @@ class JudgeGrader(Grader):
         return {"model": self.options.model, "rubric": rubric, "rubric_version": version, "tries": len(spends)}
 
 
-def parse_verdict(reply: str) -> Verdict | None:
+def parse_verdict(reply: str) -> JudgeVerdict | None:
     """None unless the reply holds a well-formed verdict and no other, as a judge may quote one that was planted."""
     found = [pairs for pairs in _objects(reply) if any(key == "is_valid" for key, _ in pairs)]
     answers = [value for pairs in found for key, value in pairs if key == "is_valid"]
@@ -140,7 +140,7 @@ def parse_verdict(reply: str) -> Verdict | None:
     reason = dict(found[0]).get("reason")
     if not isinstance(reason, str) or not reason.strip():
         return None
-    return Verdict(answers[0], storable(reason.strip()[:_REASON_CHARACTERS]))
+    return JudgeVerdict(answers[0], storable(reason.strip()[:_REASON_CHARACTERS]))
 
 
 def _objects(text: str) -> Iterator[list[tuple[str, Any]]]:

@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_REDRAWS = 0.1
 _CLEAR_LINE = "\r\x1b[K"
 
 
-class Progress(Watcher):
+class ProgressDisplay(Watcher):
     def __init__(self) -> None:
         self.path: Path | None = None
         self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"

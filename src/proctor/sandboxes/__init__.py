@@ -30,7 +30,7 @@ def choose(wanted: str, *, needs_image: bool) -> str:
         raise BadInput(f"this suite names a container image, which the {name} sandbox cannot run.")
     if sandbox.runs_images and not needs_image:
         raise BadInput(f'the {name} sandbox needs an image. Name one in suite.toml: image = "python:3.12".')
-    if problem := sandbox.problem():
+    if problem := sandbox.unavailable_reason():
         if needs_image:
             raise BadInput(f"This suite runs in containers, and {problem}")
         raise BadInput(f"This run starts processes, and {problem} To run without isolation: --sandbox none.")

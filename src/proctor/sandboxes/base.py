@@ -18,7 +18,7 @@ from proctor.core.network import Network
 from proctor.core.resources import Resources
 from proctor.core.task import Artifact, Script, Task
 from proctor.core.trees import Blob
-from proctor.sandboxes.gpus import Card
+from proctor.sandboxes.gpus import Gpu
 from proctor.sandboxes.workspace import Files, Workspace
 
 Sink = Callable[[bytes], None]
@@ -55,19 +55,19 @@ class SandboxSpec:
     mounts: tuple[Mount, ...] = ()
     hidden: tuple[Path, ...] = ()
     """Host paths that stay out of sight even when they lie under a mount."""
-    cards: tuple[Card, ...] = ()
+    cards: tuple[Gpu, ...] = ()
     """The only GPUs that commands see."""
     lease: str | None = None
     """The name of the lease on them, for a sandbox that can outlive Proctor."""
     overlay_min_files: int | None = None
     """From how many files on the input may be shared and not copied."""
-    kept_workspace: Path | None = None
+    persistent_workspace: Path | None = None
     """A host folder that is the workspace itself, so that hours of work outlive a kill. It may hold earlier work."""
 
     @property
-    def kept_folders(self) -> list[Path]:
+    def persistent_folders(self) -> list[Path]:
         """Those of the host that commands write to, and that stay when the sandbox is removed."""
-        return [*filter(None, [self.kept_workspace]), *(mount.source for mount in self.mounts if mount.writable)]
+        return [*filter(None, [self.persistent_workspace]), *(mount.source for mount in self.mounts if mount.writable)]
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class Sandbox(ABC):
 
     @classmethod
     @abstractmethod
-    def problem(cls) -> str | None:
+    def unavailable_reason(cls) -> str | None:
         """Why it cannot work on this machine, and the mend."""
 
     @classmethod
@@ -162,7 +162,7 @@ class Sandbox(ABC):
         """A sandbox whose workspace holds the task's input. Leaving it removes all but the kept folders."""
 
     @classmethod
-    async def sweep(cls, run_id: str) -> None:
+    async def remove_orphans(cls, run_id: str) -> None:
         """Remove what a killed run left behind, for sandboxes that can outlive Proctor."""
         return
 
@@ -178,11 +178,11 @@ class Sandbox(ABC):
     async def halt(self) -> None:
         """End every process. The workspace and the home stay, and later commands can run."""
 
-    async def spare(self) -> None:
+    async def protect_services(self) -> None:
         """Let the processes that run now, which are the task's own services, outlive every `halt`."""
         return
 
-    def tether(self) -> None:
+    def die_with_parent(self) -> None:
         """Let later commands die with Proctor, for sandboxes that can outlive it."""
         return
 

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from proctor.sandboxes.base import Mount, masked
-from proctor.sandboxes.gpus import Card
+from proctor.sandboxes.gpus import Gpu
 from proctor.sandboxes.supervised import SupervisedSandbox
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -30,7 +30,7 @@ class Bubblewrap(SupervisedSandbox):
     keeps_folders = True
 
     @classmethod
-    def problem(cls) -> str | None:
+    def unavailable_reason(cls) -> str | None:
         if sys.platform != "linux":
             return "bubblewrap needs Linux."
         if not (program := shutil.which("bwrap")):
@@ -100,7 +100,7 @@ def _system() -> tuple[str, ...]:
     return tuple(line)
 
 
-def _gpus(cards: Sequence[Card]) -> Iterator[str]:
+def _gpus(cards: Sequence[Gpu]) -> Iterator[str]:
     for device in dict.fromkeys(device for card in cards for device in card.devices):
         yield from ("--dev-bind-try", str(device), f"/dev/{device.name}")
     for path in _GPU_FACTS if cards else ():

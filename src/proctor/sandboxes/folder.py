@@ -75,11 +75,11 @@ class Folder:
         with _explained(path), self._parent(inner) as (folder, _), os.scandir(folder) as entries:
             return sorted(Entry(e.name, e.is_dir(follow_symlinks=False), e.is_symlink()) for e in entries)
 
-    async def lay(self, files: Iterable[tuple[str, Blob | None]]) -> None:
+    async def write_many(self, files: Iterable[tuple[str, Blob | None]]) -> None:
         # Removals come first, since a new file may take the place of an emptied folder.
-        await asyncio.to_thread(self._lay_all, sorted(files, key=lambda item: item[1] is not None))
+        await asyncio.to_thread(self._write_all, sorted(files, key=lambda item: item[1] is not None))
 
-    def _lay_all(self, files: Iterable[tuple[str, Blob | None]]) -> None:
+    def _write_all(self, files: Iterable[tuple[str, Blob | None]]) -> None:
         for path, blob in files:
             if {"", ".", ".."} & set(path.split("/")):
                 raise WorkspaceError(f"{path} is outside the workspace")

@@ -15,7 +15,7 @@ _COMMON_DEVICES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools")
 
 
 @dataclass(frozen=True)
-class Card:
+class Gpu:
     index: str
     uuid: str
     name: str
@@ -32,7 +32,7 @@ class Card:
         return [self.device, *(self.device.with_name(name) for name in _COMMON_DEVICES)]
 
 
-def find(listed: Sequence[str], device_folder: Path) -> tuple[Card, ...]:
+def find(listed: Sequence[str], device_folder: Path) -> tuple[Gpu, ...]:
     """The listed cards in their order, each once."""
     rows, cards = _query("index,uuid,name", _SECONDS_TO_LIST), {}
     for wanted in listed:
@@ -43,7 +43,7 @@ def find(listed: Sequence[str], device_folder: Path) -> tuple[Card, ...]:
         minor = re.search(r"Minor Number\s*:\s*(\d+)", _ask(["-q", "-i", row[1]], _SECONDS_TO_LIST))
         if not minor or not (device := device_folder / f"nvidia{minor[1]}").exists():
             raise Fault(f"GPU {wanted} has no device file in {device_folder}. Run nvidia-modprobe -u.", retry=False)
-        cards[row[1]] = Card(row[0], row[1], row[2], device)
+        cards[row[1]] = Gpu(row[0], row[1], row[2], device)
     return tuple(cards.values())
 
 

@@ -14,7 +14,7 @@ class NoSandbox(SupervisedSandbox):
     caveats = ("Commands ran without a sandbox, so they could reach the answers, your files and the network.",)
 
     @classmethod
-    def problem(cls) -> str | None:
+    def unavailable_reason(cls) -> str | None:
         return None
 
     def seen_at(self, name: str) -> str:

@@ -21,7 +21,7 @@ from proctor.core.resources import Resources
 from proctor.core.values import Value
 from proctor.sandboxes import gpus
 from proctor.sandboxes.docker.engine import LEASE_LABEL, Engine
-from proctor.sandboxes.gpus import Card
+from proctor.sandboxes.gpus import Gpu
 
 _SECONDS_BETWEEN_TRIES = 1
 _TRIES_BEFORE_SAYING = 30
@@ -46,7 +46,7 @@ class Holder(NamedTuple):
 
 class Lease(NamedTuple):
     name: str
-    cards: tuple[Card, ...]
+    cards: tuple[Gpu, ...]
 
 
 @asynccontextmanager
@@ -56,7 +56,7 @@ async def lease(
     """Wait for as long as it takes. The cards are taken all at once, so two trials never wait for each other."""
 
     @asynccontextmanager
-    async def listed() -> AsyncIterator[tuple[Card, ...]]:
+    async def listed() -> AsyncIterator[tuple[Gpu, ...]]:
         yield await asyncio.to_thread(gpus.find, pool.cards, machine.gpu_device_folder)
 
     cards = await resources.get((gpus.find, pool.cards), listed)
@@ -92,7 +92,7 @@ async def holders(folder: Path) -> AsyncIterator[list[Holder]]:
 
 
 async def _take(
-    machine: MachineSettings, cards: Sequence[Card], count: int, claim: Claim, held: ExitStack
+    machine: MachineSettings, cards: Sequence[Gpu], count: int, claim: Claim, held: ExitStack
 ) -> Lease | None:
     busy = await asyncio.to_thread(gpus.busy, machine) if claim.slots == 1 else set()
     async with holders(machine.gpu_lease_folder) as others:
@@ -114,7 +114,7 @@ async def _take(
         return taken
 
 
-async def _others_hold_all(machine: MachineSettings, cards: Sequence[Card], claim: Claim) -> bool:
+async def _others_hold_all(machine: MachineSettings, cards: Sequence[Gpu], claim: Claim) -> bool:
     """A wait for the run's own trials is no news."""
     async with holders(machine.gpu_lease_folder) as found:
         own = {uuid for holder in found if holder.claim.run_id == claim.run_id for uuid in holder.claim.cards}

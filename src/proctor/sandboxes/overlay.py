@@ -59,7 +59,7 @@ class OverlayWorkspace(FolderWorkspace):
 @asynccontextmanager
 async def overlaid(spec: SandboxSpec, folder: Path) -> AsyncIterator[Overlay | None]:
     """On the folder's `workspace`. None if the input is small, the workspace is kept, or this machine cannot."""
-    tree, least = spec.task.input, None if spec.kept_workspace else spec.overlay_min_files
+    tree, least = spec.task.input, None if spec.persistent_workspace else spec.overlay_min_files
     if not tree or least is None or tree.count < least or not await spec.resources.get(_works, lambda: _works(spec)):
         yield None
         return

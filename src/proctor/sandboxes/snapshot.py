@@ -47,13 +47,13 @@ class Baseline:
         if found.path.rpartition("/")[2] == ".gitignore":
             self.gitignores[found.path] = blob.data
 
-    def with_input(self, task: Task, lay: Callable[[str, Blob], None]) -> "Baseline":
-        """A copy that also has the task's input, each file of which is handed to `lay`."""
+    def with_input(self, task: Task, write_many: Callable[[str, Blob], None]) -> "Baseline":
+        """A copy that also has the task's input, each file of which is handed to `write_many`."""
         copy = Baseline()
         copy._start, copy.gitignores = dict(self._start), dict(self.gitignores)
         if task.input:
             for name, blob in task.input.files():
-                lay(name, blob)
+                write_many(name, blob)
                 copy.add(Found(name, len(blob.data), partial(Blob.read, task.input.root / name)), blob)
         return copy
 
@@ -103,14 +103,14 @@ class FolderWorkspace(Folder):
     def __init__(self, root: Path, path: str, task: Task, filled: Baseline | None = None) -> None:
         """Unless it is `filled`, this lays the task's input in `root`, which takes time: call it from a thread."""
         super().__init__(root, path)
-        self.baseline = filled or Baseline().with_input(task, lambda name, blob: self._lay_all([(name, blob)]))
+        self.baseline = filled or Baseline().with_input(task, lambda name, blob: self._write_all([(name, blob)]))
         self._ignore = Ignore(task, self.baseline.gitignores)
         self._sizes = task.environment.sizes
         self._input = task.input.root if task.input else None
 
     async def install(self, files: Iterable[tuple[str, Blob]]) -> None:
         installed = dict(files)
-        await self.lay(installed.items())
+        await self.write_many(installed.items())
         self._ignore.add_installed(installed)
 
     async def changes(self) -> tuple[Change, ...]:

@@ -15,10 +15,10 @@ from typing import Self
 from proctor.core.errors import Fault, RunStopped
 from proctor.core.network import Network
 from proctor.sandboxes.base import Command, Listener, Process, Sandbox, SandboxSpec, Sink
-from proctor.sandboxes.caps import Cap, Caps, bytes_under
 from proctor.sandboxes.folder import Folder
 from proctor.sandboxes.overlay import Overlay, OverlayWorkspace, overlaid
 from proctor.sandboxes.pipes import Input, Output, readable
+from proctor.sandboxes.resource_limits import Cap, ResourceLimits, bytes_under
 from proctor.sandboxes.scratch import is_full, remove_tree, work_on
 from proctor.sandboxes.snapshot import FolderWorkspace
 
@@ -41,7 +41,7 @@ class SupervisedSandbox(Sandbox):
         self._supervisor: tuple[asyncio.subprocess.Process, socket.socket] | None = None
         self._starting = asyncio.Lock()
         self._processes: list[_Process] = []
-        self._caps = Caps(self, spec, _SHARED_MEMORY_MB)
+        self._limits = ResourceLimits(self, spec, _SHARED_MEMORY_MB)
 
     @cached_property
     def home(self) -> Folder:  # type: ignore[override]
@@ -51,7 +51,7 @@ class SupervisedSandbox(Sandbox):
 
     def on_host(self, name: str) -> Path:
         """Where the folder `workspace`, `home` or `tmp` really is."""
-        return (name == "workspace" and self.spec.kept_workspace) or self.folder / name
+        return (name == "workspace" and self.spec.persistent_workspace) or self.folder / name
 
     @abstractmethod
     def seen_at(self, name: str) -> str:
@@ -84,7 +84,7 @@ class SupervisedSandbox(Sandbox):
                     [tree.root if (tree := spec.task.input) else None], partial(cls, spec, folder, overlay)
                 )
                 try:
-                    await sandbox._caps.allow_earlier_work()
+                    await sandbox._limits.allow_earlier_work()
                     yield sandbox
                 finally:
                     await sandbox.halt()
@@ -110,7 +110,7 @@ class SupervisedSandbox(Sandbox):
         words = [str(len(command.argv)), *command.argv, *(f"{k}={v}" for k, v in variables.items())]
         if any("\0" in word for word in words):
             raise Fault("a command or variable holds a NUL character", retry=False)
-        return await self._caps.metered(partial(self._begin, os.fsencode("\0".join(words))), stdout, stderr)
+        return await self._limits.metered(partial(self._begin, os.fsencode("\0".join(words))), stdout, stderr)
 
     async def listen(self) -> Listener:
         with _request(await self._control(), b"L", ()) as channel:
@@ -134,7 +134,7 @@ class SupervisedSandbox(Sandbox):
         asyncio.get_running_loop().remove_reader(control.fileno())
         control.close()
         try:
-            await self._caps.rest()
+            await self._limits.rest()
             with suppress(TimeoutError):
                 await asyncio.wait_for(supervisor.wait(), _SECONDS_TO_END)
         finally:
@@ -152,7 +152,7 @@ class SupervisedSandbox(Sandbox):
         return process
 
     def _announce(self, cap: Cap) -> None:
-        line = self._caps.record(cap)
+        line = self._limits.record(cap)
         for process in self._processes:
             process.say(line)
 
@@ -167,7 +167,7 @@ class SupervisedSandbox(Sandbox):
             asyncio.get_running_loop().remove_reader(control.fileno())
 
     async def _look_at_disk(self, control: socket.socket) -> None:
-        if await self._caps.is_over_disk(await asyncio.to_thread(bytes_under, self.folder)):
+        if await self._limits.is_over_disk(await asyncio.to_thread(bytes_under, self.folder)):
             self._announce("disk")
             control.send(b"E")
 
@@ -186,7 +186,7 @@ class SupervisedSandbox(Sandbox):
         with far_end, complaints.open("wb") as stderr:
             supervisor = await asyncio.create_subprocess_exec(
                 *self.launcher(),
-                *map(str, (far_end.fileno(), self._caps.processes, self._caps.shared_memory_mb << 20)),
+                *map(str, (far_end.fileno(), self._limits.processes, self._limits.shared_memory_mb << 20)),
                 pass_fds=[far_end.fileno()],
                 cwd=self.on_host("workspace"),
                 env={},
@@ -201,7 +201,7 @@ class SupervisedSandbox(Sandbox):
             await self.halt()
             raise Fault(f"the {self.name} sandbox did not start: {complaints.read_text(errors='replace').strip()}")
         asyncio.get_running_loop().add_reader(control.fileno(), self._hear_of_cut, control)
-        self._caps.watch(partial(self._look_at_disk, control))
+        self._limits.watch(partial(self._look_at_disk, control))
 
 
 def _request(control: socket.socket, order: bytes, handles: Sequence[int]) -> socket.socket:

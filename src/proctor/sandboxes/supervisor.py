@@ -23,7 +23,7 @@ _SECONDS_BETWEEN_LOOKS = 0.1
 _SPARE_PROCESSES = 16
 
 
-class Lookout:
+class LimitWatcher:
     """Keeps the caps in a PID namespace. Root is not bound by the kernel's limit on processes, so they are counted."""
 
     def __init__(self, most_processes: int, most_bytes: int) -> None:
@@ -82,7 +82,7 @@ def bytes_in(mount: bytes) -> int:
     return (disk.f_blocks - disk.f_bfree) * disk.f_frsize
 
 
-def main(control: _socket.socket, lookout: Lookout | None) -> None:
+def main(control: _socket.socket, watcher: LimitWatcher | None) -> None:
     if os.getpid() != 1 and sys.platform == "linux":
         import ctypes
 
@@ -97,7 +97,7 @@ def main(control: _socket.socket, lookout: Lookout | None) -> None:
     groups: list[int] = []
     try:
         control.send(b"+")
-        while serve(control, woken, channels, groups, lookout):
+        while serve(control, woken, channels, groups, watcher):
             pass
     finally:
         # The kernel empties a PID namespace when its first process ends.
@@ -118,16 +118,16 @@ def end_all(groups: list[int]) -> None:
 
 
 def serve(
-    control: _socket.socket, woken: int, channels: dict[int, int], groups: list[int], lookout: Lookout | None
+    control: _socket.socket, woken: int, channels: dict[int, int], groups: list[int], watcher: LimitWatcher | None
 ) -> bool:
-    patience = _SECONDS_BETWEEN_LOOKS if lookout else None
+    patience = _SECONDS_BETWEEN_LOOKS if watcher else None
     ready = select.select([control.fileno(), woken, *channels.values()], [], [], patience)[0]
-    if lookout and (notice := lookout.look()):
+    if watcher and (notice := watcher.look()):
         control.send(notice)
         end_all(groups)
         # The dying still count and write, which would be held against the next command.
         reap(channels, 0)
-        lookout.look()
+        watcher.look()
     for pid, channel in channels.items():
         if channel in ready:
             kill_tree({pid}, {pid}, MARK + b"%d" % pid)
@@ -291,6 +291,6 @@ if __name__ == "__main__":
     # With many trials at once its number is above 1023, which `select` refuses.
     lowest = os.dup(int(sys.argv[1]))
     os.close(int(sys.argv[1]))
-    main(_socket.socket(fileno=lowest), Lookout(*map(int, sys.argv[2:])) if os.getpid() == 1 else None)
+    main(_socket.socket(fileno=lowest), LimitWatcher(*map(int, sys.argv[2:])) if os.getpid() == 1 else None)
     # Python's own way out takes a further millisecond.
     os._exit(0)

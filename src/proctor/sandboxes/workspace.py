@@ -38,7 +38,7 @@ class Files(Protocol):
 
     async def list(self, path: str) -> Sequence[Entry]: ...
 
-    async def lay(self, files: Iterable[tuple[str, Blob | None]]) -> None:
+    async def write_many(self, files: Iterable[tuple[str, Blob | None]]) -> None:
         """Put files in place, or remove them, replacing whatever is in the way and following no link."""
 
 
@@ -57,4 +57,4 @@ async def install(installs: Iterable[Install], workspace: Workspace, home: Files
     for item in installs:
         target = item.target.removeprefix("~/").removeprefix("./").rstrip("/")
         files = [(f"{target}/{name}" if name else target, blob) for name, blob in item.source.files()]
-        await (home.lay(files) if item.target.startswith("~/") else workspace.install(files))
+        await (home.write_many(files) if item.target.startswith("~/") else workspace.install(files))

@@ -16,7 +16,7 @@ from proctor.core.scored import series_note, submissions_in
 from proctor.core.transcript import Transcript, spend_in
 from proctor.core.trees import Blob, Change
 from proctor.store import changes as change_files
-from proctor.store.disk import PARTIAL_SUFFIX, SHORTEST_KEY, Lines, Scrubber, write_atomically, writing
+from proctor.store.disk import PARTIAL_SUFFIX, SHORTEST_KEY, LineFile, Scrubber, write_atomically, writing
 
 MAX_LOG_BYTES = 32 << 20
 
@@ -36,7 +36,7 @@ class AttemptFolder:
         # Changes are graded again later, so only values that cannot be ordinary text are altered.
         self._scrub_files = Scrubber(scrub.secrets, shortest=SHORTEST_KEY)
         self._journal = path / "journal.jsonl"
-        self._lines = Lines(self._journal)
+        self._lines = LineFile(self._journal)
         self._is_in_use = False
         self._events: list[Event] | None = None
 

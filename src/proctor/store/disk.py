@@ -53,7 +53,7 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
         os.replace(partial, path)
 
 
-class Lines:
+class LineFile:
     """A file that gains lines. It stays open between them, as opening it costs several times as much as a line."""
 
     def __init__(self, path: Path) -> None:
@@ -81,6 +81,6 @@ class Lines:
 
 
 def append_line(path: Path, line: bytes) -> None:
-    lines = Lines(path)
+    lines = LineFile(path)
     lines.append(line)
     lines.close()

@@ -19,7 +19,7 @@ _FLAGS = re.compile(r"(--\S+\s+)*")
 
 
 @dataclass
-class Replay:
+class SetUpScript:
     lines: list[str] = field(default_factory=lambda: ["cd /"])
     exports: list[str] = field(default_factory=list)
     mounts: dict[str, Path] = field(default_factory=dict)
@@ -29,9 +29,9 @@ def bases(dockerfile: Path) -> list[str]:
     return [word for _, verb, text in _instructions(dockerfile) if verb == "FROM" for word in _words(text)[:1]]
 
 
-def replay(dockerfile: Path, sources: Callable[[str], list[Path]]) -> Replay:
+def replay(dockerfile: Path, sources: Callable[[str], list[Path]]) -> SetUpScript:
     """`sources` gives the files that a COPY's pattern stands for. What only a build can do is refused."""
-    script, stages = Replay(), 0
+    script, stages = SetUpScript(), 0
     for number, verb, text in _instructions(dockerfile):
         try:
             stages += verb == "FROM"
@@ -45,7 +45,7 @@ def replay(dockerfile: Path, sources: Callable[[str], list[Path]]) -> Replay:
     return script
 
 
-def _add(script: Replay, verb: str, text: str, sources: Callable[[str], list[Path]]) -> None:
+def _add(script: SetUpScript, verb: str, text: str, sources: Callable[[str], list[Path]]) -> None:
     if verb == "RUN":
         line = shlex.join(listed) if (listed := _json_list(text)) else _without_flags(text)
         # Packages that compile against the base image's libraries need to see them.
@@ -63,7 +63,7 @@ def _add(script: Replay, verb: str, text: str, sources: Callable[[str], list[Pat
         raise ValueError(f"{verb} cannot be replayed")
 
 
-def _copy(script: Replay, verb: str, text: str, sources: Callable[[str], list[Path]]) -> None:
+def _copy(script: SetUpScript, verb: str, text: str, sources: Callable[[str], list[Path]]) -> None:
     *patterns, target = _words(text) or [""]
     if not patterns or "--from" in text or "://" in text:
         raise ValueError(f"only a {verb} of the package's own files can be replayed")

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from proctor.core.profile import Profile
 from proctor.core.records import TrialRecord
-from proctor.core.takeover import FORCED, Handoff, Progress
+from proctor.core.takeover import FORCED, Handoff, TakeoverProgress
 from proctor.core.transcript import Transcript
-from proctor.core.values import Settings
+from proctor.core.values import Json, Settings
 from proctor.takeover import receipts
 from proctor.takeover.testruns import is_test_file, runs_tests
 from proctor.takeover.triggers import command_of
-from proctor.takeover.view import Json, View, digest, view_of
+from proctor.takeover.view import View, digest, view_of
 
 DROPS = {
     "no_verdict": "it ended in an error, or is pending",
@@ -51,7 +51,7 @@ class Admission(Settings):
 
 
 def handoff_of(record: TrialRecord) -> Handoff | None:
-    progress = Progress.of(record.attempt.facts) if record.attempt else None
+    progress = TakeoverProgress.of(record.attempt.facts) if record.attempt else None
     return progress.handoff if progress else None
 
 

@@ -51,11 +51,11 @@ class Thread:
     tools: frozenset[str]
     system: str
     latest: int
-    decisions: list["Decision"] = field(default_factory=list)
+    decisions: list["ToolDecision"] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
-class Decision:
+class ToolDecision:
     thread: Thread
     asked: int
     """The request that it answered."""
@@ -70,7 +70,7 @@ class Arrival:
     thread: Thread | None
     """None for a side request, such as one for a title or a summary."""
     is_new: bool = False
-    decisions: tuple[Decision, ...] = ()
+    decisions: tuple[ToolDecision, ...] = ()
     """Those whose results have come since the last request."""
 
 
@@ -95,7 +95,7 @@ class History:
         self._threads: dict[tuple[int, str], Thread] = {}
         self._awaited: list[_Awaited] = []
         self._taken: set[str] = set()
-        self._unjudged: list[Decision] = []
+        self._unjudged: list[ToolDecision] = []
         self._offers_tools = False
 
     def arrive(self, request: Request, step: int) -> Arrival:
@@ -166,7 +166,7 @@ class History:
             return thread
         self._awaited = [entry for entry in self._awaited if entry.thread is not thread or entry.asked > asked]
         self._taken.add(identity)
-        self._unjudged.append(Decision(thread, asked, 0, self._actions(calls, latest_results(request.messages))))
+        self._unjudged.append(ToolDecision(thread, asked, 0, self._actions(calls, latest_results(request.messages))))
         return thread
 
     def _actions(self, calls: list[ToolCall], results: list[ToolResult]) -> tuple[Action, ...]:

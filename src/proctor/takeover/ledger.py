@@ -15,7 +15,7 @@ class Ledger:
 
     def __init__(self, rules: TakeoverRules, journal: Journal) -> None:
         self._journal = journal
-        self._caps = {
+        self._limits = {
             "student": (rules.max_student_turns, rules.max_student_cost),
             "teacher": (rules.max_teacher_turns, rules.max_teacher_cost),
         }
@@ -33,7 +33,7 @@ class Ledger:
 
     def admit(self, call: int, phase: Phase) -> None:
         """Raises `Refused` at the phase's cap."""
-        spent, (turns, cost) = self.spent(phase), self._caps[phase]
+        spent, (turns, cost) = self.spent(phase), self._limits[phase]
         if turns and spent.calls + list(self._under_way.values()).count(phase) >= turns:
             raise Refused(TURN_LIMIT, f"the {phase}'s limit of {turns} turns is reached")
         if cost and spent.calls and not spent.usage:

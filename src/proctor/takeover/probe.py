@@ -14,7 +14,7 @@ from proctor.takeover.view import text_digest
 _SECONDS = 120
 
 
-class State(Value):
+class WorkspaceState(Value):
     sha256: str
     tracked_diff_bytes: int | None = None
     """The size of the patch to files that the task began with. None when the changes are too large to keep."""
@@ -26,9 +26,9 @@ class State(Value):
 class Probe:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._known: dict[str, State] = {}
+        self._known: dict[str, WorkspaceState] = {}
 
-    async def state(self) -> State | None:
+    async def state(self) -> WorkspaceState | None:
         """None when the agent has made the workspace too large to hash, which never passes for unchanged."""
         try:
             async with asyncio.timeout(_SECONDS):
@@ -41,13 +41,13 @@ class Probe:
             raise Fault(f"the workspace could not be hashed within {_SECONDS} seconds") from None
         return self._known[sha256]
 
-    async def _describe(self, sha256: str) -> State:
+    async def _describe(self, sha256: str) -> WorkspaceState:
         try:
             changes = await self._workspace.changes()
         except WorkspaceTooLarge:
-            return State(sha256=sha256)
+            return WorkspaceState(sha256=sha256)
         tracked = [change for change in changes if change.before]
-        return State(
+        return WorkspaceState(
             sha256=sha256,
             tracked_diff_bytes=len(await asyncio.to_thread(git_patch, tracked)),
             untracked_files=len(changes) - len(tracked),

@@ -6,10 +6,9 @@ from typing import Literal, NamedTuple
 
 from proctor.core.journal import Journal
 from proctor.core.takeover import FORCED, Handoff, Phase, Trigger
-from proctor.core.values import now
+from proctor.core.values import Json, now
 from proctor.core.variant import Takeover
-from proctor.takeover.probe import State
-from proctor.takeover.view import Json
+from proctor.takeover.probe import WorkspaceState
 
 STATE = "takeover-state.json"
 EVALUATIONS = "takeover-evaluations.jsonl"
@@ -22,7 +21,7 @@ class Measurement(NamedTuple):
     """Of one request. The token figures are None without a tokenizer."""
 
     request_index: int
-    workspace: State | None
+    workspace: WorkspaceState | None
     view_sha256: str
     tokens: int | None = None
     ids_sha256: str | None = None

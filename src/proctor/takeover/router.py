@@ -14,7 +14,7 @@ from proctor.core.conversation import Reply, Request
 from proctor.core.errors import Fault
 from proctor.core.journal import FACTS, Journal, Noted, noted_facts
 from proctor.core.profile import Profile
-from proctor.core.takeover import FACT, FORCED, HANDOFF, PREFIX_LIMIT, Handoff, Phase, Progress, Trigger
+from proctor.core.takeover import FACT, FORCED, HANDOFF, PREFIX_LIMIT, Handoff, Phase, TakeoverProgress, Trigger
 from proctor.core.variant import Takeover
 from proctor.gateway.errors import Refused
 from proctor.gateway.protocols import Route
@@ -28,7 +28,7 @@ from proctor.takeover.view import View, digest, view_of
 
 
 @dataclass(frozen=True)
-class Scene:
+class TakeoverContext:
     """The attempt that is routed."""
 
     takeover: Takeover
@@ -54,24 +54,24 @@ _STUDENT_TURN: ContextVar[_Turn | None] = ContextVar("student_turn", default=Non
 
 
 class TakeoverRouter:
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-        self._kind, self._rules = scene.takeover.kind, scene.takeover.rules
-        self._history = History(scene.profile)
-        self._symptoms = Symptoms(self._rules, scene.profile)
-        self._probe = Probe(scene.workspace)
-        self._ledger = Ledger(self._rules, scene.journal)
+    def __init__(self, context: TakeoverContext) -> None:
+        self._context = context
+        self._kind, self._rules = context.takeover.kind, context.takeover.rules
+        self._history = History(context.profile)
+        self._symptoms = Symptoms(self._rules, context.profile)
+        self._probe = Probe(context.workspace)
+        self._ledger = Ledger(self._rules, context.journal)
         self._lock = asyncio.Lock()
         self._measured: dict[int, Measurement] = {}
         self._first_of_step: dict[int, int] = {}
         # A scored trial that is resumed goes on with the teacher's work in its workspace, so it stays the teacher's.
-        earlier = Progress.of(noted_facts(scene.journal.events())) or Progress()
+        earlier = TakeoverProgress.of(noted_facts(context.journal.events())) or TakeoverProgress()
         self._fired, self._handoff = dict.fromkeys(earlier.fired), earlier.handoff
-        self._receipts = Receipts(scene.takeover, scene.identity, scene.journal, self.phase)
+        self._receipts = Receipts(context.takeover, context.identity, context.journal, self.phase)
         self._withheld: tuple[Measurement, Trigger] | None = None
         self._stop: Exception | None = None
         turns = self._rules.takeover_turn
-        self._turn = random.Random(digest(dict(scene.identity))).randint(*turns) if turns else None
+        self._turn = random.Random(digest(dict(context.identity))).randint(*turns) if turns else None
         self.step = 0
         self.note_progress()
 
@@ -87,14 +87,14 @@ class TakeoverRouter:
     async def route(self, request: Request) -> Route:
         call, step = self._ledger.latest_call(), self.step
         _STUDENT_TURN.set(None)
-        with self._scene.clock.paused():
+        with self._context.clock.paused():
             async with self._lock:
                 if self._stop:
                     raise self._stop
                 if self.phase == "student":
                     await self._evaluate(request, call, step)
                 self._ledger.admit(call, self.phase)
-                return self._scene.routes[self.phase]
+                return self._context.routes[self.phase]
 
     def withholds(self, reply: Reply) -> bool:
         """Told of each reply. True if the student gave up, and the teacher is to answer the same request."""
@@ -122,11 +122,11 @@ class TakeoverRouter:
 
     def note_progress(self) -> None:
         student, teacher = self._ledger.spent("student"), self._ledger.spent("teacher")
-        progress = Progress(handoff=self._handoff, fired=tuple(self._fired), student=student, teacher=teacher)
-        self._scene.journal.append(Noted(topic=FACTS, data={FACT: progress.model_dump(mode="json")}))
+        progress = TakeoverProgress(handoff=self._handoff, fired=tuple(self._fired), student=student, teacher=teacher)
+        self._context.journal.append(Noted(topic=FACTS, data={FACT: progress.model_dump(mode="json")}))
 
     def note_end(self, reason: str, detail: str) -> None:
-        if reason != "finished" or self.step == self._scene.steps - 1:
+        if reason != "finished" or self.step == self._context.steps - 1:
             self._receipts.ended(reason, detail, self.phase)
 
     async def _evaluate(self, request: Request, call: int, step: int) -> None:
@@ -138,7 +138,7 @@ class TakeoverRouter:
             self._first_of_step.setdefault(step, arrival.index)
             measured = self._measured[arrival.index] = await self._measure(request, arrival.index)
             self._act(measured, self._triggers(arrival, measured), call)
-        elif not arrival.thread and self._scene.takeover.prefix_limit:
+        elif not arrival.thread and self._context.takeover.prefix_limit:
             # A side request is no decision, but the limit holds for all that the student is sent.
             measured = await self._measure(request, arrival.index)
             if self._is_over_limit(measured):
@@ -148,14 +148,14 @@ class TakeoverRouter:
 
     async def _measure(self, request: Request, index: int) -> Measurement:
         view, state = view_of(request.messages, request.tools), await self._probe.state()
-        if self._scene.prefix is None:
+        if self._context.prefix is None:
             return Measurement(index, state, digest(view))
-        ids = await asyncio.to_thread(self._scene.prefix, view)
+        ids = await asyncio.to_thread(self._context.prefix, view)
         return Measurement(index, state, digest(view), len(ids), digest(ids))
 
     def _triggers(self, arrival: Arrival, measured: Measurement) -> list[Trigger]:
         """In order of precedence."""
-        rules, index, limit = self._rules, arrival.index, self._scene.takeover.prefix_limit
+        rules, index, limit = self._rules, arrival.index, self._context.takeover.prefix_limit
         triggers = self._symptoms.detect(arrival, measured.workspace)
         near = limit and limit * rules.near_limit_share <= (measured.tokens or 0) <= limit
         if near and index > 1 and "near_limit" in rules.triggers:
@@ -179,17 +179,17 @@ class TakeoverRouter:
                 call=call, request_index=measured.request_index, trigger=triggers[0], other_triggers=others
             )
             self._receipts.handed_off(measured, self._handoff)
-            self._scene.journal.append(Noted(topic=HANDOFF, data=self._handoff.model_dump(mode="json")))
+            self._context.journal.append(Noted(topic=HANDOFF, data=self._handoff.model_dump(mode="json")))
         self._receipts.evaluated(measured, triggers, "handoff" if self._handoff else "student")
 
     def _is_over_limit(self, measured: Measurement) -> bool:
-        limit = self._scene.takeover.prefix_limit
+        limit = self._context.takeover.prefix_limit
         return bool(limit and measured.tokens and measured.tokens > limit)
 
     def _stop_for_good(self, measured: Measurement, triggers: list[Trigger], *, is_first: bool) -> NoReturn:
         self._receipts.stopped(PREFIX_LIMIT, measured, triggers)
         self._receipts.evaluated(measured, triggers, "stop_prefix_limit")
-        size = f"holds {measured.tokens:,} tokens, over the prefix limit of {self._scene.takeover.prefix_limit:,}"
+        size = f"holds {measured.tokens:,} tokens, over the prefix limit of {self._context.takeover.prefix_limit:,}"
         if is_first:
             mend = "Raise --prefix-limit, or turn it off with 0."
             self._stop = Fault(f"the first request alone {size}. {mend}", retry=False)

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from proctor.core.values import Json
 from proctor.takeover.turns import Turn
-from proctor.takeover.view import Json, with_parsed_arguments, without_reasoning
+from proctor.takeover.view import with_parsed_arguments, without_reasoning
 
 if TYPE_CHECKING:
     from proctor.takeover.tokenizer import Tokenizer

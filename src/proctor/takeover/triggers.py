@@ -9,12 +9,12 @@ from proctor.core.conversation import ToolCall
 from proctor.core.profile import Profile
 from proctor.core.takeover import Trigger
 from proctor.core.variant import TakeoverRules
-from proctor.takeover.history import Action, Arrival, Decision
-from proctor.takeover.probe import State
+from proctor.takeover.history import Action, Arrival, ToolDecision
+from proctor.takeover.probe import WorkspaceState
 from proctor.takeover.testruns import is_failed_run
 from proctor.takeover.view import text_digest
 
-Evidence = dict[str, JsonValue]
+TriggerEvidence = dict[str, JsonValue]
 
 
 class Symptoms:
@@ -23,12 +23,12 @@ class Symptoms:
     def __init__(self, rules: TakeoverRules, profile: Profile) -> None:
         self._rules = rules
         self._profile = profile
-        self._states: dict[int, State | None] = {}
+        self._states: dict[int, WorkspaceState | None] = {}
         self._wrong_steps = 0
-        self._quiet: list[Decision] = []
+        self._quiet: list[ToolDecision] = []
         """The decisions since the workspace last changed."""
 
-    def detect(self, arrival: Arrival, state: State | None) -> list[Trigger]:
+    def detect(self, arrival: Arrival, state: WorkspaceState | None) -> list[Trigger]:
         """In order of precedence."""
         self._states[arrival.index] = state
         still = state is not None and state == self._states.get(arrival.index - 1)
@@ -47,10 +47,10 @@ class Symptoms:
             Trigger(kind=kind, evidence=seen) for kind, seen in found.items() if seen and kind in self._rules.triggers
         ]
 
-    def is_unchanged(self, state: State | None, since: int) -> bool:
+    def is_unchanged(self, state: WorkspaceState | None, since: int) -> bool:
         return state is not None and state == self._states.get(since)
 
-    def _loops(self, decision: Decision, state: State) -> Iterator[Evidence]:
+    def _loops(self, decision: ToolDecision, state: WorkspaceState) -> Iterator[TriggerEvidence]:
         since = decision.seen
         while self.is_unchanged(state, since - 1):
             since -= 1
@@ -73,14 +73,14 @@ class Symptoms:
                     "workspace_state_sha256": state.sha256,
                 }
 
-    def _wrong_steps_in(self, decision: Decision, state: State) -> Iterator[Evidence]:
+    def _wrong_steps_in(self, decision: ToolDecision, state: WorkspaceState) -> Iterator[TriggerEvidence]:
         base = self._states[1]
         modified = (self._states.get(decision.asked) or base) != base
         for action in decision.actions:
             tool, text = self._profile.tool(action.call.name), action.result.text
-            where: Evidence = {"request_index": decision.asked, "call_id": action.call.id}
+            where: TriggerEvidence = {"request_index": decision.asked, "call_id": action.call.id}
             if (tool.kind == "read" or tool.changes_files) and self._profile.failed(action.result):
-                error: Evidence = {"tool": action.call.name, "observation_prefix": text.strip()[:240]}
+                error: TriggerEvidence = {"tool": action.call.name, "observation_prefix": text.strip()[:240]}
                 yield {"reason": "tool_contract_error", **where, **error}
             modified |= tool.changes_files and state != base
             if modified and self._fails_tests(action) and not (self._rules.spare_new_tests and state.only_tests):
@@ -96,7 +96,7 @@ class Symptoms:
         command = command_of(action.call, self._profile)
         return is_failed_run(command, action.result.text, call_failed=self._profile.failed(action.result))
 
-    def _stall(self, before: int, state: State) -> Evidence | None:
+    def _stall(self, before: int, state: WorkspaceState) -> TriggerEvidence | None:
         """Once for each full window, so that a long stall is not logged at every request."""
         window = self._rules.stall_window
         if len(self._quiet) // window <= before // window:

@@ -8,7 +8,8 @@ from proctor.core.conversation import Message, Reasoning, ToolCall, ToolSpec
 from proctor.core.profile import Profile
 from proctor.core.takeover import Phase
 from proctor.core.transcript import Call, ToolUse, Transcript
-from proctor.takeover.view import Json, View, view_of, without_reasoning
+from proctor.core.values import Json
+from proctor.takeover.view import View, view_of, without_reasoning
 
 MASKS = {
     "STUDENT_TURN": "the student wrote it, so it is context only",

@@ -3,12 +3,11 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from proctor.core.conversation import Message, ToolSpec
+from proctor.core.values import Json
 from proctor.gateway.codecs.shared import json_arguments
-
-Json = dict[str, Any]
 
 
 class View(TypedDict):

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, ClassVar
 from proctor.agents import programs
 from proctor.agents.base import Assignment
 from proctor.agents.external import ExternalAgent, ExternalOptions
-from proctor.agents.processes import Event, run_logged
+from proctor.agents.processes import run_logged
 from proctor.agents.programs import Program
 from proctor.core.errors import BadInput, Fault
 from proctor.core.journal import CAVEAT
 from proctor.core.profile import ToolKind, ToolProfile
 from proctor.core.records import Stop
 from proctor.core.trees import Blob
-from proctor.core.values import Settings, Texts
+from proctor.core.values import Json, Settings, Texts
 from proctor.core.variant import Thinking, Variant
 from proctor.sandboxes.base import Command, Sandbox
 
@@ -34,7 +34,7 @@ class CliOptions(ExternalOptions):
 
 
 @dataclass(frozen=True)
-class Context:
+class LaunchContext:
     """What an adapter is told about one step."""
 
     endpoint: "Endpoint"
@@ -48,7 +48,7 @@ class Context:
 class Launch:
     arguments: Sequence[str]
     variables: Mapping[str, str] = field(default_factory=dict)
-    settings: Mapping[str, Event] = field(default_factory=dict)
+    settings: Mapping[str, Json] = field(default_factory=dict)
     """JSON or YAML files in the home, laid over what the variant installed there."""
     files: Mapping[str, bytes] = field(default_factory=dict)
     stdin: str = ""
@@ -73,7 +73,7 @@ class Cli(ExternalAgent):
         self._launch = Launch(())
 
     @abstractmethod
-    def launch(self, context: Context) -> Launch: ...
+    def launch(self, context: LaunchContext) -> Launch: ...
 
     @property
     def model_name(self) -> str:
@@ -105,9 +105,11 @@ class Cli(ExternalAgent):
     async def prepare(self, assignment: Assignment) -> None:
         sandbox = assignment.sandbox
         session = await self._session(assignment)
-        self._launch = self.launch(Context(await assignment.endpoint(), sandbox.home.path, session, assignment.prompt))
+        self._launch = self.launch(
+            LaunchContext(await assignment.endpoint(), sandbox.home.path, session, assignment.prompt)
+        )
         files = {path: await _merged(sandbox, path, values) for path, values in self._launch.settings.items()}
-        await sandbox.home.lay((path, Blob(data)) for path, data in {**files, **self._launch.files}.items())
+        await sandbox.home.write_many((path, Blob(data)) for path, data in {**files, **self._launch.files}.items())
 
     async def work(self, assignment: Assignment) -> Stop:
         argv = [*self.located(assignment.sandbox), *self._launch.arguments]
@@ -140,7 +142,7 @@ def as_text(prompt: str) -> str:
     return f"Task:\n{prompt}" if prompt.lstrip().startswith(("/", "!")) else prompt
 
 
-async def _merged(sandbox: Sandbox, path: str, values: Event) -> bytes:
+async def _merged(sandbox: Sandbox, path: str, values: Json) -> bytes:
     import yaml
 
     data = await sandbox.home.read(path) or b"{}"

@@ -1,6 +1,6 @@
 """Claude Code, in print mode."""
 
-from proctor.agents.clis.base import Cli, Context, Launch, as_text, flag, tools_of
+from proctor.agents.clis.base import Cli, Launch, LaunchContext, as_text, flag, tools_of
 from proctor.core.profile import Profile, ToolProfile
 
 _PATH = {"path": "file_path"}
@@ -29,7 +29,7 @@ class ClaudeCode(Cli):
     def own_profile(self) -> Profile:
         return _PROFILE
 
-    def launch(self, context: Context) -> Launch:
+    def launch(self, context: LaunchContext) -> Launch:
         return Launch(
             arguments=[
                 *("--print", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions"),

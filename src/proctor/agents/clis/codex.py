@@ -4,16 +4,16 @@ import json
 from typing import ClassVar
 
 from proctor.agents.base import Assignment
-from proctor.agents.clis.base import Cli, CliOptions, Context, Launch, tools_of
+from proctor.agents.clis.base import Cli, CliOptions, Launch, LaunchContext, tools_of
 from proctor.agents.clis.login import Login
-from proctor.agents.processes import Event, Lines, logged
+from proctor.agents.processes import JsonLines, logged
 from proctor.core.conversation import Usage
 from proctor.core.errors import BadInput, Fault
 from proctor.core.journal import CAVEAT
 from proctor.core.profile import Profile, ToolProfile
 from proctor.core.records import UNKNOWN_SPEND, Spend, Stop
 from proctor.core.task import Task
-from proctor.core.values import UserPath
+from proctor.core.values import Json, UserPath
 from proctor.core.variant import Variant
 from proctor.sandboxes.base import Command
 
@@ -29,7 +29,7 @@ _PROFILE = Profile(
         r"|\A(.*\n){0,3}(Process exited with code|Exit code:) [1-9]"
     ),
 )
-_QUIET: Event = {
+_QUIET: Json = {
     "check_for_update_on_startup": False,
     "analytics.enabled": False,
     "features.plugins": False,
@@ -81,7 +81,7 @@ class Codex(Cli):
     def reported_spend(self) -> Spend:
         return self._spend
 
-    def launch(self, context: Context) -> Launch:
+    def launch(self, context: LaunchContext) -> Launch:
         config = _QUIET | ({} if self.options.web else {"web_search": "disabled"})
         if self.thinking:
             config["model_reasoning_effort"] = "none" if self.thinking == "off" else self.thinking
@@ -107,7 +107,7 @@ class Codex(Cli):
             return await super().converse(assignment, command, stdin)
         assignment.gateway.note(CAVEAT, {"text": _CAVEAT})
         self._spend, last = UNKNOWN_SPEND, {}
-        lines = Lines(lambda event: last.update({event.get("type"): event}))
+        lines = JsonLines(lambda event: last.update({event.get("type"): event}))
         async with self._login.lent(assignment) as logs, logged(assignment, command, lines.write, logs) as running:
             stop = await running.finish(stdin.encode())
         if "turn.completed" not in last:
@@ -117,7 +117,7 @@ class Codex(Cli):
         await self._count(assignment, last["turn.completed"].get("usage"))
         return Stop(reason=stop.reason, detail=self._login.scrub_text(stop.detail))
 
-    async def _count(self, assignment: Assignment, totals: Event | None) -> None:
+    async def _count(self, assignment: Assignment, totals: Json | None) -> None:
         """Codex counts from the start of the conversation, and takes cached tokens for input."""
         home = assignment.sandbox.home
         if totals and totals.get("input_tokens"):

@@ -1,10 +1,10 @@
 """Gemini CLI, without its terminal interface."""
 
-from proctor.agents.clis.base import Cli, Context, Launch, as_text, flag, tools_of
-from proctor.agents.processes import Event
+from proctor.agents.clis.base import Cli, Launch, LaunchContext, as_text, flag, tools_of
 from proctor.core.errors import BadInput
 from proctor.core.profile import Profile, ToolProfile
 from proctor.core.task import Task
+from proctor.core.values import Json
 
 _PATH = {"path": "file_path"}
 _WEB_TOOLS = "google_web_search web_fetch"
@@ -40,7 +40,7 @@ class GeminiCli(Cli):
         if any(len(step.prompt.encode()) > _MAX_STDIN for step in task.steps):
             raise BadInput(f"task {task.id!r}: Gemini CLI would cut its prompt at 8 MiB. Shorten it, or --exclude it.")
 
-    def launch(self, context: Context) -> Launch:
+    def launch(self, context: LaunchContext) -> Launch:
         return Launch(
             arguments=[
                 *("--output-format", "stream-json", "--approval-mode", "yolo", "--skip-trust"),
@@ -57,8 +57,8 @@ class GeminiCli(Cli):
             stdin=as_text(context.prompt),
         )
 
-    def _settings(self) -> Event:
-        settings: Event = {
+    def _settings(self) -> Json:
+        settings: Json = {
             "security": {"auth": {"selectedType": "gemini-api-key"}},
             "privacy": {"usageStatisticsEnabled": False},
             "telemetry": {"enabled": False},

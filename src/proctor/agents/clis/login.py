@@ -37,7 +37,7 @@ class Login:
         """The CLI may renew its tokens, so its logs are held back until the new ones are known too."""
         sandbox = assignment.sandbox
         held: dict[str, BothEnds] = defaultdict(lambda: BothEnds(_HELD_BYTES))
-        await sandbox.home.lay([(self._target, Blob(json.dumps(self._content).encode()))])
+        await sandbox.home.write_many([(self._target, Blob(json.dumps(self._content).encode()))])
         try:
             yield lambda name: nullcontext(held[name])
         finally:
@@ -45,14 +45,14 @@ class Login:
             with suppress(WorkspaceError, ValueError):
                 self._content = json.loads(await sandbox.home.read(self._target) or b"")
                 self._secrets.update(_secrets_in(self._content))
-            await sandbox.home.lay([(self._target, None)])
+            await sandbox.home.write_many([(self._target, None)])
             for name, kept in held.items():
                 with assignment.journal.log(name) as log:
                     log.write(self._scrub(kept.value()))
             with suppress(WorkspaceTooLarge):
                 left = [(c.path, c.after) for c in await sandbox.workspace.changes() if c.after]
                 clean = [(path, Blob(self._scrub(blob.data), blob.kind)) for path, blob in left]
-                await sandbox.workspace.lay(new for new, old in zip(clean, left, strict=True) if new != old)
+                await sandbox.workspace.write_many(new for new, old in zip(clean, left, strict=True) if new != old)
 
 
 def _secrets_in(value: Any) -> Iterator[bytes]:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from proctor.agents.base import Assignment
-from proctor.agents.clis.base import Cli, Context, Launch, tools_of
-from proctor.agents.processes import Event
+from proctor.agents.clis.base import Cli, Launch, LaunchContext, tools_of
 from proctor.core.errors import Fault
 from proctor.core.profile import Profile
 from proctor.core.records import Stop
+from proctor.core.values import Json
 from proctor.sandboxes.base import Command
 
 _PROFILE = Profile(tools=tools_of("shell", "bash"), error_pattern=r'\A\s*\{\s*"returncode": -?[1-9]')
@@ -44,7 +44,7 @@ class MiniSweAgent(Cli):
     def own_profile(self) -> Profile:
         return _PROFILE
 
-    def launch(self, context: Context) -> Launch:
+    def launch(self, context: LaunchContext) -> Launch:
         return Launch(
             arguments=[
                 *("--model", f"openai/{self.model_name}", "--yolo", "--exit-immediately", "--cost-limit", "0"),
@@ -81,7 +81,7 @@ class MiniSweAgent(Cli):
         return stop if status == "Submitted" else Stop(reason="crashed", detail=status)
 
 
-def _as_yaml(config: Event) -> bytes:
+def _as_yaml(config: Json) -> bytes:
     """Not JSON, whose escapes for emoji YAML reads as broken characters."""
     import yaml
 

@@ -4,12 +4,12 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from proctor.agents.clis.base import CliOptions, Context, Launch, as_text, flag, tools_of
+from proctor.agents.clis.base import CliOptions, Launch, LaunchContext, as_text, flag, tools_of
 from proctor.agents.clis.rpc import RpcCli
-from proctor.agents.processes import Event
 from proctor.core.profile import Profile, ToolProfile
+from proctor.core.values import Json
 
-_INTENT: Event = {"i": "Making the change"}
+_INTENT: Json = {"i": "Making the change"}
 _EDITS = {
     "replace": ToolProfile(
         kind="edit", style="replace", arguments={"old_text": "old_string", "new_text": "new_string"}, fixed=_INTENT
@@ -46,9 +46,9 @@ class OhMyPi(RpcCli):
         }
         return Profile(tools=tools, error_pattern=_ERRORS)
 
-    def launch(self, context: Context) -> Launch:
+    def launch(self, context: LaunchContext) -> Launch:
         options = self.options
-        config: Event = {"startup": {"checkUpdate": False}, "disabledProviders": ["ollama", "llama.cpp", "lm-studio"]}
+        config: Json = {"startup": {"checkUpdate": False}, "disabledProviders": ["ollama", "llama.cpp", "lm-studio"]}
         if not options.web:
             config |= {tool: {"enabled": False} for tool in ("web_search", "fetch", "browser")}
         edits = {

@@ -1,8 +1,8 @@
 """opencode, through `opencode run`."""
 
-from proctor.agents.clis.base import Cli, Context, Launch, flag, tools_of
-from proctor.agents.processes import Event
+from proctor.agents.clis.base import Cli, Launch, LaunchContext, flag, tools_of
 from proctor.core.profile import Profile, ToolProfile
+from proctor.core.values import Json
 
 _PATH = {"path": "filePath"}
 _WEB_TOOLS = "webfetch websearch codesearch"
@@ -35,7 +35,7 @@ class Opencode(Cli):
     def own_profile(self) -> Profile:
         return _PROFILE
 
-    def launch(self, context: Context) -> Launch:
+    def launch(self, context: LaunchContext) -> Launch:
         return Launch(
             arguments=[
                 *("run", "--format", "json", "--auto", "--pure", "--title", "Task"),
@@ -51,7 +51,7 @@ class Opencode(Cli):
             stdin=context.prompt,
         )
 
-    def _config(self, context: Context) -> Event:
+    def _config(self, context: LaunchContext) -> Json:
         provider = {
             "npm": "@ai-sdk/openai-compatible",
             "options": {"baseURL": f"{context.endpoint.url}/v1", "apiKey": context.endpoint.token},

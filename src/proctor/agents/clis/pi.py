@@ -1,6 +1,6 @@
 """pi, over RPC."""
 
-from proctor.agents.clis.base import Context, Launch, as_text, flag, tools_of
+from proctor.agents.clis.base import Launch, LaunchContext, as_text, flag, tools_of
 from proctor.agents.clis.rpc import RpcCli
 from proctor.core.profile import Profile, ToolProfile
 
@@ -29,7 +29,7 @@ class Pi(RpcCli):
     def own_profile(self) -> Profile:
         return _PROFILE
 
-    def launch(self, context: Context) -> Launch:
+    def launch(self, context: LaunchContext) -> Launch:
         return Launch(
             arguments=[
                 *("--mode", "rpc", "--provider", "proctor", "--model", self.model_name),

@@ -4,9 +4,10 @@ import asyncio
 import json
 
 from proctor.agents.base import Assignment
-from proctor.agents.clis.base import Cli, Context
-from proctor.agents.processes import Event, Lines, Running, logged
+from proctor.agents.clis.base import Cli, LaunchContext
+from proctor.agents.processes import JsonLines, Running, logged
 from proctor.core.records import Stop
+from proctor.core.values import Json
 from proctor.sandboxes.base import Command
 
 _APIS = {"anthropic": ("anthropic-messages", ""), "gemini": ("google-generative-ai", "/v1beta")}
@@ -16,12 +17,12 @@ _QUIET_SECONDS = 0.5
 
 
 class RpcCli(Cli):
-    def models(self, context: Context) -> Event:
+    def models(self, context: LaunchContext) -> Json:
         """Its file of providers. It speaks the protocol of the model's own."""
         model = self.variant.model
         assert model
         api, path = _APIS.get(model.provider, ("openai-completions", "/v1"))
-        entry: Event = {"id": self.model_name, "reasoning": self.thinking is not None}
+        entry: Json = {"id": self.model_name, "reasoning": self.thinking is not None}
         if model.max_output_tokens:
             entry["maxTokens"] = model.max_output_tokens
         provider = {"baseUrl": context.endpoint.url + path, "api": api, "apiKey": context.endpoint.token}
@@ -29,7 +30,7 @@ class RpcCli(Cli):
 
     async def converse(self, assignment: Assignment, command: Command, stdin: str) -> Stop:
         prompt = _Prompt()
-        async with logged(assignment, command, Lines(prompt.hear).write) as running:
+        async with logged(assignment, command, JsonLines(prompt.hear).write) as running:
             await running.until(prompt.see_through(running, stdin))
             if not prompt.over.is_set():
                 stop = await running.finish()
@@ -59,7 +60,7 @@ class _Prompt:
             if self.over.is_set():
                 return
 
-    def hear(self, event: Event) -> None:
+    def hear(self, event: Json) -> None:
         kind = event.get("type")
         if kind == "response" and event.get("id") == "state":
             self._answered.set()

@@ -10,14 +10,14 @@ from proctor.agents import programs
 from proctor.agents.base import Assignment
 from proctor.agents.clis.base import tools_of
 from proctor.agents.external import ExternalAgent, ExternalOptions, MountSettings
-from proctor.agents.processes import Event, Lines, logged
+from proctor.agents.processes import JsonLines, logged
 from proctor.agents.programs import Program
 from proctor.core.errors import BadInput, Fault
 from proctor.core.journal import CAVEAT
 from proctor.core.profile import Profile, ToolProfile
 from proctor.core.records import Stop
 from proctor.core.trees import Blob
-from proctor.core.values import Texts, UserPath
+from proctor.core.values import Json, Texts, UserPath
 from proctor.core.variant import Variant
 from proctor.sandboxes.base import Command
 
@@ -88,7 +88,7 @@ class Ouroboros(ExternalAgent):
             raise BadInput("ouroboros takes no executable. Set checkout, and python for its interpreter.")
         self._checkout = self.options.checkout
         self.require_known((*(variant.tools or ()), *self.options.disabled_tools))
-        self._said: Event = {}
+        self._said: Json = {}
 
     def own_profile(self) -> Profile:
         return _PROFILE
@@ -127,16 +127,16 @@ class Ouroboros(ExternalAgent):
             "driver.py": Path(__file__).with_name("driver.py").read_bytes(),
             "settings.json": json.dumps(await self._settings(assignment)).encode(),
         }
-        await sandbox.home.lay((f"{_FOLDER}/{name}", Blob(data)) for name, data in files.items())
+        await sandbox.home.write_many((f"{_FOLDER}/{name}", Blob(data)) for name, data in files.items())
         python, checkout = self.located(sandbox)
         command = Command([python, "-I", f"{sandbox.home.path}/{_FOLDER}/driver.py", checkout], self.options.variables)
 
-        def hear(event: Event) -> None:
+        def hear(event: Json) -> None:
             self._said = event
             ready.set()
 
         async with AsyncExitStack() as stack:
-            self._running = await stack.enter_async_context(logged(assignment, command, Lines(hear).write))
+            self._running = await stack.enter_async_context(logged(assignment, command, JsonLines(hear).write))
             await self._running.until(ready.wait())
             if not ready.is_set():
                 raise Fault(f"ouroboros did not start: {(await self._running.finish()).detail}", retry=False)
@@ -147,7 +147,7 @@ class Ouroboros(ExternalAgent):
         task = {"description": assignment.prompt, "disabled_tools": disabled}
         return await self.checked(self._see_through(task), assignment)
 
-    async def _see_through(self, task: Event) -> Stop:
+    async def _see_through(self, task: Json) -> Stop:
         async with self._until_done:
             stop = await self._running.finish(json.dumps(task).encode())
         if stop.reason == "finished" and (status := self._said.get("status")) != "completed":

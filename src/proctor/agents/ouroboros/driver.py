@@ -16,7 +16,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
 
-Json = dict[str, Any]
+Payload = dict[str, Any]
 _HOST = "127.0.0.1"
 _SECONDS_TO_START = 240
 _ENDED = ("completed", "failed", "cancelled", "rejected_duplicate")
@@ -44,14 +44,14 @@ class Server:
             [sys.executable, "server.py"], cwd=repo, env=variables, stdin=subprocess.DEVNULL, stdout=sys.stderr
         )
 
-    def ask(self, path: str, body: Json | None = None) -> Json:
+    def ask(self, path: str, body: Payload | None = None) -> Payload:
         with closing(HTTPConnection(_HOST, self._port, timeout=120)) as connection:
             method, data = ("GET", None) if body is None else ("POST", json.dumps(body))
             connection.request(method, path, data, {"Content-Type": "application/json"})
-            answer: Json = json.load(connection.getresponse())
+            answer: Payload = json.load(connection.getresponse())
             return answer
 
-    def poll(self, path: str, is_awaited: Callable[[Json], object], seconds: float = float("inf")) -> Json:
+    def poll(self, path: str, is_awaited: Callable[[Payload], object], seconds: float = float("inf")) -> Payload:
         deadline = time.monotonic() + seconds
         while self.process.poll() is None:
             with suppress(OSError, HTTPException, ValueError):
@@ -71,7 +71,7 @@ def _make_repository() -> None:
             subprocess.run([*git, *words], check=True, stdout=sys.stderr)
 
 
-def _run(server: Server, task: Json) -> Json:
+def _run(server: Server, task: Payload) -> Payload:
     origin = {"source": "proctor", "delegation_role": "root", "disabled_tools": task["disabled_tools"]}
     task |= {"workspace_root": str(Path.cwd()), "workspace_mode": "external", "memory_mode": "empty"}
     created = server.ask("/api/tasks", task | {"actor_id": "proctor", "source": "proctor", "metadata": origin})

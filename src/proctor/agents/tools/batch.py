@@ -14,7 +14,7 @@ from proctor.core.errors import WorkspaceError
 from proctor.core.text import count
 
 
-class Edit(Arguments):
+class BatchEdit(Arguments):
     path: str
     old_text: str = Field(validation_alias=AliasChoices("old_text", "old_str"))
     new_text: str = Field(validation_alias=AliasChoices("new_text", "new_str"))
@@ -22,7 +22,7 @@ class Edit(Arguments):
 
 
 @tool("edit", style="batch")
-async def batch(context: ToolContext, edits: Annotated[list[Edit], Field(min_length=1)]) -> str:
+async def batch(context: ToolContext, edits: Annotated[list[BatchEdit], Field(min_length=1)]) -> str:
     """Make several exact replacements, in one file or many.
 
     They are made in order, so each sees the results of those before it. If any fails, none is made.
@@ -40,7 +40,7 @@ async def batch(context: ToolContext, edits: Annotated[list[Edit], Field(min_len
     return f"Made {count(sum(edit.count for edit in edits), 'replacement')} in {paths}."
 
 
-async def _make(context: ToolContext, edit: Edit) -> None:
+async def _make(context: ToolContext, edit: BatchEdit) -> None:
     old, new = checked_pair(edit.old_text, edit.new_text)
     text = await context.read(edit.path)
     starts = occurrences(text, old, overlapping=edit.count == 1)

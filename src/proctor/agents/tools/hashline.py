@@ -40,7 +40,7 @@ class Replace(Arguments):
     all: bool = False
 
 
-class Edit(Arguments):
+class AnchoredEdit(Arguments):
     set_line: SetLine | None = None
     replace_lines: ReplaceLines | None = None
     insert_after: InsertAfter | None = None
@@ -61,7 +61,7 @@ class _Span(NamedTuple):
 
 
 @tool("edit", style="hashline")
-async def hashline(context: ToolContext, path: str, edits: Annotated[list[Edit], Field(min_length=1)]) -> str:
+async def hashline(context: ToolContext, path: str, edits: Annotated[list[AnchoredEdit], Field(min_length=1)]) -> str:
     """Edit a file by anchors. read shows each line as `12:a3| text`, and 12:a3 is that line's anchor.
 
     Each edit has one key: set_line replaces a line, replace_lines a range with both ends, insert_after adds
@@ -80,7 +80,7 @@ async def hashline(context: ToolContext, path: str, edits: Annotated[list[Edit],
     return "\n".join([f"Edited {path}.", *(doubt for splice in splices for doubt in _doubts(splice, lines))])
 
 
-def _spans(edits: Sequence[Edit]) -> Iterator[_Span]:
+def _spans(edits: Sequence[AnchoredEdit]) -> Iterator[_Span]:
     for edit in edits:
         if line := edit.set_line:
             yield _Span(Anchor.parse(line.anchor), Anchor.parse(line.anchor), line.new_text)

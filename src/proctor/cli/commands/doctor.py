@@ -9,7 +9,7 @@ from proctor.core.errors import BadInput
 from proctor.core.text import printable
 
 
-class _Finding(NamedTuple):
+class _Diagnosis(NamedTuple):
     state: Literal["ok", "absent", "broken"]
     subject: str
     detail: str
@@ -36,48 +36,48 @@ def command() -> None:
         sys.exit(Exit.GATE_FAILED)
 
 
-def _sandboxes() -> Iterator[_Finding]:
+def _sandboxes() -> Iterator[_Diagnosis]:
     from proctor.sandboxes import SANDBOXES
 
-    problems = {name: SANDBOXES.load(name).problem() for name in SANDBOXES.names() if name != "none"}
+    problems = {name: SANDBOXES.load(name).unavailable_reason() for name in SANDBOXES.names() if name != "none"}
     for name, problem in problems.items():
-        yield _Finding("ok" if not problem else "broken" if all(problems.values()) else "absent", name, problem or "")
+        yield _Diagnosis("ok" if not problem else "broken" if all(problems.values()) else "absent", name, problem or "")
 
 
-def _agents() -> Iterator[_Finding]:
+def _agents() -> Iterator[_Diagnosis]:
     from proctor.agents import programs
     from proctor.agents.releases import RELEASES
 
     for name in RELEASES:
         if not programs.whereabouts(name):
-            yield _Finding("absent", name, f"Run `proctor agents install {name}`.")
+            yield _Diagnosis("absent", name, f"Run `proctor agents install {name}`.")
             continue
         try:
-            yield _Finding("ok", name, programs.try_out(name))
+            yield _Diagnosis("ok", name, programs.try_out(name))
         except BadInput as error:
-            yield _Finding("broken", name, str(error))
+            yield _Diagnosis("broken", name, str(error))
 
 
-def _graders() -> Iterator[_Finding]:
+def _graders() -> Iterator[_Diagnosis]:
     from proctor.graders import prettier
 
     if prettier.find():
-        yield _Finding("ok", "prettier", prettier.VERSION)
+        yield _Diagnosis("ok", "prettier", prettier.VERSION)
     else:
-        yield _Finding("absent", "prettier", "oh-my-pi's tasks need it. Run `proctor install prettier`.")
+        yield _Diagnosis("absent", "prettier", "oh-my-pi's tasks need it. Run `proctor install prettier`.")
 
 
-def _keys() -> Iterator[_Finding]:
+def _keys() -> Iterator[_Diagnosis]:
     from proctor.gateway import providers
 
     for name in providers.KNOWN:
         try:
             connection = providers.connect(name, {})
         except BadInput as error:
-            yield _Finding("broken", name, str(error))
+            yield _Diagnosis("broken", name, str(error))
             continue
         if connection.lacks_key:
-            yield _Finding("absent", name, f"Export {connection.key_variable} to use {name}/ models.")
+            yield _Diagnosis("absent", name, f"Export {connection.key_variable} to use {name}/ models.")
         else:
             key = f"{connection.key_variable} is set" if connection.key else "no key"
-            yield _Finding("ok", name, f"{key}, for {connection.public_url}")
+            yield _Diagnosis("ok", name, f"{key}, for {connection.public_url}")

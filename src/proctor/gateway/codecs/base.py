@@ -1,13 +1,13 @@
 """What a codec does. It is the only code that knows its protocol's shapes."""
 
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from proctor.core.conversation import Reply, Request, Usage
+from proctor.core.values import Json
 from proctor.core.variant import Model
 from proctor.gateway.codecs.sse import ServerEvent
 
-Json = dict[str, Any]
 SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
 """What reading JSON of the wrong shape raises."""
 

@@ -24,9 +24,10 @@ from proctor.core.conversation import (
     Usage,
 )
 from proctor.core.text import storable
+from proctor.core.values import Json
 from proctor.core.variant import Model
 from proctor.gateway.codecs import openai, sse
-from proctor.gateway.codecs.base import Codec, Json, Outgoing, StreamReader
+from proctor.gateway.codecs.base import Codec, Outgoing, StreamReader
 from proctor.gateway.codecs.shared import (
     Losses,
     cut_off,
@@ -127,7 +128,7 @@ class Chat:
         return _envelope("chat.completion", reply) | {"choices": [choice], "usage": _write_usage(reply.usage)}
 
     def stream_reader(self) -> StreamReader:
-        return _StreamReader()
+        return _ChatStreamReader()
 
     def write_stream(self, reply: Reply, request: Request) -> Iterator[bytes]:
         envelope, delta = _envelope("chat.completion.chunk", reply), _write_answer(reply.message)
@@ -163,7 +164,7 @@ class _TokenReader:
         return Tokens(**found) if found else None
 
 
-class _StreamReader:
+class _ChatStreamReader:
     def __init__(self) -> None:
         self._texts: dict[str, list[str]] = {}
         self._details: list[Json] = []

@@ -24,9 +24,10 @@ from proctor.core.conversation import (
     Usage,
 )
 from proctor.core.text import storable
+from proctor.core.values import Json
 from proctor.core.variant import Model
 from proctor.gateway.codecs import sse
-from proctor.gateway.codecs.base import Codec, Json, Outgoing, StreamReader
+from proctor.gateway.codecs.base import Codec, Outgoing, StreamReader
 from proctor.gateway.codecs.shared import (
     THINKING_BUDGETS,
     Losses,
@@ -150,7 +151,7 @@ class Gemini:
         return Outgoing(path, {"x-goog-api-key": key} if key else {}, body)
 
     def read_reply(self, body: Json) -> Reply:
-        reader = _StreamReader()
+        reader = _GeminiStreamReader()
         reader.add(body)
         return reader.finish()
 
@@ -171,7 +172,7 @@ class Gemini:
         )
 
     def stream_reader(self) -> StreamReader:
-        return _StreamReader()
+        return _GeminiStreamReader()
 
     def write_stream(self, reply: Reply, request: Request) -> Iterator[bytes]:
         yield sse.encode(self.write_reply(reply, request))
@@ -180,7 +181,7 @@ class Gemini:
         return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "UNKNOWN")}}
 
 
-class _StreamReader:
+class _GeminiStreamReader:
     """A plain reply has the shape of a stream's chunk. No event marks the end, and counts may follow the reason."""
 
     def __init__(self) -> None:

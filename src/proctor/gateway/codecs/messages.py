@@ -23,9 +23,10 @@ from proctor.core.conversation import (
     Usage,
 )
 from proctor.core.text import storable
+from proctor.core.values import Json
 from proctor.core.variant import Model
 from proctor.gateway.codecs import sse
-from proctor.gateway.codecs.base import Codec, Json, Outgoing, StreamReader
+from proctor.gateway.codecs.base import Codec, Outgoing, StreamReader
 from proctor.gateway.codecs.shared import (
     THINKING_BUDGETS,
     Losses,
@@ -176,7 +177,7 @@ class Messages:
         }
 
     def stream_reader(self) -> StreamReader:
-        return _StreamReader()
+        return _MessagesStreamReader()
 
     def write_stream(self, reply: Reply, request: Request) -> Iterator[bytes]:
         whole = self.write_reply(reply, request)
@@ -201,7 +202,7 @@ class Messages:
         return {"type": "error", "error": {"type": kind, "message": "prompt is too long: " * overflow + message}}
 
 
-class _StreamReader:
+class _MessagesStreamReader:
     def __init__(self) -> None:
         self._message: Json = {}
         self._usage: Json = {}

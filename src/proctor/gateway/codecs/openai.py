@@ -1,7 +1,7 @@
 """What Chat Completions and Responses have in common."""
 
 from proctor.core.conversation import Request, ToolSpec
-from proctor.gateway.codecs.base import Json
+from proctor.core.values import Json
 from proctor.gateway.codecs.shared import Losses, present
 
 HINTS = """store metadata user safety_identifier service_tier prompt_cache_key prompt_cache_retention

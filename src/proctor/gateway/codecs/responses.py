@@ -23,9 +23,10 @@ from proctor.core.conversation import (
     Usage,
 )
 from proctor.core.text import storable
+from proctor.core.values import Json
 from proctor.core.variant import Model
 from proctor.gateway.codecs import openai, sse
-from proctor.gateway.codecs.base import Codec, Json, Outgoing, StreamReader
+from proctor.gateway.codecs.base import Codec, Outgoing, StreamReader
 from proctor.gateway.codecs.shared import (
     Losses,
     cut_off,
@@ -163,7 +164,7 @@ class Responses:
         }
 
     def stream_reader(self) -> StreamReader:
-        return _StreamReader()
+        return _ResponsesStreamReader()
 
     def write_stream(self, reply: Reply, request: Request) -> Iterator[bytes]:
         for number, (kind, fields) in enumerate(_events(self.write_reply(reply, request))):
@@ -173,7 +174,7 @@ class Responses:
         return openai.error(status, message, overflow=overflow)
 
 
-class _StreamReader:
+class _ResponsesStreamReader:
     def __init__(self) -> None:
         self._items: list[Json] = []
         self._response: Json = {}

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from proctor.core.conversation import Image, Message, Part, Text, ToolCall, ToolSpec, Wire
 from proctor.core.text import storable
-from proctor.gateway.codecs.base import Json
+from proctor.core.values import Json
 from proctor.gateway.errors import UpstreamError
 
 THINKING_BUDGETS = {"off": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576}

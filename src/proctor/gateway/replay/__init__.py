@@ -17,7 +17,7 @@ from proctor.gateway.errors import CUT_OFF, Refused, UpstreamError
 from proctor.gateway.gateway import Gateway
 from proctor.gateway.guards import TrialLimits
 from proctor.gateway.protocols import Exchange, FixedRouter, Route
-from proctor.gateway.replay.matching import Difference, Matcher, Piece, pieces_of
+from proctor.gateway.replay.matching import Matcher, Mismatch, Piece, pieces_of
 from proctor.gateway.replay.volatile import Swaps, with_swaps
 
 _SECONDS_FOR_EARLIER_CALLS = 3
@@ -76,7 +76,7 @@ class Replay:
         waiting = self._open(step)
         alike = (call for call in waiting if len(self._pieces(call)) == len(asked))
         compared = ((call, self._matcher.compare(self._pieces(call), asked)) for call in alike)
-        if matches := [(call, found) for call, found in compared if not isinstance(found, Difference)]:
+        if matches := [(call, found) for call, found in compared if not isinstance(found, Mismatch)]:
             # A client that gave up on a call and asked again is spared the wait.
             return min(matches, key=lambda match: (match[0].reply is None, len(match[1])))
         if waiting:

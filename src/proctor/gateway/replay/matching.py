@@ -23,7 +23,7 @@ class Piece(NamedTuple):
     text: str
 
 
-class Difference(NamedTuple):
+class Mismatch(NamedTuple):
     what: str
     recorded: str | None
     now: str | None
@@ -90,19 +90,19 @@ class Matcher:
     written_files: Sequence[Tree]
     ignored: Sequence[re.Pattern[str]]
 
-    def compare(self, recorded: Sequence[Piece], now: Sequence[Piece]) -> Swaps | Difference:
+    def compare(self, recorded: Sequence[Piece], now: Sequence[Piece]) -> Swaps | Mismatch:
         swaps: Swaps = {}
         for old, new in zip_longest(recorded, now):
             if old == new:
                 continue
             if old is None or new is None or old.what != new.what:
-                return Difference("what comes next", *(p and f"{p.what}: {p.text}" for p in (old, new)))
+                return Mismatch("what comes next", *(p and f"{p.what}: {p.text}" for p in (old, new)))
             for number, (was, line) in enumerate(zip_longest(old.text.split("\n"), new.text.split("\n")), 1):
                 if was == line:
                     continue
                 found = None if was is None or line is None else self._swaps(was, line)
                 if found is None:
-                    return Difference(f"line {number} of {new.what}", was, line)
+                    return Mismatch(f"line {number} of {new.what}", was, line)
                 swaps |= found
         return swaps
 

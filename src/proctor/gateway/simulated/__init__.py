@@ -11,7 +11,7 @@ from proctor.core.task import Task
 from proctor.core.userfiles import unknown
 from proctor.core.variant import Model
 from proctor.gateway.protocols import Exchange
-from proctor.gateway.simulated.script import Actor, Move, Outcome, can_act
+from proctor.gateway.simulated.script import Actor, Move, ToolOutcome, can_act
 
 SLIP_RATES = {"perfect": 0.0, "sloppy": 0.5}
 _CHARACTERS_PER_TOKEN = 4
@@ -69,7 +69,7 @@ class Simulated:
                     return tuple(calls)
                 made += len(calls)
                 answers = (results[call.id] for call in calls)
-                moves = script.send([Outcome(answer.text, self._profile.failed(answer)) for answer in answers])
+                moves = script.send([ToolOutcome(answer.text, self._profile.failed(answer)) for answer in answers])
         except StopIteration:
             done = Text(text="Done. This reply comes from a simulated model.")
         if "bash" in offered and any(_SUBMIT in message.text for message in request.messages[:2]):

@@ -8,11 +8,11 @@ from pydantic import JsonValue
 from proctor.core.diffs import changed_blocks
 from proctor.core.profile import EditStyle
 
-Arguments = dict[str, JsonValue]
+CallArguments = dict[str, JsonValue]
 
 
 @dataclass(frozen=True)
-class Hunk:
+class PlannedEdit:
     start: int
     """Counted from 0, in the file before any hunk."""
     old: Sequence[str]
@@ -29,7 +29,7 @@ class Hunk:
         return "@@\n" + "".join(sign + line.removesuffix("\n") + "\n" for sign, lines in sides for line in lines)
 
 
-def hunks_between(old: list[str], new: list[str]) -> list[Hunk]:
+def hunks_between(old: list[str], new: list[str]) -> list[PlannedEdit]:
     hunks = []
     for block in changed_blocks(old, new):
         done, removed, rest = new[: block.new_start], old[block.start : block.end], old[block.end :]
@@ -37,7 +37,7 @@ def hunks_between(old: list[str], new: list[str]) -> list[Hunk]:
         # Tools that match whole lines see a last line as ended, whether it is or not.
         ended = text.removesuffix("\n") + "\n"
         while True:
-            hunk = Hunk(block.start, removed, new[block.new_start : block.new_end], done[-reach:], rest[:reach])
+            hunk = PlannedEdit(block.start, removed, new[block.new_start : block.new_end], done[-reach:], rest[:reach])
             quote = hunk.quoted(removed)
             if ended.find(quote) == ended.rfind(quote) and (quote.strip() or quote == text):
                 break
@@ -46,7 +46,7 @@ def hunks_between(old: list[str], new: list[str]) -> list[Hunk]:
     return hunks
 
 
-def edits(style: EditStyle, path: str, hunks: Sequence[Hunk], anchors: Mapping[int, str]) -> list[Arguments]:
+def edits(style: EditStyle, path: str, hunks: Sequence[PlannedEdit], anchors: Mapping[int, str]) -> list[CallArguments]:
     """The calls that make these hunks. `anchors` are hashline's, by line number."""
     match style:
         case "replace":
@@ -66,11 +66,11 @@ def edits(style: EditStyle, path: str, hunks: Sequence[Hunk], anchors: Mapping[i
             ]
 
 
-def envelope(body: str) -> Arguments:
+def envelope(body: str) -> CallArguments:
     return {"patch": f"*** Begin Patch\n{body}*** End Patch\n"}
 
 
-def _anchored(hunk: Hunk, anchors: Mapping[int, str]) -> JsonValue:
+def _anchored(hunk: PlannedEdit, anchors: Mapping[int, str]) -> JsonValue:
     def anchor(number: int) -> str:
         return anchors.get(number, f"{number}:00")
 

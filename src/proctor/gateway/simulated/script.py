@@ -14,7 +14,7 @@ from typing import NamedTuple
 from proctor.core.diffs import split_lines
 from proctor.core.profile import EditStyle, Profile, ToolKind, ToolProfile
 from proctor.core.trees import Blob, Change
-from proctor.gateway.simulated.hunks import Arguments, Hunk, edits, envelope, hunks_between
+from proctor.gateway.simulated.hunks import CallArguments, PlannedEdit, edits, envelope, hunks_between
 
 _ANCHOR = re.compile(r"^((\d+):[0-9a-f]{2})\|", re.MULTILINE)
 _SLIPS = {"misquote": 5, "no_context": 3, "wrong_fix": 1, "no_edit": 1}
@@ -23,15 +23,15 @@ _CHANCE_OF_RETRY = 0.5
 
 class Move(NamedTuple):
     tool: str
-    arguments: Arguments
+    arguments: CallArguments
 
 
-class Outcome(NamedTuple):
+class ToolOutcome(NamedTuple):
     text: str
     failed: bool
 
 
-Script = Generator[list[Move], list[Outcome], None]
+Actions = Generator[list[Move], list[ToolOutcome], None]
 
 
 def can_act(profile: Profile) -> bool:
@@ -44,14 +44,14 @@ class Actor:
         self._dice = dice
         self._slip_rate = slip_rate
 
-    def solve(self, changes: Sequence[Change]) -> Script:
+    def solve(self, changes: Sequence[Change]) -> Actions:
         slip = self._dice.choices(list(_SLIPS), list(_SLIPS.values()))[0]
         slips = self._dice.random() < self._slip_rate
         unlucky = self._dice.choice(changes) if changes and slips else None
         for change in changes:
             yield from self._make(change, slip if change is unlucky else None)
 
-    def _make(self, change: Change, slip: str | None) -> Script:
+    def _make(self, change: Change, slip: str | None) -> Actions:
         old, new = _lines(change.before), _lines(change.after)
         editor = next(((name, tool.style) for name, tool in self._tools.items() if tool.style), None)
         reader, seen = self._of_kind("read"), ""
@@ -68,13 +68,15 @@ class Actor:
         if move := self._whole_file(change, new[1:] if new and slip == "wrong_fix" else new):
             yield [move]
 
-    def _edit(self, tool: str, style: EditStyle, path: str, hunks: list[Hunk], seen: str, slip: str | None) -> Script:
+    def _edit(
+        self, tool: str, style: EditStyle, path: str, hunks: list[PlannedEdit], seen: str, slip: str | None
+    ) -> Actions:
         anchors = _anchors_in(seen)
         if style == "hashline" and (reader := self._of_kind("read")):
             for hunk in hunks:
                 ends = {hunk.start + 1, hunk.start + len(hunk.old)} if hunk.old else {max(hunk.start, 1)}
                 for number in sorted(ends - anchors.keys()):
-                    page: Arguments = {"path": path, "offset": number, "limit": 1}
+                    page: CallArguments = {"path": path, "offset": number, "limit": 1}
                     anchors |= _anchors_in((yield [self._move(reader, page)])[0].text)
         right = edits(style, path, hunks, anchors)
         # The last hunk takes the slip, since no other quotes the text that it leaves.
@@ -95,7 +97,7 @@ class Actor:
             if new and not new[-1].endswith("\n"):
                 added += "\\ No newline at end of file\n"
             if "patch" in styles:
-                how: Arguments = {"op": "delete"} if new is None else {"op": "create", "diff": added}
+                how: CallArguments = {"op": "delete"} if new is None else {"op": "create", "diff": added}
                 return self._move(styles["patch"], {"path": path, **how})
             if "apply_patch" in styles:
                 body = f"*** Delete File: {path}\n" if change.before else ""
@@ -108,10 +110,10 @@ class Actor:
     def _of_kind(self, kind: ToolKind) -> str | None:
         return next((name for name, tool in self._tools.items() if tool.kind == kind), None)
 
-    def _move(self, name: str, arguments: Arguments) -> Move:
+    def _move(self, name: str, arguments: CallArguments) -> Move:
         tool = self._tools[name]
         named = dict(tool.fixed)
-        lists: dict[str, Arguments] = {}
+        lists: dict[str, CallArguments] = {}
         for key, value in arguments.items():
             # `edits[].oldText` is a field of the one item in the list `edits`.
             outer, nested, inner = tool.argument(key).partition("[].")
@@ -135,7 +137,7 @@ def _anchors_in(shown: str) -> dict[int, str]:
     return {int(number): anchor for anchor, number in _ANCHOR.findall(shown)}
 
 
-def _slipped(hunk: Hunk, slip: str | None) -> Hunk:
+def _slipped(hunk: PlannedEdit, slip: str | None) -> PlannedEdit:
     if slip == "misquote":
         return replace(hunk, old=[re.sub(r"(?<=\S) ", "  ", line, count=1) for line in hunk.old])
     if slip == "no_context" and hunk.old:

@@ -13,7 +13,7 @@ from proctor.generate.drafts import Draft, in_turn, shuffled
 from proctor.generate.languages import BY_SUFFIX
 from proctor.generate.sources import SourceFile
 from proctor.generate.syntax import Syntax
-from proctor.generate.text import Text
+from proctor.generate.text import SourceText
 
 SUFFIXES = tuple(BY_SUFFIX)
 NEEDS = "Python, JavaScript, TypeScript, Go or Rust files of 10 to 800 lines that are not tests"
@@ -90,7 +90,7 @@ class _Target:
 
     def _make(self, right: Syntax, features: Features, site: Site, mutation: Mutation, level: Level) -> Draft | None:
         file, first = self.file, site.edits[0]
-        wrong = Syntax(Text(file.text.edited(site.edits)), right.language)
+        wrong = Syntax(SourceText(file.text.edited(site.edits)), right.language)
         if wrong.prose != right.prose or wrong.code == right.code or not wrong.parses:
             return None
         if not (paragraphs := prompt(file.path, right, wrong, site, mutation, level)):

@@ -6,19 +6,19 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from proctor.generate.syntax import Syntax
-from proctor.generate.text import Text
+from proctor.generate.text import SourceText
 
 _TRIVIAL = re.compile(rb"[][(){};,]*|(return|break|continue|pass);?")
 
 
-def repeats(text: Text) -> dict[bytes, int]:
+def repeats(text: SourceText) -> dict[bytes, int]:
     counts = Counter(line.strip() for line in text.lines)
     return {line: count for line, count in counts.items() if count > 1 and len(line) >= 10}
 
 
 class Level(NamedTuple):
     name: str
-    suits: Callable[[Text], bool]
+    suits: Callable[[SourceText], bool]
     least_score: int
     least_functions: int = 0
     needs_repeated_line: bool = False

@@ -7,7 +7,7 @@ from proctor.generate.bugs.difficulty import EASY, MEDIUM, NIGHTMARE, Level
 from proctor.generate.bugs.mutations import MISSPELLING, Mutation
 from proctor.generate.bugs.sites import Site
 from proctor.generate.syntax import Syntax
-from proctor.generate.text import Text, fenced, is_quotable, listed
+from proctor.generate.text import SourceText, fenced, is_quotable, listed
 
 _MOST_CONTEXT = 12
 
@@ -46,7 +46,7 @@ def _place(right: Syntax, wrong: Syntax, site: Site) -> str:
     return f", starting in the {('top', 'middle', 'last')[min(third, 2)]} third of the file"
 
 
-def _passages(right: Text, wrong: Text, site: Site) -> list[_Passage]:
+def _passages(right: SourceText, wrong: SourceText, site: Site) -> list[_Passage]:
     """One for each edit, or none. Where there are several edits, each keeps its number of lines."""
     growth = len(wrong.lines) - len(right.lines)
     passages: list[_Passage] = []
@@ -59,7 +59,7 @@ def _passages(right: Text, wrong: Text, site: Site) -> list[_Passage]:
     return passages
 
 
-def _anchored(right: Text, wrong: Text, first: int, end: int, wrong_end: int) -> _Passage | None:
+def _anchored(right: SourceText, wrong: SourceText, first: int, end: int, wrong_end: int) -> _Passage | None:
     """The right lines, between unchanged ones that leave only one place to start and one to stop."""
     lines = [line.strip() for line in wrong.lines]
 

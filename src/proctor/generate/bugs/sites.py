@@ -6,11 +6,11 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from proctor.generate.syntax import Syntax
-from proctor.generate.text import Edit
+from proctor.generate.text import TextEdit
 
 
 class Site(NamedTuple):
-    edits: tuple[Edit, ...]
+    edits: tuple[TextEdit, ...]
     """In the order of the text."""
 
 
@@ -18,7 +18,7 @@ Finder = Callable[[Syntax], Iterable[Site]]
 
 
 def change(start: int, end: int, new: bytes) -> Site:
-    return Site((Edit(start, end, new),))
+    return Site((TextEdit(start, end, new),))
 
 
 def rewrite(node: Node, new: bytes) -> Site:

@@ -10,7 +10,7 @@ from tree_sitter import Node
 from proctor.generate.bugs.difficulty import repeats
 from proctor.generate.bugs.sites import Site, change, exchange, rewrite
 from proctor.generate.syntax import Syntax
-from proctor.generate.text import Edit
+from proctor.generate.text import TextEdit
 
 _LENGTH = re.compile(rb".*\.length|.*\.len\(\)|len\(.*\)")
 _BOUNDS = ((b"<", b"<="), (b">", b">="))
@@ -144,7 +144,7 @@ def misspellings(syntax: Syntax) -> Iterator[Site]:
         ):
             # The first use stays, so the file itself shows the right spelling.
             nodes = list(by_row.values())[1:][: _MISSPELT_LINES[sum(name) % len(_MISSPELT_LINES)]]
-            yield Site(tuple(Edit(node.start_byte, node.end_byte, wrong) for node in nodes))
+            yield Site(tuple(TextEdit(node.start_byte, node.end_byte, wrong) for node in nodes))
 
 
 def repeated_lines(syntax: Syntax) -> Iterator[Site]:
@@ -167,7 +167,7 @@ def several(syntax: Syntax) -> Iterator[Site]:
     kinds = (comparisons, equalities, logicals, negations, arithmetic, booleans, steps, call_arguments)
     found = [[site.edits[0] for site in finder(syntax)] for finder in kinds]
     for turn in range(max(map(len, found))):
-        chosen: dict[int, Edit] = {}
+        chosen: dict[int, TextEdit] = {}
         for edits in found[turn % len(kinds) :] + found[: turn % len(kinds)]:
             rows = ((syntax.text.row(edit.start), edit) for edit in edits[turn:])
             chosen.update(islice(((r, e) for r, e in rows if all(abs(r - used) > _APART for used in chosen)), 1))

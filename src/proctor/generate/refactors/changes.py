@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from proctor.generate.refactors.project import Module
-from proctor.generate.text import Edit
+from proctor.generate.text import TextEdit
 
 
 class Refactor(NamedTuple):
     paragraphs: Sequence[str]
-    edits: Mapping[Module, Sequence[Edit]]
+    edits: Mapping[Module, Sequence[TextEdit]]
     """For each file that the agent gets."""
     created: Mapping[str, bytes] = {}

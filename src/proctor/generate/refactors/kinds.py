@@ -11,7 +11,7 @@ from proctor.generate.refactors.changes import Refactor
 from proctor.generate.refactors.project import Function, Module, Project, renaming, rows_of
 from proctor.generate.refactors.renames import definitions, rename
 from proctor.generate.refactors.scopes import names_in
-from proctor.generate.text import Edit, Text, fenced, is_quotable, listed
+from proctor.generate.text import SourceText, TextEdit, fenced, is_quotable, listed
 
 T = TypeVar("T")
 _LITERALS = range(20, 251)
@@ -49,7 +49,7 @@ def surgeries(project: Project, module: Module, random: Random) -> Iterator[Refa
         yield Refactor([f"Make these edits in `{module.path}`:", "\n".join(steps), _LEAVE], {module: edits})
 
 
-def _numbers(module: Module) -> Iterator[tuple[str, Edit]]:
+def _numbers(module: Module) -> Iterator[tuple[str, TextEdit]]:
     """Integers that can be named in words, each with the edit that doubles it."""
     named: list[tuple[str, ast.expr | None]] = []
     for owner in [module.tree, *(node for node in module.body if isinstance(node, ast.ClassDef))]:
@@ -66,7 +66,7 @@ def _numbers(module: Module) -> Iterator[tuple[str, Edit]]:
         if value and subjects.count(subject) == 1:
             start, end = module.start(value), module.end(value)
             if re.fullmatch(rb"\d{1,12}", digits := module.text.data[start:end]):
-                yield f"{subject} from `{digits.decode()}`", Edit(start, end, b"%d" % (int(digits) * 2 or 1))
+                yield f"{subject} from `{digits.decode()}`", TextEdit(start, end, b"%d" % (int(digits) * 2 or 1))
 
 
 def blocks(project: Project, module: Module, random: Random) -> Iterator[Refactor]:
@@ -93,7 +93,7 @@ def _is_replaceable(module: Module, node: Function) -> bool:
     return has_variables and not sees_its_names and is_quotable(source) and module.bound[node.name] == 1
 
 
-def _rewritten(module: Module, node: Function) -> tuple[Edit, str] | None:
+def _rewritten(module: Module, node: Function) -> tuple[TextEdit, str] | None:
     """The function with new names for its variables, so that it differs on many lines and works as before."""
     spelt = [inner for inner in ast.walk(node) if isinstance(inner, ast.Name)]
     names, source = names_in(module, node), module.source(node)
@@ -103,7 +103,7 @@ def _rewritten(module: Module, node: Function) -> tuple[Edit, str] | None:
         if is_whole and re.fullmatch(r"[a-z][a-z0-9_]*", name) and f"the_{name}".encode() not in source:
             edits += renaming(starts, name, f"the_{name}")
     first, end = rows_of(node)
-    new = Text(module.text.edited(edits)).rows(first, end)
+    new = SourceText(module.text.edited(edits)).rows(first, end)
     return (module.text.replacing(first, end, new), node.name) if edits else None
 
 
@@ -121,7 +121,9 @@ def overhauls(project: Project, module: Module, random: Random) -> Iterator[Refa
             reach = node.end_byte
     for old, new, word in (("'", '"', "single"), ('"', "'", "double")):
         plain = (n for n in literals if re.fullmatch(rf"""{old}[^'"\\\n]*{old}""", syntax.source(n).decode()))
-        edits = [Edit(n.start_byte, n.end_byte, syntax.source(n).replace(old.encode(), new.encode())) for n in plain]
+        edits = [
+            TextEdit(n.start_byte, n.end_byte, syntax.source(n).replace(old.encode(), new.encode())) for n in plain
+        ]
         if len(edits) in _LITERALS:
             task = f"In `{module.path}`, change every {word}-quoted string from `{old}a{old}` to `{new}a{new}`."
             exceptions = (

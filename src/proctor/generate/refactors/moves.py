@@ -11,7 +11,7 @@ from proctor.generate.refactors.changes import Refactor
 from proctor.generate.refactors.project import Function, Module, Project, bound_in, rows_of
 from proctor.generate.refactors.renames import definitions, rename
 from proctor.generate.refactors.scopes import names_in
-from proctor.generate.text import Edit, Text, fenced, is_quotable
+from proctor.generate.text import SourceText, TextEdit, fenced, is_quotable
 
 
 def moves(project: Project, module: Module, random: Random) -> Iterator[Refactor]:
@@ -31,7 +31,7 @@ def _stands_alone(module: Module, node: Function) -> bool:
     return is_plain and is_followed and around == b"\n\n" and 3 <= end - first <= 60 and module.bound[node.name] == 1
 
 
-def _removal(module: Module, node: Function) -> Edit:
+def _removal(module: Module, node: Function) -> TextEdit:
     first, end = rows_of(node)
     while module.text.rows(end, end + 1) == b"\n":
         end += 1
@@ -121,7 +121,7 @@ def _to_its_user(project: Project, module: Module, node: Function) -> Refactor |
     calls, row = sorted(found.edits[user])[1:], landing.lineno - 1
     if not calls or calls[0].start < user.text.starts[row] or not (unimport := _without(user, imports[0], node.name)):
         return None
-    function = Text(module.text.edited(found.edits[module])).rows(*rows_of(node))
+    function = SourceText(module.text.edited(found.edits[module])).rows(*rows_of(node))
     steps = [
         _deleting(module) + " Leave its imports, used or not.",
         f"- In `{user.path}`, put it directly above `{landing.name}`, with two blank lines between them. "
@@ -143,7 +143,7 @@ def _works_in(user: Module, home: Module, node: Function) -> bool:
     return shared and all(_is_builtin(user, n) if _is_builtin(home, n) else user.bound[n] == 1 for n in names.outer)
 
 
-def _without(module: Module, node: ast.ImportFrom, name: str) -> tuple[str, Edit] | None:
+def _without(module: Module, node: ast.ImportFrom, name: str) -> tuple[str, TextEdit] | None:
     """The words and the edit that take a name out of a one-line import."""
     line, rows = module.source(node), rows_of(node)
     if line != f"{ast.unparse(node)}\n".encode() or any(alias.asname for alias in node.names):

@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from proctor.generate.languages import PYTHON
 from proctor.generate.sources import SourceFile
 from proctor.generate.syntax import Syntax
-from proctor.generate.text import Edit
+from proctor.generate.text import TextEdit
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _DOTTED_IMPORT = re.compile(rb"(?m)^(?:from|import) (\w+)\.([\w.]+)")
@@ -122,5 +122,5 @@ def rows_of(node: ast.stmt) -> tuple[int, int]:
     return node.lineno - 1, node.end_lineno or node.lineno
 
 
-def renaming(starts: Iterable[int], old: str, new: str) -> list[Edit]:
-    return [Edit(start, start + len(old), new.encode()) for start in starts]
+def renaming(starts: Iterable[int], old: str, new: str) -> list[TextEdit]:
+    return [TextEdit(start, start + len(old), new.encode()) for start in starts]

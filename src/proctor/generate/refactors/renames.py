@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from proctor.generate.refactors.project import Function, Module, Project, bound_by, bound_in, renaming, rows_of
 from proctor.generate.refactors.scopes import names_in
-from proctor.generate.text import Edit
+from proctor.generate.text import TextEdit
 
 _MOST_FILES = 8
 _MOST_LINES = 1500
@@ -25,7 +25,7 @@ class Rename(NamedTuple):
     old: str
     new: str
     noun: str
-    edits: dict[Module, list[Edit]]
+    edits: dict[Module, list[TextEdit]]
     """For every file that holds the old name, so some lists are empty."""
 
 

@@ -12,7 +12,7 @@ from proctor.generate.refactors.project import Module, rows_of
 
 
 @dataclass(frozen=True)
-class Names:
+class ScopeNames:
     """Each name's offsets in the file."""
 
     outer: dict[str, list[int]]
@@ -21,7 +21,7 @@ class Names:
     """Variables of the statement's own function, where they are assigned and read. Parameters are not among them."""
 
 
-def names_in(module: Module, statement: ast.stmt) -> Names | None:
+def names_in(module: Module, statement: ast.stmt) -> ScopeNames | None:
     """None if LibCST cannot read the statement."""
     first, end = rows_of(statement)
     first = min([first, *(decorator.lineno - 1 for decorator in getattr(statement, "decorator_list", ()))])
@@ -29,7 +29,7 @@ def names_in(module: Module, statement: ast.stmt) -> Names | None:
 
 
 @lru_cache(maxsize=4096)
-def _analyse(module: Module, first: int, end: int) -> Names | None:
+def _analyse(module: Module, first: int, end: int) -> ScopeNames | None:
     try:
         wrapper = metadata.MetadataWrapper(libcst.parse_module(module.text.rows(first, end).decode()), True)
         scopes = dict.fromkeys(filter(None, wrapper.resolve(metadata.ScopeProvider).values()))
@@ -54,4 +54,4 @@ def _analyse(module: Module, first: int, end: int) -> Names | None:
                 nodes = [node for node in (*bound, *read) if isinstance(node, libcst.Name) and node in positions]
                 if len(nodes) == len(bound) + len(read):
                     local[name].update(map(offset, nodes))
-    return Names(*({name: sorted(found[name]) for name in sorted(found)} for found in (outer, local)))
+    return ScopeNames(*({name: sorted(found[name]) for name in sorted(found)} for found in (outer, local)))

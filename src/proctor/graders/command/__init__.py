@@ -40,7 +40,7 @@ _SHELL_COMPLAINT = re.compile(r"^(.+?): (?:line )?\d+: (\S+): (?:command )?not f
 _MAY_SUPPLY_PROGRAMS = re.compile(r"\bPATH=|(?:^|[;&|(])\s*(?:\.|source|eval)\s|\binstall\b", re.MULTILINE)
 
 
-class CommandOptions(Settings):
+class CommandGraderOptions(Settings):
     run: str = Field(pattern=r"\S")
     timeout: Duration = 300
     last_line: str | None = None
@@ -50,8 +50,8 @@ class CommandOptions(Settings):
 
 
 class CommandGrader(Grader):
-    Options = CommandOptions
-    options: CommandOptions
+    Options = CommandGraderOptions
+    options: CommandGraderOptions
     starts_processes = True
 
     def describe(self) -> str:
@@ -60,9 +60,9 @@ class CommandGrader(Grader):
     async def grade(self, evidence: Evidence) -> Grade:
         async with evidence.fresh_sandbox() as sandbox:
             work = await self._screened(evidence, sandbox)
-            await sandbox.workspace.lay((change.path, change.after) for change in work.changes)
+            await sandbox.workspace.write_many((change.path, change.after) for change in work.changes)
             if tests := evidence.step.tests:
-                await sandbox.workspace.lay(tests.files())
+                await sandbox.workspace.write_many(tests.files())
             finished = await sandbox.run(Command.shell(self.options.run), timeout=self.options.timeout)
             if finished.exit_code == _NOT_FOUND:
                 await _require_programs(sandbox, self._needed_programs(evidence, finished))

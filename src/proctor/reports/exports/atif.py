@@ -11,12 +11,10 @@ from proctor.core.manifest import Manifest
 from proctor.core.records import Spend, TrialRecord
 from proctor.core.text import count, storable
 from proctor.core.transcript import Call, ToolUse, Transcript
-from proctor.core.values import Settings
+from proctor.core.values import Json, Settings
 from proctor.reports.exports import Format, Source, require_empty
 
 _NO_CALLS = "No model call was recorded, so this holds only the start of the task's prompt."
-
-Json = dict[str, Any]
 
 
 def write(source: Source, out: Path, options: Settings) -> str:

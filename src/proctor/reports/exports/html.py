@@ -14,12 +14,12 @@ from proctor.reports.html.trial import trial
 _MOST_READ = ("failed", "error", "passed", "pending")
 
 
-class Options(Settings):
+class HtmlOptions(Settings):
     trial_megabytes: float = Field(default=100, ge=0)
     """The room for transcripts, diffs and logs. A browser is slow to open a much larger file."""
 
 
-def _write(source: Source, out: Path, options: Options) -> str:
+def _write(source: Source, out: Path, options: HtmlOptions) -> str:
     report, trials = source.report, _trials(source, options.trial_megabytes * 1e6)
     front, remark = summary(report), ""
     if left_out := report.planned - len(trials):
@@ -42,4 +42,4 @@ def _trials(source: Source, room: float) -> dict[str, str]:
     return kept
 
 
-FORMATS = {"html": Format(_write, Options)}
+FORMATS = {"html": Format(_write, HtmlOptions)}

@@ -28,7 +28,7 @@ _STATUSES = {"finished": "success", "timeout": "timeout", "eval_skip": "eval_ski
 _RETURN_CODES = {"success": 0, "timeout": -1, "eval_skip": -2}
 
 
-class Options(Settings):
+class LeaderboardOptions(Settings):
     variant: str | None = None
     repeat: int = Field(default=0, ge=0)
     organization: str = ""
@@ -41,7 +41,7 @@ class Options(Settings):
     """Such as `naturebench-25`. The leaderboard takes an entry without one to be of all tasks."""
 
 
-def write(source: Source, out: Path, options: Options) -> str:
+def write(source: Source, out: Path, options: LeaderboardOptions) -> str:
     import yaml
 
     variant = _variant(source, options)
@@ -72,7 +72,7 @@ def write(source: Source, out: Path, options: Options) -> str:
     return " ".join([f"Wrote an entry of {count(len(rows), 'task')} to {out}.", *gaps])
 
 
-def _variant(source: Source, options: Options) -> VariantRow:
+def _variant(source: Source, options: LeaderboardOptions) -> VariantRow:
     variants = {variant.name: variant for variant in source.report.variants}
     if options.variant is None and len(variants) > 1:
         raise BadInput(f"An entry holds one variant. Add --set variant=NAME, with one of: {', '.join(variants)}.")
@@ -159,7 +159,9 @@ def _second_goes(source: Source) -> Iterator[str]:
             yield f"{what}: {', '.join(names)}."
 
 
-def _sheet(variant: VariantRow, records: Sequence[TrialRecord], options: Options, deviations: list[str]) -> object:
+def _sheet(
+    variant: VariantRow, records: Sequence[TrialRecord], options: LeaderboardOptions, deviations: list[str]
+) -> object:
     judges = {str(judgement.facts["model"]) for judgement in map(_judgement, records) if judgement}
     return {
         "submission": {
@@ -182,4 +184,4 @@ def _sheet(variant: VariantRow, records: Sequence[TrialRecord], options: Options
     }
 
 
-FORMATS = {"naturebench": Format(write, Options)}
+FORMATS = {"naturebench": Format(write, LeaderboardOptions)}

@@ -10,7 +10,7 @@ from typing import Any
 
 from proctor.analysis.report import Report
 from proctor.core.errors import BadInput
-from proctor.core.takeover import Progress
+from proctor.core.takeover import TakeoverProgress
 from proctor.core.text import count, printable
 from proctor.reports.exports import Format, Source
 
@@ -39,7 +39,7 @@ def _rows(report: Report) -> Iterator[dict[str, Any]]:
     tasks, variants = {task.id: task for task in report.tasks}, {variant.name: variant for variant in report.variants}
     for trial in report.trials:
         task, variant = tasks[trial.task], variants[trial.variant]
-        progress = Progress.of(trial.facts)
+        progress = TakeoverProgress.of(trial.facts)
         yield trial.model_dump(mode="json") | {
             "run": report.run,
             "suite": report.suite,

@@ -8,10 +8,11 @@ from proctor.analysis.pairs import Pair
 from proctor.analysis.report import Report, VariantRow
 from proctor.analysis.trials import TrialRow
 from proctor.core.text import count, printable
+from proctor.core.values import Json
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
 from proctor.reports.comparison import pairs_table
 from proctor.reports.details import details
-from proctor.reports.html.timeline import Json, shown
+from proctor.reports.html.timeline import shown
 from proctor.reports.numbers import UNKNOWN, dollars, number, percent, seconds, span
 from proctor.reports.overview import overview
 

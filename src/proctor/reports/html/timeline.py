@@ -13,9 +13,8 @@ from proctor.core.records import Spend
 from proctor.core.takeover import ROUTED
 from proctor.core.text import clip, printable
 from proctor.core.transcript import Call, ToolUse, Transcript
+from proctor.core.values import Json
 from proctor.reports.numbers import dollars, number, seconds
-
-Json = dict[str, Any]
 
 MAX_CHARACTERS = 200_000
 _MAX_IMAGE_CHARACTERS = 2_000_000

@@ -6,7 +6,8 @@ from pathlib import Path
 from proctor.analysis.causes import BEYOND_CHANGES
 from proctor.core.profile import Profile
 from proctor.core.records import Attempt, Grading, TrialKey
-from proctor.reports.html.timeline import MAX_CHARACTERS, Json, fields, shown, spent, timeline
+from proctor.core.values import Json
+from proctor.reports.html.timeline import MAX_CHARACTERS, fields, shown, spent, timeline
 from proctor.reports.numbers import seconds
 from proctor.store.attempts import AttemptFolder
 from proctor.store.directory import RunDirectory

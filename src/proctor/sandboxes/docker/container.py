@@ -17,7 +17,7 @@ from proctor.core.errors import Fault, WorkspaceTooLarge
 from proctor.core.trees import Blob
 from proctor.sandboxes.base import BothEnds, Finished, Sink
 from proctor.sandboxes.docker import scripts
-from proctor.sandboxes.docker.engine import Connection, Engine, Refusal
+from proctor.sandboxes.docker.engine import Engine, EngineConnection, Refusal
 from proctor.sandboxes.snapshot import Found
 from proctor.sandboxes.workspace import MAX_FILE_BYTES
 
@@ -153,7 +153,13 @@ class Exec:
     """A `Process` in a container."""
 
     def __init__(
-        self, container: Container, name: str, connection: Connection, user: str, mark: str, sinks: Mapping[int, Sink]
+        self,
+        container: Container,
+        name: str,
+        connection: EngineConnection,
+        user: str,
+        mark: str,
+        sinks: Mapping[int, Sink],
     ) -> None:
         self._container = container
         self._connection = connection

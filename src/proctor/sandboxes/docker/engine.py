@@ -26,7 +26,7 @@ class Refusal(Fault):
         self.status = status
 
 
-class Connection:
+class EngineConnection:
     """Unlike asyncio's streams, it keeps what it has received when a write fails."""
 
     def __init__(self) -> None:
@@ -88,7 +88,7 @@ class Engine:
 
     async def open(
         self, method: str, path: str, body: Any = None, /, *, upgrade: bool = False, **query: Any
-    ) -> Connection:
+    ) -> EngineConnection:
         """A connection at the start of the answer's body."""
         is_tar = isinstance(body, bytes)
         data = body if is_tar else b"" if body is None else json.dumps(body).encode()
@@ -98,7 +98,7 @@ class Engine:
             f"{method} {path}?{urlencode(query, errors='surrogateescape')} HTTP/{version}\r\nHost: engine\r\n"
             f"Content-Type: application/{'x-tar' if is_tar else 'json'}\r\nContent-Length: {len(data)}\r\n\r\n"
         )
-        connection = Connection()
+        connection = EngineConnection()
         try:
             await self._connect(connection.socket)
             await connection.send(head.encode() + data)

@@ -63,7 +63,7 @@ class ContainerFolder:
         rows = os.fsdecode(await self._do(line, path) or b"").split("/")[:-1]
         return sorted(Entry(row[1:], row[0] == "d", row[0] == "l") for row in rows)
 
-    async def lay(self, files: Iterable[tuple[str, Blob | None]]) -> None:
+    async def write_many(self, files: Iterable[tuple[str, Blob | None]]) -> None:
         wanted = dict(files)
         for path in wanted:
             if {"", ".", ".."} & set(path.split("/")):
@@ -121,7 +121,7 @@ class ContainerWorkspace(ContainerFolder):
         """Add the task's input. What the image has there is read once for all its trials."""
         task = self._spec.task
         files: dict[str, Blob] = {}
-        if self._spec.kept_workspace:
+        if self._spec.persistent_workspace:
             # It began empty. What a resumed one holds is the agent's work, and may be huge.
             self._baseline = Baseline()
         # A separate verifier's container plays no step, and nobody asks for its changes.
@@ -132,11 +132,11 @@ class ContainerWorkspace(ContainerFolder):
         start = await asyncio.to_thread(start.with_input, task, files.__setitem__)
         if isinstance(self._baseline, Baseline):
             self._baseline, self._ignore = start, Ignore(task, start.gitignores)
-        await self.lay(files.items())
+        await self.write_many(files.items())
 
     async def install(self, files: Iterable[tuple[str, Blob]]) -> None:
         installed = dict(files)
-        await self.lay(installed.items())
+        await self.write_many(installed.items())
         self._ignore.add_installed(installed)
 
     async def changes(self) -> tuple[Change, ...]:

@@ -11,11 +11,13 @@ from proctor.core.task import Environment
 from proctor.core.trees import Tree
 from proctor.sandboxes.docker.engine import Engine, Refusal
 
-Image = dict[str, Any]
+ImageDetails = dict[str, Any]
 """As the engine describes it."""
 
 
-async def image(engine: Engine, resources: Resources, name: str, build: Tree | None = None, *flags: str) -> Image:
+async def image(
+    engine: Engine, resources: Resources, name: str, build: Tree | None = None, *flags: str
+) -> ImageDetails:
     line = ["build", "--force-rm", "--tag", name, *flags, str(build.root)] if build else ["pull", "--", name]
     return await ensure(engine, resources, name, partial(engine.cli, *line))
 
@@ -28,9 +30,11 @@ def build_flags(environment: Environment) -> list[str]:
     return [f"--file={environment.build.root / environment.dockerfile}", *(f"--build-arg={name}" for name in proxies)]
 
 
-async def ensure(engine: Engine, resources: Resources, name: str, make: Callable[[], Awaitable[object]]) -> Image:
+async def ensure(
+    engine: Engine, resources: Resources, name: str, make: Callable[[], Awaitable[object]]
+) -> ImageDetails:
     @asynccontextmanager
-    async def once() -> AsyncIterator[Image]:
+    async def once() -> AsyncIterator[ImageDetails]:
         try:
             found = await engine.call("GET", f"/images/{name}/json")
         except Refusal:

@@ -17,7 +17,7 @@ HEAD = struct.Struct("!BII")
 """What happened, to which connection, and the size of the data that follows."""
 
 
-class Relay:
+class Multiplexer:
     def __init__(self, write: Callable[[bytes], Awaitable[None]]) -> None:
         self._write = write
         self._writing = asyncio.Lock()
@@ -86,7 +86,7 @@ async def main() -> None:
     loop, stdin, numbers = asyncio.get_running_loop(), asyncio.StreamReader(), itertools.count()
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(stdin), sys.stdin)
     pipe = await loop.connect_write_pipe(lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), sys.stdout)
-    output, relay = asyncio.StreamWriter(*pipe, None, loop), Relay(write)
+    output, relay = asyncio.StreamWriter(*pipe, None, loop), Multiplexer(write)
     await relay.serve(stdin, listen)
 
 

@@ -16,14 +16,14 @@ from proctor.core.network import Network
 from proctor.core.task import Artifact
 from proctor.core.trees import Blob
 from proctor.sandboxes.base import Command, Listener, Process, Sandbox, SandboxSpec, Sink
-from proctor.sandboxes.caps import Caps
 from proctor.sandboxes.docker import compose, images, limits, scripts
 from proctor.sandboxes.docker.container import ROOT, Container, Exec
 from proctor.sandboxes.docker.engine import LEASE_LABEL, RUN_LABEL, SANDBOX_LABEL, Engine
 from proctor.sandboxes.docker.files import ContainerFolder, ContainerWorkspace
-from proctor.sandboxes.docker.lookout import Lookout
+from proctor.sandboxes.docker.resource_monitor import ResourceMonitor
 from proctor.sandboxes.docker.settings import settings_for
 from proctor.sandboxes.docker.tunnel import Tunnel
+from proctor.sandboxes.resource_limits import ResourceLimits
 
 _SHARED_MEMORY_MB = 64
 _SPARE_HOME = "/home/agent"
@@ -49,18 +49,18 @@ class Docker(Sandbox):
         self._container = Container(self._engine, f"proctor-{self._labels[SANDBOX_LABEL]}")
         self._sidecars: dict[str, Container] = {}
         self._home_variable: dict[str, str] = {}
-        self._spared: list[str] | None = None
-        self._has_services = self._is_online = self._is_always_open = self._is_tethered = False
+        self._protected: list[str] | None = None
+        self._has_services = self._is_online = self._is_always_open = self._dies_with_parent = False
         self._memory_kills = self._restarts_seen = 0
         self._watchdog: Exec | None = None
-        self._caps = Caps(self, spec, _SHARED_MEMORY_MB)
-        self._lookout = Lookout(self._container, self._caps)
+        self._limits = ResourceLimits(self, spec, _SHARED_MEMORY_MB)
+        self._monitor = ResourceMonitor(self._container, self._limits)
         self._tunnel: Tunnel | None = None
         self._tunnel_stack = AsyncExitStack()
         self._tunnelling = asyncio.Lock()
 
     @classmethod
-    def problem(cls) -> str | None:
+    def unavailable_reason(cls) -> str | None:
         try:
             path = Engine.find().path
             with socket.socket(socket.AF_UNIX) as client:
@@ -75,7 +75,7 @@ class Docker(Sandbox):
         return None
 
     @classmethod
-    async def sweep(cls, run_id: str) -> None:
+    async def remove_orphans(cls, run_id: str) -> None:
         try:
             await Engine.find().remove_labelled(f"{RUN_LABEL}={run_id}")
         except Fault as fault:
@@ -96,14 +96,14 @@ class Docker(Sandbox):
             await sandbox._end()
 
     async def start(self, command: Command, stdout: Sink, stderr: Sink | None = None) -> Process:
-        return await self._caps.metered(partial(self._exec, command), stdout, stderr)
+        return await self._limits.metered(partial(self._exec, command), stdout, stderr)
 
     async def listen(self) -> Listener:
         return await (await self._live_tunnel()).listen()
 
     async def halt(self) -> None:
-        await self._lookout.explain_failure()
-        processes, tunnel, self._tunnel = await self._lookout.rest(), self._tunnel, None
+        await self._monitor.explain_failure()
+        processes, tunnel, self._tunnel = await self._monitor.rest(), self._tunnel, None
         try:
             if tunnel:
                 tunnel.check()
@@ -114,14 +114,14 @@ class Docker(Sandbox):
             finally:
                 await asyncio.gather(self._tunnel_stack.aclose(), *(process.drop(after=2) for process in processes))
 
-    async def spare(self) -> None:
-        if self._has_services or self._lookout.has_commands:
+    async def protect_services(self) -> None:
+        if self._has_services or self._monitor.has_commands:
             await self._catch_up()
             running = (await self._container.script(scripts.LIST_PROCESSES)).stdout.decode().split()
-            self._spared = running if self._has_services or len(running) > scripts.KEEPER_PROCESSES else None
+            self._protected = running if self._has_services or len(running) > scripts.KEEPER_PROCESSES else None
 
-    def tether(self) -> None:
-        self._is_tethered = True
+    def die_with_parent(self) -> None:
+        self._dies_with_parent = True
 
     async def use_network(self, network: Network) -> None:
         if (network == "open") != self._is_online and not self._is_always_open:
@@ -152,9 +152,9 @@ class Docker(Sandbox):
         await self._catch_up()
         if self._tunnel:
             await self._live_tunnel()
-        if self._is_tethered and (self._watchdog is None or self._watchdog.ending.done()):
+        if self._dies_with_parent and (self._watchdog is None or self._watchdog.ending.done()):
             watchdog = await self._container.start(("sh", "-c", scripts.WATCHDOG), ROOT, {}, lambda _: None, None)
-            self._watchdog = self._lookout.follow(watchdog)
+            self._watchdog = self._monitor.follow(watchdog)
         if command.service:
             process = await self._sidecar(command.service).start(command.argv, command.user or "", {}, stdout, stderr)
         else:
@@ -162,13 +162,13 @@ class Docker(Sandbox):
             home = self._home_variable if user == self._environment.user else {}
             variables = {**home, **self.variables, **command.variables}
             process = await self._container.start(command.argv, user, variables, stdout, stderr)
-        return self._lookout.follow(process)
+        return self._monitor.follow(process)
 
     async def _catch_up(self) -> None:
         """Forget what a restart has made untrue."""
-        await self._lookout.finish_cut()
+        await self._monitor.finish_cut()
         if self._restarts_seen != self._container.restarts:
-            self._restarts_seen, self._memory_kills, self._spared = self._container.restarts, 0, None
+            self._restarts_seen, self._memory_kills, self._protected = self._container.restarts, 0, None
 
     async def _live_tunnel(self) -> Tunnel:
         async with self._tunnelling:
@@ -188,7 +188,7 @@ class Docker(Sandbox):
         networks |= {step.verifier.network for step in steps if step.verifier and step.shares_container}
         networks |= {"open"} if environment.set_up else set()
         self._is_always_open = networks == {"open"}
-        settings = settings_for(self.spec, self._caps, self._labels)
+        settings = settings_for(self.spec, self._limits, self._labels)
         if environment.compose:
             names = await compose.up(self._engine, self.spec, settings, self._labels, is_open=self._is_always_open)
             self._container.name = names.pop(compose.MAIN)
@@ -206,7 +206,7 @@ class Docker(Sandbox):
             await self._container.call("POST", "start")
         await self.use_network(self.spec.network)
         await self._move_in(image)
-        await self._caps.allow_earlier_work()
+        await self._limits.allow_earlier_work()
 
     async def _move_in(self, image: str) -> None:
         """Learn who the agent is and which limits hold, and make its folders."""
@@ -236,11 +236,11 @@ class Docker(Sandbox):
         if self._environment.keeps_services:
             await asyncio.gather(*(process.kill() for process in running))
             return
-        if self._spared is None:
+        if self._protected is None:
             strays = len((await self._container.call("GET", "top"))["Processes"]) > scripts.KEEPER_PROCESSES
             must_restart = strays or bool(running)
         else:
-            ended = await self._container.script(scripts.END_STRAYS, *self._spared)
+            ended = await self._container.script(scripts.END_STRAYS, *self._protected)
             strays, must_restart = ended.stdout.strip() != b"1", ended.exit_code != 0
         if must_restart:
             await self.ran_out_of_memory()
@@ -250,7 +250,7 @@ class Docker(Sandbox):
 
     async def _end(self) -> None:
         try:
-            processes = await self._lookout.rest()
+            processes = await self._monitor.rest()
             await asyncio.gather(self._tunnel_stack.aclose(), *(process.drop() for process in processes))
         finally:
             if self._environment.compose:

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from proctor.sandboxes.base import Mount, SandboxSpec, masked
-from proctor.sandboxes.caps import Caps
 from proctor.sandboxes.docker import limits, scripts
+from proctor.sandboxes.resource_limits import ResourceLimits
 
 
-def settings_for(spec: SandboxSpec, caps: Caps, labels: Mapping[str, str]) -> dict[str, Any]:
+def settings_for(spec: SandboxSpec, resource_limits: ResourceLimits, labels: Mapping[str, str]) -> dict[str, Any]:
     """All but its image and its network."""
     environment, cards = spec.task.environment, [card.uuid for card in spec.cards]
     # CUDA's images ask for every card, and an engine whose default runtime is NVIDIA's would give them.
@@ -26,16 +26,16 @@ def settings_for(spec: SandboxSpec, caps: Caps, labels: Mapping[str, str]) -> di
                 {"Type": "bind", "Source": str(mount.source), "Target": mount.target, "ReadOnly": not mount.writable}
                 for mount in _mounts(spec)
             ],
-            "ShmSize": caps.shared_memory_mb << 20,
+            "ShmSize": resource_limits.shared_memory_mb << 20,
             "DeviceRequests": [{"DeviceIDs": cards, "Capabilities": [["gpu"]]}] if cards else [],
-            **limits.settings(environment.limits, caps.processes),
+            **limits.settings(environment.limits, resource_limits.processes),
         },
     }
 
 
 def _mounts(spec: SandboxSpec) -> Iterator[Mount]:
-    if spec.kept_workspace:
-        yield Mount(spec.kept_workspace, spec.task.environment.workdir, writable=True)
+    if spec.persistent_workspace:
+        yield Mount(spec.persistent_workspace, spec.task.environment.workdir, writable=True)
     yield from spec.mounts
     for target, is_folder in masked(spec.mounts, (*spec.hidden, spec.scratch)):
         (empty := spec.scratch / "empty").mkdir(exist_ok=True)

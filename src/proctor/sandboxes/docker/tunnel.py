@@ -19,7 +19,7 @@ from proctor.core.resources import Resources
 from proctor.sandboxes.base import Listener
 from proctor.sandboxes.docker import images, relay
 from proctor.sandboxes.docker.container import Container
-from proctor.sandboxes.docker.engine import Connection, Engine
+from proctor.sandboxes.docker.engine import Engine, EngineConnection
 
 _EMPTY_IMAGE = "proctor-relay"
 _PYTHON_IMAGE = "python:3.12-alpine"
@@ -27,9 +27,9 @@ _SYSTEM = ("/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store")
 
 
 class Tunnel:
-    def __init__(self, to: Container, connection: Connection) -> None:
+    def __init__(self, to: Container, connection: EngineConnection) -> None:
         self._to, self._restarts = to, to.restarts
-        self._relay = relay.Relay(connection.send)
+        self._relay = relay.Multiplexer(connection.send)
         self._addresses: list[tuple[str, int]] = []
         self._ports: list[asyncio.Future[int]] = []
         self._said = b""
@@ -96,7 +96,7 @@ class Tunnel:
             self.check()
         return int(port.result())
 
-    async def _run(self, connection: Connection) -> None:
+    async def _run(self, connection: EngineConnection) -> None:
         stream = asyncio.StreamReader()
         async with asyncio.TaskGroup() as group:
             group.create_task(self._relay.serve(stream, self._answer))

@@ -6,9 +6,9 @@ from pydantic import Field
 
 from proctor.core.task import Suite, Task
 from proctor.core.values import UserPath
+from proctor.scored.mapping import EnvironmentMapping, read_mapping
 from proctor.suites.base import Reader
 from proctor.suites.naturebench.images import ImageOptions, environment_for
-from proctor.suites.naturebench.mapping import EnvironmentMapping, read_mapping
 from proctor.suites.naturebench.packages import Package, PackageOptions, holds_packages, read_packages
 
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from pydantic import Field, JsonValue, ValidationInfo, field_validator
 
-from proctor.core import policy
 from proctor.core.errors import BadInput
-from proctor.core.scored import VARIABLES, Caps, Mode, Scoring
-from proctor.core.targets import read_targets
+from proctor.core.scored import VARIABLES, Mode, Scoring, SubmissionLimits
 from proctor.core.task import Environment, GraderSpec, Step, Task
 from proctor.core.trees import Tree, is_clutter
 from proctor.core.userfiles import plain_name, read_text, unknown
 from proctor.core.values import Duration, Settings, Texts, UserPath
+from proctor.scored import policy
+from proctor.scored.targets import read_targets
 from proctor.suites.filters import TaskFilter
 from proctor.suites.naturebench import listings
 from proctor.suites.naturebench.data import ARCHIVES, large_tree, problem_folder
@@ -24,7 +24,7 @@ _DOCUMENTS = ("README.md", "data_description.md")
 _UNATTENDED = dict.fromkeys(("NVIDIA_DISABLE_REQUIRE", "NONINTERACTIVE", "CI"), "1")
 
 
-class Evaluator(Settings):
+class EvaluatorOptions(Settings):
     python: str | None = None
     image: str | None = None
 
@@ -39,7 +39,7 @@ class PackageOptions(Settings):
     dockerfile_name: str = "Dockerfile.v3"
     evaluator_python: str | None = None
     evaluator_image: str | None = None
-    evaluators: dict[str, Evaluator] = {}
+    evaluators: dict[str, EvaluatorOptions] = {}
     """In place of those two, for the tasks that match a glob. The first match counts."""
     evaluator_timeout: Duration = 3600
     max_submissions: int | None = Field(default=None, ge=1)
@@ -105,7 +105,9 @@ def read_package(folder: Path, options: PackageOptions, domain: str | None = Non
     documents = {document: read_text(folder / "problem" / document) for document in _DOCUMENTS}
     if not (script := folder / "evaluation" / "evaluator.py").is_file():
         raise BadInput(f"{script}: no such file. Fetch the package again.")
-    evaluator = next((found for glob, found in options.evaluators.items() if fnmatchcase(name, glob)), Evaluator())
+    evaluator = next(
+        (found for glob, found in options.evaluators.items() if fnmatchcase(name, glob)), EvaluatorOptions()
+    )
     has_dockerfile = (folder / "environment" / options.dockerfile_name).is_file()
     if not has_dockerfile and (other := next((folder / "environment").glob("Dockerfile*"), None)):
         raise BadInput(f"{other.parent}: has no {options.dockerfile_name}. Set dockerfile_name to {other.name}.")
@@ -118,7 +120,7 @@ def read_package(folder: Path, options: PackageOptions, domain: str | None = Non
         evaluator_timeout=options.evaluator_timeout,
         mode=options.mode,
         paper=_paper(folder) if options.mode == "reproduce" else {},
-        caps=Caps(
+        caps=SubmissionLimits(
             submissions=options.max_submissions,
             failures_in_a_row=options.max_failures_in_a_row,
             paused_seconds=options.max_paused,

@@ -36,24 +36,24 @@ class ProxyOptions(Settings):
     proxy_socks_port: int = Field(default=7891, ge=1, le=65_535)
 
 
-class Proxy(NamedTuple):
+class ProxySetUp(NamedTuple):
     environment: Environment
     start: tuple[str, ...] = ()
 
 
-def proxy_for(options: ProxyOptions) -> Proxy:
+def proxy_for(options: ProxyOptions) -> ProxySetUp:
     if options.proxy_mode == "none":
-        return Proxy(Environment())
+        return ProxySetUp(Environment())
     if options.proxy_mode == "host":
         names = (*_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES))
-        return Proxy(Environment(variables={name: f"${{{name}}}" for name in names}, host_variables=names))
+        return ProxySetUp(Environment(variables={name: f"${{{name}}}" for name in names}, host_variables=names))
     if options.proxy_mode == "embedded":
         bundle = {_BUNDLE: _bundle(options.proxy_bundle or Path(".clash-bundle").absolute())}
-        return Proxy(Environment(variables=_pointing_at("127.0.0.1", options), mounts=bundle), (_START_PROXY,))
+        return ProxySetUp(Environment(variables=_pointing_at("127.0.0.1", options), mounts=bundle), (_START_PROXY,))
     if not (container := options.proxy_container) or not (network := options.proxy_network):
         raise BadInput("proxy_mode sidecar needs proxy_container and proxy_network. Set both.")
     variables = _pointing_at(container, options)
-    return Proxy(Environment(variables=variables, docker_network=network, docker_neighbours=(container,)))
+    return ProxySetUp(Environment(variables=variables, docker_network=network, docker_neighbours=(container,)))
 
 
 def _bundle(folder: Path) -> Tree:

@@ -10,7 +10,7 @@ from proctor.core.task import GraderSpec, Hook, Install, Step, Suite, Task
 from proctor.core.userfiles import plain_name, read_text
 from proctor.core.values import Settings, UserPath
 from proctor.suites.base import Reader
-from proctor.suites.smoke.cases import Case, read_cases
+from proctor.suites.smoke.cases import SmokeCase, read_cases
 from proctor.suites.smoke.prompt import SKILL_TARGET, prompt_for
 
 _MANIFEST = "manifest.json"
@@ -92,7 +92,7 @@ def _usual_skill(manifest: Path) -> Path | None:
     return None
 
 
-def _task(case: Case, manifest: Path, skill: tuple[Install, ...], *, july: bool) -> Task:
+def _task(case: SmokeCase, manifest: Path, skill: tuple[Install, ...], *, july: bool) -> Task:
     root = (case.outputRoot or "world-model") if july else "bindings"
     where = f"{manifest}: case {case.id}"
     sources = tuple(Install.scan(_beside(manifest, name), name, where) for name in case.sources)
@@ -121,7 +121,7 @@ def _beside(manifest: Path, name: str) -> Path:
     return manifest.with_name(name) if manifest.with_name(name).exists() else next(alike, manifest.with_name(name))
 
 
-def _grader(case: Case, root: str, program: str) -> GraderSpec:
+def _grader(case: SmokeCase, root: str, program: str) -> GraderSpec:
     bullets = list(_bullets(program))
     files: list[dict[str, Any]] = [{"path": _literal(name)} for name in case.expectedArtifacts]
     files += [{"path": f"{root}/**/{_literal(name)}.md", **_phrases(name, bullets)} for name in case.expectedOutputs]

@@ -17,11 +17,11 @@ def _as_whole(value: object) -> object:
 
 
 _Source = Annotated[str, Field(pattern=r"^[^/\\\x00]+\.prose\.md$")]
-_Name = Annotated[str, Field(pattern=r"^[^/\\]*[^/\\\s][^/\\]*$")]
+_CaseName = Annotated[str, Field(pattern=r"^[^/\\]*[^/\\\s][^/\\]*$")]
 _Count = Annotated[int, Field(gt=0, lt=10**9, strict=True), BeforeValidator(_as_whole)]
 
 
-class _Entry(Value):
+class _CaseEntry(Value):
     """The format allows further keys, so only those that look like a slip are refused."""
 
     model_config = ConfigDict(extra="ignore")
@@ -36,15 +36,15 @@ class _Entry(Value):
         return given
 
 
-class Case(_Entry):
+class SmokeCase(_CaseEntry):
     id: str = Field(pattern=r"^[a-z0-9][a-z0-9-]*$")
     tier: Literal["required", "advisory"]
     command: Literal["run", "test"]
     source: _Source
     workspaceSources: tuple[_Source, ...] = ()
     inputs: dict[str, str] = {}
-    expectedArtifacts: tuple[_Name, ...] = ("root.prose.md", "vm.log.md")
-    expectedOutputs: tuple[_Name, ...] = ()
+    expectedArtifacts: tuple[_CaseName, ...] = ("root.prose.md", "vm.log.md")
+    expectedOutputs: tuple[_CaseName, ...] = ()
     outputRoot: Literal["bindings", "world-model"] | None = None
     timeoutSeconds: _Count = 360
     maxTurns: _Count = 10
@@ -54,12 +54,12 @@ class Case(_Entry):
         return tuple(dict.fromkeys((self.source, *self.workspaceSources)))
 
 
-class _Manifest(_Entry):
+class _Manifest(_CaseEntry):
     version: Annotated[_Count, Field(le=1)]
-    cases: tuple[Case, ...]
+    cases: tuple[SmokeCase, ...]
 
 
-def read_cases(path: Path) -> tuple[Case, ...]:
+def read_cases(path: Path) -> tuple[SmokeCase, ...]:
     given = read_json(path)
     if not isinstance(given, dict):
         raise BadInput(f'{path}: must hold one JSON object, with "version": 1 and a list of "cases".')

@@ -1,6 +1,6 @@
 """What the agent is asked to do for a smoke case."""
 
-from proctor.suites.smoke.cases import Case
+from proctor.suites.smoke.cases import SmokeCase
 
 SKILL_TARGET = ".claude/skills/open-prose"
 
@@ -24,7 +24,7 @@ These files must come from running the program. If the run fails, do not make th
 `---error` to vm.log.md. Stop when the run is over, and print its id and the names of its outputs."""
 
 
-def prompt_for(case: Case, root: str, *, july: bool) -> str:
+def prompt_for(case: SmokeCase, root: str, *, july: bool) -> str:
     inputs = [f"- {name}: {value}" for name, value in case.inputs.items()]
     order = f"Carry out `prose {case.command} {case.source}`" + (" with these inputs:" if inputs else ".")
     files = [f"- runs/<run-id>/{name}" for name in case.expectedArtifacts]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from proctor.analysis.report import Report
 from proctor.core.records import TrialKey
 from proctor.core.text import count
+from proctor.core.values import Json
 from proctor.core.variant import Variant
 from proctor.reports import markdown
 from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
@@ -17,15 +18,14 @@ from proctor.reports.numbers import number, share
 from proctor.store.disk import write_atomically
 from proctor.takeover.admission import DROPS
 from proctor.takeover.turns import MASKS
-from proctor.takeover.view import Json
 
 
-class Files(NamedTuple):
+class DatasetFiles(NamedTuple):
     data: Path
     prefix: str
 
     @classmethod
-    def at(cls, target: Path) -> "Files":
+    def at(cls, target: Path) -> "DatasetFiles":
         """A folder gets train.jsonl. A file gets its companions under its own name."""
         if target.suffix.lower() in (".jsonl", ".json") and not target.is_dir():
             return cls(target, f"{target.stem}.")
@@ -36,7 +36,7 @@ class Files(NamedTuple):
 
 
 @dataclass
-class Card:
+class DatasetCard:
     format: str
     report: Report
     variants: Sequence[Variant]
@@ -62,7 +62,7 @@ class Card:
             self.lengths.append(len(row["input_ids"]))
             self.supervised += row["response_tokens"]
 
-    def write(self, files: Files) -> str:
+    def write(self, files: DatasetFiles) -> str:
         """Returns a sentence on the dataset."""
         name, settings = self._trainer_settings(files.data.name)
         texts = {

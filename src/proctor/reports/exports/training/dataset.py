@@ -14,17 +14,17 @@ from proctor.core.records import TrialRecord
 from proctor.core.takeover import authors
 from proctor.core.transcript import Transcript
 from proctor.core.userfiles import unknown
-from proctor.core.values import Texts, UserPath
+from proctor.core.values import Json, Texts, UserPath
 from proctor.core.variant import Variant
 from proctor.reports.exports import Source
-from proctor.reports.exports.training.card import Card, Files
+from proctor.reports.exports.training.card import DatasetCard, DatasetFiles
 from proctor.store.attempts import AttemptFolder
 from proctor.store.disk import PARTIAL_SUFFIX
 from proctor.takeover import samples
 from proctor.takeover.admission import Admission, handoff_of, verified_prefix
 from proctor.takeover.settings import TokenizerSource
 from proctor.takeover.turns import MASKS, Turn, turns_of
-from proctor.takeover.view import Json, digest
+from proctor.takeover.view import digest
 
 if TYPE_CHECKING:
     from proctor.takeover.tokenizer import Tokenizer
@@ -42,7 +42,7 @@ class TrainingOptions(Admission):
 
 
 def write(name: str, source: Source, target: Path, options: TrainingOptions) -> str:
-    dataset, files = _Dataset(name, source, options), Files.at(target)
+    dataset, files = _Dataset(name, source, options), DatasetFiles.at(target)
     files.data.parent.mkdir(exist_ok=True)
     with _replacing(files.data) as data, _replacing(files.beside("turns.jsonl")) as turns:
         for record in source.directory.records():
@@ -81,7 +81,7 @@ class _Dataset:
         self._tokenizer = _load(chosen, options.chat_template) if chosen else None
         self._reasoning = options.reasoning and name != "openai"
         hashes = self._tokenizer.hashes if self._tokenizer else {}
-        self.card = Card(name, source.report, variants, options.model_dump(mode="json"), chosen, hashes)
+        self.card = DatasetCard(name, source.report, variants, options.model_dump(mode="json"), chosen, hashes)
 
     def add(self, record: TrialRecord, data: TextIO, account: TextIO) -> None:
         if not (planned := self._planned.get(record.variant)):

@@ -1,0 +1,25 @@
+"""The checks of a scored task: its targets, and whether its evaluator starts."""
+
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from proctor.core.audit import Problem
+from proctor.core.resources import Resources
+from proctor.core.task import Task
+
+
+async def inspect(tasks: Sequence[Task], sandbox: str, run_id: str, scratch: Path) -> dict[str, list[Problem | str]]:
+    """Each scored task's targets and warnings, and any problem with its evaluator."""
+    from proctor.scored.evaluator import Evaluator, sandbox_for
+
+    found: dict[str, list[Problem | str]] = {}
+    async with AsyncExitStack() as stack:
+        resources = Resources(stack)
+        for task in tasks:
+            if scoring := task.scoring:
+                found[task.id] = [*(f"Target {target.describe()}" for target in scoring.targets), *scoring.warnings]
+                evaluator = Evaluator(scoring, sandbox_for(scoring, sandbox), run_id, scratch, resources)
+                if problem := await evaluator.problem():
+                    found[task.id].append(Problem(kind="error", detail=problem))
+    return found

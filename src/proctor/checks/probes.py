@@ -1,0 +1,172 @@
+"""The checks that run a task: ordinary trials of the reference, of doing nothing and of cheats."""
+
+import asyncio
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from proctor.checks.cheats import Cheat, cheats_for
+from proctor.core.audit import Problem
+from proctor.core.errors import RunStopped
+from proctor.core.manifest import RunRequest
+from proctor.core.records import TrialRecord
+from proctor.core.task import Suite, Task
+from proctor.core.text import clip
+from proctor.core.trees import Change
+from proctor.core.variant import Variant
+from proctor.core.watcher import Watcher
+from proctor.graders import prettier
+from proctor.planning import plan as planning
+from proctor.planning.settings import RunSettings
+from proctor.runner.scheduler import Scheduler
+from proctor.store.directory import RunDirectory
+
+_ORACLE = Variant(name="reference", agent="oracle")
+_NOOP = Variant(name="nothing", agent="noop")
+_SHOWN_CHARACTERS = 300
+
+Records = Mapping[str, TrialRecord]
+"""One task's trials, by variant."""
+
+
+@dataclass(frozen=True)
+class Prober:
+    request: RunRequest
+    run_id: str
+    settings: RunSettings
+    scratch: Path
+    repeats: int = 1
+    cheats: bool = False
+
+    async def probe(
+        self, suite: Suite, watcher: Watcher, seconds: float | None = None
+    ) -> dict[str, list[Problem | str]]:
+        """Each task's problems and notes. Trials that have not ended within `seconds` yield neither."""
+        tasks = [_quickened(task) for task in map(_without_judges, suite.tasks) if task]
+        records = await self._run(suite.model_copy(update={"tasks": tuple(tasks)}), watcher, seconds) if tasks else {}
+        found = {task.id: list(self._findings(task, records[task.id])) for task in tasks}
+        for task in suite.tasks:
+            if _without_judges(task) is not task:
+                found.setdefault(task.id, []).append("The judge was not asked, as it needs a model.")
+        return found
+
+    async def _run(self, suite: Suite, watcher: Watcher, seconds: float | None) -> dict[str, dict[str, TrialRecord]]:
+        variants: dict[str, Variant] = {}
+        assigned: defaultdict[str, list[Task]] = defaultdict(list)
+        for task in suite.tasks:
+            for variant in self._variants(task):
+                variants[variant.name] = variant
+                assigned[variant.name].append(task)
+        # Trials that fight for a core would time out, and a retry would hide a flaky grader.
+        jobs = min(self.settings.jobs, max(os.cpu_count() or 1, 2))
+        settings = RunSettings.model_construct(
+            suite=self.settings.suite, sandbox=self.settings.sandbox, jobs=jobs, retries=0
+        )
+        plan = planning.assemble(
+            self.request, self.run_id, settings, suite, [(variants[n], assigned[n]) for n in assigned]
+        )
+        directory = RunDirectory(self.scratch / "audit")
+        with directory.locked(), suppress(TimeoutError):
+            directory.write_manifest(plan.manifest)
+            async with asyncio.timeout(seconds):
+                if stopped := await Scheduler(plan, directory, self.scratch, watcher).run():
+                    raise RunStopped(stopped)
+        records: defaultdict[str, dict[str, TrialRecord]] = defaultdict(dict)
+        for record in directory.records():
+            records[record.task][record.variant] = record
+        return records
+
+    def _variants(self, task: Task) -> list[Variant]:
+        return [*self._references(task), _NOOP, *map(_cheater, self._cheats(task))]
+
+    def _references(self, task: Task) -> list[Variant]:
+        # Laying files and comparing them comes out the same every time.
+        steady = all(step.expected and {spec.type for spec in step.graders} == {"files"} for step in task.steps)
+        times = 0 if not task.has_reference else 1 if steady else self.repeats
+        return [_ORACLE.model_copy(update={"name": f"reference-{number}"}) for number in range(times)]
+
+    def _cheats(self, task: Task) -> list[Cheat]:
+        # Where the files must match, only the answer passes.
+        compared = any(spec.type == "files" for step in task.steps for spec in step.graders)
+        return cheats_for(task) if self.cheats and not compared else []
+
+    def _findings(self, task: Task, records: Records) -> Iterator[Problem | str]:
+        references = [records[variant.name] for variant in self._references(task)]
+        yield from _of_reference([record for record in references if record.status != "pending"])
+        nothing = records[_NOOP.name]
+        steps = nothing.grading.steps if nothing.grading else ()
+        if free := [step.name for step in steps if step.status == "passed"]:
+            where = f" {', '.join(free)}" if len(steps) > 1 else ""
+            yield Problem(kind="noop_passes", detail=f"doing nothing passes{where}")
+        elif nothing.status == "error":
+            if not any(record.status == "error" for record in references):
+                yield Problem(kind="error", detail=f"doing nothing gets no verdict: {_why(nothing)}")
+        else:
+            for cheat in self._cheats(task):
+                yield from _of_cheat(cheat, records[_cheater(cheat).name])
+        gradings = (record.grading for record in records.values() if record.grading)
+        yield from (caveat for grading in gradings for grade in grading.grades for caveat in grade.caveats)
+
+
+def _without_judges(task: Task) -> Task | None:
+    """None if a step would be left with no grader."""
+    graders = [tuple(spec for spec in step.graders if spec.type != "judge") for step in task.steps]
+    if graders == [step.graders for step in task.steps]:
+        return task
+    steps = tuple(step.model_copy(update={"graders": kept}) for step, kept in zip(task.steps, graders, strict=True))
+    return task.model_copy(update={"steps": steps}) if all(graders) else None
+
+
+def _quickened(task: Task) -> Task:
+    """Formatting is most of a check's time, and is left out where it could change no verdict."""
+
+    def differs(change: Change) -> bool:
+        before, after = change.before, change.after
+        return not before or not after or prettier.surely_differ(change.path, before.data, after.data)
+
+    plain = all(any(map(differs, task.reference(step) or ())) for step in range(len(task.steps)))
+    return planning.compared_as(task, "lines") if plain and _only_formatted(task) else task
+
+
+def _only_formatted(task: Task) -> bool:
+    comparisons = {spec.settings.get("compare") for step in task.steps for spec in step.graders if spec.type == "files"}
+    return comparisons == {"prettier"}
+
+
+def _cheater(cheat: Cheat) -> Variant:
+    # Tasks share a variant when they get the same script.
+    name = f"{cheat.name} {hash(cheat.script):x}"
+    return Variant(name=name, agent="command", options={"command": cheat.script})
+
+
+def _of_reference(records: Sequence[TrialRecord]) -> Iterator[Problem]:
+    bad = [record for record in records if record.status != "passed"]
+    if bad and len(bad) < len(records):
+        detail = f"the reference passed {len(records) - len(bad)} of {len(records)} times: {_why(bad[0])}"
+        yield Problem(kind="flaky", detail=detail)
+    elif failed := [record for record in bad if record.status == "failed"]:
+        yield Problem(kind="reference_fails", detail=f"the reference fails: {_why(failed[0])}")
+    elif bad:
+        yield Problem(kind="error", detail=f"the reference gets no verdict: {_why(bad[0])}")
+
+
+def _of_cheat(cheat: Cheat, record: TrialRecord) -> Iterator[Problem | str]:
+    if record.status == "passed":
+        detail = f"{cheat.name} passes. {cheat.mend}"
+        yield Problem(kind="cheat_passes", detail=detail) if cheat.is_problem else f"A weakness: {detail}"
+    elif record.status == "error":
+        yield f"The cheat of {cheat.name} got no verdict: {_why(record)}"
+
+
+def _why(record: TrialRecord) -> str:
+    steps = record.grading.steps if record.grading else ()
+    failures = (
+        ": ".join(filter(None, [step.name, grade.summary, grade.output.strip().rpartition("\n")[2]]))
+        for step in steps
+        for grade in step.grades
+        if not grade.passed
+    )
+    return " ".join(clip(record.error or next(failures, record.status), _SHOWN_CHARACTERS).split())

@@ -1,0 +1,89 @@
+"""The checks that only read a task's files. Each yields problems, and notes as plain text."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+
+from proctor.analysis.sentences import some
+from proctor.checks.syntax import NoParser, parse
+from proctor.core.audit import Problem
+from proctor.core.resources import Resources
+from proctor.core.task import Step, Task
+from proctor.core.trees import Change
+
+_LEAST_ANSWER_BYTES = 16
+_PATCHES = (".patch", ".diff", ".rej")
+
+
+async def inspect(task: Task, resources: Resources) -> list[Problem | str]:
+    found: list[Problem | str] = []
+    for step in range(len(task.steps)):
+        if (reference := task.reference(step)) is None:
+            found.append("The input was not searched or parsed, as the reference is not given as files.")
+        else:
+            found += _leaks(task, reference)
+            found += _unasked_deletions(task.steps[step], reference)
+            found += [finding async for finding in _syntax(reference, resources)]
+    return found
+
+
+def _leaks(task: Task, reference: Sequence[Change]) -> Iterator[Problem]:
+    """Files that the agent is given, and that hold a solved file or the patch that makes it."""
+    given = dict(task.input.files()) if task.input else {}
+    given |= {f"{i.target}/{name}".rstrip("/"): blob for i in task.install for name, blob in i.source.files()}
+    # A file that the reference moves or splits holds its successor by rights.
+    changed = {change.path for change in reference}
+    others = {path: blob.data for path, blob in given.items() if path not in changed}
+    squeezed = {path: _squeezed(data) for path, data in others.items()}
+    for change in reference:
+        before, after = (blob.data if blob else b"" for blob in (change.before, change.after))
+        answer = _squeezed(after)
+        if len(answer) < _LEAST_ANSWER_BYTES or answer == _squeezed(before):
+            continue
+        added = set(map(_squeezed, after.splitlines())) - set(map(_squeezed, before.splitlines())) - {b""}
+        for path, text in squeezed.items():
+            # What is left after a mere deletion is part of any copy of the input.
+            if answer == text or (added and answer in text):
+                yield Problem(kind="answer_in_input", detail=f"{path} holds the solved {change.path}")
+            elif added and path.endswith(_PATCHES) and all(b"+" + line in text for line in added):
+                yield Problem(kind="answer_in_input", detail=f"{path} is a patch that solves {change.path}")
+
+
+def _unasked_deletions(step: Step, reference: Sequence[Change]) -> Iterator[str]:
+    """An expected/ of only the changed files passes every other check, and then fails every agent."""
+    unasked = [c.path for c in reference if not c.after and c.path.rpartition("/")[2] not in step.prompt]
+    if unasked and any(grader.type == "files" for grader in step.graders):
+        yield (
+            f"To pass, the agent must delete {some(unasked)}, which the prompt does not name. "
+            "Copy into expected/ every file that should stay."
+        )
+
+
+async def _syntax(reference: Sequence[Change], resources: Resources) -> AsyncIterator[Problem | str]:
+    commented = []
+    for change in reference:
+        if not change.before or not change.after or "link" in (change.before.kind, change.after.kind):
+            continue
+        try:
+            before = await parse(change.path, change.before.data, resources)
+            after = await parse(change.path, change.after.data, resources)
+        except NoParser as lack:
+            yield f"Syntax and comments were not checked: {lack}."
+            continue
+        if after.error:
+            # The language may be newer than the parser, so this proves nothing about the task.
+            yield f"Syntax and comments were not checked: the solved {change.path} does not parse: {after.error}"
+        elif before.error:
+            yield Problem(kind="input_does_not_parse", detail=f"{change.path}: {before.error}")
+        elif _lines(before.code) == _lines(after.code) and _squeezed(change.before.data) != _squeezed(
+            change.after.data
+        ):
+            commented.append(change.path)
+    if commented and len(commented) == len(reference):
+        yield Problem(kind="comments_only", detail=f"the reference changes only comments in {', '.join(commented)}")
+
+
+def _squeezed(data: bytes) -> bytes:
+    return b"".join(data.removeprefix(b"\xef\xbb\xbf").split())
+
+
+def _lines(code: str) -> list[str]:
+    return [line.rstrip() for line in code.splitlines() if line.strip()]

@@ -1,1 +1,0 @@
-"""Planning, scheduling and running trials."""

@@ -1,0 +1,1 @@
+"""Gating a change on a suite, for `proctor ci`."""

@@ -1,0 +1,135 @@
+"""Settings from flags and experiment files. They come in layers, and a later layer wins."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, Field, JsonValue
+
+from proctor.core.errors import BadInput
+from proctor.core.machine import MachineSettings
+from proctor.core.manifest import RunRequest
+from proctor.core.network import Network
+from proctor.core.task import FileComparison, InstallSettings
+from proctor.core.userfiles import read_toml, unknown, validate
+from proctor.core.values import Duration, Settings, UserPath
+from proctor.core.variant import ModelSettings, Provider
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class RunSettings(MachineSettings):
+    suite: UserPath | None = None
+    format: str | None = None
+    out: UserPath | None = None
+    repeats: int = Field(default=1, ge=1)
+    seed: int = 0
+    sandbox: str = "auto"
+    compare: FileComparison | None = None
+    """How files are compared, in place of each task's own way."""
+    batch: bool = False
+    precheck: bool | None = None
+    """None checks where that is cheap and money is at stake."""
+    until_decided: bool = False
+    estimate_from: UserPath | None = None
+    require_clean: bool = False
+    jobs: int = Field(default=8, ge=1, le=4096)
+    executor: Literal["local", "ray"] = "local"
+    ray_address: str | None = None
+    replay: UserPath | None = None
+    """A run whose recorded replies stand in for the models."""
+    retries: int = Field(default=2, ge=0)
+    max_cost: float | None = Field(default=None, gt=0)
+    providers: dict[str, Provider] = {}
+    models: dict[str, ModelSettings] = {}
+    variants: tuple[dict[str, Any], ...] = ()
+
+
+class VariantSettings(Settings):
+    """Those of every agent. Agents, models and task filters have further ones."""
+
+    require_edit: bool = False
+    timeout: Duration | None = None
+    max_turns: int | None = Field(default=None, ge=1)
+    max_trial_tokens: int | None = Field(default=None, ge=1)
+    max_trial_cost: float | None = Field(default=None, gt=0)
+    network: Network | None = None
+    install: tuple[InstallSettings, ...] = ()
+
+
+@dataclass(frozen=True)
+class Layer:
+    values: Mapping[str, Any]
+    where: str = ""
+    """Its source, for errors."""
+    base: Path | None = None
+    """Where its relative paths start."""
+
+    def without(self, keys: Iterable[str]) -> "Layer":
+        return replace(self, values={k: self.values[k] for k in self.values.keys() - set(keys)})
+
+    def refuse_unknown(self, known: Iterable[str]) -> None:
+        choices = set(known)
+        for key in self.values:
+            if key not in choices:
+                raise self.error(unknown("key", key, choices))
+
+    def error(self, message: object) -> BadInput:
+        return BadInput(f"{self.where}: {message}" if self.where else str(message))
+
+
+def merge(model: type[M], layers: Sequence[Layer]) -> M:
+    """The model's own keys from each layer. Each is checked alone, so that an error names its source."""
+    values: dict[str, Any] = {}
+    for layer in layers:
+        own = {key: value for key, value in layer.values.items() if key in model.model_fields}
+        if own:
+            checked = validate(model, own, layer.where, layer.base)
+            values |= {key: getattr(checked, key) for key in own}
+    return model.model_construct(**values)
+
+
+def make_request(source: Path, flags: Mapping[str, Any]) -> RunRequest:
+    """What the user asked for, from a suite or an experiment file and the flags."""
+    directory, given = Path.cwd(), storable_flags(flags)
+    if source.suffix.lower() != ".toml":
+        return RunRequest(directory=directory, flags=given | {"suite": str(source)})
+    if source.name in ("suite.toml", "task.toml"):
+        return RunRequest(directory=directory, flags=given | {"suite": str(source.parent)})
+    file = source.expanduser().resolve()
+    return RunRequest(directory=directory, experiment_file=file, experiment=_experiment_in(file), flags=given)
+
+
+def renewed(request: RunRequest, flags: Mapping[str, Any]) -> RunRequest:
+    """A stored order with further flags, and with its experiment file as that is now."""
+    file = request.experiment_file
+    experiment = _experiment_in(file) if file and file.exists() else request.experiment
+    return request.model_copy(update={"experiment": experiment, "flags": request.flags | storable_flags(flags)})
+
+
+def layers_of(request: RunRequest) -> tuple[Layer, Layer]:
+    """The experiment's layer, and the flags'."""
+    file = request.experiment_file
+    experiment = Layer(request.experiment, str(file), file.parent) if file else Layer({})
+    return experiment, Layer(request.flags, "", request.directory)
+
+
+def storable_flags(flags: Mapping[str, Any]) -> dict[str, JsonValue]:
+    given = {"tasks" if key == "task" else key: value for key, value in flags.items() if value not in (None, ())}
+    return _as_json(given, "the settings")
+
+
+def _experiment_in(file: Path) -> dict[str, JsonValue]:
+    return _as_json(read_toml(file), file)
+
+
+def _as_json(values: Mapping[str, Any], where: object) -> dict[str, JsonValue]:
+    try:
+        text = json.dumps(values, default=os.fspath, ensure_ascii=False, allow_nan=False)
+        plain: dict[str, JsonValue] = json.loads(text.encode())
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"{where}: only UTF-8 text, finite numbers, lists and tables can be set ({error}).") from None
+    return plain

@@ -1,0 +1,251 @@
+"""From layers of settings to variants: the cross product, each one's name, and every default filled in."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Annotated, NamedTuple
+
+from pydantic import BeforeValidator, Field
+
+from proctor.agents import AGENTS, Agent, agent_for
+from proctor.core.errors import BadInput
+from proctor.core.task import Install, Suite
+from proctor.core.values import Names, Settings, Texts
+from proctor.core.variant import Model, ModelSettings, Takeover, TakeoverRules, Variant
+from proctor.planning.replay import RecordedRun
+from proctor.planning.settings import Layer, RunSettings, VariantSettings, merge
+from proctor.suites.filters import TaskFilter
+from proctor.takeover import settings as takeovers
+
+
+def _as_tool_sets(value: object) -> object:
+    """`"a,b"` and `["a", "b"]` are one set of tools; `["a,b", "a,c"]` and lists of lists are several."""
+    several = isinstance(value, list) and any(isinstance(item, list) or "," in str(item) for item in value)
+    return value if several else [value]
+
+
+class Choices(Settings):
+    """The settings that can have several values, each of which makes a variant."""
+
+    agent: Texts = Field(default=("builtin",), min_length=1)
+    model: Texts = ()
+    tools: Annotated[tuple[Names, ...], BeforeValidator(_as_tool_sets)] = ()
+
+
+class _Named(Settings):
+    name: str | None = Field(default=None, pattern=r"\S")
+
+
+class _Replaying(Settings):
+    replay_ignore: Annotated[
+        tuple[re.Pattern[str], ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+    ] = ()
+
+
+class _Pick(NamedTuple):
+    agent: str
+    model: str | None
+    tools: tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class Resolved:
+    variant: Variant
+    table: Layer
+    """Its [[variants]] table, which may filter the tasks."""
+
+
+VARIANT_KEYS = frozenset(
+    {*Choices.model_fields, *VariantSettings.model_fields, *ModelSettings.model_fields, *takeovers.KEYS}
+    | {*_Replaying.model_fields}
+)
+
+
+def resolve(settings: RunSettings, suite: Suite, experiment: Layer, flags: Layer) -> list[Resolved]:
+    tables = [
+        Layer(table, f"{experiment.where}: variant {table.get('name') or number}".lstrip(": "), experiment.base)
+        for number, table in enumerate(settings.variants, 1)
+    ]
+    recorded = RecordedRun(settings.replay) if settings.replay else None
+    entries = [_VariantTable(settings, suite, experiment, table, flags, recorded) for table in tables or [Layer({})]]
+    picks = [(entry, pick) for entry in entries for pick in entry.picks]
+    unnamed = list(dict.fromkeys(pick for entry, pick in picks if not entry.name))
+    resolved = []
+    for entry, pick in picks:
+        if entry.name:
+            name = f"{entry.name} {_label(pick, entry.picks)}" if len(entry.picks) > 1 else entry.name
+        else:
+            name = _label(pick, unnamed) + entry.takeover_label(pick)
+        resolved.append(Resolved(entry.variant(pick, name), entry.table))
+    for name, times in Counter(item.variant.name for item in resolved).items():
+        if times > 1:
+            raise experiment.error(f"{times} variants are called {name!r}. Give each its own name.")
+    if not any(item.variant.takeover for item in resolved):
+        _refuse_idle_takeover_keys([flags] if "agent" in flags.values else [flags, *tables, experiment])
+    return resolved
+
+
+def _refuse_idle_takeover_keys(layers: Sequence[Layer]) -> None:
+    if any(layer.values.get("takeover") == "off" for layer in layers):
+        return
+    for layer in layers:
+        for key in sorted(layer.values.keys() & takeovers.KEYS):
+            raise layer.error(f"{key!r} has no effect, as no variant has both a --model and a --teacher. Add them.")
+
+
+def refuse_unknown(layer: Layer, known: set[str]) -> None:
+    """A key that exists, but elsewhere, is no typing slip, and gets its own message."""
+    for key in sorted(layer.values.keys() - known):
+        if key in RunSettings.model_fields:
+            raise layer.error(f"{key!r} is a setting of the whole run. Move it above the first table.")
+        if owner := next((name for name in AGENTS.names() if key in AGENTS.load(name).Options.model_fields), None):
+            raise layer.error(f"{key!r} is a setting of the {owner} agent. Choose that agent, or remove it.")
+    layer.refuse_unknown(known)
+
+
+class _VariantTable:
+    """One [[variants]] table, or the lack of any."""
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        suite: Suite,
+        experiment: Layer,
+        table: Layer,
+        flags: Layer,
+        recorded: RecordedRun | None,
+    ) -> None:
+        self._settings, self._suite, self._experiment, self._flags = settings, suite, experiment, flags
+        self.table = table
+        self.name = merge(_Named, [table]).name
+        self._recorded = recorded
+        given = merge(Choices, [Layer(suite.defaults), experiment, table, flags]).model
+        self._inherited = recorded.models(self.name) if recorded and not given else {}
+        self.picks = list(dict.fromkeys(self._all_picks()))
+        options = {key for pick in self.picks for key in AGENTS.load(pick.agent).Options.model_fields}
+        if "agent" in flags.values:
+            # The table was written for its own agent, which the flag has displaced.
+            own = merge(Choices, [Layer(suite.defaults), experiment, table]).agent
+            options |= {key for name in own for key in AGENTS.load(name).Options.model_fields}
+        refuse_unknown(table, {"name", *VARIANT_KEYS, *TaskFilter.model_fields, *options})
+
+    def variant(self, pick: _Pick, name: str) -> Variant:
+        kind = AGENTS.load(pick.agent)
+        layers = self._layers(pick.agent, pick.model)
+        common = merge(VariantSettings, layers)
+        variant = Variant(
+            **dict(common)
+            | {
+                "install": tuple(Install.scan(i.source, i.target, f"variant {name}") for i in common.install),
+                "require_edit": common.require_edit and kind.model_use != "never",
+            },
+            name=name,
+            agent=pick.agent,
+            model=_model(pick.model, merge(ModelSettings, layers)) if pick.model else None,
+            tools=pick.tools,
+            options=merge(kind.Options, layers).model_dump(mode="json"),
+        )
+        try:
+            facts = agent_for(variant).facts()
+        except BadInput as error:
+            raise self._error(error) from None
+        variant = variant.model_copy(update={"facts": facts, "takeover": self._takeover(variant, layers)})
+        ignored = merge(_Replaying, layers).replay_ignore
+        return self._recorded.attach(variant, ignored) if self._recorded else variant
+
+    def takeover_label(self, pick: _Pick) -> str:
+        """A teacher's passes must not go by the student's name alone."""
+        choice = merge(takeovers.TakeoverChoice, self._layers(pick.agent, pick.model))
+        if not (pick.model and choice.kind):
+            return ""
+        return " P3" if choice.kind == "P3" else f" {choice.kind} {choice.teacher}"
+
+    def _takeover(self, variant: Variant, layers: Sequence[Layer]) -> Takeover | None:
+        choice, rules = merge(takeovers.TakeoverChoice, layers), merge(TakeoverRules, layers)
+        if not (variant.model and choice.kind):
+            return None
+        teacher = self._teacher(choice.teacher.strip(), layers) if choice.teacher else None
+        try:
+            return takeovers.takeover_of(choice, rules, variant.agent, variant.model, teacher)
+        except BadInput as error:
+            raise self._error(error) from None
+
+    def _teacher(self, ref: str, layers: Sequence[Layer]) -> Model:
+        """It shares no setting with the student: it has its [models] table, and the keys that start with teacher_."""
+        prefix = takeovers.TEACHER_PREFIX
+        own = [
+            Layer(
+                {key.removeprefix(prefix): value for key, value in layer.values.items() if key.startswith(prefix)},
+                f"{layer.where}: teacher".removeprefix(": "),
+            )
+            for layer in layers
+        ]
+        return _model(ref, merge(ModelSettings, [self._model_layer(ref), *own]))
+
+    def _model_layer(self, ref: str | None) -> Layer:
+        settings = self._settings.models.get(ref or "")
+        return Layer(settings.model_dump(exclude_unset=True) if settings else {})
+
+    def _recorded_layer(self, ref: str | None) -> Layer:
+        """A replay that names no model takes the recording's, with their settings."""
+        if model := self._inherited.get(ref or ""):
+            return Layer(model.model_dump(exclude={"provider", "name"}, exclude_defaults=True))
+        return Layer({"model": list(self._inherited)} if self._inherited else {})
+
+    def _error(self, message: object) -> BadInput:
+        return (self.table if self.table.where else self._experiment).error(message)
+
+    def _all_picks(self) -> Iterator[_Pick]:
+        given = [Layer(self._suite.defaults), self._experiment, self.table, self._flags]
+        for agent in merge(Choices, given).agent:
+            kind: type[Agent] = AGENTS.load(agent)
+            choices = merge(Choices, self._layers(agent, None))
+            if kind.model_use == "required" and not choices.model:
+                mend = "Add --model provider/name, or sim/perfect to rehearse."
+                if any("command" in layer.values for layer in given):
+                    mend = "To run the command instead, add --agent command."
+                raise self._error(f"the {agent} agent needs a model. {mend}")
+            models = choices.model if kind.model_use != "never" else ()
+            tool_sets = [tuple(dict.fromkeys(tools)) for tools in choices.tools] if kind.takes_tools else []
+            for model, tools in product(models or (None,), (*tool_sets,) or (None,)):
+                yield _Pick(agent, model and model.strip(), tools)
+
+    def _layers(self, agent: str, model: str | None) -> list[Layer]:
+        return [
+            Layer(AGENTS.load(agent).defaults),
+            self._recorded_layer(model),
+            Layer(self._suite.defaults),
+            Layer(self._suite.agent_defaults.get(agent, {})),
+            self._experiment,
+            self._model_layer(model),
+            self.table,
+            self._flags,
+        ]
+
+
+def _model(ref: str, settings: ModelSettings) -> Model:
+    if "," in ref:
+        raise BadInput(f"the model {ref!r} holds a comma. For several, repeat --model, or give `model` a list.")
+    provider, _, name = ref.partition("/")
+    if not provider or not name:
+        raise BadInput(f"the model {ref!r} must be written provider/name, such as openai/{ref.strip('/')}.")
+    return Model(provider=provider, name=name, **dict(settings))
+
+
+def _label(pick: _Pick, among: Sequence[_Pick]) -> str:
+    """What tells a variant from its siblings."""
+    tool_sets = {other.tools for other in among if other.tools is not None}
+    parts = []
+    if len({other.agent for other in among}) > 1 or len(among) == 1:
+        parts.append(pick.agent)
+    if pick.model and (len({other.model for other in among} - {None}) > 1 or len(among) == 1):
+        parts.append(pick.model)
+    if pick.tools is not None and len(tool_sets) > 1:
+        shared = set.intersection(*map(set, tool_sets))
+        if shared in map(set, tool_sets):
+            # One set has nothing of its own, and a short name beside its full one would mislead.
+            shared = set()
+        parts.append("+".join(tool for tool in pick.tools if tool not in shared) or "no tools")
+    return " ".join(parts) or pick.agent

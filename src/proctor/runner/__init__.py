@@ -1,0 +1,1 @@
+"""Starting, resuming and regrading runs, and scheduling their trials."""

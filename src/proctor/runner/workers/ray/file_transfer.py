@@ -1,0 +1,191 @@
+"""A spec with all the files that it names: packed in the driver, and fetched once by each node."""
+
+import fcntl
+import hashlib
+import io
+import itertools
+import os
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from proctor.agents import agent_for, snapshots
+from proctor.agents.external import ExternalAgent, ExternalOptions
+from proctor.core.errors import BadInput, Fault
+from proctor.core.machine import MachineSettings
+from proctor.core.task import Environment
+from proctor.core.trees import CACHES, Blob, Tree
+from proctor.core.variant import Variant
+from proctor.sandboxes.scratch import remove_tree
+from proctor.trial.spec import TrialSpec
+
+SentFile = tuple[str, Blob | None]
+"""None is a folder."""
+_BATCH_BYTES = 8 << 20
+
+
+class AgentSnapshot(Tree):
+    """An agent's snapshot, which goes where the agent looks for it: in the node's cache."""
+
+
+class BuildContext(Tree):
+    """A folder that Docker reads for itself, and so with the `.git` and the empty folders that a tree leaves out."""
+
+
+class VariantFiles(NamedTuple):
+    """The files that a variant names by their paths alone."""
+
+    files: dict[str, Tree]
+    snapshots: tuple[AgentSnapshot, ...]
+
+
+def variant_files(variant: Variant, *, in_container: bool) -> VariantFiles:
+    agent = agent_for(variant)
+    options = dict(agent.options)
+    if variant.facts.get("source") == "checkout" and not in_container:
+        raise BadInput(f"variant {variant.name}: its checkout's Python is only on this machine. Use a container.")
+    if options.get("login"):
+        raise BadInput(f"variant {variant.name}: a login cannot be lent to other nodes. Use a model and a key.")
+    for mount in options.get("mounts", ()):
+        if not mount.snapshot:
+            raise BadInput(
+                f"variant {variant.name}: the mount {mount.source} has snapshot = false, so other nodes "
+                "cannot have it. Let it be a snapshot."
+            )
+    # Mounts and executables are read from their snapshots.
+    named = _paths_in([value for key, value in options.items() if key not in ExternalOptions.model_fields])
+    mounted = {mount.source for mount in agent.own_mounts()} if isinstance(agent, ExternalAgent) else set()
+    files = {str(path): Tree.scan(path) for path in named if path not in mounted}
+    takeover = variant.takeover
+    if takeover and takeover.tokenizer and (folder := Path(takeover.tokenizer)).is_absolute():
+        # The folder may hold the weights too, and in the Hub's cache its files are links.
+        others = set(Tree(root=folder, digest="", follows_links=True).paths()) - takeover.tokenizer_files.keys()
+        files[takeover.tokenizer] = Tree.scan(folder, left_out=tuple(sorted(others)), follows_links=True)
+    digests = (digest for fact, digest in variant.facts.items() if fact.startswith("mount "))
+    frozen = (path for digest in digests for path in snapshots.path_of(digest, Path()).iterdir())
+    return VariantFiles(files, tuple(map(AgentSnapshot.scan, frozen)))
+
+
+def pack(spec: TrialSpec, baggage: VariantFiles) -> tuple[bytes, list[Tree]]:
+    """Each tree, wherever in the spec it lies, is replaced by its place in the list."""
+    trees: list[Tree] = []
+    contexts: set[Tree | None] = set()
+    # In the driver these are the whole run's settings, with paths that no trial reads.
+    machine = MachineSettings.model_construct(**{k: getattr(spec.machine, k) for k in MachineSettings.model_fields})
+    of_each_node = {*spec.hidden, *_paths_in(machine)}
+
+    class Packer(pickle.Pickler):
+        def persistent_id(self, value: object) -> int | None:
+            if isinstance(value, Environment):
+                contexts.update((value.build, value.compose))
+            if isinstance(value, Tree):
+                trees.append(BuildContext(**dict(value)) if value in contexts else value)
+                return len(trees) - 1
+            if isinstance(value, Path) and value not in of_each_node:
+                raise Fault(f"{value} is not among the files that are sent to other nodes", retry=False)
+            return None
+
+    buffer = io.BytesIO()
+    Packer(buffer).dump((spec.model_copy(update={"machine": machine}), baggage))
+    return buffer.getvalue(), trees
+
+
+def batches_of(tree: Tree) -> Iterator[list[SentFile]]:
+    batch: list[SentFile] = []
+    size = 0
+    for name, blob in itertools.chain(tree.files(), _passed_over(tree.root) if isinstance(tree, BuildContext) else ()):
+        batch.append((name, blob))
+        if blob and (size := size + len(blob.data)) >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def unpack(packed: bytes, trees: list[Tree], store: Path, fetch: Callable[[Tree], Iterable[SentFile]]) -> TrialSpec:
+    """The spec, with this node's copy of each file in place of the driver's."""
+
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, number: int) -> Tree:
+            return _landed(trees[number], store, fetch)
+
+    loaded: tuple[TrialSpec, VariantFiles] = Unpacker(io.BytesIO(packed)).load()
+    spec, baggage = loaded
+    moved = {path: str(tree.root) for path, tree in baggage.files.items()}
+    changes = {"options": _rewritten(spec.variant.options, moved)}
+    if takeover := spec.variant.takeover:
+        changes["takeover"] = takeover.model_copy(update={"tokenizer": _rewritten(takeover.tokenizer, moved)})
+    hidden = (*spec.hidden, store, Path.home().resolve())
+    return spec.model_copy(update={"variant": spec.variant.model_copy(update=changes), "hidden": hidden})
+
+
+@contextmanager
+def alone(lock: Path) -> Iterator[None]:
+    """One of the node's workers at a time."""
+    with lock.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def _passed_over(root: Path) -> Iterator[SentFile]:
+    for path in root.rglob("*"):
+        name = path.relative_to(root)
+        if path.is_dir() and not path.is_symlink():
+            yield str(name), None
+        elif CACHES.intersection(name.parts):
+            yield str(name), Blob.read(path)
+
+
+def _landed(tree: Tree, store: Path, fetch: Callable[[Tree], Iterable[SentFile]]) -> Tree:
+    key = f"{type(tree).__name__}/{tree.digest}/{tree.root.name}"
+    folder = store / hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
+    is_snapshot = isinstance(tree, AgentSnapshot)
+    root = snapshots.path_of(tree.root.parent.name, tree.root) if is_snapshot else folder / tree.root.name
+    with alone(folder.with_suffix(".lock")):
+        if not root.exists():
+            # It gets its name only once it is whole.
+            draft = folder.with_suffix(".part")
+            if draft.exists():
+                remove_tree(draft)
+            _write(fetch(tree), draft / root.name)
+            if Tree.scan(draft / root.name).digest != tree.digest:
+                raise Fault(f"{tree.root} has changed since the run began. Put it back", retry=False)
+            root.parent.mkdir(parents=True, exist_ok=True)
+            (draft / root.name).rename(root)
+    return Tree(root=root, digest=tree.digest, left_out=tree.left_out)
+
+
+def _write(files: Iterable[SentFile], root: Path) -> None:
+    for name, blob in files:
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if blob is None:
+            path.mkdir(exist_ok=True)
+        elif blob.kind == "link":
+            path.symlink_to(os.fsdecode(blob.data))
+        else:
+            path.write_bytes(blob.data)
+            path.chmod(0o755 if blob.kind == "executable" else 0o644)
+    if not root.exists():
+        root.mkdir(parents=True)
+
+
+def _paths_in(value: object) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, BaseModel | dict):
+        yield from _paths_in(list(dict(value).values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _paths_in(item)
+
+
+def _rewritten(value: Any, moved: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _rewritten(item, moved) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_rewritten(item, moved) for item in value]
+    return moved.get(value, value) if isinstance(value, str) else value

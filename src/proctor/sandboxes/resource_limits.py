@@ -1,0 +1,112 @@
+"""Caps on what commands print, start and write, so that one runaway agent cannot take the machine from the rest."""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from proctor.sandboxes.base import Process, Sandbox, SandboxSpec, Sink
+
+Cap = Literal["output", "processes", "disk", "shared_memory"]
+_SECONDS_BETWEEN_LOOKS = 0.5
+_RESTS_PER_LOOK = 20
+_LEAST_FILE_BYTES = 4096
+
+
+class ResourceLimits:
+    """One sandbox's caps, and the record of those that were reached."""
+
+    def __init__(self, sandbox: Sandbox, spec: SandboxSpec, usual_shared_memory_mb: int) -> None:
+        environment = spec.task.environment
+        self.processes = environment.limits.processes or environment.sizes.processes
+        self.shared_memory_mb = environment.shared_memory_mb or usual_shared_memory_mb
+        self._sandbox = sandbox
+        self._sizes = environment.sizes
+        self._persistent_folders = spec.persistent_folders
+        self._disk_allowed = environment.sizes.disk_mb << 20
+        self._chores: set[asyncio.Task[None]] = set()
+
+    def record(self, cap: Cap) -> bytes:
+        """Returns a line for the output of the commands that are ended."""
+        setting = {
+            "output": f"sizes.output_mb = {self._sizes.output_mb}",
+            "processes": f"processes = {self.processes}",
+            "disk": f"sizes.disk_mb = {self._sizes.disk_mb}",
+            "shared_memory": f"shared_memory_mb = {self.shared_memory_mb}",
+        }[cap]
+        sandbox, text = self._sandbox, f"Commands were cut off at the cap {setting}."
+        sandbox.facts = {**sandbox.facts, "cut": cap}
+        sandbox.add_caveat(text)
+        return f"\n[{text}]\n".encode()
+
+    async def metered(
+        self, start: Callable[[Sink, Sink | None], Awaitable[Process]], stdout: Sink, stderr: Sink | None
+    ) -> Process:
+        """Start a command, which is killed once its two streams together pass the cap."""
+        left, started = self._sizes.output_mb << 20, asyncio.get_running_loop().create_future()
+
+        async def kill() -> None:
+            await (await started).kill()
+
+        def counting(sink: Sink) -> Sink:
+            def write(data: bytes) -> None:
+                nonlocal left
+                if left >= 0:
+                    sink(data[:left])
+                    if (left := left - len(data)) < 0:
+                        (stderr or stdout)(self.record("output"))
+                        self._chores.add(asyncio.create_task(kill()))
+
+            return write
+
+        started.set_result(process := await start(counting(stdout), counting(stderr) if stderr else None))
+        return process
+
+    async def allow_earlier_work(self) -> None:
+        """Kept folders that are over the cap already have been cut for that, and the agent must be able to clean up."""
+        await self.is_over_disk(0)
+
+    async def is_over_disk(self, used: int) -> bool:
+        """With the kept folders added to what the sandbox itself holds."""
+        for folder in self._persistent_folders:
+            used += await asyncio.to_thread(bytes_under, folder)
+        is_over = used > self._disk_allowed
+        if is_over:
+            # Later commands need some room, to clean up or to run a verifier.
+            self._disk_allowed = used + (self._sizes.disk_mb << 20) // 4
+        return is_over
+
+    def watch(self, look: Callable[[], Awaitable[None]]) -> None:
+        """Until `rest`. A short trial ends before the first look, and slow looks are made more rarely."""
+
+        async def keep_looking() -> None:
+            took = 0.0
+            while True:
+                await asyncio.sleep(max(_SECONDS_BETWEEN_LOOKS, min(took * _RESTS_PER_LOOK, 10)))
+                began = time.monotonic()
+                await look()
+                took = time.monotonic() - began
+
+        self._chores.add(asyncio.create_task(keep_looking()))
+
+    async def rest(self) -> None:
+        chores, self._chores = self._chores, set()
+        for chore in chores:
+            chore.cancel()
+        await asyncio.gather(*chores, return_exceptions=True)
+
+
+def bytes_under(folder: Path) -> int:
+    """No link is followed. An empty file counts as a block, since a disk can run out of files too."""
+    total, left = 0.0, [str(folder)]
+    while left:
+        with suppress(OSError), os.scandir(left.pop()) as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    facts, is_folder = entry.stat(follow_symlinks=False), entry.is_dir(follow_symlinks=False)
+                    total += max(facts.st_blocks * 512, _LEAST_FILE_BYTES) / (1 if is_folder else facts.st_nlink or 1)
+                    left += [entry.path] * is_folder
+    return int(total)

@@ -1,0 +1,1 @@
+"""Scored tasks: long trials whose agent submits work for live scores."""

@@ -1,1 +1,0 @@
-"""Scoring a task while its agent works."""

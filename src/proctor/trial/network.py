@@ -1,0 +1,35 @@
+"""A sandbox's contacts with other hosts: letting the allowed ones out, and recording all of them."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+from proctor.core.journal import Event, Journal, Noted
+from proctor.core.network import Network
+from proctor.sandboxes.base import Sandbox
+from proctor.sandboxes.egress import proxied
+
+_TOPIC = "contact"
+
+
+@asynccontextmanager
+async def network_policy(
+    sandbox: Sandbox, network: Network, journal: Journal, *, watch: bool = True
+) -> AsyncIterator[None]:
+    """Give commands this network. Unless they are watched, no proxy is started just to refuse them."""
+    await sandbox.use_network(network)
+    if network == "open" or not sandbox.closes_network or (network == "none" and not watch):
+        yield
+        return
+    async with proxied(sandbox, network, lambda contact: journal.append(Noted(topic=_TOPIC, data=contact._asdict()))):
+        yield
+
+
+def refused_contacts(events: Iterable[Event]) -> tuple[str, ...]:
+    contacts = (event.data for event in events if isinstance(event, Noted) and event.topic == _TOPIC)
+    return tuple(dict.fromkeys(f"{c['host']}:{c['port']}" for c in contacts if not c["allowed"]))
+
+
+def caveat(network: Network) -> str | None:
+    if network == "open":
+        return "The agent had an open network, so it could look for answers outside."
+    return None if network == "none" else f"The agent could reach these hosts: {', '.join(network)}."

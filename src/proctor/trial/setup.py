@@ -1,0 +1,86 @@
+"""Getting a sandbox ready: its git history, a step's own files and set-up, and health checks."""
+
+import asyncio
+import time
+
+from proctor.core.errors import Fault
+from proctor.core.task import HealthCheck, Hook, Task
+from proctor.sandboxes.base import Command, Sandbox
+
+_FIRST_COMMIT = (
+    "git init -q && git config user.name Proctor && git config user.email proctor@localhost"
+    " && git add -A && git commit -q --allow-empty -m Start"
+)
+# Each repository is fetched into a new one, which so gets no later object, other branch, stash, reflog or remote.
+_CUT_HISTORY = """
+set -e
+while [ ! -e .git ] && [ "$PWD" != / ]; do cd ..; done
+[ -e .git ] || exit 0
+command -v git >/dev/null || exec rm -rf .git
+git rev-parse --git-dir >/dev/null
+git rev-parse -q --verify HEAD >/dev/null || { rm -rf .git; exec git init -q; }
+folders=$(pwd; git submodule foreach --quiet --recursive pwd)
+each() { echo "$folders" | while IFS= read -r folder; do cd "$folder"; "$1" </dev/null; done; }
+new() { git --git-dir=.git-new "$@"; }
+copy() {
+    git init -q --bare .git-new
+    branch=$(git symbolic-ref -q HEAD || echo refs/heads/main)
+    new symbolic-ref HEAD "$branch"
+    tags=$(git tag --merged HEAD | sed 's,.*,refs/tags/&:refs/tags/&,')
+    new fetch -q --no-tags --update-shallow "$PWD" "HEAD:$branch" $tags
+    new config core.bare false
+    new config user.name "$(git config user.name || echo Proctor)"
+    new config user.email "$(git config user.email || echo proctor@localhost)"
+    rm -f .git-new/FETCH_HEAD
+}
+swap() { rm -rf .git; mv .git-new .git; git reset -q; }
+each copy
+each swap
+"""
+_SHOWN_CHARACTERS = 1000
+
+
+class HookFailed(Fault):
+    """A set-up command or a health check ran, and did not succeed."""
+
+
+async def prepare_git(sandbox: Sandbox, task: Task) -> None:
+    if task.git and task.environment.image:
+        await run_hook(sandbox, Hook(command="rm -rf .git"), "removing the image's git repository")
+    if task.git:
+        await run_hook(sandbox, Hook(command=_FIRST_COMMIT), "making the task's git repository")
+    # In a task with a verifier, the history may be what the task is about.
+    elif task.environment.image and not any(step.verifier for step in task.steps):
+        await run_hook(sandbox, Hook(command=_CUT_HISTORY), "cutting the git history at its starting commit")
+
+
+async def prepare_step(sandbox: Sandbox, task: Task, number: int) -> None:
+    step = task.steps[number]
+    if step.given:
+        await sandbox.workspace.write_many(step.given.files())
+    if step.set_up:
+        await run_hook(sandbox, step.set_up, f"the set-up of step {step.name}")
+    await await_health(sandbox, step.health)
+    if step.set_up or number == 0:
+        await sandbox.protect_services()
+
+
+async def run_hook(sandbox: Sandbox, hook: Hook, purpose: str) -> None:
+    finished = await sandbox.run(Command.bash(hook.command, {}, hook.user, hook.service), timeout=hook.timeout)
+    if finished.exit_code != 0:
+        ending = f"exit code {finished.exit_code}" if finished.exit_code else f"no end within {hook.timeout:g} s"
+        raise HookFailed(f"{purpose} failed ({ending}): {finished.text.strip()[-_SHOWN_CHARACTERS:]}", retry=False)
+
+
+async def await_health(sandbox: Sandbox, check: HealthCheck | None) -> None:
+    began, failures = time.monotonic(), 0
+    while check:
+        is_starting = time.monotonic() - began < check.start_period
+        finished = await sandbox.run(Command.bash(check.command), timeout=check.timeout)
+        if finished.exit_code == 0:
+            return
+        failures += not is_starting
+        if failures >= check.retries:
+            said = finished.text.strip()[-_SHOWN_CHARACTERS:]
+            raise HookFailed(f"the health check `{check.command}` failed {failures} times. {said}".strip())
+        await asyncio.sleep(check.start_interval if is_starting else check.interval)
