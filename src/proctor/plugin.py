@@ -6,7 +6,7 @@ from proctor.core.conversation import Message, Reply, Request, Text, ToolCall, T
 from proctor.core.errors import BadInput, Fault, WorkspaceError
 from proctor.core.profile import Profile, ToolProfile
 from proctor.core.records import Grade, Stop
-from proctor.core.task import GraderSpec, Step, Suite, Task
+from proctor.core.task import Environment, GraderSpec, Step, Suite, Task
 from proctor.core.trees import Tree
 from proctor.core.userfiles import read_text
 from proctor.core.values import Settings
@@ -19,6 +19,7 @@ __all__ = [
     "Assignment",
     "BadInput",
     "Command",
+    "Environment",
     "Evidence",
     "Fault",
     "Grade",

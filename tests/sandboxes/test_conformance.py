@@ -17,7 +17,7 @@ import pytest
 
 from proctor.core.errors import WorkspaceError
 from proctor.core.resources import Resources
-from proctor.core.task import Environment, Sizes, Task
+from proctor.core.task import Environment, Sizes
 from proctor.core.trees import Tree
 from proctor.sandboxes import SANDBOXES
 from proctor.sandboxes.base import Command, Mount, SandboxSpec
@@ -70,10 +70,11 @@ def opened(kind, tmp_path):
     @asynccontextmanager
     async def open_sandbox(sizes=None, **settings):
         environment = Environment(image=kind.image, sizes=sizes or Sizes())
-        task = Task(id="t", steps=(), input=Tree.scan(files), environment=environment)
         async with AsyncExitStack() as stack:
             settings |= {"overlay_min_files": 1} if kind.overlay else {}
-            spec = SandboxSpec(task, "conformance", tmp_path / "scratch", Resources(stack), **settings)
+            spec = SandboxSpec(
+                environment, "conformance", tmp_path / "scratch", Resources(stack), Tree.scan(files), **settings
+            )
             sandbox = await stack.enter_async_context(SANDBOXES.load(kind.name).open(spec))
             needs.unless("this machine has no overlays for users" if kind.overlay and not sandbox.overlay else None)
             yield sandbox
@@ -233,13 +234,20 @@ def connecting_to(url):
     return f"python3 -S -c \"import socket; socket.create_connection(('{host}', {port})).send(b'hi')\""
 
 
+class Inbox(asyncio.Protocol):
+    def __init__(self):
+        self.received = asyncio.Queue()
+
+    def data_received(self, data):
+        self.received.put_nowait(data)
+
+
 @in_a_loop
-async def test_commands_reach_the_listener(opened):
-    async with opened() as sandbox:
-        listener = await sandbox.listen()
-        assert (await sh(sandbox, connecting_to(listener.url))).exit_code == 0
-        with listener.socket, listener.socket.accept()[0] as connection:
-            assert connection.recv(2) == b"hi"
+async def test_commands_reach_an_exposed_handler(opened):
+    inbox = Inbox()
+    async with opened() as sandbox, sandbox.expose(lambda: inbox) as url:
+        assert (await sh(sandbox, connecting_to(url))).exit_code == 0
+        assert await inbox.received.get() == b"hi"
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if not kind.overlay], ids=lambda kind: kind.id)
@@ -247,15 +255,14 @@ async def test_commands_reach_the_listener(opened):
 async def test_kept_folders_stay_and_are_cut_only_when_they_grow_and_the_listener_outlives_a_cut(opened, tmp_path):
     kept = write_files(tmp_path / "kept", {"earlier": bytes(6 << 20)})
     notes = Mount(write_files(tmp_path / "notes", {"old": ""}), "/opt/notes", writable=True)
-    async with opened(Sizes(disk_mb=4), persistent_workspace=kept, mounts=(notes,)) as sandbox:
-        listener = await sandbox.listen()
+    inbox, opening = Inbox(), opened(Sizes(disk_mb=4), persistent_workspace=kept, mounts=(notes,))
+    async with opening as sandbox, sandbox.expose(lambda: inbox) as url:
         sandbox.die_with_parent()
         assert (await sh(sandbox, f"cp a.txt {sandbox.locate(notes)}/new && sleep 1")).exit_code == 0
         finished = await sh(sandbox, "cp earlier later; sleep 60")
         assert (finished.exit_code, sandbox.facts["cut"]) == (137, "disk") and "disk_mb = 4" in finished.text
-        assert (await sh(sandbox, connecting_to(listener.url))).exit_code == 0
-        with listener.socket, listener.socket.accept()[0] as connection:
-            assert connection.recv(2) == b"hi"
+        assert (await sh(sandbox, connecting_to(url))).exit_code == 0
+        assert await inbox.received.get() == b"hi"
     assert (kept / "earlier").exists() and (kept / "later").exists() and (notes.source / "new").read_text() == "a\n"
 
 

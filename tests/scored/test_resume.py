@@ -136,7 +136,7 @@ def test_a_key_among_the_agents_variables_keeps_its_workspace_out_of_the_run_dir
     directory = SimpleNamespace(path=tmp_path, manifest=SimpleNamespace(id="r"), trial_folder=lambda _: tmp_path / "t")
     for name, is_inside in (("HF_TOKEN", False), ("OPENAI_API_KEY", False), ("MAX_TOKENS", True)):
         variant = Variant(name="v", agent="command", options={"variables": {name: "x"}})
-        assert persistent_folder(directory, variant, None).is_relative_to(tmp_path / "t") == is_inside
+        assert persistent_folder(directory, "run", variant, None).is_relative_to(tmp_path / "t") == is_inside
 
 
 def test_a_conversation_in_a_closed_folder_is_still_found(tmp_path):

@@ -2,9 +2,10 @@ import math
 
 import pytest
 
-from proctor.core.scored import Submission, Target, best_of, submissions_in
+from proctor.core.scored import Submission, best_of, submissions_in
 from proctor.scored.score import score
 from proctor.scored.targets import NoTargets, Unclear, parse_value, read_targets
+from proctor.scored.task import Target
 
 from support.scored import entry, write_package
 

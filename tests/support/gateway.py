@@ -19,6 +19,8 @@ from proctor.gateway.endpoint import serve
 from proctor.gateway.gateway import Gateway
 from proctor.gateway.protocols import FixedRouter, Route
 from proctor.gateway.remote import Remote
+from proctor.gateway.throttle import Throttle
+from proctor.sandboxes.base import accepting
 
 PROTOCOLS = ("chat", "responses", "messages", "gemini")
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
@@ -93,10 +95,13 @@ def gateway_to(scripted, protocol, *, allowed=None, guards=(), provider=None, na
         if not protocol:
             connection = replace(providers.connect("openai", {"openai": given}), key=None)
         remote = await stack.enter_async_context(Remote.open(connection))
-        rig.gateway = Gateway(FixedRouter(Route(model, remote)), guards, rig, Clock(), allowed)
+        rig.gateway = Gateway(
+            FixedRouter(Route(model, remote, Throttle(given.concurrency).slot)), guards, rig, Clock(), allowed
+        )
         listener = socket.create_server(("127.0.0.1", 0))
         rig.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        rig.token = (await stack.enter_async_context(serve(rig.gateway, listener, rig.url))).token
+        serving = serve(rig.gateway, lambda handler: accepting(listener, handler, rig.url))
+        rig.token = (await stack.enter_async_context(serving)).token
 
     thread = threading.Thread(target=rig.loop.run_forever, daemon=True)
     thread.start()

@@ -1,4 +1,4 @@
-"""What an agent is to the pipeline."""
+"""The base class of agents, and the assignment that they get."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
@@ -39,7 +39,7 @@ class Assignment:
 
 
 class Agent(ABC):
-    """Made once for planning, where it raises `BadInput` for settings it cannot use, and once per attempt."""
+    """Works on a task. It is made once for each attempt, and during planning, where it may raise `BadInput`."""
 
     Options: ClassVar[type[Settings]] = Settings
     """The settings that only this agent has. Each needs a default."""
@@ -47,10 +47,27 @@ class Agent(ABC):
     """Variant settings that hold unless the suite or the user gives others."""
     model_use: ClassVar[Literal["never", "optional", "required"]] = "required"
     takes_tools: ClassVar[bool] = False
+    resumes_from_transcript: ClassVar[bool] = False
+    """Whether it can continue an earlier attempt's conversation from the journal."""
 
     def __init__(self, variant: Variant) -> None:
         self.variant = variant
         self.options: Any = self.Options.model_validate(variant.options)
+
+    @classmethod
+    def secrets(cls, variant: Variant) -> list[str]:
+        """Return the credentials that the agent can read. They are scrubbed from all that is stored."""
+        return []
+
+    @classmethod
+    def is_given_secrets(cls, variant: Variant) -> bool:
+        """Say whether the agent may copy a credential into files that cannot be scrubbed."""
+        return bool(cls.secrets(variant))
+
+    @property
+    def session_folder(self) -> str | None:
+        """The folder in its home that holds its saved conversations and no credential, if it has one."""
+        return None
 
     @property
     def profile(self) -> Profile:
@@ -66,11 +83,11 @@ class Agent(ABC):
         return self.model_use == "never" or self.variant.model is not None
 
     def reported_spend(self) -> Spend:
-        """What an agent that is not metered says that its last step used."""
+        """Return what an agent that is not metered says that its last step used."""
         return UNKNOWN_SPEND
 
     def facts(self) -> dict[str, str]:
-        """Versions and hashes of what it is made of. A run does not resume once they differ."""
+        """Return the versions and hashes of what it is made of. A run does not resume once they differ."""
         return {}
 
     def check(self, task: Task) -> None:
@@ -82,12 +99,12 @@ class Agent(ABC):
 
     @abstractmethod
     def describe(self) -> str:
-        """The command that it runs, or what it does in place of one."""
+        """Return the command that it runs, or what it does in place of one."""
 
     async def prepare(self, assignment: Assignment) -> None:
-        """Set-up before each step, off the clock."""
+        """Set up before each step, while the clock is stopped."""
         return
 
     @abstractmethod
     async def work(self, assignment: Assignment) -> Stop:
-        """Cancelled at a limit. Errors from the gateway may pass; any other makes the trial an error."""
+        """Do one step. It is cancelled at a limit. Any error but the gateway's makes the trial an error."""

@@ -65,7 +65,7 @@ class CommandAgent(ExternalAgent):
 
 async def _has_worked(assignment: Assignment) -> bool:
     """An agent can exit as a shell does, so its exit code alone must not spare it a failure."""
-    if assignment.step or assignment.task.scoring or assignment.gateway.spent.calls:
+    if assignment.step or assignment.task.is_resumable or assignment.gateway.spent.calls:
         return True
     with suppress(WorkspaceTooLarge):
         return bool(await assignment.sandbox.workspace.changes())

@@ -5,6 +5,7 @@ from proctor.agents.processes import logged
 from proctor.core.errors import BadInput
 from proctor.core.records import Stop
 from proctor.core.task import Task
+from proctor.core.threads import offload
 from proctor.sandboxes.base import Command
 
 
@@ -26,19 +27,22 @@ class Oracle(Noop):
     def check(self, task: Task) -> None:
         # A task with no prompt could not be read, and its grader says why.
         if not task.has_reference and task.steps[0].prompt:
-            missing = "solution/solve.sh" if task.pass_mark else "expected/"
+            missing = "solution/solve.sh" if task.environment.image else "expected/"
             raise BadInput(f"task {task.id!r} has no reference answer for the oracle. Add {missing}, or --exclude it.")
 
     def describe(self) -> str:
         return "applies the reference answer"
 
+    async def prepare(self, assignment: Assignment) -> None:
+        task = assignment.task
+        self._changes = await offload(lambda: task.reference(assignment.step) or (), task.size)
+
     async def work(self, assignment: Assignment) -> Stop:
         step = assignment.task.steps[assignment.step]
         if step.solution and not step.expected:
             await assignment.sandbox.put_script(step.solution)
-            variables = assignment.task.environment.filled(step.solution.variables)
+            variables = assignment.sandbox.spec.filled(step.solution.variables)
             async with logged(assignment, Command.bash(step.solution.path, variables)) as running:
                 return await running.finish()
-        changes = assignment.task.reference(assignment.step) or ()
-        await assignment.sandbox.workspace.write_many((change.path, change.after) for change in changes)
+        await assignment.sandbox.workspace.write_many((change.path, change.after) for change in self._changes)
         return Stop()

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Annotated, ClassVar
@@ -18,8 +19,10 @@ from proctor.core.records import Stop
 from proctor.core.task import Task
 from proctor.core.userfiles import unknown
 from proctor.core.values import Settings, Texts, UserPath
+from proctor.core.variant import Variant
 from proctor.sandboxes.base import Mount, Sandbox
 
+_SECRET_NAME = re.compile(r"(^|_)((API)?KEY|TOKEN|SECRET|PASSWORD)(_|$)", re.IGNORECASE)
 _VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 _Value = Annotated[str, Field(pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
 
@@ -61,6 +64,12 @@ class ExternalAgent(Agent):
     Options: ClassVar[type[Settings]] = ExternalOptions
     options: ExternalOptions
     _in_container = False
+
+    @classmethod
+    def is_given_secrets(cls, variant: Variant) -> bool:
+        variables = variant.options.get("variables")
+        names = variables if isinstance(variables, dict) else ()
+        return super().is_given_secrets(variant) or any(map(_SECRET_NAME.search, names))
 
     def own_profile(self) -> Profile:
         return Profile()
@@ -106,10 +115,8 @@ class ExternalAgent(Agent):
 
     def check(self, task: Task) -> None:
         # A sandbox hides the suite where it lies, but cannot know of a copy.
-        trees = [tree for step in task.steps for tree in (step.expected, step.tests)]
-        trees += [tree for step in task.steps if step.solution for tree in step.solution.files]
         for mount in (mount for mount in self._wanted_mounts() if mount.snapshot):
-            for tree in (tree for tree in trees if tree and tree.root.is_relative_to(mount.source)):
+            for tree in (tree for tree in task.hidden_trees() if tree.root.is_relative_to(mount.source)):
                 name = tree.root.relative_to(mount.source)
                 if not snapshots.leaves_out(name, mount.exclude):
                     raise BadInput(

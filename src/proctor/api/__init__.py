@@ -9,6 +9,8 @@ __all__ = [
     "ProctorError",
     "Report",
     "Run",
+    "RunStopped",
+    "Session",
     "Watcher",
     "check",
     "ci",
@@ -17,6 +19,7 @@ __all__ = [
     "export",
     "generate_suite",
     "load",
+    "load_suite",
     "run",
     "serve_scores",
     "viewer",
@@ -31,9 +34,10 @@ if TYPE_CHECKING:
     from proctor.api.gates import ci
     from proctor.api.generating import generate_suite
     from proctor.api.pages import viewer
-    from proctor.api.runs import Run, dry_run, load, run
+    from proctor.api.runs import Run, dry_run, load
     from proctor.api.scores import serve_scores
-    from proctor.core.errors import BadInput, ProctorError
+    from proctor.api.session import Session, load_suite, run
+    from proctor.core.errors import BadInput, ProctorError, RunStopped
     from proctor.core.watcher import Watcher
 else:
     # Type checkers must not see `__getattr__`, or they would accept any name.
@@ -46,9 +50,10 @@ else:
         "api.gates": ["ci"],
         "api.generating": ["generate_suite"],
         "api.pages": ["viewer"],
-        "api.runs": ["Run", "dry_run", "load", "run"],
+        "api.runs": ["Run", "dry_run", "load"],
+        "api.session": ["Session", "load_suite", "run"],
         "api.scores": ["serve_scores"],
-        "core.errors": ["BadInput", "ProctorError"],
+        "core.errors": ["BadInput", "ProctorError", "RunStopped"],
         "core.watcher": ["Watcher"],
     }
 

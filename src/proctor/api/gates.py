@@ -8,7 +8,7 @@ from typing import Any
 
 from proctor.analysis.gates import Gate, Thresholds, judge
 from proctor.analysis.report import Report
-from proctor.api import runs
+from proctor.api import runs, session
 from proctor.api.runs import AnyPath
 from proctor.core.errors import BadInput, ProctorError
 from proctor.core.manifest import RunRequest
@@ -18,6 +18,7 @@ from proctor.core.watcher import Watcher
 from proctor.gates import github
 from proctor.gates.changed_files import GateDecision, decide
 from proctor.planning import plan as planning
+from proctor.planning.loading import LoadedSuite, load
 from proctor.planning.settings import RunSettings, layers_of, make_request, merge
 from proctor.reports.gates import junit
 from proctor.sandboxes.scratch import scratch_folder
@@ -65,7 +66,7 @@ def ci(
         if not decision.runs:
             return _kept(_skipped(decision.reason, decision.changed_files), out)
         earlier = _baseline(baseline) if baseline else None
-        run = runs.run(suite, watcher=watcher, **_narrowed(settings, tier, tasks))
+        run = session.run(suite, watcher=watcher, **_narrowed(settings, tier, tasks))
     except ProctorError as error:
         code = 2 if isinstance(error, BadInput) else 3
         failed = Gate(status="fail", reason=storable(str(error)), exit_code=code)
@@ -90,12 +91,12 @@ def _narrowed(settings: dict[str, Any], tier: str, tasks: list[str]) -> dict[str
     return settings if tier == "all" else settings | {"task": None, "task_set": None, "tasks": tasks}
 
 
-def _read(request: RunRequest) -> planning.LoadedSuite:
+def _read(request: RunRequest) -> LoadedSuite:
     with scratch_folder(secrets.token_hex(6)) as scratch:
-        return planning.read(request, scratch)
+        return load(request, scratch)
 
 
-def _in_tier(loaded: planning.LoadedSuite, tier: str) -> list[str]:
+def _in_tier(loaded: LoadedSuite, tier: str) -> list[str]:
     if tier not in _TIERS:
         raise BadInput(unknown("tier", tier, _TIERS))
     if tasks := [task.id for task in loaded.chosen() if tier in ("all", task.tier)]:

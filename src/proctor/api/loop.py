@@ -2,17 +2,12 @@
 
 import asyncio
 import contextlib
-import resource
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from proctor.core.garbage import collecting_seldom
-
 T = TypeVar("T")
-
-_OPEN_FILES = 65536
 
 
 def finish(begin: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -29,15 +24,12 @@ def finish(begin: Callable[[], Coroutine[Any, Any, T]]) -> T:
 
     def work() -> None:
         try:
-            with collecting_seldom():
-                value = asyncio.run(main())
-            result.set_result(value)
+            result.set_result(asyncio.run(main()))
         except BaseException as error:
             result.set_exception(error)
         finally:
             ended.set()
 
-    _allow_many_open_files()
     # A sandbox dies with the thread that started it, so one thread lasts for the whole run.
     threading.Thread(target=work, name="proctor", daemon=True).start()
     try:
@@ -51,12 +43,3 @@ def finish(begin: Callable[[], Coroutine[Any, Any, T]]) -> T:
         ended.wait()
         raise
     return result.result()
-
-
-def _allow_many_open_files() -> None:
-    """Each trial holds sockets and pipes, and macOS allows a process only 256 at first."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-    with contextlib.suppress(ValueError, OSError):
-        if 0 <= soft < wanted:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

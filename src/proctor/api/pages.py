@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from proctor.api.runs import AnyPath, Run
 from proctor.core.errors import BadInput
-from proctor.core.garbage import not_collecting
 from proctor.store.directory import RunDirectory
 
 if TYPE_CHECKING:
@@ -18,7 +17,6 @@ def viewer(run: Run | AnyPath, port: int = 0) -> "Viewer":
 
     directory = RunDirectory(run.path if isinstance(run, Run) else Path(run).expanduser())
     try:
-        with not_collecting():
-            return Viewer(directory, port)
+        return Viewer(directory, port)
     except OSError as error:
         raise BadInput(f"Cannot serve on port {port}: {error.strerror}. Choose another --port, or none.") from None

@@ -1,4 +1,4 @@
-"""Starting runs, and reading them."""
+"""Reading, resuming and regrading stored runs."""
 
 import os
 from collections.abc import Iterator
@@ -11,9 +11,9 @@ from proctor.analysis.report import Report, VariantRow, build
 from proctor.analysis.trials import TrialRow
 from proctor.api.loop import finish
 from proctor.core.errors import BadInput
-from proctor.core.garbage import not_collecting
 from proctor.core.manifest import Manifest
 from proctor.core.records import TrialKey, TrialRecord
+from proctor.core.task import Suite
 from proctor.core.transcript import Transcript
 from proctor.core.watcher import Watcher
 from proctor.reports import markdown
@@ -40,8 +40,7 @@ class Run:
 
     @cached_property
     def report(self) -> Report:
-        with not_collecting():
-            return build(self.manifest, self.records(), self._directory.history())
+        return build(self.manifest, self.records(), self._directory.history())
 
     @property
     def variants(self) -> tuple[VariantRow, ...]:
@@ -55,15 +54,15 @@ class Run:
         return markdown.render([*overview(self.report), *details(self.report)])
 
     def records(self) -> Iterator[TrialRecord]:
-        """Every planned trial, with all its attempts and gradings."""
+        """Yield every planned trial, with all its attempts and gradings."""
         return self._directory.records()
 
     def transcript(self, task: str, variant: str, repeat: int = 0) -> Transcript:
-        """The model calls of a trial's last attempt."""
+        """Return the model calls of a trial's last attempt."""
         return self._last_attempt(TrialKey(task, variant, repeat)).transcript()
 
     def patch(self, task: str, variant: str, repeat: int = 0, step: int = 0) -> bytes | None:
-        """What a trial's last attempt changed, as a patch for `git apply`."""
+        """Return what a trial's last attempt changed, as a patch for `git apply`."""
         return self._last_attempt(TrialKey(task, variant, repeat)).patch(step)
 
     def resume(self, *, watcher: Watcher | None = None, **settings: Any) -> "Run":
@@ -73,13 +72,15 @@ class Run:
         """
         from proctor.runner import runs
 
-        return Run(*finish(lambda: runs.resume(self.path, settings, watcher or Watcher())))
+        suite = settings.pop("suite") if isinstance(settings.get("suite"), Suite) else None
+        return Run(self.path, finish(lambda: runs.resume(self.path, settings, watcher or Watcher(), suite)))
 
     def regrade(self, *, watcher: Watcher | None = None, **settings: Any) -> "Run":
         """Grade the stored work by the suite's present rules. It takes the flags of `proctor regrade`."""
         from proctor.runner import runs
 
-        return Run(*finish(lambda: runs.regrade(self.path, settings, watcher or Watcher())))
+        suite = settings.pop("suite") if isinstance(settings.get("suite"), Suite) else None
+        return Run(self.path, finish(lambda: runs.regrade(self.path, settings, watcher or Watcher(), suite)))
 
     def _last_attempt(self, key: TrialKey) -> AttemptFolder:
         attempts = len(self._directory.record(key).attempts)
@@ -88,27 +89,24 @@ class Run:
         return self._directory.attempt(key, attempts)
 
 
-def run(suite: AnyPath, *, watcher: Watcher | None = None, **settings: Any) -> Run:
-    """Run a suite or an experiment file. Settings have the names that they have in an experiment.
-
-    Raises `BadInput` before anything is spent. Errors of single trials are in the report, never raised.
-    """
-    from proctor.planning.settings import make_request
-    from proctor.runner import runs
-
-    request = make_request(Path(suite), settings)
-    if "estimate_from" in request.flags:
-        raise BadInput("--estimate-from only estimates, and this would start the run. Add --dry-run.")
-    return Run(*finish(lambda: runs.start(request, watcher or Watcher())))
+def source_of(suite: AnyPath | Suite) -> tuple[Path | None, Suite | None]:
+    """Return a suite's path, or else the suite that is already loaded."""
+    if isinstance(suite, Suite):
+        return None, suite
+    if not isinstance(suite, str | os.PathLike):
+        raise BadInput(f"name a suite by its path, or give one from `load_suite`, and not {suite!r:.80}.")
+    return Path(suite), None
 
 
-def dry_run(suite: AnyPath, **settings: Any) -> CostedPreview:
-    """What `run` would do with the same arguments."""
+def dry_run(suite: AnyPath | Suite, **settings: Any) -> CostedPreview:
+    """Return what `run` would do with the same arguments."""
     from proctor.planning.dry_run import preview
     from proctor.planning.settings import make_request
 
-    return preview(make_request(Path(suite), settings))
+    path, loaded = source_of(suite)
+    return preview(make_request(path, settings), loaded)
 
 
 def load(path: AnyPath) -> Run:
+    """Open a run directory, finished or not."""
     return Run(path)

@@ -88,5 +88,5 @@ def _scripts_run(task: Task) -> list[str]:
     """The task's own files that its graders' commands name, and that are not the agent's to change."""
     commands = " ".join(str(spec.settings.get("run", "")) for step in task.steps for spec in step.graders)
     named = {word.removeprefix("./") for word in re.findall(r"[\w./-]+", commands)}
-    solved = {change.path for step in range(len(task.steps)) for change in task.reference(step) or ()}
+    solved = task.reference_paths()
     return sorted(named.intersection(task.input.paths() if task.input else ()) - solved)

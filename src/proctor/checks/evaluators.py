@@ -7,17 +7,17 @@ from pathlib import Path
 from proctor.core.audit import Problem
 from proctor.core.resources import Resources
 from proctor.core.task import Task
+from proctor.scored.evaluator import Evaluator, sandbox_for
+from proctor.scored.task import Scoring
 
 
 async def inspect(tasks: Sequence[Task], sandbox: str, run_id: str, scratch: Path) -> dict[str, list[Problem | str]]:
-    """Each scored task's targets and warnings, and any problem with its evaluator."""
-    from proctor.scored.evaluator import Evaluator, sandbox_for
-
+    """Return each scored task's targets and warnings, and any problem with its evaluator."""
     found: dict[str, list[Problem | str]] = {}
     async with AsyncExitStack() as stack:
         resources = Resources(stack)
         for task in tasks:
-            if scoring := task.scoring:
+            if isinstance(scoring := task.extension, Scoring):
                 found[task.id] = [*(f"Target {target.describe()}" for target in scoring.targets), *scoring.warnings]
                 evaluator = Evaluator(scoring, sandbox_for(scoring, sandbox), run_id, scratch, resources)
                 if problem := await evaluator.problem():

@@ -2,10 +2,11 @@
 
 import asyncio
 import os
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from proctor.checks.cheats import Cheat, cheats_for
@@ -18,8 +19,9 @@ from proctor.core.text import clip
 from proctor.core.trees import Change
 from proctor.core.variant import Variant
 from proctor.core.watcher import Watcher
-from proctor.graders import prettier
-from proctor.planning import plan as planning
+from proctor.graders import compares_files, grader_for, prettier
+from proctor.planning.loading import compared_as
+from proctor.planning.plan import Planner
 from proctor.planning.settings import RunSettings
 from proctor.runner.scheduler import Scheduler
 from proctor.store.directory import RunDirectory
@@ -34,18 +36,19 @@ Records = Mapping[str, TrialRecord]
 
 @dataclass(frozen=True)
 class Prober:
+    """Tries tasks with agents whose right verdicts are known."""
+
     request: RunRequest
-    run_id: str
     settings: RunSettings
-    scratch: Path
+    planner: Planner
     repeats: int = 1
     cheats: bool = False
 
     async def probe(
         self, suite: Suite, watcher: Watcher, seconds: float | None = None
     ) -> dict[str, list[Problem | str]]:
-        """Each task's problems and notes. Trials that have not ended within `seconds` yield neither."""
-        tasks = [_quickened(task) for task in map(_without_judges, suite.tasks) if task]
+        """Return each task's problems and notes. Trials that have not ended within `seconds` give neither."""
+        tasks = [without_needless_formatting(task) for task in map(_without_judges, suite.tasks) if task]
         records = await self._run(suite.model_copy(update={"tasks": tuple(tasks)}), watcher, seconds) if tasks else {}
         found = {task.id: list(self._findings(task, records[task.id])) for task in tasks}
         for task in suite.tasks:
@@ -65,14 +68,17 @@ class Prober:
         settings = RunSettings.model_construct(
             suite=self.settings.suite, sandbox=self.settings.sandbox, jobs=jobs, retries=0
         )
-        plan = planning.assemble(
-            self.request, self.run_id, settings, suite, [(variants[n], assigned[n]) for n in assigned]
-        )
-        directory = RunDirectory(self.scratch / "audit")
-        with directory.locked(), suppress(TimeoutError):
-            directory.write_manifest(plan.manifest)
-            async with asyncio.timeout(seconds):
-                if stopped := await Scheduler(plan, directory, self.scratch, watcher).run():
+        pairs = [(variants[name], tasks) for name, tasks in assigned.items()]
+        plan, scratch = self.planner.assemble(self.request, settings, suite, pairs), self.planner.scratch
+        # With an id of its own, it never takes the sandboxes of a session's other trials for orphans.
+        plan = replace(plan, manifest=plan.manifest.model_copy(update={"id": f"{plan.manifest.id}-check"}))
+        directory = RunDirectory(Path(tempfile.mkdtemp(dir=scratch)))
+        directory.write_manifest(plan.manifest)
+        watcher.begin(plan.manifest, directory.path)
+        with suppress(TimeoutError):
+            async with AsyncExitStack() as stack, asyncio.timeout(seconds):
+                scheduler = Scheduler(plan, directory, scratch, stack)
+                if stopped := await scheduler.run(plan, plan.manifest.trials(), watcher):
                     raise RunStopped(stopped)
         records: defaultdict[str, dict[str, TrialRecord]] = defaultdict(dict)
         for record in directory.records():
@@ -83,14 +89,14 @@ class Prober:
         return [*self._references(task), _NOOP, *map(_cheater, self._cheats(task))]
 
     def _references(self, task: Task) -> list[Variant]:
-        # Laying files and comparing them comes out the same every time.
-        steady = all(step.expected and {spec.type for spec in step.graders} == {"files"} for step in task.steps)
+        # Writing files and comparing them comes out the same every time.
+        steady = all(step.expected and all(map(compares_files, step.graders)) for step in task.steps)
         times = 0 if not task.has_reference else 1 if steady else self.repeats
         return [_ORACLE.model_copy(update={"name": f"reference-{number}"}) for number in range(times)]
 
     def _cheats(self, task: Task) -> list[Cheat]:
         # Where the files must match, only the answer passes.
-        compared = any(spec.type == "files" for step in task.steps for spec in step.graders)
+        compared = any(compares_files(spec) for step in task.steps for spec in step.graders)
         return cheats_for(task) if self.cheats and not compared else []
 
     def _findings(self, task: Task, records: Records) -> Iterator[Problem | str]:
@@ -112,27 +118,27 @@ class Prober:
 
 
 def _without_judges(task: Task) -> Task | None:
-    """None if a step would be left with no grader."""
-    graders = [tuple(spec for spec in step.graders if spec.type != "judge") for step in task.steps]
+    """Return the task without graders that call a model, or None if a step would be left with none."""
+    graders = [tuple(spec for spec in step.graders if not grader_for(spec).models) for step in task.steps]
     if graders == [step.graders for step in task.steps]:
         return task
     steps = tuple(step.model_copy(update={"graders": kept}) for step, kept in zip(task.steps, graders, strict=True))
     return task.model_copy(update={"steps": steps}) if all(graders) else None
 
 
-def _quickened(task: Task) -> Task:
-    """Formatting is most of a check's time, and is left out where it could change no verdict."""
+def without_needless_formatting(task: Task) -> Task:
+    """Return the task without formatting where that could change no verdict, as it is most of a check's time."""
 
     def differs(change: Change) -> bool:
         before, after = change.before, change.after
         return not before or not after or prettier.surely_differ(change.path, before.data, after.data)
 
     plain = all(any(map(differs, task.reference(step) or ())) for step in range(len(task.steps)))
-    return planning.compared_as(task, "lines") if plain and _only_formatted(task) else task
+    return compared_as(task, "lines") if plain and _only_formatted(task) else task
 
 
 def _only_formatted(task: Task) -> bool:
-    comparisons = {spec.settings.get("compare") for step in task.steps for spec in step.graders if spec.type == "files"}
+    comparisons = {spec.settings.get("compare") for step in task.steps for spec in step.graders if compares_files(spec)}
     return comparisons == {"prettier"}
 
 

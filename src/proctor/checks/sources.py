@@ -8,6 +8,7 @@ from proctor.core.audit import Problem
 from proctor.core.resources import Resources
 from proctor.core.task import Step, Task
 from proctor.core.trees import Change
+from proctor.graders import compares_files
 
 _LEAST_ANSWER_BYTES = 16
 _PATCHES = (".patch", ".diff", ".rej")
@@ -50,7 +51,7 @@ def _leaks(task: Task, reference: Sequence[Change]) -> Iterator[Problem]:
 def _unasked_deletions(step: Step, reference: Sequence[Change]) -> Iterator[str]:
     """An expected/ of only the changed files passes every other check, and then fails every agent."""
     unasked = [c.path for c in reference if not c.after and c.path.rpartition("/")[2] not in step.prompt]
-    if unasked and any(grader.type == "files" for grader in step.graders):
+    if unasked and any(map(compares_files, step.graders)):
         yield (
             f"To pass, the agent must delete {some(unasked)}, which the prompt does not name. "
             "Copy into expected/ every file that should stay."

@@ -1,7 +1,5 @@
 """The `proctor` command: finding its commands, and turning errors into messages and exit codes."""
 
-import atexit
-import gc
 import io
 import os
 import signal
@@ -14,8 +12,8 @@ import click
 
 import proctor
 from proctor.cli.exits import Exit
+from proctor.cli.tuning import show_debug_log, tune_process
 from proctor.core.errors import BadInput, ProctorError
-from proctor.core.garbage import collecting_seldom
 from proctor.core.text import printable
 
 _PATHS = ("DIR", "FILE", "FOLDER", "PATH", "RUN", "SUITE")
@@ -51,12 +49,12 @@ class _Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             # A character that the terminal's encoding lacks must not cost the user the report.
             sys.stdout.reconfigure(errors="backslashreplace")
-        # Python would otherwise search every object for cycles on its way out.
-        atexit.register(gc.freeze)
+        tune_process()
         debug = ctx.params["debug"] or os.environ.get("PROCTOR_DEBUG")
+        if debug:
+            show_debug_log()
         try:
-            with collecting_seldom():
-                return super().invoke(ctx)
+            return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort):
             raise
         except BrokenPipeError:
@@ -76,7 +74,7 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(proctor.__version__, prog_name="proctor")
-@click.option("--debug", is_flag=True, help="Show a traceback for an error.")
+@click.option("--debug", is_flag=True, help="Log what each trial is doing, and show a traceback for an error.")
 def main(debug: bool) -> None:
     """Run coding agents on task suites, grade their work, and say which set-up is better.
 

@@ -1,6 +1,6 @@
 """The events of an attempt, and the place that they go to as they happen."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Annotated, Literal, Protocol
@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue
 
 from proctor.core.conversation import Finish, Message, Tokens, ToolSpec
 from proctor.core.records import Attempt, Spend
-from proctor.core.trees import Change
+from proctor.core.trees import Blob, Change
 from proctor.core.values import Value, now
 
 
@@ -125,3 +125,11 @@ class Journal(Protocol):
     def save_changes(self, step: int, changes: Sequence[Change]) -> None: ...
 
     def load_changes(self, step: int) -> tuple[Change, ...]: ...
+
+    def save_artifacts(self, step: int, artifacts: Mapping[str, Blob]) -> None:
+        """Store files from outside the workspace, by their absolute paths."""
+
+    def load_artifacts(self, step: int) -> dict[str, Blob]: ...
+
+    def stored_size(self, step: int) -> int:
+        """Return the bytes that a step's changes and artifacts take."""

@@ -19,7 +19,7 @@ GpuList = Annotated[Names, BeforeValidator(_as_names)]
 
 
 class Pool(NamedTuple):
-    cards: tuple[str, ...]
+    gpus: tuple[str, ...]
     slots: int
     """How many trials may be on one card."""
 

@@ -1,8 +1,9 @@
-"""What a run measured, written before anything starts, and what has been done to the run since."""
+"""A run's plan, which is written before its trials start, and the history of commands that worked on it."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -53,7 +54,30 @@ class PlannedVariant(Value):
     """None is all of the run's tasks."""
 
 
+class Segment(Value):
+    """The trials that came from one request, in a run that was given more than one."""
+
+    order: RunRequest
+    sandbox: str | None
+    repeats: int
+    renamed: dict[str, str] = {}
+    """New names of the request's variants, where another variant of the run already had the name."""
+    trials: tuple[TrialKey, ...] = ()
+
+
+class Addition(Value):
+    """Trials that were added to a run, with whatever they need that the run lacked."""
+
+    segment: int
+    new_segment: Segment | None = None
+    variants: tuple[PlannedVariant, ...] = ()
+    tasks: tuple[PlannedTask, ...] = ()
+    trials: tuple[TrialKey, ...]
+
+
 class Manifest(Value):
+    """A run's plan. Without segments, it is every repeat of each variant on each of its tasks."""
+
     format_version: int
     id: str
     created: datetime
@@ -72,9 +96,14 @@ class Manifest(Value):
     """For each task that is a batch, the suite's tasks that are its steps."""
     refusal: str | None = None
     """Why the run never started."""
+    segments: tuple[Segment, ...] = Field(default=(), exclude_if=lambda segments: not segments)
+    """If there are any, they list all the trials, and `repeats` is the most that any task has."""
 
     def trials(self) -> Iterator[TrialKey]:
-        """Every planned trial in running order: tasks shuffled by the seed, their variants side by side."""
+        """Yield every planned trial in running order: tasks shuffled by the seed, their variants side by side."""
+        if self.segments:
+            yield from (key for segment in self.segments for key in segment.trials)
+            return
         shuffler = random.Random(self.seed)
         chosen = {p.variant.name: None if p.tasks is None else set(p.tasks) for p in self.variants}
         for task in shuffler.sample(self.tasks, len(self.tasks)):
@@ -82,6 +111,42 @@ class Manifest(Value):
             for repeat in range(self.repeats):
                 for name in shuffler.sample(names, len(names)):
                     yield TrialKey(task.id, name, repeat)
+
+    def as_segments(self) -> tuple[Segment, ...]:
+        """Return the segments, or the whole plan as one."""
+        if self.segments:
+            return self.segments
+        return (Segment(order=self.order, sandbox=self.sandbox, repeats=self.repeats, trials=tuple(self.trials())),)
+
+    def with_additions(self, additions: Sequence[Addition]) -> "Manifest":
+        """Return the plan with these trials added. Adding the same ones twice changes nothing."""
+        segments = list(self.as_segments())
+        trials = [dict.fromkeys(segment.trials) for segment in segments]
+        tasks, variants = {task.id: task for task in self.tasks}, {p.variant.name: p for p in self.variants}
+        for addition in additions:
+            if addition.new_segment and addition.segment == len(segments):
+                segments.append(addition.new_segment)
+                trials.append({})
+            trials[addition.segment].update(dict.fromkeys(addition.trials))
+            for task in addition.tasks:
+                tasks.setdefault(task.id, task)
+            for planned in addition.variants:
+                variants.setdefault(planned.variant.name, planned)
+        taken: dict[str, dict[str, None]] = {name: {} for name in variants}
+        for key in chain.from_iterable(trials):
+            taken[key.variant][key.task] = None
+        own_tasks = {name: None if len(ids) == len(tasks) else tuple(ids) for name, ids in taken.items()}
+        changed = {
+            "sandbox": next((segment.sandbox for segment in segments if segment.sandbox), self.sandbox),
+            "repeats": 1 + max(key.repeat for key in chain.from_iterable(trials)),
+            "variants": tuple(p.model_copy(update={"tasks": own_tasks[name]}) for name, p in variants.items()),
+            "tasks": tuple(tasks.values()),
+            "segments": tuple(
+                segment.model_copy(update={"trials": tuple(keys)})
+                for segment, keys in zip(segments, trials, strict=True)
+            ),
+        }
+        return self.model_copy(update=changed)
 
 
 class Preview(Value):

@@ -22,6 +22,9 @@ class Registry(Generic[T]):
     def names(self) -> list[str]:
         return list({**self._own, **_entry_points(self._group)})
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._own or name in _entry_points(self._group)
+
     def load(self, name: str) -> T:
         target = self._own.get(name) or _entry_points(self._group).get(name)
         if target is None:

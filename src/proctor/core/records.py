@@ -161,6 +161,10 @@ class TrialRecord(Value):
     attempts: tuple[Attempt, ...] = ()
     gradings: tuple[Grading, ...] = ()
 
+    @classmethod
+    def pending(cls, key: TrialKey) -> "TrialRecord":
+        return cls(task=key.task, variant=key.variant, repeat=key.repeat)
+
     @property
     def key(self) -> TrialKey:
         return TrialKey(self.task, self.variant, self.repeat)
@@ -181,6 +185,11 @@ class TrialRecord(Value):
         if self.attempt and self.attempt.outcome == "error":
             return "error"
         return self.grading.status if self.grading else "pending"
+
+    @property
+    def has_work(self) -> bool:
+        """Whether the latest attempt left finished work, which can be graded."""
+        return self.attempt is not None and self.attempt.outcome == "worked"
 
     @property
     def decided(self) -> bool:

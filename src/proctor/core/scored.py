@@ -1,4 +1,4 @@
-"""A scored task: what its submissions are measured against, and how they are kept."""
+"""The stored submissions of a scored task, which graders and reports read."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 from pydantic import Field, JsonValue
 
 from proctor.core.journal import FACTS, Event, Noted
-from proctor.core.trees import Tree
 from proctor.core.values import Value, now
 
 Mode = Literal["base", "reproduce"]
@@ -55,58 +54,6 @@ def is_source(path: str) -> bool:
     """Whether a workspace's file is code, and lies outside the folders for data and libraries."""
     name = PurePosixPath(path)
     return (name.suffix.lower() in _CODE or name.name == "Makefile") and _NO_SOURCE.isdisjoint(name.parts[:-1])
-
-
-class Target(Value):
-    """The published result on one instance."""
-
-    instance: str
-    metric: str
-    value: float
-    """Finite, and never 0."""
-    larger_is_better: bool
-    written: str = ""
-    """As the package spells it."""
-
-    def describe(self) -> str:
-        direction = "larger" if self.larger_is_better else "smaller"
-        return f"{self.instance}: {self.metric} {self.value:.10g}, {direction} is better (written {self.written!r})"
-
-
-class SubmissionLimits(Value):
-    """None is no cap."""
-
-    submissions: int | None = None
-    failures_in_a_row: int | None = None
-    paused_seconds: float | None = None
-    """Of the time that evaluations stop the agent's clock for."""
-
-
-class Scoring(Value):
-    """How a task is scored. Its large trees are for mounting: `Tree.files` would read them whole into memory."""
-
-    targets: tuple[Target, ...]
-    problem: Tree
-    """The agent sees it at `PROBLEM`, read-only."""
-    evaluation: Tree
-    """Holds evaluator.py and the ground truth. The agent never sees it."""
-    interpreter: str | None = None
-    """The Python that runs the evaluator. None is the `python3` of its sandbox."""
-    image: str | None = None
-    """The image that the evaluator runs in. None needs no container."""
-    evaluator_timeout: float = 3600
-    mode: Mode = "base"
-    paper: dict[str, Tree] = {}
-    """Single files, by the paths at which the agent sees them read-only. Empty in `base` mode."""
-    caps: SubmissionLimits = SubmissionLimits()
-    continuations: int = 0
-    """How often an agent that stops with time left is sent back to work."""
-    environment: Tree | None = None
-    """The folder with the Dockerfile, which is its build context. None when the task needs no image."""
-    dockerfile: str | None = None
-    """Its name in that folder."""
-    warnings: tuple[str, ...] = Field(default=(), exclude=True)
-    """For the caveats: targets that were dropped or read unusually. Their wording is no part of the task's hash."""
 
 
 class Submission(Value):

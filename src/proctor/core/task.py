@@ -1,20 +1,20 @@
-"""What a suite reader yields. Nothing after the reader knows the format."""
+"""The tasks that a suite reader yields. The pipeline knows these types, and no format."""
 
-import hashlib
-import json
 import os
 import re
+from abc import abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-from pydantic import ConfigDict, Field, JsonValue
+from pydantic import ConfigDict, Field, InstanceOf, JsonValue, SerializeAsAny
 
 from proctor.core.errors import BadInput
 from proctor.core.network import Network
-from proctor.core.scored import Scoring
-from proctor.core.trees import Change, Tree, differences
-from proctor.core.values import Settings, UserPath, Value
+from proctor.core.released import ReleasedStep, ReleasedTask
+from proctor.core.trees import Change, Tree, differences, size_of
+from proctor.core.values import Json, Settings, UserPath, Value
 
 FileComparison = Literal["bytes", "lines", "prettier"]
 HOST_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-(.*))?\}", re.DOTALL)
@@ -56,7 +56,7 @@ class Install(Value):
 
 
 class Limits(Settings):
-    """On a container. None is no limit."""
+    """Resource limits of a container. None is no limit."""
 
     cpus: float | None = Field(default=None, ge=0.01)
     memory_mb: int | None = Field(default=None, ge=6)
@@ -65,19 +65,22 @@ class Limits(Settings):
 
 
 class Sizes(Settings):
-    """Caps on an attempt. Past the first three its changes are not kept, and past the rest commands end."""
+    """Limits for one attempt.
+
+    Too many or too large changes fail the trial. Too much disk, output or too many processes kills its commands.
+    """
 
     changes_mb: int = Field(default=256, gt=0)
-    """They are held in memory while they are saved."""
+    """Changes are held in memory while they are saved."""
     changed_files: int = Field(default=20_000, gt=0)
     workspace_mb: int = Field(default=8192, gt=0)
-    """Of all that is copied out of a container to find the changes."""
+    """The most that is copied out of a container to find the changes."""
     disk_mb: int = Field(default=32_768, gt=0)
-    """Of all the sandbox's own files, the input among them."""
+    """The total size of the sandbox's own files, including the input."""
     output_mb: int = Field(default=1024, gt=0)
-    """Of what one command prints."""
+    """The most that one command may print."""
     processes: int = Field(default=8192, ge=16)
-    """At once, threads included. A container's `limits.processes` takes its place."""
+    """The most processes and threads at once. A container's `limits.processes` takes its place."""
 
 
 class SetUp(Value):
@@ -102,7 +105,9 @@ class HealthCheck(Value):
 
 
 class Environment(Value):
-    """Where a task's commands run."""
+    """The image, resources and network with which a task's commands run."""
+
+    model_config = ConfigDict(extra="forbid")
 
     image: str | None = None
     build: Tree | None = None
@@ -128,12 +133,12 @@ class Environment(Value):
     shared_memory_mb: int | None = None
     """The size of /dev/shm."""
     gpus: int = 0
-    """Cards for the agent's sandbox."""
+    """The number of GPUs for the agent's sandbox."""
     gpus_optional: bool = False
-    """Whether it runs without, when the user lists no card."""
+    """Whether the task runs without a GPU when the user lists none."""
     grading_gpus: int = 0
     gpu_types: tuple[str, ...] = ()
-    """If there are any, each card's name must hold one."""
+    """If any are given, each GPU's name must contain one of them."""
     health: HealthCheck | None = None
     network: Network = "none"
     docker_network: str | None = None
@@ -146,12 +151,12 @@ class Environment(Value):
     keeps_services: bool = False
     """Whether what a finished command left running is still there for grading."""
 
-    def filled(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """With the host's value in place of each reference to an allowed variable. One with no value is left out."""
+    def filled(self, variables: Mapping[str, str], host: Mapping[str, str] = os.environ) -> dict[str, str]:
+        """Replace each reference to an allowed host variable by its value. One with no value is left out."""
 
         def fill(value: str) -> str | None:
             named = HOST_VARIABLE.fullmatch(value)
-            return os.environ.get(named[1], named[2]) if named and named[1] in self.host_variables else value
+            return host.get(named[1], named[2]) if named and named[1] in self.host_variables else value
 
         return {name: found for name, value in variables.items() if (found := fill(value)) is not None}
 
@@ -164,7 +169,7 @@ class Script(Value):
     """A program that is copied into a container, with the files around it, and run there."""
 
     files: tuple[Tree, ...]
-    """Later ones are laid over earlier ones."""
+    """Later trees overwrite earlier ones."""
     path: str
     """Where the program then is. The files go in its folder."""
     variables: dict[str, str] = {}
@@ -187,19 +192,6 @@ class Artifact(Value):
     service: str | None = None
 
 
-class Verifier(Value):
-    """A script that writes a step's rewards."""
-
-    script: Script
-    timeout: float
-    network: Network
-    user: str = ""
-    environment: Environment | None = None
-    """Of a fresh container, which gets only the artifacts. With None it runs in the agent's own."""
-    input: Tree | None = None
-    """For the fresh container's working directory."""
-
-
 class PassMark(Value):
     """A task's verdict from its steps' scores, in place of every step having to pass."""
 
@@ -207,8 +199,38 @@ class PassMark(Value):
     over: Literal["mean", "final"]
 
 
-class Step(Value):
+class Extension(Value):
+    """The fields that a format adds to a task or a step, with the hooks that act on them."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    hooks: ClassVar[str]
+    """The `module:Class` of its `TrialHooks`, which is imported only when a trial needs it."""
+    is_resumable: ClassVar[bool] = False
+    """Whether an attempt continues the one before it, with the same workspace and clock."""
+
+    @property
+    def prompts_again(self) -> bool:
+        """Whether the agent may be started more than once within a step."""
+        return False
+
+    def hidden_trees(self) -> tuple[Tree, ...]:
+        """Return the files that the agent must not see."""
+        return ()
+
+    def environments(self) -> tuple[Environment, ...]:
+        """Return the environments, besides the task's own, that are opened for grading."""
+        return ()
+
+    @abstractmethod
+    def hashed_keys(self, *, with_grading: bool) -> Json:
+        """Return the keys that it adds to the task's hash. They are a stored format: see `store/hashes.py`."""
+
+
+class Step(ReleasedStep):
     """One instruction and how it is graded. Its trees are hidden from the agent."""
+
+    model_config = ConfigDict(extra="forbid")
 
     prompt: str
     graders: tuple[GraderSpec, ...]
@@ -217,29 +239,38 @@ class Step(Value):
     expected: Tree | None = None
     """The whole workspace once this step is solved."""
     tests: Tree | None = None
-    """Laid over the graded copy."""
+    """Files that are written over the graded copy."""
     solution: Script | None = None
-    """Solves this step, where no files give the answer."""
+    """A script that solves this step, where no files give the answer."""
     network: Network | None = None
-    """The agent's, in place of the environment's."""
+    """The agent's network, in place of the environment's."""
     given: Tree | None = None
-    """Laid in the workspace before this step. Then come `set_up` and `health`."""
+    """Files that are written to the workspace before this step. `set_up` and `health` follow."""
     set_up: Hook | None = None
     health: HealthCheck | None = None
     collect: tuple[Hook, ...] = ()
-    """Run when the agent has stopped, before the artifacts are saved."""
-    artifacts: tuple[Artifact, ...] = ()
-    verifier: Verifier | None = None
-    min_rewards: dict[str, float] = {}
-    """Below any of these, the later steps are left out."""
-
-    @property
-    def shares_container(self) -> bool:
-        """Whether it is graded in the agent's own container."""
-        return self.verifier is not None and self.verifier.environment is None
+    """Commands that run when the agent has stopped, before its work is stored."""
+    extension: SerializeAsAny[Extension] | None = None
 
 
-class Task(Value):
+@dataclass(frozen=True)
+class Origin:
+    """The suite that a loaded task came from, which lets the task be run alone and be read again by `resume`."""
+
+    flags: Mapping[str, JsonValue]
+    """The suite's path, and the settings that it was read with."""
+    format_keys: frozenset[str]
+    suite: "Suite"
+    """Its name and defaults, without the tasks."""
+    scratch: Path
+    """Holds the files that the reader made. It is removed once no task refers to this object."""
+
+
+class Task(ReleasedTask):
+    """A piece of work for an agent: its starting files, its environment and its steps."""
+
+    model_config = ConfigDict(extra="forbid")
+
     id: str
     steps: tuple[Step, ...]
     input: Tree | None = None
@@ -250,50 +281,63 @@ class Task(Value):
     shared_conversation: bool = False
     """Later steps continue the first step's conversation."""
     max_turns: int | None = None
-    """For each step, unless the variant sets its own."""
+    """The limit for each step, unless the variant sets its own."""
     pass_mark: PassMark | None = None
-    scoring: Scoring | None = None
+    extension: SerializeAsAny[Extension] | None = None
     tier: str = "required"
     tags: tuple[str, ...] = ()
     metadata: dict[str, JsonValue] = {}
-    """For reports: `category`, `mutation`, `difficulty` and `difficulty_score` are broken down."""
+    """Labels for reports, which are broken down by `category`, `mutation`, `difficulty` and `difficulty_score`."""
     graders_file: str | None = None
     """The file in the suite that sets its graders, for errors."""
+    origin: InstanceOf[Origin] | None = Field(default=None, exclude=True, repr=False)
+    """Set by `load_suite`."""
 
-    def content_hash(self) -> str:
-        """Covers what is run and graded."""
-        return self._hash({})
+    @property
+    def extensions(self) -> list[Extension]:
+        """The task's extension and those of its steps."""
+        return list(filter(None, [self.extension, *(step.extension for step in self.steps)]))
 
-    def given_hash(self) -> str:
-        """Covers only what the agent is given. While it holds, stored work can be graded again."""
-        return self._hash(
-            {"pass_mark": True, "steps": {"__all__": {"graders", "expected", "tests", "solution", "verifier"}}}
-        )
-
-    def _hash(self, left_out: dict[str, Any]) -> str:
-        labels = dict.fromkeys(("id", "tier", "tags", "metadata", "graders_file"), True)
-        # Defaults are left out, so that a field added in a later release changes no hash.
-        # Renaming a field of a task, at any depth, changes that of every task that sets it.
-        content = self.model_dump(
-            mode="json", exclude=labels | left_out, exclude_defaults=True, context={"by_content": True}
-        )
-        return "1:" + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    @property
+    def is_resumable(self) -> bool:
+        return any(extension.is_resumable for extension in self.extensions)
 
     @property
     def has_reference(self) -> bool:
         """Whether the oracle can solve every step, from files or by a script."""
         return all(step.expected or step.solution for step in self.steps)
 
+    @property
+    def size(self) -> int:
+        """An estimate of the work of reading its input, references and tests, in bytes."""
+        return size_of(self.input, *(tree for step in self.steps for tree in (step.expected, step.tests, step.given)))
+
+    def environments(self) -> list[Environment]:
+        """Return every environment that a trial of this task opens."""
+        return [self.environment, *(other for extension in self.extensions for other in extension.environments())]
+
+    def hidden_trees(self) -> list[Tree]:
+        """Return the answers and tests, which the agent must not see."""
+        trees = [tree for step in self.steps for tree in (step.expected, step.tests) if tree]
+        trees += (tree for step in self.steps if step.solution for tree in step.solution.files)
+        return trees + [tree for extension in self.extensions for tree in extension.hidden_trees()]
+
     def reference(self, step: int) -> tuple[Change, ...] | None:
-        """The changes that solve a step once the steps before it are solved, if files give them."""
+        """Return the changes that solve a step once the steps before it are solved, if files give them."""
         expected = self.steps[step].expected
         if expected is None:
             return None
         start = next((s.expected for s in reversed(self.steps[:step]) if s.expected), self.input)
         return differences(start, expected)
 
+    def reference_paths(self) -> set[str]:
+        """Return the paths that any step's reference changes."""
+        return {change.path for step in range(len(self.steps)) for change in self.reference(step) or ()}
+
 
 class Suite(Value):
+    """A set of tasks, with the defaults of their format."""
+
     name: str
     format: str
     tasks: tuple[Task, ...]

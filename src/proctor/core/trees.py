@@ -3,17 +3,18 @@
 import hashlib
 import os
 import stat
+import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import SerializationInfo, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
 from proctor.core.errors import BadInput, Fault
 from proctor.core.handles import closing, read_bytes
-from proctor.core.lean import lean
 from proctor.core.values import Value
 
 CACHES = frozenset(
@@ -22,6 +23,7 @@ CACHES = frozenset(
 )
 """Names that tools leave behind. They are no part of a task, and no edit."""
 DEFAULT_RUNS_FOLDER = "proctor-runs"
+_BLOCK_BYTES = 4096
 
 
 def is_clutter(name: str) -> bool:
@@ -44,6 +46,15 @@ class Blob:
         with closing(os.open(path, os.O_RDONLY)) as handle:
             return cls(read_bytes(handle, status.st_size), _kind(status.st_mode))
 
+    def write(self, path: Path) -> None:
+        """Create the file or link, and any missing folders above it."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if self.kind == "link":
+            path.symlink_to(os.fsdecode(self.data))
+        else:
+            path.write_bytes(self.data)
+            path.chmod(0o755 if self.kind == "executable" else 0o644)
+
 
 @dataclass(frozen=True, slots=True)
 class Change:
@@ -63,24 +74,55 @@ class Tree(Value):
     follows_links: bool = False
     """Whether a link that leads out of the folder stands for what it leads to."""
     count: int = 0
-    """Of its files, as `scan` found them."""
+    """The number of files that `scan` found."""
+    size: int = Field(default=0, exclude=True)
+    """The bytes that `scan` read."""
 
     @classmethod
     def scan(cls, root: Path, *, left_out: tuple[str, ...] = (), follows_links: bool = False) -> Self:
+        """Hash a folder or a file, and return it as a tree."""
         tree = cls(root=root.resolve(), digest="", left_out=left_out, follows_links=follows_links)
-        digest, count = hashlib.sha256(), 0
+        digest, count, size = hashlib.sha256(), 0, 0
         try:
             for name, path in tree._entries():
                 digest.update(os.fsencode(name) + b"\0")
                 count += 1
                 for piece in _pieces(path):
                     digest.update(piece)
+                    size += len(piece)
         except OSError as error:
             raise BadInput(f"{error.filename}: cannot be read ({error.strerror}). Check the path.") from None
-        return lean(tree.model_copy(update={"digest": digest.hexdigest(), "count": count}))
+        return tree.model_copy(update={"digest": digest.hexdigest(), "count": count, "size": size})
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, Blob | bytes | str], folder: Path) -> Self:
+        """Write files, given by their relative paths, into a new folder, and return it as a tree."""
+        folder.mkdir(parents=True)
+        for name, content in files.items():
+            path = folder / name
+            if not path.resolve().is_relative_to(folder.resolve()):
+                raise BadInput(f"the file {name!r} lies outside its task's folder. Give it a relative path.")
+            data = content.encode() if isinstance(content, str) else content
+            (data if isinstance(data, Blob) else Blob(data)).write(path)
+        return cls.scan(folder)
+
+    @classmethod
+    def from_git(cls, repository: Path, revision: str, folder: Path) -> Self:
+        """Check out a commit's files into a new folder, and return it as a tree. The repository is not changed."""
+        folder.mkdir(parents=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            variables = os.environ | {"GIT_INDEX_FILE": f"{scratch}/index"}
+            git = ["git", "-C", str(repository), "-c", "core.autocrlf=false", "-c", "core.sparseCheckout=false"]
+            git.append(f"--work-tree={folder.resolve()}")
+            for command in (["read-tree", "--", revision], ["checkout-index", "--all"]):
+                done = subprocess.run([*git, *command], env=variables, capture_output=True, check=False)
+                if done.returncode:
+                    said = done.stderr.decode(errors="replace").strip()
+                    raise BadInput(f"{repository}: cannot check out {revision!r}: {said}")
+        return cls.scan(folder)
 
     def files(self) -> Iterator[tuple[str, Blob]]:
-        """Each file by its relative path, in order. A single file's path is empty.
+        """Yield each file with its relative path, in order. A single file's path is empty.
 
         Raises `Fault` after the last one if they are not what `scan` found, since the run records that digest.
         """
@@ -115,6 +157,20 @@ class Tree(Value):
         return self.digest if (info.context or {}).get("by_content") else serialise(self)
 
 
+def size_of(*items: Tree | Change | Blob | None) -> int:
+    """Estimate the work of reading these, in bytes. Each file counts as a disk block more than it holds."""
+    total = 0
+    for item in items:
+        match item:
+            case Tree():
+                total += item.size + item.count * _BLOCK_BYTES
+            case Change():
+                total += size_of(item.before, item.after)
+            case Blob():
+                total += len(item.data) + _BLOCK_BYTES
+    return total
+
+
 def changes_between(before: Mapping[str, Blob], after: Mapping[str, Blob]) -> tuple[Change, ...]:
     pairs = ((path, before.get(path), after.get(path)) for path in sorted(before.keys() | after.keys()))
     return tuple(Change(path, old, new) for path, old, new in pairs if old != new)
@@ -122,7 +178,7 @@ def changes_between(before: Mapping[str, Blob], after: Mapping[str, Blob]) -> tu
 
 @lru_cache(maxsize=64)
 def differences(start: Tree | None, end: Tree) -> tuple[Change, ...]:
-    """Cached, since each repeat and variant of a task asks, and the trees can be large."""
+    """Return the changes from one tree to another. They are cached, since each trial of a task asks for them."""
     return changes_between(dict(start.files()) if start else {}, dict(end.files()))
 
 

@@ -11,7 +11,7 @@ from proctor.core.manifest import RunRequest
 from proctor.core.userfiles import plain_name
 from proctor.gates import github
 from proctor.planning.checkout import repository_root
-from proctor.planning.plan import LoadedSuite
+from proctor.planning.loading import LoadedSuite
 
 _LIST_SYNTAX = re.compile(r"""[][\s;|"'\ufeff]+""")
 """Other tools list files with these around them, and a list that was misread must not skip a gate."""

@@ -5,9 +5,8 @@ import hmac
 import json
 import logging
 import secrets
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +27,8 @@ _PASSED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta", "x-code
 
 Service = Callable[[web.BaseRequest], Awaitable[web.StreamResponse | None]]
 """Further routes. It returns None for a request that is not its own."""
+Expose = Callable[[Callable[[], asyncio.BaseProtocol]], AbstractAsyncContextManager[str]]
+"""Passes connections from a sandbox to a protocol factory, and gives the URL at which commands reach it."""
 
 _QUIET = logging.getLogger("proctor.endpoint")
 _QUIET.addHandler(logging.NullHandler())
@@ -46,11 +47,9 @@ class Endpoint:
 
 
 @asynccontextmanager
-async def serve(
-    gateway: Gateway, listener: socket.socket, url: str, services: Sequence[Service] = ()
-) -> AsyncIterator[Endpoint]:
-    """Leaving it cuts off the calls that are still under way."""
-    endpoint = Endpoint(url, f"proctor-{secrets.token_urlsafe(24)}")
+async def serve(gateway: Gateway, expose: Expose, services: Sequence[Service] = ()) -> AsyncIterator[Endpoint]:
+    """Serve the gateway over HTTP inside the block. Leaving it cuts off the calls that are still under way."""
+    token = f"proctor-{secrets.token_urlsafe(24)}"
     handling: set[asyncio.Task[object]] = set()
 
     async def handle(http: web.BaseRequest) -> web.StreamResponse:
@@ -61,7 +60,7 @@ async def serve(
             for service in services:
                 if (response := await service(http)) is not None:
                     return response
-            return await _model_route(http, gateway, endpoint.token)
+            return await _model_route(http, gateway, token)
         except ConnectionError:
             raise
         except Exception as error:
@@ -71,11 +70,10 @@ async def serve(
             handling.discard(task)
 
     handlers = web.Server(handle, access_log=None, logger=_QUIET, auto_decompress=False)
-    server = await asyncio.get_running_loop().create_server(handlers, sock=listener)
     try:
-        yield endpoint
+        async with expose(handlers) as url:
+            yield Endpoint(url, token)
     finally:
-        server.close()
         for connection in handlers.connections:
             connection.force_close()
         for task in handling:

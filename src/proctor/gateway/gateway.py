@@ -9,9 +9,11 @@ from pydantic import JsonValue
 from proctor.core.clock import Clock
 from proctor.core.conversation import Reply, Request, Usage
 from proctor.core.errors import Fault, RunStopped
-from proctor.core.journal import CAVEAT, Journal, Noted
+from proctor.core.journal import CAVEAT, Event, Journal, Noted
+from proctor.core.logs import TrialLogger
 from proctor.core.records import NO_SPEND, UNKNOWN_SPEND, Spend, Stop
 from proctor.core.text import storable
+from proctor.core.transcript import Transcript
 from proctor.core.variant import Model
 from proctor.gateway import allowlist, prices
 from proctor.gateway.errors import CUT_OFF, MalformedRequest, Refused, UpstreamError
@@ -20,6 +22,8 @@ from proctor.gateway.protocols import Exchange, FixedRouter, Guard, Relay, Route
 from proctor.gateway.recorder import Recorder
 from proctor.gateway.stalls import Stalls
 from proctor.gateway.translation import Originals, as_offered
+
+_log = TrialLogger(__name__)
 
 
 class Gateway:
@@ -55,7 +59,8 @@ class Gateway:
     def step(self, step: int) -> None:
         """Each step has turns of its own. The other limits are the whole attempt's."""
         self._stalls.begin_step()
-        self._step, self._step_began, self._calls_before = step, self._clock.elapsed, self.spent.calls
+        self._step, self._step_began = step, self._clock.elapsed
+        self._calls_before = self.spent.calls if step else 0
         if isinstance(self._halt_cause, Refused) and self._halt_cause.stop.reason == TURN_LIMIT:
             self._halt_cause = None
             self._halted.clear()
@@ -64,6 +69,11 @@ class Gateway:
     def fixed_route(self) -> Route | None:
         """Where every call goes, unless a router chooses for each."""
         return self._router.fixed if isinstance(self._router, FixedRouter) else None
+
+    def continue_after(self, events: Sequence[Event]) -> None:
+        """Take over an earlier attempt's calls, so that numbers go on and limits cover the whole trial."""
+        self._recorder.continue_after(events)
+        self.spent = Transcript.from_events(events).spend
 
     async def call(self, request: Request, relay: Relay | None = None) -> Reply:
         """Raises `Refused`, `UpstreamError` or `RunStopped`. The gateway has then taken note of it."""
@@ -91,6 +101,7 @@ class Gateway:
         route, failure_before = None, self._last_failure
         try:
             route = await self._admit(request)
+            _log.debug("call %d: asking %s", number, route.model.ref)
             reply = as_offered(await self._forward(route, exchange), request)
         except BaseException as error:
             spend = (
@@ -98,6 +109,7 @@ class Gateway:
             )
             self._note_failure(error, exchange)
             cause, seconds = storable(str(error)) or CUT_OFF, time.monotonic() - exchange.began
+            _log.debug("call %d: %s after %.1f s", number, type(error).__name__, seconds)
             self._recorder.failed(number, route.model.ref if route else None, cause, spend, seconds)
             self._charge(spend)
             raise
@@ -106,6 +118,7 @@ class Gateway:
             spend = Spend.total([spend, _lost(route.model, exchange)])
         self._originals.keep(reply.message)
         self._recorder.answered(number, route.model.ref, reply, spend, time.monotonic() - exchange.began)
+        _log.debug("call %d: answered", number)
         self._stalls.answered(exchange)
         # A call that was already under way does not show that the agent has got over an outage.
         if self._last_failure is failure_before or not _is_outage(self._last_failure):
@@ -114,6 +127,7 @@ class Gateway:
         return reply
 
     def note(self, topic: str, data: dict[str, JsonValue]) -> None:
+        _log.debug("noted: %s", topic)
         self._journal.append(Noted(topic=topic, data=data))
 
     def _note_once(self, topic: str, data: dict[str, JsonValue]) -> None:
@@ -175,6 +189,7 @@ class Gateway:
 
     async def _forward(self, route: Route, exchange: Exchange) -> Reply:
         self._in_flight += 1
+        exchange.slot = route.slot
         try:
             return await route.upstream.complete(route.model, exchange)
         finally:

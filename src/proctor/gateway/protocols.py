@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
@@ -31,6 +32,10 @@ class Relay(Protocol):
     async def send(self, data: bytes, content_type: str) -> None: ...
 
 
+Slot = Callable[[Clock], AbstractAsyncContextManager[object]]
+"""Waits for a turn to call the provider. The default never waits."""
+
+
 @dataclass
 class Exchange:
     """One call on its way to an upstream."""
@@ -41,6 +46,7 @@ class Exchange:
     note: Callable[[str, dict[str, JsonValue]], None]
     relay: Relay | None = None
     originals: Originals = field(default_factory=Originals)
+    slot: Slot = nullcontext
     began: float = field(default_factory=time.monotonic)
     heard: bool = False
     """Set by the upstream once the provider has begun a reply."""
@@ -79,6 +85,7 @@ class TokenCounter(Protocol):
 class Route:
     model: Model
     upstream: Upstream
+    slot: Slot = nullcontext
 
 
 class Router(Protocol):

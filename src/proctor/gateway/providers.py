@@ -56,12 +56,15 @@ class ProviderConnection:
         return bool(needed) and not self.key
 
 
-def connect(name: str, defined: Mapping[str, Provider]) -> ProviderConnection:
+def connect(
+    name: str, defined: Mapping[str, Provider], variables: Mapping[str, str] = os.environ
+) -> ProviderConnection:
+    """Return a provider's address, protocol and key, from its settings and the environment's variables."""
     known, settings = KNOWN.get(name), defined.get(name, Provider())
     if known is None and name not in defined:
         choices = [*KNOWN, *defined, "sim"]
         raise BadInput(f"{unknown('provider', name, choices)} An experiment adds one as [providers.{name}].")
-    base_url = settings.base_url or (known and (os.environ.get(known.url_variable or "") or known.base_url))
+    base_url = settings.base_url or (known and (variables.get(known.url_variable or "") or known.base_url))
     if not base_url or not _is_http(base_url.strip()):
         source = known.url_variable if known and not settings.base_url else f"providers.{name}.base_url"
         raise BadInput(f"{source} must be an address such as http://127.0.0.1:8000/v1.")
@@ -73,7 +76,7 @@ def connect(name: str, defined: Mapping[str, Provider]) -> ProviderConnection:
         protocol, may_speak = ("responses", "chat") if is_vendor else ("chat", "responses")
     CODECS.load(protocol)
     variable = settings.api_key_env or (known and known.key_variable) or None
-    key = os.environ.get(variable or "", "").strip() or None
+    key = variables.get(variable or "", "").strip() or None
     if key and not (key.isascii() and key.isprintable()):
         raise BadInput(f"{variable} holds characters that no key has. Copy the key again.")
     return ProviderConnection(name, base_url, protocol, settings, variable, key, is_vendor, may_speak)

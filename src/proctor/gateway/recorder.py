@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from proctor.core.conversation import Message, Reply, Request, ToolSpec
-from proctor.core.journal import CallAsked, CallEnded, Journal, MessageSeen, ToolsSeen
+from proctor.core.journal import CallAsked, CallEnded, Event, Journal, MessageSeen, ToolsSeen
 from proctor.core.records import Spend
 
 # Enough to find the conversation that a call continues while sub-agents run beside it.
@@ -20,7 +20,13 @@ class Recorder:
         self._prompts: dict[int, tuple[int, ...]] = {}
         self._after: dict[int, int] = {}
         self._last_request: tuple[tuple[Message, ...], list[int]] = (), []
-        self._calls = 0
+        self._calls = self._first_message = self._first_tools = 0
+
+    def continue_after(self, events: Sequence[Event]) -> None:
+        """Make the ids of new calls, messages and tools follow those of an earlier attempt."""
+        self._calls = max((event.call for event in events if isinstance(event, CallAsked)), default=0)
+        self._first_message = max((event.id + 1 for event in events if isinstance(event, MessageSeen)), default=0)
+        self._first_tools = max((event.id + 1 for event in events if isinstance(event, ToolsSeen)), default=0)
 
     def asked(self, request: Request, step: int) -> int:
         self._calls += 1
@@ -93,17 +99,18 @@ class Recorder:
     def _id_of(self, message: Message) -> int:
         number = self._messages.get(message)
         if number is None:
-            number = self._messages[message] = len(self._messages)
+            number = self._messages[message] = self._first_message + len(self._messages)
             self._journal.append(MessageSeen(id=number, message=message))
         return number
 
     def _id_of_tools(self, tools: tuple[ToolSpec, ...]) -> int:
         try:
-            return self._tools.index(tools)
+            return self._first_tools + self._tools.index(tools)
         except ValueError:
-            self._journal.append(ToolsSeen(id=len(self._tools), tools=tools))
+            number = self._first_tools + len(self._tools)
+            self._journal.append(ToolsSeen(id=number, tools=tools))
             self._tools.append(tools)
-            return len(self._tools) - 1
+            return number
 
 
 def _shared(ids: Sequence[int], earlier: Sequence[int]) -> int:

@@ -12,7 +12,6 @@ from email.utils import parsedate_to_datetime
 import aiohttp
 from pydantic_core import PydanticSerializationError, to_json
 
-from proctor.core.clock import Clock
 from proctor.core.conversation import Reply, Request
 from proctor.core.errors import RunStopped
 from proctor.core.values import Json
@@ -23,7 +22,6 @@ from proctor.gateway.codecs.sse import EventSplitter
 from proctor.gateway.errors import UpstreamError
 from proctor.gateway.protocols import Exchange, Relay
 from proctor.gateway.providers import ProviderConnection
-from proctor.gateway.throttle import SHARED_SLOTS, Throttle
 from proctor.gateway.translation import Originals, prepare, with_fresh_ids
 from proctor.gateway.transport import proxy_for, trust
 
@@ -49,7 +47,6 @@ class Remote:
         self._proxy = proxy_for(connection.base_url)
         self._proven: set[str] = set()
         self._speaks_second: dict[str, bool] = {}
-        self._throttle = Throttle(connection.settings.concurrency)
 
     @classmethod
     @asynccontextmanager
@@ -126,7 +123,7 @@ class Remote:
         while True:
             began = exchange.clock.elapsed
             try:
-                async with self._slot(exchange.clock):
+                async with exchange.slot(exchange.clock):
                     reply = await self._try(codec, outgoing, exchange)
             except UpstreamError as error:
                 exchange.unbilled, exchange.silent_since, error.protocol = True, None, codec.name
@@ -146,10 +143,6 @@ class Remote:
                 exchange.hear()
                 self._proven.add(model.name)
                 return with_fresh_ids(reply, request) if translated else reply
-
-    def _slot(self, clock: Clock) -> AbstractAsyncContextManager[None]:
-        shared = SHARED_SLOTS.get(None)
-        return shared(self._connection.name, clock) if shared else self._throttle.slot(clock)
 
     async def _back_off(self, error: UpstreamError, failures: int, exchange: Exchange) -> None:
         asked = error.retry_after

@@ -2,15 +2,29 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from contextvars import ContextVar
+from functools import cache
+from typing import Protocol
 
 from proctor.core.clock import Clock
+from proctor.core.variant import Provider
 from proctor.gateway.errors import UpstreamError
 
-SHARED_SLOTS: ContextVar[Callable[[str, Clock], AbstractAsyncContextManager[None]]] = ContextVar("shared_slots")
-"""Set where several processes call the providers: gives a slot of the one throttle that a provider has."""
+
+class Throttles(Protocol):
+    def slot(self, provider: str, clock: Clock) -> AbstractAsyncContextManager[None]:
+        """Wait for a turn to call a provider, with the clock stopped, and hold it inside the block."""
+
+
+class LocalThrottles:
+    """A throttle for each provider, in this process."""
+
+    def __init__(self, providers: Mapping[str, Provider]) -> None:
+        self._throttle_of = cache(lambda name: Throttle(providers.get(name, Provider()).concurrency))
+
+    def slot(self, provider: str, clock: Clock) -> AbstractAsyncContextManager[None]:
+        return self._throttle_of(provider).slot(clock)
 
 
 class Throttle:
@@ -22,7 +36,7 @@ class Throttle:
 
     @asynccontextmanager
     async def slot(self, clock: Clock) -> AsyncIterator[None]:
-        """Time in the queue is not the agent's."""
+        """Wait for a turn, with the agent's clock stopped."""
         while self._active + 1 > self._limit:
             self._freed.clear()
             with clock.paused():

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from proctor.core.task import Task
 from proctor.core.trees import DEFAULT_RUNS_FOLDER
 from proctor.generate.text import SourceText
 from proctor.sandboxes.ignore import Ignore
@@ -89,7 +88,7 @@ def _flaw(name: str, raw: bytes, data: bytes) -> str | None:
 
 
 def _ignoring(rules: dict[str, bytes]) -> Ignore:
-    return Ignore(Task(id="", steps=()), rules)
+    return Ignore(rules)
 
 
 def _rules_in(folder: Path, prefix: str) -> dict[str, bytes]:

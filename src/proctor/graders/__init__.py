@@ -22,3 +22,7 @@ GRADERS: Registry[type[Grader]] = Registry(
 def grader_for(spec: GraderSpec) -> Grader:
     kind = GRADERS.load(spec.type)
     return kind(validate(kind.Options, spec.settings, f"the {spec.type} grader"))
+
+
+def compares_files(spec: GraderSpec) -> bool:
+    return spec.type in GRADERS and GRADERS.load(spec.type).compares_files

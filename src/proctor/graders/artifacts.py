@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Self
 
@@ -10,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, field_validator, model_val
 
 from proctor.core.records import Grade
 from proctor.core.text import clip, storable
-from proctor.core.transcript import Transcript
+from proctor.core.threads import offload
 from proctor.core.trees import Blob
 from proctor.core.userfiles import plain_name
 from proctor.core.values import Settings, Texts
@@ -105,6 +106,9 @@ class ArtifactsGrader(Grader):
         return "artifacts" + (f" in the latest folder of {self.options.runs}/" if self.options.runs else "")
 
     async def grade(self, evidence: Evidence) -> Grade:
+        return await offload(partial(self._grade, evidence))
+
+    def _grade(self, evidence: Evidence) -> Grade:
         written = _texts({change.path: change.after for change in evidence.changes})
         start = dict(evidence.task.input.files()) if evidence.task.input else {}
         whole = _texts({**start, **{change.path: change.after for change in evidence.changes}})
@@ -226,4 +230,4 @@ def _said(evidence: Evidence) -> dict[str, str]:
     """A CLI prints events and not its answer, so the last reply counts as output too."""
     journal = evidence.journal
     logs = {f"its {name}": _decoded(journal.read_log(f"{name}.log")) for name in ("stdout", "stderr")}
-    return {"the last reply": Transcript.from_events(journal.events()).of_step(evidence.number).last_reply} | logs
+    return {"the last reply": evidence.transcript.last_reply} | logs

@@ -1,21 +1,33 @@
-"""What a grader is to the pipeline."""
+"""The base class of graders, and the evidence that they get."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Protocol
 
 from proctor.core.errors import Fault
 from proctor.core.journal import Journal
+from proctor.core.profile import Profile
 from proctor.core.records import Grade, StepWork
 from proctor.core.resources import Resources
-from proctor.core.task import Step, Task
-from proctor.core.trees import Blob, Change
+from proctor.core.task import Environment, Step, Task
+from proctor.core.transcript import Transcript
+from proctor.core.trees import Blob, Change, Tree, size_of
 from proctor.core.values import Settings
 from proctor.core.variant import Model
 from proctor.gateway.gateway import Gateway
 from proctor.sandboxes.base import Sandbox
+
+GradingPlace = Literal["stored_work", "fresh_sandbox", "agent_sandbox"]
+
+
+class FreshSandbox(Protocol):
+    def __call__(
+        self, environment: Environment | None = None, files: Tree | None = None
+    ) -> AbstractAsyncContextManager[Sandbox]:
+        """Open a sandbox that the agent never had. Without an environment, it has the task's own and its input."""
 
 
 @dataclass(frozen=True)
@@ -25,22 +37,33 @@ class Evidence:
     task: Task
     step: Step
     changes: tuple[Change, ...]
-    """From the task's input to the end of this step."""
+    """The changes from the task's input to the end of this step."""
     work: StepWork
     journal: Journal
     resources: Resources
-    fresh_sandbox: Callable[[], AbstractAsyncContextManager[Sandbox]]
-    """One that the agent never had, holding the task's input."""
+    fresh_sandbox: FreshSandbox
     number: int = 0
-    """Of the step."""
+    """The step's index."""
     artifacts: Mapping[str, Blob] = field(default_factory=dict)
-    """By their absolute paths in the container."""
+    """Files from outside the workspace, by their absolute paths in the container."""
     gateway_to: Callable[[Model, Journal], Awaitable[Gateway]] = field(kw_only=True)
-    """A new gateway to a model, which records in that journal and is guarded by the run's budget alone."""
+    """Opens a gateway to a model, which records in that journal and is limited by the run's budget alone."""
+    profile: Profile = field(default_factory=Profile, kw_only=True)
+    """Says which of the agent's tools read, edit, write and run commands."""
+
+    @cached_property
+    def transcript(self) -> Transcript:
+        """The model calls of this step. It has none for an agent that works without the gateway."""
+        return Transcript.from_events(self.journal.events()).of_step(self.number)
+
+    @cached_property
+    def size(self) -> int:
+        """An estimate of the work of reading the changes and the task's files, in bytes."""
+        return self.task.size + size_of(*self.changes)
 
 
 class NoVerdict(Fault):
-    """It makes the trial an error. `grade` keeps what was spent, and belongs among the step's grades."""
+    """A grader's failure that makes the trial an error. `grade` keeps what was spent, and is stored with the step."""
 
     def __init__(self, message: str, grade: Grade) -> None:
         super().__init__(message, retry=False)
@@ -48,16 +71,24 @@ class NoVerdict(Fault):
 
 
 class Grader(ABC):
+    """Decides whether one step's work passes."""
+
     Options: ClassVar[type[Settings]] = Settings
     starts_processes: ClassVar[bool] = False
+    compares_files: ClassVar[bool] = False
+    """Whether only the reference's files pass. Such a grader has the settings `compare` and `own`."""
 
     def __init__(self, options: Any) -> None:
         self.options = options
 
     @property
     def models(self) -> tuple[Model, ...]:
-        """Those that it calls."""
+        """The models that it calls."""
         return ()
+
+    def runs_in(self, step: Step) -> GradingPlace:
+        """Say where it grades a step. For the agent's sandbox, it must also have an `observe`."""
+        return "fresh_sandbox" if self.starts_processes else "stored_work"
 
     def check(self, step: Step) -> None:
         """Raise `BadInput` for a step that it cannot grade."""
@@ -66,6 +97,10 @@ class Grader(ABC):
     @abstractmethod
     def describe(self) -> str: ...
 
+    async def observe(self, evidence: Evidence, sandbox: Sandbox) -> None:
+        """Examine the agent's sandbox once the agent has stopped, and note in the journal what `grade` needs."""
+        raise NotImplementedError
+
     @abstractmethod
     async def grade(self, evidence: Evidence) -> Grade:
-        """Any exception makes the trial an error, never a failure."""
+        """Grade the step. Any exception makes the trial an error, never a failure."""

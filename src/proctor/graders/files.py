@@ -33,6 +33,7 @@ class _FileResult:
 
 
 class FilesGrader(Grader):
+    compares_files = True
     Options = FilesOptions
     options: FilesOptions
 

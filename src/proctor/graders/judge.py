@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 from pydantic import Field, JsonValue, field_validator
@@ -13,6 +14,7 @@ from proctor.core.journal import Event, Journal, Log
 from proctor.core.records import Grade, Spend
 from proctor.core.scored import best_of, submissions_in
 from proctor.core.text import clip, storable
+from proctor.core.threads import offload
 from proctor.core.values import Duration
 from proctor.core.variant import Model, ModelSettings
 from proctor.gateway.errors import Refused, UpstreamError
@@ -88,7 +90,7 @@ class JudgeGrader(Grader):
         spends: list[Spend] = []
         room, trouble = 1.0, ""
         for _ in range(self.options.retries + 1):
-            request = await asyncio.to_thread(self._request, evidence, room)
+            request = await offload(partial(self._request, evidence, room))
             with evidence.journal.log(LOG) as log:
                 gateway = await evidence.gateway_to(self.options.resolved(), cast(Journal, _Aside(log)))
                 try:

@@ -55,7 +55,7 @@ def documents(texts: Mapping[str, str]) -> list[Exhibit]:
 
 def of_work(evidence: Evidence, room: float, *, with_trace: bool) -> list[Exhibit]:
     """For any task. `room` is the share of the usual sizes that the judge has."""
-    records = list(_records(Transcript.from_events(evidence.journal.events()).of_step(evidence.number)))
+    records = list(_records(evidence.transcript))
     diff = git_patch(evidence.changes).decode(errors="replace")
     return [
         Exhibit("The agent's instruction", clip(evidence.step.prompt, DOCUMENT)),

@@ -7,6 +7,7 @@ from proctor.core.errors import BadInput
 from proctor.core.manifest import Manifest
 from proctor.core.task import Task
 from proctor.core.variant import Variant
+from proctor.store import hashes
 
 _NAMED_CHANGES = 20
 
@@ -38,7 +39,7 @@ def refuse_to_regrade(stored: Manifest, tasks: Mapping[str, Task]) -> None:
         f"task {task.id} "
         + ("has another prompt, input or limits than the agents had" if task.id in tasks else "is gone")
         for task in stored.tasks
-        if task.id not in tasks or tasks[task.id].given_hash() != task.given_hash
+        if task.id not in tasks or hashes.given_hash(tasks[task.id]) != task.given_hash
     ]
     _refuse("graded again", changes)
 

@@ -9,19 +9,22 @@ from proctor.analysis.estimates import CostedPreview, estimates
 from proctor.analysis.report import build
 from proctor.core.errors import BadInput
 from proctor.core.manifest import Manifest, RunRequest
+from proctor.core.task import Suite
 from proctor.core.trees import DEFAULT_RUNS_FOLDER
 from proctor.graders import grader_for
 from proctor.planning import checkout, readiness
 from proctor.planning import plan as planning
+from proctor.planning.loading import load
 from proctor.planning.settings import RunSettings
 from proctor.sandboxes.scratch import scratch_folder
 from proctor.store.directory import MANIFEST, RunDirectory
 
 
-def preview(request: RunRequest) -> CostedPreview:
+def preview(request: RunRequest, suite: Suite | None = None) -> CostedPreview:
+    """Plan a run, and return what it would do."""
     run_id = secrets.token_hex(6)
     with scratch_folder(run_id) as scratch:
-        plan = planning.make(request, run_id, scratch)
+        plan = planning.Planner(run_id, scratch).plan(load(request, scratch, suite))
     settings, steps = plan.settings, [step for task in plan.tasks.values() for step in task.steps]
     state = checkout.inspect(request.directory, settings.out or request.directory / "none")
     refusal = checkout.refusal(state) if settings.require_clean else None

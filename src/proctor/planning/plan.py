@@ -1,18 +1,17 @@
-"""From an order to a plan. Every kind of bad input is found here, before anything is spent."""
+"""Making a plan from loaded settings and tasks. Every kind of bad input is found here, before anything is spent."""
 
 import platform
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from proctor import sandboxes
 from proctor.agents import AGENTS, agent_for
 from proctor.analysis.sequential import refuse_without_pairs
-from proctor.checks.evident import is_evidently_sound
 from proctor.core.errors import BadInput
-from proctor.core.lean import lean
 from proctor.core.manifest import FORMAT_VERSION, Checkout, Manifest, PlannedTask, PlannedVariant, RunRequest
-from proctor.core.task import FileComparison, GraderSpec, Suite, Task
+from proctor.core.task import Suite, Task
 from proctor.core.text import storable
 from proctor.core.trees import DEFAULT_RUNS_FOLDER
 from proctor.core.values import now
@@ -21,16 +20,18 @@ from proctor.core.version import VERSION
 from proctor.gateway import prices, providers, simulated
 from proctor.graders import grader_for
 from proctor.planning import variants as variant_settings
+from proctor.planning.loading import LoadedSuite, filtered
 from proctor.planning.replay import refuse_uncovered
-from proctor.planning.settings import Layer, RunSettings, layers_of, merge
+from proctor.planning.settings import RunSettings
+from proctor.planning.variants import Resolved
+from proctor.store import hashes
 from proctor.store.directory import RunDirectory
-from proctor.suites import batches, open_suite
+from proctor.suites import batches
 from proctor.suites.filters import TaskFilter
 
 MAX_TRIALS = 1_000_000
 _PROMPT_CHARACTERS = 1000
 _NAMED_FILES = 20
-_LISTING_KEYS = frozenset({"tasks", "task_set"})
 
 VariantTasks = tuple[Variant, Sequence[Task]]
 """A variant, and the tasks that it takes."""
@@ -38,51 +39,95 @@ VariantTasks = tuple[Variant, Sequence[Task]]
 
 @dataclass(frozen=True)
 class Plan:
+    """The trials to run, with the tasks and settings that they need."""
+
     manifest: Manifest
     settings: RunSettings
     tasks: Mapping[str, Task]
     lacks: tuple[str, ...] = ()
-    sound: frozenset[str] = frozenset()
-    """The tasks that the precheck need not try."""
+    """Why no real model may run the suite."""
 
 
-@dataclass(frozen=True)
-class LoadedSuite:
-    """An order's settings, and the whole suite that they name."""
+class Planner:
+    """Makes the plans of one run. It tests each sandbox once."""
 
-    settings: RunSettings
-    suite: Suite
-    layers: tuple[Layer, Layer]
-    format_keys: frozenset[str]
+    def __init__(self, run_id: str, scratch: Path) -> None:
+        self.run_id = run_id
+        self.scratch = scratch
+        self._choose_sandbox = cache(sandboxes.choose)
 
-    def chosen(self) -> list[Task]:
-        """The tasks that pass the filters of the whole run. A format may have its own kind of task set."""
-        return _chosen(self.suite, *(layer.without(self.format_keys) for layer in self.layers))
+    def plan(
+        self, loaded: LoadedSuite, variants: Sequence[Resolved] | None = None, drawn: batches.Batches | None = None
+    ) -> Plan:
+        """Plan each variant on its tasks. `drawn` holds the batches of a run that has begun."""
+        chosen = {task.id for task in loaded.chosen()}
+        assigned = [
+            (item.variant, [task for task in filtered(loaded.suite, item.table) if task.id in chosen])
+            for item in variants or resolve_variants(loaded)
+        ]
+        if loaded.settings.batch:
+            plan = self._in_batches(loaded, assigned, drawn)
+        else:
+            plan = self.assemble(loaded.request, loaded.settings, loaded.suite, assigned)
+        refuse_without_pairs(plan.manifest)
+        _refuse_installed_out(plan)
+        refuse_uncovered(plan.manifest, list(plan.tasks.values()))
+        return plan
+
+    def assemble(
+        self, request: RunRequest, settings: RunSettings, suite: Suite, assigned: Sequence[VariantTasks]
+    ) -> Plan:
+        """Make a plan from values that are already resolved."""
+        used = {task.id for _, own_tasks in assigned for task in own_tasks}
+        tasks = [task for task in suite.tasks if task.id in used]
+        trials = settings.repeats * sum(len(own_tasks) for _, own_tasks in assigned)
+        if not 0 < trials <= MAX_TRIALS:
+            raise BadInput(f"these filters and repeats plan {trials:,} trials, and a run holds 1 to {MAX_TRIALS:,}.")
+        if empty := next((task for task in tasks if not task.steps), None):
+            raise BadInput(f"task {empty.id}: has no step. Give it one, with a prompt and a grader.")
+        planned = tuple(_planned_variant(variant, own_tasks, len(tasks), settings) for variant, own_tasks in assigned)
+        manifest = Manifest(
+            format_version=FORMAT_VERSION,
+            id=self.run_id,
+            created=now(),
+            versions={"proctor": VERSION, "python": platform.python_version(), "system": platform.system()},
+            checkout=Checkout(),
+            order=request,
+            suite=suite.name,
+            suite_format=suite.format,
+            sandbox=self.sandbox_for(settings.sandbox, tasks, [variant for variant, _ in assigned]),
+            seed=settings.seed,
+            repeats=settings.repeats,
+            variants=planned,
+            tasks=tuple(map(planned_task, tasks)),
+        )
+        return Plan(manifest, settings, {task.id: task for task in tasks}, suite.lacks)
+
+    def sandbox_for(self, wanted: str, tasks: Sequence[Task], variants: Sequence[Variant]) -> str | None:
+        """Choose the sandbox, or None when no trial starts a process. On the way, each grader checks its task."""
+        needed = [_starts_processes(task) for task in tasks]
+        if wanted != "auto":
+            sandboxes.SANDBOXES.load(wanted)
+        if not any(needed) and not any(agent_for(variant).starts_processes for variant in variants):
+            return None
+        return self._choose_sandbox(wanted, needs_image=any(task.environment.image for task in tasks))
+
+    def _in_batches(self, loaded: LoadedSuite, assigned: Sequence[VariantTasks], drawn: batches.Batches | None) -> Plan:
+        ids = [{task.id for task in own_tasks} for _, own_tasks in assigned]
+        takers = {task.id: tuple(task.id in own_ids for own_ids in ids) for task in loaded.suite.tasks}
+        tasks = [task for task in loaded.suite.tasks if any(takers[task.id])]
+        if drawn is None:
+            drawn = batches.draw(tasks, loaded.settings.seed, takers)
+        joined = batches.join(tasks, drawn, self.scratch)
+        takers |= {name: takers[members[0]] for name, members in drawn.items() if members[0] in takers}
+        assigned = [(variant, [t for t in joined if takers[t.id][n]]) for n, (variant, _) in enumerate(assigned)]
+        suite = loaded.suite.model_copy(update={"tasks": tuple(joined)})
+        plan = self.assemble(loaded.request, loaded.settings, suite, assigned)
+        return replace(plan, manifest=plan.manifest.model_copy(update={"batches": dict(drawn)}))
 
 
-def read(request: RunRequest, scratch: Path) -> LoadedSuite:
-    layers = layers_of(request)
-    settings = merge(RunSettings, layers)
-    if settings.suite is None:
-        raise layers[0].error('names no suite. Add a line such as suite = "path/to/tasks".')
-    reader = open_suite(settings.suite, scratch, settings.format)
-    suite = reader.load(merge(reader.Options, layers))
-    if settings.compare:
-        suite = suite.model_copy(update={"tasks": tuple(compared_as(t, settings.compare) for t in suite.tasks)})
-    return LoadedSuite(settings, suite, layers, frozenset(reader.Options.model_fields))
-
-
-def make(request: RunRequest, run_id: str, scratch: Path, drawn: batches.Batches | None = None) -> Plan:
-    """`drawn` holds the batches of a run that has begun."""
-    plan = _planned(request, run_id, scratch, drawn)
-    refuse_without_pairs(plan.manifest)
-    _refuse_installed_out(plan)
-    refuse_uncovered(plan.manifest, list(plan.tasks.values()))
-    return plan
-
-
-def _planned(request: RunRequest, run_id: str, scratch: Path, drawn: batches.Batches | None) -> Plan:
-    loaded = read(request, scratch)
+def resolve_variants(loaded: LoadedSuite) -> list[Resolved]:
+    """Return the variants that the settings give, and refuse any key that nothing uses."""
     try:
         resolved = variant_settings.resolve(loaded.settings, loaded.suite, *loaded.layers)
     except BadInput:
@@ -91,84 +136,36 @@ def _planned(request: RunRequest, run_id: str, scratch: Path, drawn: batches.Bat
             layer.refuse_unknown(_known_keys(loaded, AGENTS.names()))
         raise
     _refuse_unknown_keys(loaded, [item.variant for item in resolved])
-    chosen = {task.id for task in loaded.chosen()}
-    assigned = [(item.variant, [t for t in _chosen(loaded.suite, item.table) if t.id in chosen]) for item in resolved]
-    if not loaded.settings.batch:
-        return assemble(request, run_id, loaded.settings, loaded.suite, assigned)
-    ids = [{task.id for task in own_tasks} for _, own_tasks in assigned]
-    takers = {task.id: tuple(task.id in own_tasks for own_tasks in ids) for task in loaded.suite.tasks}
-    tasks = [task for task in loaded.suite.tasks if any(takers[task.id])]
-    if drawn is None:
-        drawn = batches.draw(tasks, loaded.settings.seed, takers)
-    joined = batches.join(tasks, drawn, scratch)
-    takers |= {name: takers[members[0]] for name, members in drawn.items() if members[0] in takers}
-    assigned = [(variant, [task for task in joined if takers[task.id][n]]) for n, (variant, _) in enumerate(assigned)]
-    plan = assemble(
-        request, run_id, loaded.settings, loaded.suite.model_copy(update={"tasks": tuple(joined)}), assigned
-    )
-    return replace(plan, manifest=plan.manifest.model_copy(update={"batches": dict(drawn)}))
-
-
-def assemble(
-    request: RunRequest, run_id: str, settings: RunSettings, suite: Suite, assigned: Sequence[VariantTasks]
-) -> Plan:
-    used = {task.id for _, own_tasks in assigned for task in own_tasks}
-    tasks = [task for task in suite.tasks if task.id in used]
-    trials = settings.repeats * sum(len(own_tasks) for _, own_tasks in assigned)
-    if not 0 < trials <= MAX_TRIALS:
-        raise BadInput(f"these filters and repeats plan {trials:,} trials, and a run holds 1 to {MAX_TRIALS:,}.")
-    planned = tuple(_planned_variant(variant, own_tasks, len(tasks), settings) for variant, own_tasks in assigned)
-    # One pass, as both read a task's reference and only the latest few stay cached.
-    surveyed = [(lean(planned_task(task)), is_evidently_sound(task)) for task in tasks]
-    manifest = Manifest(
-        format_version=FORMAT_VERSION,
-        id=run_id,
-        created=now(),
-        versions={"proctor": VERSION, "python": platform.python_version(), "system": platform.system()},
-        checkout=Checkout(),
-        order=request,
-        suite=suite.name,
-        suite_format=suite.format,
-        sandbox=sandbox_for(settings.sandbox, tasks, [variant for variant, _ in assigned]),
-        seed=settings.seed,
-        repeats=settings.repeats,
-        variants=planned,
-        tasks=tuple(task for task, _ in surveyed),
-    )
-    sound = frozenset(task.id for task, is_sound in surveyed if is_sound)
-    return Plan(manifest, settings, {task.id: task for task in tasks}, suite.lacks, sound)
+    return resolved
 
 
 def planned_task(task: Task) -> PlannedTask:
-    changed = {change.path for step in range(len(task.steps)) for change in task.reference(step) or ()}
     return PlannedTask(
         id=task.id,
-        hash=task.content_hash(),
-        given_hash=task.given_hash(),
+        hash=hashes.content_hash(task),
+        given_hash=hashes.given_hash(task),
         prompt=task.steps[0].prompt[:_PROMPT_CHARACTERS],
-        files=tuple(map(storable, sorted(changed)[:_NAMED_FILES])),
+        files=tuple(map(storable, sorted(task.reference_paths())[:_NAMED_FILES])),
         tier=task.tier,
         tags=task.tags,
         metadata=task.metadata,
     )
 
 
-def sandbox_for(wanted: str, tasks: Sequence[Task], variants: Sequence[Variant]) -> str | None:
-    """None when no trial starts a process. On the way, each grader checks its task."""
-    needs_image = any(task.environment.image for task in tasks)
-    needed = needs_image or any(agent_for(variant).starts_processes for variant in variants)
-    for task in tasks:
-        try:
-            for step in task.steps:
-                for grader in map(grader_for, step.graders):
-                    grader.check(step)
-                    needed |= grader.starts_processes
-        except BadInput as error:
-            where = f"{task.graders_file}: " if task.graders_file else ""
-            raise BadInput(f"{where}task {task.id}: {error}") from None
-    if wanted != "auto":
-        sandboxes.SANDBOXES.load(wanted)
-    return sandboxes.choose(wanted, needs_image=needs_image) if needed else None
+def _starts_processes(task: Task) -> bool:
+    """Say whether a task needs a sandbox whatever the agent does, and raise for a step that cannot be graded."""
+    environment = task.environment
+    needed = bool(environment.image or environment.set_up or environment.health)
+    try:
+        for step in task.steps:
+            needed |= bool(step.set_up or step.health)
+            for grader in map(grader_for, step.graders):
+                grader.check(step)
+                needed |= grader.runs_in(step) != "stored_work"
+    except BadInput as error:
+        where = f"{task.graders_file}: " if task.graders_file else ""
+        raise BadInput(f"{where}task {task.id}: {error}") from None
+    return needed
 
 
 def check_out(settings: RunSettings) -> None:
@@ -187,18 +184,6 @@ def _refuse_installed_out(plan: Plan) -> None:
     for root in {item.source.root for install in installs for item in install}:
         if out.is_relative_to(root) and DEFAULT_RUNS_FOLDER not in out.relative_to(root).parts:
             raise BadInput(f"{out}: lies inside {root}, which is installed for the agent. Choose another --out.")
-
-
-def _chosen(suite: Suite, file: Layer, flags: Layer | None = None) -> list[Task]:
-    given = flags.values.keys() & TaskFilter.model_fields if flags else set()
-    # Both keys list tasks, so a flag for either replaces the file's list, and never adds to it.
-    if given & _LISTING_KEYS:
-        file = file.without(_LISTING_KEYS)
-    wanted = merge(TaskFilter, [file, flags] if flags else [file])
-    try:
-        return wanted.apply(suite.tasks)
-    except BadInput as error:
-        raise (error if given else file.error(error)) from None
 
 
 def _planned_variant(variant: Variant, tasks: Sequence[Task], all_tasks: int, settings: RunSettings) -> PlannedVariant:
@@ -236,11 +221,3 @@ def _refuse_unknown_keys(loaded: LoadedSuite, variants: Sequence[Variant]) -> No
     used = {model.ref for variant in variants for model in variant.models}
     for ref in loaded.settings.models.keys() - used if not {"model", "agent"} & flags.values.keys() else ():
         raise experiment.error(f"[models] has settings for {ref!r}, which no variant uses. Check its spelling.")
-
-
-def compared_as(task: Task, comparison: FileComparison) -> Task:
-    def changed(spec: GraderSpec) -> GraderSpec:
-        return GraderSpec.model_validate(spec.model_dump() | {"compare": comparison}) if spec.type == "files" else spec
-
-    steps = tuple(step.model_copy(update={"graders": tuple(map(changed, step.graders))}) for step in task.steps)
-    return task.model_copy(update={"steps": steps})

@@ -1,14 +1,19 @@
 """Whether the models of a run's variants and judges can be called."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from pydantic import JsonValue
+
+from proctor.analysis.scored import is_scored
+from proctor.core.errors import BadInput
+from proctor.core.version import VERSION
 from proctor.gateway import prices, providers
 from proctor.graders import grader_for
 from proctor.planning.plan import Plan
 
 
 def connections(plan: Plan) -> list[providers.ProviderConnection]:
-    """To the providers that answer the variants."""
+    """Return the connections to the providers that answer the variants."""
     names = {model.provider for planned in plan.manifest.variants for model in planned.variant.live_models}
     return [providers.connect(name, plan.settings.providers) for name in sorted(names)]
 
@@ -23,14 +28,32 @@ def problems(plan: Plan) -> Iterator[str]:
 def judge_problems(plan: Plan) -> Iterator[str]:
     specs = (spec for task in plan.tasks.values() for step in task.steps for spec in step.graders)
     models = {model.ref: model for spec in specs for model in grader_for(spec).models}
-    is_scored = any(task.scoring for task in plan.tasks.values())
+    has_flags = any(map(is_scored, plan.manifest.tasks))
     for model in models.values():
         if (connection := providers.connect(model.provider, plan.settings.providers)).lacks_key:
-            others = ", name another with --judge-model, or add --skip-judge" * is_scored
+            others = ", name another with --judge-model, or add --skip-judge" if has_flags else ""
             yield f"{connection.key_variable} is not set, and the judge {model.ref} needs it. Export it{others}."
         if plan.settings.max_cost and not prices.is_priced(model):
-            where = "--set 'judge={price={input=1.0, output=4.0}}'" if is_scored else "price = {input=1.0, output=4.0}"
+            where = "--set 'judge={price={input=1.0, output=4.0}}'" if has_flags else "price = {input=1.0, output=4.0}"
             yield (
                 f"The judge {model.ref} has no known price, so a cost cap cannot be kept. "
                 f"Give dollars per million tokens: {where}."
             )
+
+
+def refuse(found: Iterable[str]) -> None:
+    """Raise one `BadInput` that lists these problems, if there are any."""
+    if message := "\n".join(found):
+        raise BadInput(message)
+
+
+def circumstances(plan: Plan) -> dict[str, JsonValue]:
+    """Return what may differ from one command on a run to the next, for its history."""
+    settings = plan.settings
+    return {
+        "version": VERSION,
+        "jobs": settings.jobs,
+        "retries": settings.retries,
+        "max_cost": settings.max_cost,
+        "providers": {connection.name: connection.public_url for connection in connections(plan)},
+    }

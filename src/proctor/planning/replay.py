@@ -12,6 +12,7 @@ from proctor.core.records import TrialKey
 from proctor.core.task import Task
 from proctor.core.trees import Tree
 from proctor.core.variant import Model, Recording, Variant
+from proctor.graders import grader_for
 from proctor.store.directory import RunDirectory
 
 _SHAPES_REPLIES = ("thinking", "temperature", "max_output_tokens", "extra")
@@ -69,7 +70,7 @@ def refuse_uncovered(manifest: Manifest, tasks: Sequence[Task]) -> None:
     if not recordings:
         return
     for task in tasks:
-        if any(spec.type == "judge" for step in task.steps for spec in step.graders):
+        if any(grader_for(spec).models for step in task.steps for spec in step.graders):
             raise BadInput(f"task {task.id} cannot be replayed, as its judge would call a model. --exclude it.")
     for key in manifest.trials():
         if recording := recordings.get(key.variant):

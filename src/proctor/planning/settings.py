@@ -49,7 +49,7 @@ class RunSettings(MachineSettings):
 
 
 class VariantSettings(Settings):
-    """Those of every agent. Agents, models and task filters have further ones."""
+    """The settings of every agent. Agents, models and task filters have further ones."""
 
     require_edit: bool = False
     timeout: Duration | None = None
@@ -82,7 +82,7 @@ class Layer:
 
 
 def merge(model: type[M], layers: Sequence[Layer]) -> M:
-    """The model's own keys from each layer. Each is checked alone, so that an error names its source."""
+    """Build a model from its own keys in each layer. Each is checked alone, so that an error names its source."""
     values: dict[str, Any] = {}
     for layer in layers:
         own = {key: value for key, value in layer.values.items() if key in model.model_fields}
@@ -92,9 +92,11 @@ def merge(model: type[M], layers: Sequence[Layer]) -> M:
     return model.model_construct(**values)
 
 
-def make_request(source: Path, flags: Mapping[str, Any]) -> RunRequest:
-    """What the user asked for, from a suite or an experiment file and the flags."""
+def make_request(source: Path | None, flags: Mapping[str, Any]) -> RunRequest:
+    """Return what the user asked for. `source` is a suite, an experiment file, or None for a suite that is loaded."""
     directory, given = Path.cwd(), storable_flags(flags)
+    if source is None:
+        return RunRequest(directory=directory, flags=given)
     if source.suffix.lower() != ".toml":
         return RunRequest(directory=directory, flags=given | {"suite": str(source)})
     if source.name in ("suite.toml", "task.toml"):
@@ -104,14 +106,14 @@ def make_request(source: Path, flags: Mapping[str, Any]) -> RunRequest:
 
 
 def renewed(request: RunRequest, flags: Mapping[str, Any]) -> RunRequest:
-    """A stored order with further flags, and with its experiment file as that is now."""
+    """Return a stored request with further flags, and with its experiment file as that is now."""
     file = request.experiment_file
     experiment = _experiment_in(file) if file and file.exists() else request.experiment
     return request.model_copy(update={"experiment": experiment, "flags": request.flags | storable_flags(flags)})
 
 
 def layers_of(request: RunRequest) -> tuple[Layer, Layer]:
-    """The experiment's layer, and the flags'."""
+    """Return the experiment's layer and that of the flags."""
     file = request.experiment_file
     experiment = Layer(request.experiment, str(file), file.parent) if file else Layer({})
     return experiment, Layer(request.flags, "", request.directory)

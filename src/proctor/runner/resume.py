@@ -1,6 +1,5 @@
 """What `resume` can do for scored tasks: take up chosen ones, give them more time, or start them afresh."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from proctor.agents import AGENTS
 from proctor.core.errors import BadInput, Fault
 from proctor.core.manifest import HistoryEntry
 from proctor.core.records import TrialKey, TrialRecord
@@ -16,13 +16,10 @@ from proctor.core.userfiles import validate
 from proctor.core.values import Duration, Settings, Texts, now
 from proctor.core.variant import Variant
 from proctor.planning.plan import Plan
-from proctor.scored.continuing import has_begun
-from proctor.scored.state import PersistentState
+from proctor.scored.state import PersistentState, has_begun
 from proctor.store.directory import RunDirectory
 from proctor.store.disk import writing
 from proctor.suites.filters import TaskFilter
-
-_SECRET_NAME = re.compile(r"(^|_)((API)?KEY|TOKEN|SECRET|PASSWORD)(_|$)", re.IGNORECASE)
 
 
 class ResumeOptions(Settings):
@@ -42,7 +39,7 @@ class ResumePlan:
     """By task. None goes back to the run's own."""
 
     def details(self) -> dict[str, JsonValue]:
-        """For the run's history, which is where later commands find the time limits and the archived spend."""
+        """Return the entry for the run's history, where later commands find the time limits and archived spend."""
         details: dict[str, JsonValue] = {
             "time_limits": {**self.time_limits},
             "reopened": [*sorted({key.task for key in self.reopened})],
@@ -54,15 +51,15 @@ class ResumePlan:
     def archive(self, plan: Plan, directory: RunDirectory) -> None:
         name = f"{now():%Y%m%d-%H%M%S-%f}"
         for record in self.afresh:
-            kept = persistent_folder(directory, _variant(plan, record), record.key)
+            state_folder = persistent_folder(directory, plan.manifest.id, _variant(plan, record), record.key)
             directory.archive(record.key, name)
-            if kept.exists():
-                with writing(kept):
-                    kept.rename(kept.with_name(f"{kept.name}-{name}"))
+            if state_folder.exists():
+                with writing(state_folder):
+                    state_folder.rename(state_folder.with_name(f"{state_folder.name}-{name}"))
 
 
 def cost_of(record: TrialRecord) -> float:
-    """What counts against the run's cap: the agent's spend and the judge's."""
+    """Return what counts against the run's cap: the agent's spend and the judge's."""
     judged = (grade.spend for grading in record.gradings for grade in grading.grades)
     return sum(spend.cost_usd or 0 for spend in (record.spend, *judged))
 
@@ -76,45 +73,41 @@ def time_limits(history: Sequence[HistoryEntry]) -> dict[str, Any]:
     return {task: limit for limits in given if isinstance(limits, dict) for task, limit in limits.items()}
 
 
-def persistent_folder(directory: RunDirectory, variant: Variant, key: TrialKey) -> Path:
+def persistent_folder(directory: RunDirectory, run_id: str, variant: Variant, key: TrialKey) -> Path:
+    """Return where a resumable trial keeps its workspace, conversation and clock."""
     folder = directory.trial_folder(key) / "kept"
-    if _is_given_a_secret(variant):
-        # It can copy that into its workspace and its conversation, which nothing scrubs.
-        return cache_folder() / "kept" / directory.manifest.id / folder.relative_to(directory.path)
+    if variant.agent in AGENTS and AGENTS.load(variant.agent).is_given_secrets(variant):
+        # The agent can copy them into its workspace and its conversation, which nothing scrubs.
+        return cache_folder() / "kept" / run_id / folder.relative_to(directory.path)
     return folder
 
 
-def _is_given_a_secret(variant: Variant) -> bool:
-    variables = variant.options.get("variables")
-    names = variables if isinstance(variables, dict) else ()
-    return bool(variant.options.get("login")) or any(map(_SECRET_NAME.search, names))
-
-
-def checked(given: Mapping[str, Any], plan: Plan, directory: RunDirectory) -> ResumePlan:
-    """One `BadInput` lists all that stands in the way, before anything is moved or started."""
-    wishes = validate(ResumeOptions, given, "")
-    scored = {task.id for task in plan.tasks.values() if task.scoring}
+def plan_scored_tasks(given: Mapping[str, Any], plan: Plan, directory: RunDirectory) -> ResumePlan:
+    """Work out what to resume. One `BadInput` lists every obstacle, before anything is moved or started."""
+    options = validate(ResumeOptions, given, "")
+    scored = {task.id for task in plan.tasks.values() if task.is_resumable}
     if not scored and not given:
         return ResumePlan()
-    chosen, afresh = _matching(wishes.tasks, plan), _matching(wishes.afresh, plan)
+    chosen, afresh = _matching(options.tasks, plan), _matching(options.afresh, plan)
     only = chosen | afresh if chosen else None
     problems = [f"{task} is to go on and also to start afresh. Choose one" for task in sorted(chosen & afresh)]
     problems += (f"{task} is no scored task, so it cannot start afresh" for task in sorted(afresh - scored))
     limits: dict[str, float | None] = dict.fromkeys(afresh)
-    if wishes.timeout:
+    if options.timeout:
         problems += (f"{task} is no scored task, so its time cannot change" for task in sorted(chosen - scored))
-        problems += ["only a scored task's time can change. Start a new run for another timeout"] * (not scored)
-        limits |= dict.fromkeys(sorted(only or scored), wishes.timeout)
+        if not scored:
+            problems.append("only a scored task's time can change. Start a new run for another timeout")
+        limits |= dict.fromkeys(sorted(only or scored), options.timeout)
     in_force = time_limits(directory.history()) | limits
     begun = [r for r in directory.records() if r.task in scored and r.attempts and (only is None or r.task in only)]
     reopened = set()
     for record in (record for record in begun if record.task not in afresh):
-        has_ended = record.attempt is not None and record.attempt.outcome == "worked"
+        has_ended = record.has_work
         timed_out = record.attempt is not None and record.attempt.stop.reason == "timeout"
-        if has_ended and (record.task in chosen or (wishes.timeout and timed_out)):
+        if has_ended and (record.task in chosen or (options.timeout and timed_out)):
             reopened.add(record.key)
         if record.key in reopened or not has_ended:
-            must_have_time = record.key in reopened or bool(wishes.timeout)
+            must_have_time = record.key in reopened or bool(options.timeout)
             found = _obstacles(record, plan, directory, in_force.get(record.task), must_have_time)
             problems += (f"{record.task} ({record.variant}, repeat {record.repeat}) {problem}" for problem in found)
     if problems:
@@ -126,21 +119,21 @@ def _obstacles(
     record: TrialRecord, plan: Plan, directory: RunDirectory, limit: float | None, must_have_time: bool
 ) -> Iterator[str]:
     variant = _variant(plan, record)
-    kept, mend = (
-        PersistentState(persistent_folder(directory, variant, record.key)),
+    state_folder, fix = (
+        PersistentState(persistent_folder(directory, plan.manifest.id, variant, record.key)),
         f"or start again with --afresh {record.task}",
     )
     try:
-        state = kept.load()
+        state = state_folder.load()
     except Fault as fault:
-        yield f"cannot go on: {fault}. Restore it, {mend}"
+        yield f"cannot go on: {fault}. Restore it, {fix}"
         return
     journal = directory.attempt(record.key, len(record.attempts))
-    if (state or has_begun(journal.events())) and not (state and kept.workspace.is_dir()):
-        yield f"has lost its workspace or its clock, in {kept.root}. Put that back, {mend}"
+    if (state or has_begun(journal.events())) and not (state and state_folder.workspace.is_dir()):
+        yield f"has lost its workspace or its clock, in {state_folder.root}. Put that back, {fix}"
     limit = limit or variant.timeout or plan.tasks[record.task].steps[0].timeout
     if state and limit and must_have_time and state.elapsed >= limit:
-        yield f"has used {state.elapsed:.0f} s, so {limit:g} s leave it no time. Give a larger --timeout, {mend}"
+        yield f"has used {state.elapsed:.0f} s, so {limit:g} s leave it no time. Give a larger --timeout, {fix}"
 
 
 def _matching(globs: tuple[str, ...], plan: Plan) -> frozenset[str]:

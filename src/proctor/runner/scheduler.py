@@ -1,206 +1,206 @@
-"""Running a plan's open trials, several at a time, and writing each one's record."""
+"""Running a run's open trials, several at a time, within its budget."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from proctor.analysis.sequential import EarlyStopping
 from proctor.core.errors import RunStopped
-from proctor.core.journal import ended_attempt
+from proctor.core.logs import TrialLogger
 from proctor.core.manifest import HistoryEntry
 from proctor.core.records import TrialKey, TrialRecord
 from proctor.core.task import Task
-from proctor.core.trees import Tree
 from proctor.core.watcher import Watcher
 from proctor.gateway.guards import Budget
 from proctor.graders import grader_for
-from proctor.planning.checkout import repository_of
 from proctor.planning.plan import Plan
+from proctor.runner.hiding import HiddenPaths
 from proctor.runner.resume import ResumePlan, archived_cost, cost_of, persistent_folder, time_limits
-from proctor.runner.workers.executors import Executor, open_executor
-from proctor.scored.continuing import kept_note
-from proctor.store.attempts import AttemptFolder
+from proctor.runner.workers.choosing import open_workers
+from proctor.runner.workers.protocol import Workers
 from proctor.store.directory import RunDirectory
-from proctor.suites import STARTER
-from proctor.trial.diagnosis import diagnosed
+from proctor.trial.record import TrialRunner
 from proctor.trial.spec import TrialSpec
 
-Waiting = dict[TrialKey, TrialRecord | None]
-"""None for a trial that has not begun, as a run may hold very many."""
 _SECONDS_BETWEEN_STARTS = 0.004
+
+_log = TrialLogger(__name__)
 
 
 class Scheduler:
-    def __init__(
-        self, plan: Plan, directory: RunDirectory, scratch: Path, watcher: Watcher, reopening: ResumePlan | None = None
-    ) -> None:
-        self._plan = plan
-        self._directory = directory
-        self._scratch = scratch
-        self._watcher = watcher
-        self._variants = {planned.variant.name: planned.variant for planned in plan.manifest.variants}
-        self._budget = Budget(plan.settings.max_cost, archived_cost(directory.history()))
-        self._time_limits = time_limits(directory.history())
-        self._only = reopening.only if reopening else None
-        self._reopened = set(reopening.reopened if reopening else ())
-        self._hidden = _hidden_paths(plan, directory, scratch)
-        self._early_stopping = EarlyStopping(plan.manifest) if plan.settings.until_decided else None
+    """Holds what all the trials of a run share: the job slots, the budget and the workers, which end with `stack`."""
 
-    async def run(self, *, regrade: bool = False) -> str | None:
-        """Settle every needed trial that has no verdict, or grade all work again. Returns why it stopped early."""
+    def __init__(self, first: Plan, directory: RunDirectory, scratch: Path, stack: AsyncExitStack) -> None:
+        history = directory.history()
+        self.directory = directory
+        self.budget = Budget(first.settings.max_cost, archived_cost(history))
+        self._slots = asyncio.Semaphore(first.settings.jobs)
+        self._scratch = scratch
+        self._stack = stack
+        self._time_limits = time_limits(history)
+        self._hidden = HiddenPaths(directory.path, scratch)
+        self._workers: Workers | None = None
+        self._preparing = asyncio.Lock()
+        self._last_stop: str | None = None
+
+    async def run(
+        self,
+        plan: Plan,
+        keys: Iterable[TrialKey],
+        watcher: Watcher,
+        resume: ResumePlan | None = None,
+        *,
+        regrade: bool = False,
+    ) -> str | None:
+        """Give each of these trials that needs one a verdict, or grade all again. Returns why it stopped early."""
         # A judge that is refused halfway would replace a verdict with an error.
-        self._budget.refuses_calls = not regrade
-        waiting = self._open_trials(regrade)
+        self.budget.refuses_calls = not regrade
+        queue = _Queue(self, plan, watcher, resume or ResumePlan(), regrade=regrade)
+        for record in map(self.directory.record, keys):
+            self.budget.spent += cost_of(record)
+            queue.offer(record)
         try:
-            async with open_executor(self._plan, self._scratch, self._budget) as execute:
-                # An error that is tried again can reopen a comparison, whose trials were passed over by then.
-                while any(self._needs(_record_in(waiting, key)) for key in waiting):
-                    await self._work_through(waiting, execute, regrade)
+            await self.prepare(plan)
+            await queue.drain()
         except RunStopped as stopped:
-            reason = str(stopped)
-            try:
-                self._directory.add_history(HistoryEntry(action="stopped", details={"reason": reason}))
-            except RunStopped:
-                return f"{reason} That could not be recorded either."
-            return reason
+            return self.record_stop(stopped)
         return None
 
-    def _open_trials(self, regrade: bool) -> Waiting:
-        self._watcher.begin(self._plan.manifest, self._directory.path)
-        waiting: Waiting = {}
-        for record in self._directory.records():
-            self._budget.spent += cost_of(record)
-            self._tell_referee(record)
-            is_open = _has_work(record) if regrade else not record.decided or record.key in self._reopened
-            if is_open and (self._only is None or record.task in self._only):
-                waiting[record.key] = record if record.attempts else None
-            else:
-                self._watcher.skipped(record)
-        return waiting
+    async def prepare(self, plan: Plan) -> None:
+        """Get the workers ready for a plan's trials."""
+        self._hidden.add(plan)
+        async with self._preparing:
+            self._workers = self._workers or await open_workers(plan, self._scratch, self.budget, self._stack)
+            await self._workers.prepare(plan)
 
-    def _tell_referee(self, record: TrialRecord) -> None:
-        if self._early_stopping:
-            self._early_stopping.note(record.key, record.status)
-
-    def _needs(self, record: TrialRecord) -> bool:
-        """A settled comparison spares new work only: errors and ungraded work still get their verdict."""
-        spared = self._early_stopping and not self._early_stopping.needs(record.variant)
-        return not spared or record.status == "error" or _has_work(record)
-
-    def _take_needed(self, waiting: Waiting) -> Iterator[TrialRecord]:
-        for key in list(waiting):
-            if self._needs(record := _record_in(waiting, key)):
-                del waiting[key]
-                yield record
-
-    async def _work_through(self, waiting: Waiting, execute: Executor, regrade: bool) -> None:
-        records, most = self._take_needed(waiting), len(waiting)
-        capped: list[TrialRecord] = []
-
-        async def worker(number: int) -> None:
-            # Trials that start together stay in step, and each then waits on its own clock for all the others.
-            await asyncio.sleep(number * _SECONDS_BETWEEN_STARTS)
-            for earlier in records:
-                if regrade and self._budget.exhausted and _is_judged(self._plan.tasks[earlier.task]):
-                    capped.append(earlier)
-                    self._watcher.skipped(earlier)
-                    continue
-                record = await self._settle(earlier, execute)
-                self._tell_referee(record)
-                if self._budget.exhausted and not regrade and (not record.decided or record.key in self._reopened):
-                    capped.append(record)
-
-        workers = [asyncio.create_task(worker(number)) for number in range(min(self._plan.settings.jobs, most))]
-        try:
-            await asyncio.gather(*workers)
-        finally:
-            for task in workers:
-                if not task.cancelling():
-                    task.cancel()
-            await asyncio.wait(workers)
-        if any(map(self._needs, capped)):
-            mend = "Trials that were not judged again keep their verdicts. Regrade" if regrade else "Resume"
-            raise RunStopped(f"the cost cap of ${self._budget.cap:g} is reached. {mend} with a higher --max-cost.")
-
-    async def _settle(self, record: TrialRecord, execute: Executor) -> TrialRecord:
-        if self._budget.exhausted and (record.key in self._reopened or not _has_work(record)):
-            return record
-        self._watcher.started(record.key)
-        for _ in range(1 + self._plan.settings.retries):
-            # Work that only lacks a verdict is graded again, never done again.
-            fresh = not _has_work(record) or record.key in self._reopened
-            self._reopened.discard(record.key)
-            journal = self._directory.attempt(record.key, len(record.attempts) + fresh)
-            if fresh:
-                self._begin(record.key, journal)
-            elif not ended_attempt(journal.events()):
-                # The trial function would take the work for undone, and run the agent over it.
-                raise RunStopped(f"{journal.path} has lost its journal.jsonl, or the end of it. Put that back.")
-            with journal.in_use():
-                attempt, grading = await execute(self._spec(record.key, journal.number), journal)
-            grading = diagnosed(grading, self._plan.tasks[record.task], journal)
-            record = record.extended(attempt if fresh else None, grading)
-            await asyncio.to_thread(self._directory.write_record, record)
-            if record.status != "error" or not (attempt.retry or grading) or self._budget.exhausted:
-                break
-        self._watcher.ended(record)
+    async def run_trial(
+        self, plan: Plan, record: TrialRecord, watcher: Watcher, *, work_again: bool = False
+    ) -> TrialRecord:
+        """Run one trial of a prepared plan once a slot is free. With no money left, only finished work is graded."""
+        assert self._workers
+        async with self._slots:
+            if self.budget.exhausted and (work_again or not record.has_work):
+                return record
+            watcher.started(record.key)
+            runner = TrialRunner(self.directory, self._workers.execute, self.budget, plan.settings.retries)
+            record = await runner.run(self._spec(plan, record.key), record, work_again=work_again)
+        watcher.ended(record)
         return record
 
-    def _begin(self, key: TrialKey, journal: AttemptFolder) -> None:
-        """A scored task is too long to do twice, so each attempt goes on from the one before."""
-        is_scored = self._plan.tasks[key.task].scoring is not None
-        if is_scored and journal.number > 1:
-            journal.continue_from(self._directory.attempt(key, journal.number - 1))
-        else:
-            journal.create()
-        if is_scored:
-            journal.append(kept_note(persistent_folder(self._directory, self._variants[key.variant], key)))
+    def record_stop(self, stopped: RunStopped) -> str:
+        """Add to the run's history why trials were left undone, and return that reason."""
+        reason = str(stopped)
+        _log.debug("stopped: %s", reason)
+        if reason != self._last_stop:
+            try:
+                self.directory.add_history(HistoryEntry(action="stopped", details={"reason": reason}))
+            except RunStopped:
+                return f"{reason} That could not be recorded either."
+            self._last_stop = reason
+        return reason
 
-    def _spec(self, key: TrialKey, attempt: int) -> TrialSpec:
-        manifest, variant = self._plan.manifest, self._variants[key.variant]
+    def cap_reached(self, *, regrade: bool = False) -> RunStopped:
+        fix = "Trials that were not judged again keep their verdicts. Regrade" if regrade else "Resume"
+        return RunStopped(f"the cost cap of ${self.budget.cap:g} is reached. {fix} with a higher --max-cost.")
+
+    def _spec(self, plan: Plan, key: TrialKey) -> TrialSpec:
+        manifest, task = plan.manifest, plan.tasks[key.task]
+        planned = next(planned for planned in manifest.variants if planned.variant.name == key.variant)
+        variant = planned.variant
         if limit := self._time_limits.get(key.task):
             variant = variant.model_copy(update={"timeout": limit})
         return TrialSpec(
             run_id=manifest.id,
-            task=self._plan.tasks[key.task],
+            task=task,
             variant=variant,
+            profile=planned.profile,
             repeat=key.repeat,
-            attempt=attempt,
             seed=manifest.seed,
             sandbox=manifest.sandbox,
-            hidden=self._hidden,
-            providers=self._plan.settings.providers,
-            machine=self._plan.settings,
+            hidden=self._hidden.paths,
+            providers=plan.settings.providers,
+            machine=plan.settings,
+            persistent_folder=persistent_folder(self.directory, manifest.id, variant, key)
+            if task.is_resumable
+            else None,
         )
 
 
-def _record_in(waiting: Waiting, key: TrialKey) -> TrialRecord:
-    return waiting[key] or TrialRecord(task=key.task, variant=key.variant, repeat=key.repeat)
+class _Queue:
+    """The open trials of one plan, in running order."""
 
+    def __init__(
+        self, scheduler: Scheduler, plan: Plan, watcher: Watcher, resume: ResumePlan, *, regrade: bool
+    ) -> None:
+        self._scheduler = scheduler
+        self._plan = plan
+        self._watcher = watcher
+        self._resume = resume
+        self._regrade = regrade
+        self._early_stopping = EarlyStopping(plan.manifest) if plan.settings.until_decided else None
+        # None stands for a trial that has not begun, as a run may hold very many.
+        self._waiting: dict[TrialKey, TrialRecord | None] = {}
+        self._capped: list[TrialRecord] = []
 
-def _has_work(record: TrialRecord) -> bool:
-    return record.attempt is not None and record.attempt.outcome == "worked"
+    def offer(self, record: TrialRecord) -> None:
+        """Queue a trial, unless it needs nothing."""
+        self._note(record)
+        only, reopened = self._resume.only, self._resume.reopened
+        is_open = record.has_work if self._regrade else not record.decided or record.key in reopened
+        if is_open and (only is None or record.task in only):
+            self._waiting[record.key] = record if record.attempts else None
+        else:
+            self._watcher.skipped(record)
+
+    async def drain(self) -> None:
+        # An error that is tried again can reopen a comparison, whose trials were passed over by then.
+        while any(self._needs(self._record(key)) for key in self._waiting):
+            records, jobs = self._take_needed(), min(self._plan.settings.jobs, len(self._waiting))
+            workers = [asyncio.create_task(self._work(number, records)) for number in range(jobs)]
+            try:
+                await asyncio.gather(*workers)
+            finally:
+                for task in workers:
+                    if not task.cancelling():
+                        task.cancel()
+                await asyncio.wait(workers)
+            if any(map(self._needs, self._capped)):
+                raise self._scheduler.cap_reached(regrade=self._regrade)
+
+    async def _work(self, number: int, records: Iterator[TrialRecord]) -> None:
+        budget = self._scheduler.budget
+        # Trials that start together stay in step, and each then waits on its own clock for all the others.
+        await asyncio.sleep(number * _SECONDS_BETWEEN_STARTS)
+        for earlier in records:
+            if self._regrade and budget.exhausted and _is_judged(self._plan.tasks[earlier.task]):
+                self._capped.append(earlier)
+                self._watcher.skipped(earlier)
+                continue
+            work_again = earlier.key in self._resume.reopened
+            record = await self._scheduler.run_trial(self._plan, earlier, self._watcher, work_again=work_again)
+            self._note(record)
+            if budget.exhausted and not self._regrade and (not record.decided or record is earlier):
+                self._capped.append(record)
+
+    def _take_needed(self) -> Iterator[TrialRecord]:
+        for key in list(self._waiting):
+            if self._needs(record := self._record(key)):
+                del self._waiting[key]
+                yield record
+
+    def _record(self, key: TrialKey) -> TrialRecord:
+        return self._waiting[key] or TrialRecord.pending(key)
+
+    def _note(self, record: TrialRecord) -> None:
+        if self._early_stopping:
+            self._early_stopping.note(record.key, record.status)
+
+    def _needs(self, record: TrialRecord) -> bool:
+        """Say whether a trial must run. A settled comparison spares only new work, not errors or ungraded work."""
+        is_settled = self._early_stopping and not self._early_stopping.needs(record.variant)
+        return not is_settled or record.status == "error" or record.has_work
 
 
 def _is_judged(task: Task) -> bool:
     return any(grader_for(spec).models for step in task.steps for spec in step.graders)
-
-
-def _hidden_trees(task: Task) -> Iterator[Tree | None]:
-    yield task.scoring.evaluation if task.scoring else None
-    for step in task.steps:
-        yield from (step.expected, step.tests)
-        for script in filter(None, [step.solution, step.verifier.script if step.verifier else None]):
-            yield from script.files
-
-
-def _hidden_paths(plan: Plan, directory: RunDirectory, scratch: Path) -> tuple[Path, ...]:
-    """What must stay out of sight even if it lies under a mounted prefix such as /usr."""
-    suite = plan.settings.suite
-    trees = (tree for task in plan.tasks.values() for tree in _hidden_trees(task))
-    # A task's folder may be a link to somewhere outside its suite.
-    inside = [path for path in (suite, scratch) if path]
-    outside = {tree.root for tree in trees if tree and not any(map(tree.root.is_relative_to, inside))}
-    paths = [suite, suite and repository_of(suite), directory.path, Path.home()]
-    paths += [plan.manifest.order.directory, STARTER, *outside]
-    return tuple({path.resolve() for path in paths if path})

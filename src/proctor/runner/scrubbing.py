@@ -1,14 +1,13 @@
 """The values that must not be stored in a run's directory."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from proctor.agents import AGENTS
 from proctor.core.errors import BadInput
 from proctor.core.manifest import RunRequest
-from proctor.core.userfiles import read_text
 from proctor.gateway import providers
 from proctor.planning.plan import Plan
 from proctor.store.disk import SCRUBBED, SHORTEST_KEY
@@ -18,11 +17,11 @@ def secrets_of(plan: Plan, out: Path) -> list[str]:
     keys = [key for key in providers.secrets(plan.settings.providers) if len(key) >= SHORTEST_KEY]
     # A run is found again by these, so a value that is part of one must stay as it is.
     names = "\0".join(map(str, _names(plan, out)))
-    return [value for value in (*keys, *_host_values(plan), *_logins(plan)) if value not in names]
+    return [value for value in (*keys, *_host_values(plan), *_agent_secrets(plan)) if value not in names]
 
 
 def refuse_scrubbed(request: RunRequest) -> None:
-    """The remaining trials would get the mark in place of the key, and fail through no fault of the agent's."""
+    """Refuse a request that lost a key to scrubbing, as its trials would fail through no fault of the agent's."""
     for name, value in (request.experiment | request.flags).items():
         if SCRUBBED in str(value):
             raise BadInput(
@@ -44,8 +43,8 @@ def _host_values(plan: Plan) -> Iterator[str]:
     return (os.environ.get(name, "") for name in passed if name.lower() != "no_proxy")
 
 
-def _logins(plan: Plan) -> Iterator[str]:
-    """An agent can read its login, and may copy it into its work."""
-    for folder in {planned.variant.options.get("login") for planned in plan.manifest.variants} - {None}:
+def _agent_secrets(plan: Plan) -> Iterator[str]:
+    for planned in plan.manifest.variants:
+        # Stored work can be graded again after its agent or its login has gone.
         with suppress(BadInput):
-            yield from re.findall(r':\s*"([^"]{16,})"', read_text(Path(str(folder), "auth.json")))
+            yield from AGENTS.load(planned.variant.agent).secrets(planned.variant)

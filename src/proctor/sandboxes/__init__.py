@@ -2,6 +2,7 @@
 
 from proctor.core.errors import BadInput
 from proctor.core.plugins import Registry
+from proctor.core.task import Environment
 from proctor.sandboxes.base import Sandbox
 
 SANDBOXES: Registry[type[Sandbox]] = Registry(
@@ -15,16 +16,18 @@ SANDBOXES: Registry[type[Sandbox]] = Registry(
 )
 
 
-def fitting(name: str | None, image: str | None) -> str | None:
-    """The run's sandbox, unless that is of the wrong sort for a task or an evaluator with this image or with none."""
-    if name is None or SANDBOXES.load(name).runs_images == bool(image):
-        return name
-    return "docker" if image else "bubblewrap"
+def backend_for(environment: Environment, chosen: str | None) -> type[Sandbox]:
+    """Return the run's sandbox, or the usual one for an environment that it cannot run.
+
+    `chosen` is None for a run that starts no process, which needs only a folder for each workspace.
+    """
+    backend = SANDBOXES.load(chosen or "none")
+    return backend if backend.supports(environment) else SANDBOXES.load(_usual(needs_image=bool(environment.image)))
 
 
 def choose(wanted: str, *, needs_image: bool) -> str:
-    """The name of a sandbox that works here. `auto` never settles for less isolation."""
-    name = ("docker" if needs_image else "bubblewrap") if wanted == "auto" else wanted
+    """Return the name of a sandbox that works here. `auto` never settles for less isolation."""
+    name = _usual(needs_image=needs_image) if wanted == "auto" else wanted
     sandbox = SANDBOXES.load(name)
     if needs_image and not sandbox.runs_images:
         raise BadInput(f"this suite names a container image, which the {name} sandbox cannot run.")
@@ -35,3 +38,7 @@ def choose(wanted: str, *, needs_image: bool) -> str:
             raise BadInput(f"This suite runs in containers, and {problem}")
         raise BadInput(f"This run starts processes, and {problem} To run without isolation: --sandbox none.")
     return name
+
+
+def _usual(*, needs_image: bool) -> str:
+    return "docker" if needs_image else "bubblewrap"

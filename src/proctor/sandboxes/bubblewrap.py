@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from proctor.sandboxes.base import Mount, masked
-from proctor.sandboxes.gpus import Gpu
+from proctor.sandboxes.nvidia import Gpu
 from proctor.sandboxes.supervised import SupervisedSandbox
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -45,7 +45,7 @@ class Bubblewrap(SupervisedSandbox):
         return None
 
     def seen_at(self, name: str) -> str:
-        return {"workspace": self.spec.task.environment.workdir, "home": "/home/agent", "tmp": "/tmp"}[name]
+        return {"workspace": self.spec.environment.workdir, "home": "/home/agent", "tmp": "/tmp"}[name]
 
     def search_path(self) -> str:
         python, prefix = _python()
@@ -56,9 +56,9 @@ class Bubblewrap(SupervisedSandbox):
         line = [*(self.overlay.entering(program) if self.overlay else [program]), *_ISOLATION, "--hostname", "sandbox"]
         # Mounts may lie under /tmp, so it comes before them.
         line += ["--bind", str(self.on_host("tmp")), "/tmp", *_system()]
-        if megabytes := self.spec.task.environment.shared_memory_mb:
+        if megabytes := self.spec.environment.shared_memory_mb:
             line += ["--size", str(megabytes << 20), "--tmpfs", "/dev/shm"]
-        line += _gpus(self.spec.cards)
+        line += _gpus(self.spec.gpus)
         if self.is_online:
             line += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
         hidden = (*self.spec.hidden, self.spec.scratch)
@@ -100,10 +100,10 @@ def _system() -> tuple[str, ...]:
     return tuple(line)
 
 
-def _gpus(cards: Sequence[Gpu]) -> Iterator[str]:
-    for device in dict.fromkeys(device for card in cards for device in card.devices):
+def _gpus(gpus: Sequence[Gpu]) -> Iterator[str]:
+    for device in dict.fromkeys(device for gpu in gpus for device in gpu.devices):
         yield from ("--dev-bind-try", str(device), f"/dev/{device.name}")
-    for path in _GPU_FACTS if cards else ():
+    for path in _GPU_FACTS if gpus else ():
         yield from ("--ro-bind-try", path, path)
 
 

@@ -30,7 +30,6 @@ class Contact(NamedTuple):
 @asynccontextmanager
 async def proxied(sandbox: Sandbox, network: Network, report: Callable[[Contact], None]) -> AsyncIterator[None]:
     """Point the sandbox's commands at a proxy, until the sandbox is halted. Each contact is reported once."""
-    listener = await sandbox.listen()
     seen: set[Contact] = set()
     handling: set[asyncio.Task[None]] = set()
 
@@ -46,21 +45,18 @@ async def proxied(sandbox: Sandbox, network: Network, report: Callable[[Contact]
         handling.add(task)
         task.add_done_callback(handling.discard)
 
-    server = await asyncio.start_server(accept, sock=listener.socket)
-    direct = ",".join(
-        dict.fromkeys(["localhost", "127.0.0.1", urlsplit(listener.url).hostname or "", *sandbox.neighbours])
-    )
-    variables = {"HTTP_PROXY": listener.url, "HTTPS_PROXY": listener.url, "NO_PROXY": direct}
-    earlier = sandbox.variables
-    sandbox.variables = {**earlier, **variables, **{name.lower(): value for name, value in variables.items()}}
-    try:
-        yield
-    finally:
-        sandbox.variables = earlier
-        server.close()
-        for task in handling:
-            task.cancel()
-        await asyncio.gather(*handling, return_exceptions=True)
+    async with sandbox.expose(lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader(), accept)) as url:
+        direct = ",".join(dict.fromkeys(["localhost", "127.0.0.1", urlsplit(url).hostname or "", *sandbox.neighbours]))
+        variables = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": direct}
+        earlier = sandbox.variables
+        sandbox.variables = {**earlier, **variables, **{name.lower(): value for name, value in variables.items()}}
+        try:
+            yield
+        finally:
+            sandbox.variables = earlier
+            for task in handling:
+                task.cancel()
+            await asyncio.gather(*handling, return_exceptions=True)
 
 
 async def _serve(client: Streams, admit: Callable[[str, int], bool]) -> None:

@@ -18,7 +18,7 @@ from pathlib import Path
 from proctor.core.errors import Fault, WorkspaceError
 from proctor.core.handles import closing, read_bytes, write_bytes
 from proctor.core.trees import Blob
-from proctor.sandboxes.workspace import MAX_DEPTH, MAX_FILE_BYTES, Entry
+from proctor.sandboxes.workspace import MAX_DEPTH, MAX_FILE_BYTES, Entry, Files
 
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Without O_NONBLOCK, opening a named pipe would wait for ever.
@@ -27,7 +27,7 @@ _MAX_LINKS = 40
 _MACHINE_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ENOMEM}
 
 
-class Folder:
+class Folder(Files):
     through = ""
     """Put before a host path, for a folder in another mount namespace."""
 
@@ -77,7 +77,7 @@ class Folder:
 
     async def write_many(self, files: Iterable[tuple[str, Blob | None]]) -> None:
         # Removals come first, since a new file may take the place of an emptied folder.
-        await asyncio.to_thread(self._write_all, sorted(files, key=lambda item: item[1] is not None))
+        await asyncio.to_thread(lambda: self._write_all(sorted(files, key=lambda item: item[1] is not None)))
 
     def _write_all(self, files: Iterable[tuple[str, Blob | None]]) -> None:
         for path, blob in files:

@@ -1,10 +1,9 @@
 """Which files are no part of the agent's work."""
 
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from proctor.core.task import Task
 from proctor.core.trees import CACHES, is_clutter
 
 if TYPE_CHECKING:
@@ -14,14 +13,10 @@ if TYPE_CHECKING:
 class Ignore:
     """Caches, what Proctor installed, and the matches of the `.gitignore` files that the task began with."""
 
-    def __init__(self, task: Task, gitignores: Mapping[str, bytes]) -> None:
+    def __init__(self, gitignores: Mapping[str, bytes], never_ignored: Callable[[], Iterable[str]] = tuple) -> None:
         self._rules = {posixpath.dirname(path): _parse(data) for path, data in gitignores.items()}
         self._installed: set[str] = set()
-        # A file that the reference changes must count, or the task could never be passed.
-        self._needed: set[str] = set()
-        for step in range(len(task.steps) if self._rules else 0):
-            for change in task.reference(step) or ():
-                self._needed.update(with_parents(change.path))
+        self._needed = {part for path in never_ignored() for part in with_parents(path)} if self._rules else set()
 
     def add_installed(self, paths: Iterable[str]) -> None:
         self._installed.update(paths)

@@ -15,13 +15,15 @@ from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import Field
+
 from proctor.core.errors import Fault
 from proctor.core.machine import MachineSettings, Pool
 from proctor.core.resources import Resources
 from proctor.core.values import Value
-from proctor.sandboxes import gpus
+from proctor.sandboxes import nvidia
 from proctor.sandboxes.docker.engine import LEASE_LABEL, Engine
-from proctor.sandboxes.gpus import Gpu
+from proctor.sandboxes.nvidia import Gpu
 
 _SECONDS_BETWEEN_TRIES = 1
 _TRIES_BEFORE_SAYING = 30
@@ -34,7 +36,8 @@ class Claim(Value):
     slots: int
     engine: str | None
     """The socket of the engine that runs its container, if it has one."""
-    cards: tuple[str, ...] = ()
+    gpus: tuple[str, ...] = Field(default=(), alias="cards")
+    """Their UUIDs. Other releases on the machine read the same files, so the stored key stays."""
 
 
 class Holder(NamedTuple):
@@ -43,10 +46,14 @@ class Holder(NamedTuple):
     is_orphan: bool
     """Whether only its container is left."""
 
+    @property
+    def removal_command(self) -> str:
+        return f"docker rm -f $(docker ps -q --filter label={LEASE_LABEL}={self.name})"
+
 
 class Lease(NamedTuple):
     name: str
-    cards: tuple[Gpu, ...]
+    gpus: tuple[Gpu, ...]
 
 
 @asynccontextmanager
@@ -57,18 +64,18 @@ async def lease(
 
     @asynccontextmanager
     async def listed() -> AsyncIterator[tuple[Gpu, ...]]:
-        yield await asyncio.to_thread(gpus.find, pool.cards, machine.gpu_device_folder)
+        yield await asyncio.to_thread(nvidia.find, pool.gpus, machine.gpu_device_folder)
 
-    cards = await resources.get((gpus.find, pool.cards), listed)
-    if len(cards) < count:
-        raise Fault(f"the task needs {count} GPU(s), and {len(cards)} are listed. Add to --gpus.", retry=False)
+    gpus = await resources.get((nvidia.find, pool.gpus), listed)
+    if len(gpus) < count:
+        raise Fault(f"the task needs {count} GPU(s), and {len(gpus)} are listed. Add to --gpus.", retry=False)
     queue = await resources.get((lease, pool), lambda: nullcontext(asyncio.Lock()))
     with ExitStack() as held:
         async with queue:
             tries = 0
-            while not (taken := await _take(machine, cards, count, claim, held)):
-                if (tries := tries + 1) == _TRIES_BEFORE_SAYING and await _others_hold_all(machine, cards, claim):
-                    logging.getLogger("proctor").warning("Waiting for a GPU: %s in use.", ", ".join(pool.cards))
+            while not (taken := await _take(machine, gpus, count, claim, held)):
+                if (tries := tries + 1) == _TRIES_BEFORE_SAYING and await _others_hold_all(machine, gpus, claim):
+                    logging.getLogger("proctor").warning("Waiting for a GPU: %s in use.", ", ".join(pool.gpus))
                 await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
         yield taken
 
@@ -92,33 +99,35 @@ async def holders(folder: Path) -> AsyncIterator[list[Holder]]:
 
 
 async def _take(
-    machine: MachineSettings, cards: Sequence[Gpu], count: int, claim: Claim, held: ExitStack
+    machine: MachineSettings, gpus: Sequence[Gpu], count: int, claim: Claim, held: ExitStack
 ) -> Lease | None:
-    busy = await asyncio.to_thread(gpus.busy, machine) if claim.slots == 1 else set()
+    busy = await asyncio.to_thread(nvidia.busy, machine) if claim.slots == 1 else set()
     async with holders(machine.gpu_lease_folder) as others:
         for name, left, is_orphan in others:
             # A lost Ray worker leaves its container, and its run would wait for that card for ever.
             if is_orphan and left.engine and left.run_id == claim.run_id:
                 await Engine(left.engine).remove_labelled(f"{LEASE_LABEL}={name}")
         # Every holder's number of slots holds, so a card is never shared with a trial that has it alone.
-        slots = {card: [other.claim.slots for other in others if card.uuid in other.claim.cards] for card in cards}
-        free = [card for card in cards if card.uuid not in busy and len(slots[card]) < min([claim.slots, *slots[card]])]
+        slots = {gpu: [other.claim.slots for other in others if gpu.uuid in other.claim.gpus] for gpu in gpus}
+        free = [gpu for gpu in gpus if gpu.uuid not in busy and len(slots[gpu]) < min([claim.slots, *slots[gpu]])]
         if len(free) < count:
             return None
-        taken = Lease(secrets.token_hex(8), tuple(sorted(free, key=lambda card: len(slots[card]))[:count]))
+        taken = Lease(secrets.token_hex(8), tuple(sorted(free, key=lambda gpu: len(slots[gpu]))[:count]))
         file = held.enter_context((machine.gpu_lease_folder / f"{taken.name}.lease").open("x"))
         os.fchmod(file.fileno(), 0o644)
         fcntl.flock(file, fcntl.LOCK_EX)
-        file.write(claim.model_copy(update={"cards": tuple(card.uuid for card in taken.cards)}).model_dump_json())
+        file.write(
+            claim.model_copy(update={"gpus": tuple(gpu.uuid for gpu in taken.gpus)}).model_dump_json(by_alias=True)
+        )
         file.flush()
         return taken
 
 
-async def _others_hold_all(machine: MachineSettings, cards: Sequence[Gpu], claim: Claim) -> bool:
+async def _others_hold_all(machine: MachineSettings, gpus: Sequence[Gpu], claim: Claim) -> bool:
     """A wait for the run's own trials is no news."""
     async with holders(machine.gpu_lease_folder) as found:
-        own = {uuid for holder in found if holder.claim.run_id == claim.run_id for uuid in holder.claim.cards}
-    return own.isdisjoint(card.uuid for card in cards)
+        own = {uuid for holder in found if holder.claim.run_id == claim.run_id for uuid in holder.claim.gpus}
+    return own.isdisjoint(gpu.uuid for gpu in gpus)
 
 
 async def _holder(path: Path) -> Holder | None:

@@ -14,10 +14,11 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from proctor.core.errors import Fault
-from proctor.core.task import Task
+from proctor.core.threads import offload
 from proctor.sandboxes.base import SandboxSpec
 from proctor.sandboxes.scratch import remove_tree
 from proctor.sandboxes.snapshot import Baseline, FolderWorkspace
@@ -43,8 +44,8 @@ class Overlay:
 
 
 class OverlayWorkspace(FolderWorkspace):
-    def __init__(self, root: Path, path: str, task: Task, overlay: Overlay) -> None:
-        super().__init__(root, path, task, overlay.baseline)
+    def __init__(self, root: Path, path: str, spec: SandboxSpec, overlay: Overlay) -> None:
+        super().__init__(root, path, spec, overlay.baseline)
         self.through = f"/proc/{overlay.holder}/root"
         self._upper = overlay.upper
 
@@ -59,12 +60,12 @@ class OverlayWorkspace(FolderWorkspace):
 @asynccontextmanager
 async def overlaid(spec: SandboxSpec, folder: Path) -> AsyncIterator[Overlay | None]:
     """On the folder's `workspace`. None if the input is small, the workspace is kept, or this machine cannot."""
-    tree, least = spec.task.input, None if spec.persistent_workspace else spec.overlay_min_files
+    tree, least = spec.files, None if spec.persistent_workspace else spec.overlay_min_files
     if not tree or least is None or tree.count < least or not await spec.resources.get(_works, lambda: _works(spec)):
         yield None
         return
     copies = await spec.resources.get(_Copies, lambda: nullcontext(_Copies(spec.scratch)))
-    async with copies.using(spec.task, tree.digest) as copy, _held(folder, copy.root) as holder:
+    async with copies.using(spec, tree.digest) as copy, _held(folder, copy.root) as holder:
         yield Overlay(holder, folder / "upper", copy.baseline)
 
 
@@ -77,11 +78,11 @@ class _Copies:
         self._users = Counter[str]()
 
     @asynccontextmanager
-    async def using(self, task: Task, digest: str) -> AsyncIterator[FolderWorkspace]:
+    async def using(self, spec: SandboxSpec, digest: str) -> AsyncIterator[FolderWorkspace]:
         copying = self._copies.pop(digest, None)
         if copying is None or (copying.done() and copying.exception()):
             root = Path(tempfile.mkdtemp(dir=self._scratch, prefix="input-"))
-            copying = asyncio.create_task(asyncio.to_thread(FolderWorkspace, root, "", task))
+            copying = asyncio.create_task(offload(partial(FolderWorkspace, root, "", spec)))
         self._copies[digest] = copying
         self._users[digest] += 1
         try:
@@ -91,7 +92,7 @@ class _Copies:
             unused = [key for key, copy in self._copies.items() if copy.done() and not self._users[key]]
             for old in [self._copies.pop(key) for key in unused[:-_KEPT_UNUSED]]:
                 if not old.exception():
-                    await asyncio.to_thread(remove_tree, old.result().root)
+                    await offload(partial(remove_tree, old.result().root))
 
 
 @asynccontextmanager

@@ -1,86 +1,90 @@
-"""What a task may need of any sandbox before a clock starts: its cards, and its set-up."""
+"""Opening a sandbox with all that its environment needs before a clock starts: GPUs and the set-up command."""
 
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from proctor.core.errors import Fault
-from proctor.core.machine import MachineSettings
+from proctor.core.logs import TrialLogger
+from proctor.core.machine import MachineSettings, Pool
 from proctor.core.task import SetUp
 from proctor.sandboxes.base import Command, Sandbox, SandboxSpec
 
 _SHOWN_CHARACTERS = 3000
-_NO_CARD = "Tasks that can use a GPU ran without one, since --gpus listed none."
-_outer: ContextVar[SandboxSpec | None] = ContextVar("outer", default=None)
-"""The sandbox with cards that this trial already has open."""
+_NO_GPU = "Tasks that can use a GPU ran without one, since --gpus listed none."
+
+_log = TrialLogger(__name__)
+
+
+@dataclass(frozen=True)
+class GpuRequest:
+    count: int
+    pool: Pool
+    machine: MachineSettings
+    lender: Sandbox | None = None
+    """An open sandbox of the same trial. Its GPUs are shared, since waiting for them would never end."""
 
 
 @asynccontextmanager
-async def opened(
-    kind: type[Sandbox], spec: SandboxSpec, machine: MachineSettings, cards: int
-) -> AsyncIterator[Sandbox]:
-    environment, pool = spec.task.environment, machine.pool_for(spec.task.id)
-    goes_without = cards and environment.gpus_optional and not pool.cards
-    async with _leased(kind, spec, machine, 0 if goes_without else cards) as spec, kind.open(spec) as sandbox:
-        if spec.cards:
-            if wrong := next((card for card in spec.cards if not card.is_among(environment.gpu_types)), None):
-                wanted = " or ".join(environment.gpu_types)
-                raise Fault(f"the task needs {wanted}, and was given GPU {wrong.index}, {wrong.name}.", retry=False)
-            await check_gpus(sandbox, spec)
-            listed = [{"index": card.index, "uuid": card.uuid, "name": card.name} for card in spec.cards]
-            sandbox.facts = {**sandbox.facts, "gpus": [{**card, "slots": pool.slots} for card in listed]}
-        elif goes_without and environment.image:
-            sandbox.add_caveat(_NO_CARD)
+async def open_sandbox(backend: type[Sandbox], spec: SandboxSpec, gpus: GpuRequest) -> AsyncIterator[Sandbox]:
+    """Open a sandbox, lease its GPUs and run its environment's set-up command."""
+    environment = spec.environment
+    goes_without = gpus.count and environment.gpus_optional and not gpus.pool.gpus
+    _log.debug("opening a %s sandbox", backend.name)
+    async with (
+        _leased(backend, spec, replace(gpus, count=0) if goes_without else gpus) as spec,
+        backend.open(spec) as sandbox,
+    ):
+        if spec.gpus:
+            await _check_gpus(sandbox, gpus.pool)
+        elif goes_without and backend.runs_images:
+            sandbox.add_caveat(_NO_GPU)
         if environment.set_up:
-            await _set_up(sandbox, spec, environment.set_up)
-        if environment.set_up or spec.task.scoring:
-            network = spec.network if sandbox.closes_network else "open"
-            sandbox.facts = {**sandbox.facts, "network": network if isinstance(network, str) else [*network]}
+            await _set_up(sandbox, environment.set_up)
+            record_network(sandbox)
         yield sandbox
+        _log.debug("closing the sandbox")
+
+
+def record_network(sandbox: Sandbox) -> None:
+    """Add the network that commands really have to the sandbox's facts."""
+    network = sandbox.spec.network if sandbox.closes_network else "open"
+    sandbox.facts = {**sandbox.facts, "network": network if isinstance(network, str) else [*network]}
 
 
 @asynccontextmanager
-async def _leased(
-    kind: type[Sandbox], spec: SandboxSpec, machine: MachineSettings, count: int
-) -> AsyncIterator[SandboxSpec]:
-    if not count:
+async def _leased(backend: type[Sandbox], spec: SandboxSpec, request: GpuRequest) -> AsyncIterator[SandboxSpec]:
+    if not request.count:
         yield spec
-    elif outer := _outer.get():
-        # Grading between steps would wait for ever for the cards that its own agent holds.
-        if count > len(outer.cards):
+    elif request.lender and (lent := request.lender.spec).gpus:
+        if request.count > len(lent.gpus):
             raise Fault("grading between steps cannot have more GPUs than the agent has", retry=False)
-        yield replace(spec, cards=outer.cards[:count], lease=outer.lease)
+        yield replace(spec, gpus=lent.gpus[: request.count], lease=lent.lease)
     else:
-        from proctor.sandboxes.docker.engine import Engine
         from proctor.sandboxes.leases import Claim, lease
 
-        pool = machine.pool_for(spec.task.id)
-        claim = Claim(run_id=spec.run_id, slots=pool.slots, engine=Engine.find().path if kind.runs_images else None)
-        async with lease(machine, pool, count, claim, spec.resources) as held:
-            _outer.set(spec := replace(spec, cards=held.cards, lease=held.name))
-            try:
-                yield spec
-            finally:
-                _outer.set(None)
+        _log.debug("waiting for %d GPU(s)", request.count)
+        claim = Claim(run_id=spec.run_id, slots=request.pool.slots, engine=backend.engine_address())
+        async with lease(request.machine, request.pool, request.count, claim, spec.resources) as held:
+            yield replace(spec, gpus=held.gpus, lease=held.name)
 
 
-async def check_gpus(sandbox: Sandbox, spec: SandboxSpec) -> None:
-    """An engine may accept a request for cards and ignore it, and the agent would then fail for want of one."""
-    if sandbox.closes_network:
-        line = 'for device in /dev/nvidia[0-9]*; do [ ! -e "$device" ] || echo "${device#/dev/}"; done'
-        seen = sorted((await sandbox.run(Command.shell(line))).text.split())
-        if seen != (leased := sorted(card.device.name for card in spec.cards)):
-            raise Fault(
-                f"the sandbox was to have the GPU {', '.join(leased)}, and has {', '.join(seen) or 'none'}.",
-                retry=False,
-            )
+async def _check_gpus(sandbox: Sandbox, pool: Pool) -> None:
+    gpus, types = sandbox.spec.gpus, sandbox.spec.environment.gpu_types
+    if wrong := next((gpu for gpu in gpus if not gpu.is_among(types)), None):
+        raise Fault(f"the task needs {' or '.join(types)}, and was given GPU {wrong.index}, {wrong.name}.", retry=False)
+    await sandbox.check_gpus()
+    sandbox.facts = {
+        **sandbox.facts,
+        "gpus": [{"index": gpu.index, "uuid": gpu.uuid, "name": gpu.name, "slots": pool.slots} for gpu in gpus],
+    }
 
 
-async def _set_up(sandbox: Sandbox, spec: SandboxSpec, set_up: SetUp) -> None:
+async def _set_up(sandbox: Sandbox, set_up: SetUp) -> None:
     values = " ".join(f'"${name}"' for name in set_up.exports)
     line = f"{{\n{set_up.command}\n}} >&2 || exit\nprintf '%s\\000' {values}"
+    _log.debug("running the set-up command")
     await sandbox.use_network("open")
     finished = await sandbox.run(Command.bash(line, user=set_up.user), timeout=set_up.timeout)
     if finished.exit_code != 0:
@@ -90,5 +94,5 @@ async def _set_up(sandbox: Sandbox, spec: SandboxSpec, set_up: SetUp) -> None:
         raise Fault(f"the task's set-up failed ({ending}): {said}", retry=finished.exit_code is not None)
     exported = zip(set_up.exports, os.fsdecode(finished.stdout).split("\0"), strict=False)
     sandbox.variables = {**sandbox.variables, **dict(exported)}
-    await sandbox.use_network(spec.network)
+    await sandbox.use_network(sandbox.spec.network)
     await sandbox.protect_services()

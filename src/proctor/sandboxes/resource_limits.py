@@ -20,7 +20,7 @@ class ResourceLimits:
     """One sandbox's caps, and the record of those that were reached."""
 
     def __init__(self, sandbox: Sandbox, spec: SandboxSpec, usual_shared_memory_mb: int) -> None:
-        environment = spec.task.environment
+        environment = spec.environment
         self.processes = environment.limits.processes or environment.sizes.processes
         self.shared_memory_mb = environment.shared_memory_mb or usual_shared_memory_mb
         self._sandbox = sandbox

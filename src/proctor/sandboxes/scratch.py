@@ -1,6 +1,5 @@
 """Temporary folders for workspaces and unpacked suites."""
 
-import asyncio
 import fcntl
 import os
 import shutil
@@ -10,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
+
+from proctor.core.threads import offload
 
 T = TypeVar("T")
 
@@ -41,8 +42,8 @@ def is_full(folder: Path) -> bool:
 
 
 async def work_on(folders: Iterable[Path | str | None], work: Callable[[], T]) -> T:
-    """Work that grows with these folders. It gets a thread, unless they are so small that a thread costs more."""
-    return work() if all(map(_is_small, filter(None, folders))) else await asyncio.to_thread(work)
+    """Do work that grows with these folders on a thread, unless they are so small that a thread costs more."""
+    return work() if all(map(_is_small, filter(None, folders))) else await offload(work)
 
 
 def _is_small(folder: Path | str) -> bool:

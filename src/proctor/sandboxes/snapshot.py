@@ -1,4 +1,4 @@
-"""A workspace in a host folder, whose changes are found by comparing content with the task's input."""
+"""A workspace in a host folder, whose changes are found by comparing content with the files that it began with."""
 
 import asyncio
 import os
@@ -12,8 +12,9 @@ import xxhash
 
 from proctor.core.errors import WorkspaceTooLarge
 from proctor.core.handles import closing, read_bytes
-from proctor.core.task import Sizes, Task
-from proctor.core.trees import Blob, Change
+from proctor.core.task import Sizes
+from proctor.core.trees import Blob, Change, Tree
+from proctor.sandboxes.base import SandboxSpec
 from proctor.sandboxes.folder import OPEN_FILE, OPEN_FOLDER, Folder
 from proctor.sandboxes.ignore import Ignore, with_parents
 from proctor.sandboxes.scratch import work_on
@@ -47,14 +48,14 @@ class Baseline:
         if found.path.rpartition("/")[2] == ".gitignore":
             self.gitignores[found.path] = blob.data
 
-    def with_input(self, task: Task, write_many: Callable[[str, Blob], None]) -> "Baseline":
-        """A copy that also has the task's input, each file of which is handed to `write_many`."""
+    def with_files(self, files: Tree | None, write: Callable[[str, Blob], None]) -> "Baseline":
+        """Return a copy that also has these files, each of which is handed to `write`."""
         copy = Baseline()
         copy._start, copy.gitignores = dict(self._start), dict(self.gitignores)
-        if task.input:
-            for name, blob in task.input.files():
-                write_many(name, blob)
-                copy.add(Found(name, len(blob.data), partial(Blob.read, task.input.root / name)), blob)
+        if files:
+            for name, blob in files.files():
+                write(name, blob)
+                copy.add(Found(name, len(blob.data), partial(Blob.read, files.root / name)), blob)
         return copy
 
     def changes(self, files: Iterable[Found | Untouched], ignore: Ignore, sizes: Sizes) -> tuple[Change, ...]:
@@ -100,13 +101,13 @@ def digest_of(files: Iterable[Found]) -> str:
 
 
 class FolderWorkspace(Folder):
-    def __init__(self, root: Path, path: str, task: Task, filled: Baseline | None = None) -> None:
-        """Unless it is `filled`, this lays the task's input in `root`, which takes time: call it from a thread."""
+    def __init__(self, root: Path, path: str, spec: SandboxSpec, filled: Baseline | None = None) -> None:
+        """Write the spec's files in `root`, unless it is `filled`. That takes time, so call it from a thread."""
         super().__init__(root, path)
-        self.baseline = filled or Baseline().with_input(task, lambda name, blob: self._write_all([(name, blob)]))
-        self._ignore = Ignore(task, self.baseline.gitignores)
-        self._sizes = task.environment.sizes
-        self._input = task.input.root if task.input else None
+        self.baseline = filled or Baseline().with_files(spec.files, lambda name, blob: self._write_all([(name, blob)]))
+        self._ignore = Ignore(self.baseline.gitignores, spec.never_ignored)
+        self._sizes = spec.environment.sizes
+        self._input = spec.files.root if spec.files else None
 
     async def install(self, files: Iterable[tuple[str, Blob]]) -> None:
         installed = dict(files)

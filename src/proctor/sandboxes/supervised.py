@@ -14,7 +14,7 @@ from typing import Self
 
 from proctor.core.errors import Fault, RunStopped
 from proctor.core.network import Network
-from proctor.sandboxes.base import Command, Listener, Process, Sandbox, SandboxSpec, Sink
+from proctor.sandboxes.base import Command, Handler, Process, Sandbox, SandboxSpec, Sink, accepting
 from proctor.sandboxes.folder import Folder
 from proctor.sandboxes.overlay import Overlay, OverlayWorkspace, overlaid
 from proctor.sandboxes.pipes import Input, Output, readable
@@ -35,7 +35,7 @@ class SupervisedSandbox(Sandbox):
         self.is_online = spec.network == "open"
         self.on_host("workspace").mkdir(exist_ok=True)
         self.overlay = overlay
-        place = (self.on_host("workspace"), self.seen_at("workspace"), spec.task)
+        place = (self.on_host("workspace"), self.seen_at("workspace"), spec)
         self.workspace = OverlayWorkspace(*place, overlay) if overlay else FolderWorkspace(*place)
         self.facts = {"overlay": True} if overlay else {}
         self._supervisor: tuple[asyncio.subprocess.Process, socket.socket] | None = None
@@ -80,9 +80,7 @@ class SupervisedSandbox(Sandbox):
         folder = Path(tempfile.mkdtemp(dir=spec.scratch))
         try:
             async with overlaid(spec, folder) as overlay:
-                sandbox = await work_on(
-                    [tree.root if (tree := spec.task.input) else None], partial(cls, spec, folder, overlay)
-                )
+                sandbox = await work_on([spec.files.root if spec.files else None], partial(cls, spec, folder, overlay))
                 try:
                     await sandbox._limits.allow_earlier_work()
                     yield sandbox
@@ -95,15 +93,15 @@ class SupervisedSandbox(Sandbox):
             await asyncio.to_thread(remove_tree, folder)
 
     async def start(self, command: Command, stdout: Sink, stderr: Sink | None = None) -> Process:
-        environment, cards = self.spec.task.environment, ",".join(card.uuid for card in self.spec.cards)
+        environment, gpus = self.spec.environment, ",".join(gpu.uuid for gpu in self.spec.gpus)
         variables = {
             "PATH": self.search_path(),
             "HOME": self.home.path,
             "TMPDIR": self.seen_at("tmp"),
             "LANG": "C.UTF-8",
-            **environment.filled(environment.variables),
+            **self.spec.filled(environment.variables),
             # Without isolation every card's device is there, and only an empty list keeps a command off them.
-            **({"CUDA_VISIBLE_DEVICES": cards} if cards or not self.closes_network else {}),
+            **({"CUDA_VISIBLE_DEVICES": gpus} if gpus or not self.closes_network else {}),
             **self.variables,
             **command.variables,
         }
@@ -112,7 +110,8 @@ class SupervisedSandbox(Sandbox):
             raise Fault("a command or variable holds a NUL character", retry=False)
         return await self._limits.metered(partial(self._begin, os.fsencode("\0".join(words))), stdout, stderr)
 
-    async def listen(self) -> Listener:
+    @asynccontextmanager
+    async def expose(self, handler: Handler) -> AsyncIterator[str]:
         with _request(await self._control(), b"L", ()) as channel:
             await readable(channel.fileno())
             handles = socket.recv_fds(channel, 1, 1)[1]
@@ -120,7 +119,8 @@ class SupervisedSandbox(Sandbox):
             raise Fault("the sandbox ended before it opened the trial's endpoint")
         listener = socket.socket(fileno=handles[0])
         listener.set_inheritable(False)
-        return Listener(listener, f"http://127.0.0.1:{listener.getsockname()[1]}")
+        async with accepting(listener, handler, f"http://127.0.0.1:{listener.getsockname()[1]}") as url:
+            yield url
 
     async def use_network(self, network: Network) -> None:
         if (network == "open") != self.is_online:
@@ -156,7 +156,7 @@ class SupervisedSandbox(Sandbox):
         for process in self._processes:
             process.say(line)
 
-    def _hear_of_cut(self, control: socket.socket) -> None:
+    def _read_limit_notice(self, control: socket.socket) -> None:
         try:
             notice = control.recv(1)
         except OSError:
@@ -166,7 +166,7 @@ class SupervisedSandbox(Sandbox):
         else:
             asyncio.get_running_loop().remove_reader(control.fileno())
 
-    async def _look_at_disk(self, control: socket.socket) -> None:
+    async def _poll_disk(self, control: socket.socket) -> None:
         if await self._limits.is_over_disk(await asyncio.to_thread(bytes_under, self.folder)):
             self._announce("disk")
             control.send(b"E")
@@ -200,8 +200,8 @@ class SupervisedSandbox(Sandbox):
         if not control.recv(1):
             await self.halt()
             raise Fault(f"the {self.name} sandbox did not start: {complaints.read_text(errors='replace').strip()}")
-        asyncio.get_running_loop().add_reader(control.fileno(), self._hear_of_cut, control)
-        self._limits.watch(partial(self._look_at_disk, control))
+        asyncio.get_running_loop().add_reader(control.fileno(), self._read_limit_notice, control)
+        self._limits.watch(partial(self._poll_disk, control))
 
 
 def _request(control: socket.socket, order: bytes, handles: Sequence[int]) -> socket.socket:

@@ -14,11 +14,12 @@ from typing import Any
 
 from proctor.core.errors import Fault, ProctorError
 from proctor.core.resources import Resources
-from proctor.core.scored import PROBLEM, Scoring
-from proctor.core.task import Environment, Task
+from proctor.core.scored import PROBLEM
+from proctor.core.task import Environment
 from proctor.core.text import storable
 from proctor.sandboxes import SANDBOXES
 from proctor.sandboxes.base import Command, Mount, SandboxSpec
+from proctor.scored.task import Scoring
 
 _WRAPPER = Mount(Path(__file__).with_name("wrapper.py"), "/opt/proctor/evaluate/wrapper.py")
 _ERROR_CHARACTERS = 1500
@@ -68,9 +69,9 @@ class Evaluator:
             python, installation = await asyncio.to_thread(_installation, scoring.interpreter)
         code, problem = Mount(scoring.evaluation.root, "/task/evaluation"), Mount(scoring.problem.root, PROBLEM)
         given = Mount(output, "/task/output")
-        task = Task(id="evaluator", steps=(), environment=Environment(image=scoring.image))
+        environment = Environment(image=scoring.image)
         mounts = (*installation, _WRAPPER, code, problem, given)
-        spec = SandboxSpec(task, self.run_id, self.scratch, self.resources, mounts=mounts)
+        spec = SandboxSpec(environment, self.run_id, self.scratch, self.resources, mounts=mounts, changes="unused")
         async with SANDBOXES.load(self.sandbox).open(spec) as sandbox:
             argv = (python, "-B", sandbox.locate(_WRAPPER), sandbox.locate(code), marker, action)
             command = Command(argv, {"OUTPUT_DIR": sandbox.locate(given)})

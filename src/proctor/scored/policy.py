@@ -1,6 +1,7 @@
 """The rules of a scored task. The agent's prompt and the judge's rubric quote the same list, so they cannot differ."""
 
-from proctor.core.scored import OUTPUT, PROBLEM, SURPASS, VARIABLES, Mode, Scoring
+from proctor.core.scored import OUTPUT, PROBLEM, SURPASS, VARIABLES, Mode
+from proctor.scored.task import Scoring
 
 _URL, _TOKEN, _MINUTES = "{{EVAL_SERVICE_URL}}", "{{EVAL_TOKEN}}", "{{MINUTES}}"
 

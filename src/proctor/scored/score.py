@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 
-from proctor.core.scored import MISSING, Target
+from proctor.core.scored import MISSING
 from proctor.core.text import storable
+from proctor.scored.task import Target
 
 _MAX_DEPTH = 50
 

@@ -17,7 +17,7 @@ from pydantic import ConfigDict, Field
 from proctor.core.clock import Clock
 from proctor.core.errors import BadInput, ProctorError
 from proctor.core.resources import Resources
-from proctor.core.scored import Scoring, Submission, SubmissionLimits, Target
+from proctor.core.scored import Submission
 from proctor.core.trees import Tree
 from proctor.core.userfiles import read_json, read_text, validate
 from proctor.core.values import Duration, Settings, UserPath, Value, now
@@ -29,6 +29,7 @@ from proctor.scored.mapping import EnvironmentMapping, EvaluatorEnvironment, rea
 from proctor.scored.scorer import NotAccepted, Scorer
 from proctor.scored.state import ClockState, PersistentState
 from proctor.scored.targets import read_targets
+from proctor.scored.task import Scoring, SubmissionLimits, Target
 from proctor.store.directory import RunDirectory, folder_name
 from proctor.store.disk import append_line, write_atomically, writing
 

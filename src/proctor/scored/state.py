@@ -8,7 +8,7 @@ import hashlib
 import os
 import secrets
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,8 @@ from typing import BinaryIO, NamedTuple
 from pydantic import Field, ValidationError
 
 from proctor.core.errors import Fault, WorkspaceError
-from proctor.core.scored import is_source
+from proctor.core.journal import CallAsked, Event
+from proctor.core.scored import is_source, submissions_in
 from proctor.core.text import storable
 from proctor.core.trees import Blob, Change
 from proctor.core.values import Value
@@ -125,6 +126,11 @@ class PersistentState:
                 found.append(Change(path, None, Blob(file.read(size))))
                 room -= size
         return sorted(found, key=lambda change: change.path)
+
+
+def has_begun(events: Sequence[Event]) -> bool:
+    """Say whether a journal shows work: a submission or a model call."""
+    return bool(submissions_in(events)) or any(isinstance(event, CallAsked) for event in events)
 
 
 def _copy_output(output: Path, copy: Path) -> OutputSnapshot:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from proctor.core.errors import BadInput
-from proctor.core.scored import Target
 from proctor.core.text import storable
 from proctor.core.userfiles import read_json
+from proctor.scored.task import Target
 
 MAX_CHARACTERS = 2000
 _DIFFERS = "NatureBench reads this otherwise, so scores may differ from its own"

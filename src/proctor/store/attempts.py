@@ -1,6 +1,6 @@
 """One attempt's folder: its journal, logs and changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -104,12 +104,8 @@ class AttemptFolder:
         write_atomically(self.path / name, self._scrub(data))
 
     def save_changes(self, step: int, changes: Sequence[Change]) -> None:
-        """An absolute path is an artifact, which is kept apart and is no part of the patch."""
         # First of all, as a patch holds a binary file compressed.
         changes = [Change(c.path, self._scrubbed(c.before), self._scrubbed(c.after)) for c in changes]
-        if artifacts := [change for change in changes if change.path.startswith("/")]:
-            write_atomically(self._artifacts_file(step), change_files.pack_artifacts(artifacts))
-            changes = [change for change in changes if not change.path.startswith("/")]
         write_atomically(self._changes_file(step, "tar"), change_files.pack(changes))
         write_atomically(self._changes_file(step, "patch"), git_patch(changes))
 
@@ -117,8 +113,20 @@ class AttemptFolder:
         path = self._changes_file(step, "tar")
         if not path.exists():
             raise Fault(f"{path} is missing, so the work cannot be graded again", retry=False)
-        artifacts = self._artifacts_file(step)
-        return change_files.unpack(path) + (change_files.unpack_artifacts(artifacts) if artifacts.exists() else ())
+        return change_files.unpack(path)
+
+    def save_artifacts(self, step: int, artifacts: Mapping[str, Blob]) -> None:
+        if artifacts:
+            files = ((path.lstrip("/"), self._scrubbed(blob)) for path, blob in artifacts.items())
+            write_atomically(self._artifacts_file(step), change_files.pack_files(files))
+
+    def load_artifacts(self, step: int) -> dict[str, Blob]:
+        path = self._artifacts_file(step)
+        return {f"/{name}": blob for name, blob in change_files.unpack_files(path)} if path.exists() else {}
+
+    def stored_size(self, step: int) -> int:
+        paths = self._changes_file(step, "tar"), self._artifacts_file(step)
+        return sum(path.stat().st_size for path in paths if path.exists())
 
     def patch(self, step: int) -> bytes | None:
         path = self._changes_file(step, "patch")

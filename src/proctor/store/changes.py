@@ -11,26 +11,18 @@ from proctor.core.trees import Blob, Change, changes_between
 
 def pack(changes: Sequence[Change]) -> bytes:
     sides = ((f"{side}/{c.path}", blob) for c in changes for side, blob in (("before", c.before), ("after", c.after)))
-    return _pack(sides)
+    return pack_files(sides)
 
 
 def unpack(path: Path) -> tuple[Change, ...]:
     sides: dict[str, dict[str, Blob]] = {"before": {}, "after": {}}
-    for member, blob in _unpack(path):
+    for member, blob in unpack_files(path):
         side, _, name = member.partition("/")
         sides[side][name] = blob
     return changes_between(sides["before"], sides["after"])
 
 
-def pack_artifacts(artifacts: Sequence[Change]) -> bytes:
-    return _pack((artifact.path.lstrip("/"), artifact.after) for artifact in artifacts)
-
-
-def unpack_artifacts(path: Path) -> tuple[Change, ...]:
-    return tuple(Change(f"/{name}", None, blob) for name, blob in _unpack(path))
-
-
-def _pack(files: Iterable[tuple[str, Blob | None]]) -> bytes:
+def pack_files(files: Iterable[tuple[str, Blob | None]]) -> bytes:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for name, blob in files:
@@ -46,7 +38,7 @@ def _pack(files: Iterable[tuple[str, Blob | None]]) -> bytes:
     return packed.getvalue()
 
 
-def _unpack(path: Path) -> Iterator[tuple[str, Blob]]:
+def unpack_files(path: Path) -> Iterator[tuple[str, Blob]]:
     with tarfile.open(fileobj=io.BytesIO(path.read_bytes()), mode="r:") as archive:
         for member in archive:
             if member.issym():

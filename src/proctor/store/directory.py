@@ -14,14 +14,14 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from proctor.core.errors import BadInput
-from proctor.core.manifest import FORMAT_VERSION, HistoryEntry, Manifest
+from proctor.core.manifest import FORMAT_VERSION, Addition, HistoryEntry, Manifest
 from proctor.core.records import TrialKey, TrialRecord
 from proctor.core.trees import is_clutter
 from proctor.store.attempts import AttemptFolder
 from proctor.store.disk import PARTIAL_SUFFIX, Scrubber, append_line, write_atomically, writing
 
 MANIFEST = "manifest.json"
-_HISTORY, _TRIALS, _ARCHIVE = "history.jsonl", "trials", "archive"
+_ADDITIONS, _HISTORY, _TRIALS, _ARCHIVE = "additions.jsonl", "history.jsonl", "trials", "archive"
 
 
 class RunDirectory:
@@ -31,8 +31,11 @@ class RunDirectory:
 
     @cached_property
     def manifest(self) -> Manifest:
+        """The run's plan, with the trials that have been added since manifest.json was written."""
         path = self.path / MANIFEST
         try:
+            # First, since a writer removes this file once the manifest holds what it did.
+            added = _lines_in(self.path / _ADDITIONS)
             stored = json.loads(path.read_bytes())
             version = stored["format_version"]
             if version > FORMAT_VERSION:
@@ -41,7 +44,7 @@ class RunDirectory:
                     f"{FORMAT_VERSION}. Upgrade Proctor."
                 )
             # A later release may add keys within a version.
-            return Manifest.model_validate(stored, extra="ignore")
+            manifest = Manifest.model_validate(stored, extra="ignore")
         except (FileNotFoundError, NotADirectoryError):
             lack = f"it has no {MANIFEST}" if self.path.exists() else "it does not exist"
             inside = max((manifest.parent for manifest in self.path.glob(f"*/{MANIFEST}")), default=None)
@@ -49,11 +52,27 @@ class RunDirectory:
             raise BadInput(f"{self.path}: is not a run, as {lack}. {mend}") from None
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise BadInput(f"{path}: is not a run's manifest, or is damaged: {error}") from None
+        return self._with_additions(manifest, added) if added else manifest
+
+    def _with_additions(self, manifest: Manifest, lines: list[bytes]) -> Manifest:
+        try:
+            # A last line without its end was cut off by a kill, before its trials began.
+            whole = (line for line in lines if line.endswith(b"\n"))
+            return manifest.with_additions([Addition.model_validate_json(line, extra="ignore") for line in whole])
+        except (ValueError, LookupError) as error:
+            raise BadInput(f"{self.path / _ADDITIONS}: is damaged, so the run's plan is unknown: {error}") from None
+
+    def add_secrets(self, secrets: Iterable[str]) -> None:
+        """Scrub these values too from all that is written from now on."""
+        if new := set(secrets).difference(self._scrub.secrets):
+            self._scrub = Scrubber([*self._scrub.secrets, *new])
 
     def owns(self, path: Path) -> bool:
         """Whether writing at this resolved path would damage the run."""
         root = self.path.resolve()
-        return path == root or any(path.is_relative_to(root / n) for n in (MANIFEST, _HISTORY, _TRIALS, _ARCHIVE))
+        return path == root or any(
+            path.is_relative_to(root / n) for n in (MANIFEST, _ADDITIONS, _HISTORY, _TRIALS, _ARCHIVE)
+        )
 
     def check_vacant(self) -> None:
         """Refuse a folder that holds anything but a run that never started."""
@@ -93,7 +112,15 @@ class RunDirectory:
     def write_manifest(self, manifest: Manifest) -> None:
         data = self._scrub(to_json(manifest, indent=1))
         write_atomically(self.path / MANIFEST, data, durable=True)
+        with writing(self.path / _ADDITIONS):
+            (self.path / _ADDITIONS).unlink(missing_ok=True)
         self.manifest = manifest
+
+    def add_trials(self, addition: Addition) -> None:
+        """Add to the plan with one line, which costs the same however large the run is."""
+        line = addition.model_dump_json(exclude={key for key, value in addition if value in (None, ())})
+        append_line(self.path / _ADDITIONS, self._scrub(line.encode()))
+        vars(self).pop("manifest", None)
 
     def add_history(self, entry: HistoryEntry) -> None:
         append_line(self.path / _HISTORY, self._scrub(entry.model_dump_json().encode()))
@@ -134,7 +161,7 @@ class RunDirectory:
             with open(path, "rb", buffering=0) as file:
                 record = TrialRecord.model_validate_json(file.read())
         except FileNotFoundError:
-            record = TrialRecord(task=key.task, variant=key.variant, repeat=key.repeat)
+            record = TrialRecord.pending(key)
         except (OSError, ValidationError) as error:
             raise BadInput(
                 f"{path}: is damaged. Delete it, and `proctor resume` rebuilds it from the attempts. ({error})"
@@ -150,6 +177,13 @@ class RunDirectory:
     def write_record(self, record: TrialRecord) -> None:
         data = self._scrub(record.model_dump_json().encode())
         write_atomically(self.trial_folder(record.key) / "record.json", data, durable=True)
+
+
+def _lines_in(path: Path) -> list[bytes]:
+    try:
+        return path.read_bytes().splitlines(keepends=True)
+    except FileNotFoundError:
+        return []
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,7 @@
 """The suite formats, one reader each."""
 
 import os
+import tempfile
 from pathlib import Path
 
 from proctor.core.errors import BadInput
@@ -26,7 +27,7 @@ STARTER = Path(__file__).parent.parent / "starter"
 
 
 def open_suite(path: Path, scratch: Path, format: str | None = None) -> Reader:
-    """The reader for a folder, archive or manifest. An archive is unpacked under `scratch`."""
+    """Return the reader for a folder, archive or manifest. An archive is unpacked under `scratch`."""
     if not path.exists() and path.name == STARTER.name:
         path = STARTER
     if not path.exists():
@@ -44,7 +45,9 @@ def open_suite(path: Path, scratch: Path, format: str | None = None) -> Reader:
         raise BadInput(f"{error.filename}: cannot be read ({error.strerror}).") from None
     # Proctor's own reader says best what a folder lacks.
     kind, root = (kind, root) if kind else (READERS.load(format or "native"), top)
-    return kind(root, archives.stem(path), shown_as={str(top): str(path)} if packed else {})
+    reader = kind(root, archives.stem(path), shown_as={str(top): str(path)} if packed else {})
+    reader.scratch = Path(tempfile.mkdtemp(dir=scratch))
+    return reader
 
 
 def _only_folder(folder: Path) -> Path | None:

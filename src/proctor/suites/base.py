@@ -1,19 +1,34 @@
-"""What a suite reader is to the pipeline."""
+"""The base class of suite readers."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from pydantic import ValidationError
+
 from proctor.core.errors import BadInput
-from proctor.core.task import Suite
+from proctor.core.task import Suite, Task
 from proctor.core.values import Settings
+
+Wants = Callable[[Task], bool]
+"""Says, from a task's id and tags alone, whether it will be used."""
+
+
+def _wants_all(task: Task) -> bool:
+    return True
 
 
 class Reader(ABC):
+    """Reads one format of suite into `Task` values."""
+
     Options: ClassVar[type[Settings]] = Settings
     """The settings that only this format has. Each needs a default."""
+    scratch: Path
+    """A folder in which `read` may make files, such as those of `Tree.from_files`. It lasts as long as the tasks."""
+    wants: Wants = staticmethod(_wants_all)
+    """A task that this rejects can be returned with only its id and tags, which spares reading its files."""
 
     def __init__(self, root: Path, name: str, shown_as: Mapping[str, str]) -> None:
         self.root = root
@@ -23,21 +38,28 @@ class Reader(ABC):
     @classmethod
     @abstractmethod
     def recognises(cls, root: Path) -> bool:
-        """Whether a folder or file is in this format. It looks at names, and raises no `BadInput`."""
+        """Say whether a folder or file is in this format. It looks at names, and raises no `BadInput`."""
 
     @abstractmethod
     def read(self, options: Any) -> Suite:
-        """Raises `BadInput` with the file, the cause and the mend."""
+        """Read the suite, or raise `BadInput` with the file, the cause and the fix."""
 
     def load(self, options: Settings) -> Suite:
+        """Call `read`, and check what it returns."""
         try:
             suite = self.read(options)
+        except ValidationError as error:
+            raise BadInput(f"{self.name}: the reader {type(self).__name__} made an invalid task: {error}") from None
         except (BadInput, OSError) as error:
             message = str(error)
             for unpacked, archive in self._shown_as.items():
                 message = message.replace(unpacked, archive)
             raise BadInput(message) from None
-        for task_id, times in Counter(task.id for task in suite.tasks).items():
-            if times > 1:
-                raise BadInput(f"{self.name}: {times} tasks are called {task_id!r}. Rename all but one.")
+        refuse_repeated_ids(suite)
         return suite
+
+
+def refuse_repeated_ids(suite: Suite) -> None:
+    for task_id, times in Counter(task.id for task in suite.tasks).items():
+        if times > 1:
+            raise BadInput(f"{suite.name}: {times} tasks are called {task_id!r}. Rename all but one.")

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from proctor.core.errors import BadInput
 from proctor.core.task import GraderSpec, Task
-from proctor.core.trees import Blob, Tree
+from proctor.core.trees import Tree
+from proctor.graders import compares_files
 
 SMALLEST, LARGEST = 3, 5
 
@@ -49,7 +50,7 @@ def join(tasks: Sequence[Task], batches: Batches, scratch: Path) -> list[Task]:
 def _can_join(task: Task) -> bool:
     # A command may read any file, so one task's failure would spread to the others.
     step = task.steps[0]
-    by_files = bool(step.expected) and {spec.type for spec in step.graders} == {"files"}
+    by_files = bool(step.expected) and bool(step.graders) and all(map(compares_files, step.graders))
     return by_files and len(task.steps) == 1 and not task.environment.image
 
 
@@ -103,17 +104,4 @@ def _joined(name: str, members: Sequence[Task], folder: Path) -> Task:
 
 
 def _merged(trees: Sequence[Tree | None], folder: Path) -> Tree:
-    folder.mkdir(parents=True)
-    for tree in filter(None, trees):
-        for name, blob in tree.files():
-            _write(folder / name, blob)
-    return Tree.scan(folder)
-
-
-def _write(path: Path, blob: Blob) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if blob.kind == "link":
-        path.symlink_to(blob.data.decode(errors="surrogateescape"))
-    else:
-        path.write_bytes(blob.data)
-        path.chmod(0o755 if blob.kind == "executable" else 0o644)
+    return Tree.from_files({name: blob for tree in trees if tree for name, blob in tree.files()}, folder)

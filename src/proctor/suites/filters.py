@@ -1,6 +1,7 @@
 """Choosing some of a suite's tasks, for a run or for one variant."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -21,20 +22,43 @@ class TaskFilter(Settings):
     tags: Names = ()
     exclude: Texts = ()
 
+    def matcher(self) -> Callable[[Task], bool]:
+        """Return a test of one task, which needs only its id and tags. It may accept more than `apply` does."""
+        wanted = [_plain(pattern) for pattern, _ in self._wanted()]
+        exact, excluded = set(wanted), set(map(_plain, self.exclude))
+        globs = [pattern for pattern in wanted if re.search(r"[*?[]", pattern)]
+
+        def matches(task: Task) -> bool:
+            is_listed = not wanted or task.id in exact or any(fnmatchcase(task.id, glob) for glob in globs)
+            return is_listed and task.id not in excluded and self._has_tag(task)
+
+        return matches
+
     def apply(self, tasks: Sequence[Task]) -> list[Task]:
-        ids = [task.id for task in tasks]
-        wanted = [(pattern, "") for pattern in self.tasks]
-        wanted += [(pattern, f"{path}: ") for path in self.task_set for pattern in _patterns_in(path)]
+        """Return the tasks that pass, in their order."""
+        ids, wanted = dict.fromkeys(task.id for task in tasks), self._wanted()
         chosen = {i for pattern, where in wanted for i in _matching(pattern, ids, where)} if wanted else set(ids)
         chosen -= {i for pattern in self.exclude for i in _matching(pattern, ids, "exclude: ")}
         known_tags = {tag for task in tasks for tag in task.tags}
         for tag in set(self.tags) - known_tags:
             raise BadInput(unknown("tag", tag, known_tags))
-        return [task for task in tasks if task.id in chosen and (not self.tags or set(self.tags) & set(task.tags))]
+        return [task for task in tasks if task.id in chosen and self._has_tag(task)]
+
+    def _wanted(self) -> list[tuple[str, str]]:
+        """Return each pattern, with the file that holds it for errors."""
+        listed = [(pattern, f"{path}: ") for path in self.task_set for pattern in _patterns_in(path)]
+        return [(pattern, "") for pattern in self.tasks] + listed
+
+    def _has_tag(self, task: Task) -> bool:
+        return not self.tags or not set(self.tags).isdisjoint(task.tags)
 
 
-def _matching(pattern: str, ids: Sequence[str], where: str) -> list[str]:
-    pattern = plain_name(pattern).removesuffix("/")
+def _plain(pattern: str) -> str:
+    return plain_name(pattern).removesuffix("/")
+
+
+def _matching(pattern: str, ids: Collection[str], where: str) -> list[str]:
+    pattern = _plain(pattern)
     matches = [pattern] if pattern in ids else [i for i in ids if fnmatchcase(i, pattern)]
     if not matches:
         raise BadInput(where + unknown("task", pattern, ids))

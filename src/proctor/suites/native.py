@@ -10,7 +10,6 @@ from typing import Any, Literal
 from pydantic import Field, JsonValue
 
 from proctor.core.errors import BadInput
-from proctor.core.lean import lean
 from proctor.core.network import Network
 from proctor.core.task import (
     Environment,
@@ -29,7 +28,7 @@ from proctor.core.task import (
 from proctor.core.trees import CACHES, DEFAULT_RUNS_FOLDER, Tree, is_clutter
 from proctor.core.userfiles import plain_name, read_json, read_text, read_toml, validate
 from proctor.core.values import Duration, Names, Settings, UserPath
-from proctor.suites.base import Reader
+from proctor.suites.base import Reader, Wants
 
 DEFAULT_TIMEOUT = 600
 _FOLDERS = ("input", "expected", "tests", "environment", "solution")
@@ -99,12 +98,16 @@ class NativeReader(Reader):
             raise BadInput(f"{self.root}: holds no tasks. Each is a folder with prompt.md and input/.{other}")
         # The tasks of a suite often mount the same large folder.
         scan = cache(Tree.scan)
-        read = [_read_task(folder, defaults, scan) for folder in folders]
-        all_oh_my_pi = all(is_oh_my_pi for _, is_oh_my_pi in read)
+        tasks = tuple(_read_task(folder, defaults, scan, self.wants) for folder in folders)
+        # It depends on the whole suite, so that choosing tasks never changes a variant.
+        all_oh_my_pi = all(
+            _is_oh_my_pi(folder, task.metadata if task.steps else _metadata_in(folder / "metadata.json"), defaults)
+            for folder, task in zip(folders, tasks, strict=True)
+        )
         return Suite(
             name=self.name,
             format="native",
-            tasks=tuple(task for task, _ in read),
+            tasks=tasks,
             agent_defaults={"builtin": {"tools": _OH_MY_PI_TOOLS}} if all_oh_my_pi else {},
         )
 
@@ -126,17 +129,24 @@ def _settings_in(path: Path) -> dict[str, Any]:
     return {key: getattr(settings, key) for key in settings.model_fields_set}
 
 
-def _read_task(folder: Path, defaults: dict[str, Any], scan: Callable[[Path], Tree]) -> tuple[Task, bool]:
-    """The task, and whether it is one of oh-my-pi's, which keep that benchmark's defaults."""
+def _is_oh_my_pi(folder: Path, metadata: dict[str, JsonValue], defaults: dict[str, Any]) -> bool:
+    """Say whether a task is one of oh-my-pi's, which keep that benchmark's defaults."""
+    return "mutation" in metadata and not (folder / "task.toml").exists() and not defaults.get("grade")
+
+
+def _read_task(folder: Path, defaults: dict[str, Any], scan: Callable[[Path], Tree], wants: Wants) -> Task:
+    own = _settings_in(folder / "task.toml")
+    unread = Task(id=plain_name(folder.name), steps=(), tags=(defaults | own).get("tags", ()))
+    if not wants(unread):
+        return unread
     if not (prompt_file := folder / "prompt.md").exists():
         raise BadInput(f"{prompt_file}: is missing. Add the task's instruction, or move the folder away.")
     if not (prompt := read_text(prompt_file).strip()):
         raise BadInput(f"{prompt_file}: is blank. Write the task's instruction in it.")
-    own = _settings_in(folder / "task.toml")
     settings = _unset().model_copy(update=defaults | own)
     trees = _trees_in(folder, settings)
     metadata = _metadata_in(folder / "metadata.json")
-    is_oh_my_pi = "mutation" in metadata and not (folder / "task.toml").exists() and not settings.grade
+    is_oh_my_pi = _is_oh_my_pi(folder, metadata, defaults)
     environment = _environment(folder, settings, trees, _mounts(folder, settings, scan))
     step = Step(
         prompt=f"{prompt}\n\n{_OH_MY_PI_ADVICE}" if is_oh_my_pi else prompt,
@@ -146,9 +156,9 @@ def _read_task(folder: Path, defaults: dict[str, Any], scan: Callable[[Path], Tr
         tests=trees.get("tests"),
         solution=_solution(trees["solution"]) if "solution" in trees else None,
     )
-    task = Task(
-        id=plain_name(folder.name),
-        steps=(lean(step),),
+    return Task(
+        id=unread.id,
+        steps=(step,),
         input=trees.get("input"),
         environment=environment,
         install=tuple(Install.scan(item.source, item.target, folder) for item in settings.install),
@@ -156,9 +166,8 @@ def _read_task(folder: Path, defaults: dict[str, Any], scan: Callable[[Path], Tr
         tier=settings.tier,
         tags=settings.tags,
         metadata=metadata,
-        graders_file=f"{plain_name(folder.name)}/task.toml" if "grade" in own else "suite.toml" if defaults else None,
+        graders_file=f"{unread.id}/task.toml" if "grade" in own else "suite.toml" if defaults else None,
     )
-    return lean(task), is_oh_my_pi
 
 
 @cache
@@ -206,7 +215,7 @@ def _environment(folder: Path, settings: TaskFile, trees: dict[str, Tree], mount
         shared_memory_mb=settings.shared_memory_mb,
         sizes=settings.sizes,
     )
-    return _shared_environment() if environment == _shared_environment() else lean(environment)
+    return _shared_environment() if environment == _shared_environment() else environment
 
 
 @cache

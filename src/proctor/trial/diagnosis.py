@@ -1,48 +1,42 @@
-"""Adding to a failure what its stored work shows about the cause."""
+"""Finding the cause of a failed step in its stored work."""
 
 from collections.abc import Sequence
 
 from proctor.analysis.causes import DIAGNOSIS
 from proctor.analysis.diagnosis import FileVersions, broke_syntax, looped, miss
-from proctor.core.journal import Journal
-from proctor.core.records import Grade, Grading
-from proctor.core.task import Task
+from proctor.core.records import Grade
 from proctor.core.text import storable
-from proctor.core.transcript import Transcript
 from proctor.core.trees import Blob, Change, differences
+from proctor.graders import compares_files
+from proctor.graders.base import Evidence
 from proctor.trial.faults import explain
 
-# Parsing and diffing hold up the other trials.
+# Parsing holds the interpreter's lock, and so the other trials.
 _MOST_BYTES = 2 << 20
 
 
-def diagnosed(grading: Grading | None, task: Task, journal: Journal) -> Grading | None:
-    """The same, with a `DIAGNOSIS` fact on the first grade that failed. The verdict never changes."""
-    if grading is None or grading.status != "failed":
-        return grading
-    steps = list(grading.steps)
-    number = next((n for n, step in enumerate(steps) if step.status == "failed"), 0)
-    step = steps[number]
-    failures = [grade for grade in step.grades if not grade.passed]
+def diagnosed(grades: list[Grade], evidence: Evidence) -> list[Grade]:
+    """Return a failed step's grades, with the cause on the first that failed. No verdict changes."""
     try:
-        cause = _cause(task, number, failures, journal) if failures else None
+        cause = _cause(grades, evidence)
     except Exception as error:
-        # This lies outside the trial function, so it would stop the run, and every resume too.
-        explain(error, journal)
-        return grading
+        # A missing cause is no reason to lose a verdict.
+        explain(error, evidence.journal)
+        return grades
     if not cause:
-        return grading
-    marked = failures[0].model_copy(update={"facts": failures[0].facts | {DIAGNOSIS: cause}})
-    steps[number] = step.model_copy(update={"grades": tuple(marked if g is failures[0] else g for g in step.grades)})
-    return grading.model_copy(update={"steps": tuple(steps)})
+        return grades
+    first = next(grade for grade in grades if not grade.passed)
+    marked = first.model_copy(update={"facts": first.facts | {DIAGNOSIS: cause}})
+    return [marked if grade is first else grade for grade in grades]
 
 
-def _cause(task: Task, step: int, failures: Sequence[Grade], journal: Journal) -> str | None:
-    if looped([use.call for use in Transcript.from_events(journal.events()).of_step(step).tool_uses()]):
+def _cause(grades: Sequence[Grade], evidence: Evidence) -> str | None:
+    if looped([use.call for use in evidence.transcript.tool_uses()]):
         return "looped"
     # Without a comparison of files, the reference is one right answer of many, and differing from it explains nothing.
-    compared = next((grade for grade in failures if grade.grader == "files"), None)
-    files = _files(task, step, journal, with_reference=compared is not None)
+    graded = zip(evidence.step.graders, grades, strict=False)
+    compared = next((grade for spec, grade in graded if compares_files(spec) and not grade.passed), None)
+    files = _files(evidence, with_reference=compared is not None)
     if sum(len(file.found or b"") + len(file.wanted or b"") for file in files) > _MOST_BYTES:
         return None
     if compared and isinstance(faulted := compared.facts.get("files"), dict):
@@ -53,16 +47,16 @@ def _cause(task: Task, step: int, failures: Sequence[Grade], journal: Journal) -
     return miss(files) if compared else None
 
 
-def _files(task: Task, step: int, journal: Journal, *, with_reference: bool) -> list[FileVersions]:
-    expected = task.steps[step].expected
-    reference = differences(task.input, expected) if expected and with_reference else ()
-    earlier, made = journal.load_changes(step - 1) if step else (), journal.load_changes(step)
-    given = {change.path: _data(change.before) for change in (*reference, *earlier, *made)}
+def _files(evidence: Evidence, *, with_reference: bool) -> list[FileVersions]:
+    expected, number = evidence.step.expected, evidence.number
+    reference = differences(evidence.task.input, expected) if expected and with_reference else ()
+    earlier = evidence.journal.load_changes(number - 1) if number else ()
+    given = {change.path: _data(change.before) for change in (*reference, *earlier, *evidence.changes)}
 
     def after(changes: Sequence[Change]) -> dict[str, bytes | None]:
         return given | {change.path: _data(change.after) for change in changes}
 
-    start, wanted, found = after(earlier), after(reference), after(made)
+    start, wanted, found = after(earlier), after(reference), after(evidence.changes)
     return [FileVersions(path, start[path], wanted[path], found[path]) for path in given]
 
 

@@ -11,7 +11,7 @@ _MESSAGE_CHARACTERS = 2000
 
 
 def explain(error: BaseException, journal: Journal) -> Fault:
-    """An exception that nobody expected also leaves its traceback in the attempt's error.log."""
+    """Turn an exception into a `Fault`. An unexpected one also leaves its traceback in the attempt's error.log."""
     message = str(error)
     if not isinstance(error, ProctorError):
         message = f"{type(error).__name__}: {error}"

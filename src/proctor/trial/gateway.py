@@ -1,4 +1,4 @@
-"""Putting an attempt's gateway together from its variant: the router, the upstreams and the guards."""
+"""Building an attempt's gateway from its variant: the router, the upstreams and the guards."""
 
 import re
 from collections.abc import Callable
@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from proctor.core.clock import Clock
 from proctor.core.errors import Fault
-from proctor.core.journal import CAVEAT, Journal, Noted
+from proctor.core.journal import Journal
 from proctor.core.profile import Profile
 from proctor.core.records import TrialKey
 from proctor.core.takeover import Phase
+from proctor.core.threads import offload
 from proctor.core.variant import Model, Recording, Takeover
 from proctor.gateway import providers
 from proctor.gateway.gateway import Gateway
@@ -21,7 +22,7 @@ from proctor.sandboxes.workspace import Workspace
 from proctor.store.directory import RunDirectory
 from proctor.takeover.rehearsal import Afresh
 from proctor.takeover.view import View
-from proctor.trial.spec import Services, TrialSpec
+from proctor.trial.spec import Services, TrialContext, TrialSpec
 
 if TYPE_CHECKING:
     from proctor.gateway.replay import Replay
@@ -32,41 +33,53 @@ _REPLAYED = (
 )
 
 
-async def gateway_for(
-    spec: TrialSpec, profile: Profile, workspace: Workspace, journal: Journal, services: Services, clock: Clock
-) -> Gateway:
+async def gateway_for(context: TrialContext, profile: Profile, workspace: Workspace, clock: Clock) -> Gateway:
+    """Build the agent's gateway. It goes on from any calls that the journal already holds."""
+    gateway = await _new_gateway(context, profile, workspace, clock)
+    gateway.continue_after(context.journal.events())
+    return gateway
+
+
+async def grader_gateway(context: TrialContext, model: Model, journal: Journal) -> Gateway:
+    """Build a gateway for a grader, which records in a journal of its own and has no limit but the run's budget."""
+    return Gateway(FixedRouter(await _route_to(model, context, Profile())), [context.services.budget], journal, Clock())
+
+
+async def _new_gateway(context: TrialContext, profile: Profile, workspace: Workspace, clock: Clock) -> Gateway:
+    spec, journal, services = context.spec, context.journal, context.services
     model, takeover = spec.variant.model, spec.variant.takeover
     limited = spec.variant.model_copy(update={"max_turns": spec.variant.max_turns or spec.task.max_turns})
     if model and (recording := spec.variant.replay):
-        journal.append(Noted(topic=CAVEAT, data={"text": _REPLAYED.format(run=recording.run)}))
         from proctor.gateway.replay import ReplayGateway
 
-        return ReplayGateway(_replay(recording, spec), model, limited, journal, clock)
+        context.add_caveat(_REPLAYED.format(run=recording.run))
+        return ReplayGateway(await offload(partial(_replay, recording, spec)), model, limited, journal, clock)
     guards: list[Guard] = [TrialLimits(limited), services.budget]
     if takeover:
         from proctor.takeover.gateway import TakeoverGateway
         from proctor.takeover.router import TakeoverContext, TakeoverRouter
 
-        routes, prefix = await _phases(takeover, spec, profile, services), await _prefix(takeover, model, services)
+        routes, prefix = await _phases(takeover, context, profile), await _prefix(takeover, model, services)
         identity = {"task": spec.task.id, "variant": spec.variant.name, "repeat": spec.repeat, "seed": spec.seed}
-        context = TakeoverContext(
+        routed = TakeoverContext(
             takeover, routes, profile, workspace, journal, clock, prefix, identity, len(spec.task.steps)
         )
-        return TakeoverGateway(TakeoverRouter(context), guards, journal, clock, spec.variant.tools)
-    router = FixedRouter(await route_to(model, spec, profile, services)) if model else None
+        return TakeoverGateway(TakeoverRouter(routed), guards, journal, clock, spec.variant.tools)
+    router = FixedRouter(await _route_to(model, context, profile)) if model else None
     return Gateway(router, guards, journal, clock, spec.variant.tools)
 
 
-async def route_to(model: Model, spec: TrialSpec, profile: Profile, services: Services) -> Route:
+async def _route_to(model: Model, context: TrialContext, profile: Profile) -> Route:
+    spec, services = context.spec, context.services
     if model.simulated:
-        return Route(
-            model, Simulated(spec.task, profile, f"{spec.seed}/{spec.task.id}/{spec.variant.name}/{spec.repeat}")
-        )
+        seed = f"{spec.seed}/{spec.task.id}/{spec.variant.name}/{spec.repeat}"
+        return Route(model, Simulated(spec.task, profile, seed))
     # aiohttp is slow to import, and simulated runs do without it.
     from proctor.gateway.remote import Remote
 
-    connection = providers.connect(model.provider, spec.providers)
-    return Route(model, await services.resources.get((Remote, model.provider), partial(Remote.open, connection)))
+    connection = providers.connect(model.provider, spec.providers, services.variables)
+    remote = await services.resources.get((Remote, model.provider), partial(Remote.open, connection))
+    return Route(model, remote, partial(services.throttles.slot, model.provider))
 
 
 def _replay(recording: Recording, spec: TrialSpec) -> "Replay":
@@ -86,12 +99,13 @@ def _replay(recording: Recording, spec: TrialSpec) -> "Replay":
     return Replay(run.attempt(key, attempt.number).transcript(), [step.stop for step in attempt.steps], matcher)
 
 
-async def _phases(takeover: Takeover, spec: TrialSpec, profile: Profile, services: Services) -> dict[Phase, Route]:
+async def _phases(takeover: Takeover, context: TrialContext, profile: Profile) -> dict[Phase, Route]:
+    student = context.spec.variant.model
     routes: dict[Phase, Route] = {}
-    if spec.variant.model and takeover.kind != "P1":
-        routes["student"] = await route_to(spec.variant.model, spec, profile, services)
+    if student and takeover.kind != "P1":
+        routes["student"] = await _route_to(student, context, profile)
     if takeover.teacher:
-        route = await route_to(takeover.teacher, spec, profile, services)
+        route = await _route_to(takeover.teacher, context, profile)
         routes["teacher"] = Route(route.model, Afresh(route.upstream)) if route.model.simulated else route
     return routes
 

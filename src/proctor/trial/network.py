@@ -1,4 +1,4 @@
-"""A sandbox's contacts with other hosts: letting the allowed ones out, and recording all of them."""
+"""A sandbox's network policy: letting allowed connections out, and recording all of them."""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -13,9 +13,12 @@ _TOPIC = "contact"
 
 @asynccontextmanager
 async def network_policy(
-    sandbox: Sandbox, network: Network, journal: Journal, *, watch: bool = True
+    sandbox: Sandbox, network: Network, journal: Journal, *, watch: bool = False
 ) -> AsyncIterator[None]:
-    """Give commands this network. Unless they are watched, no proxy is started just to refuse them."""
+    """Apply a network policy inside the block.
+
+    With `watch`, blocked connections are logged even when no host is allowed.
+    """
     await sandbox.use_network(network)
     if network == "open" or not sandbox.closes_network or (network == "none" and not watch):
         yield

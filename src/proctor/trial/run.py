@@ -1,4 +1,4 @@
-"""One attempt at a trial, from its workspace to its verdict. Every scheduler calls `run`."""
+"""One attempt at a trial, from its sandbox to its verdict."""
 
 from typing import NamedTuple
 
@@ -20,15 +20,15 @@ from proctor.core.records import Attempt, Grading, Spend, StepWork, Stop
 from proctor.core.transcript import spend_in
 from proctor.core.values import now
 from proctor.gateway.guards import RUN_COST_LIMIT
-from proctor.sandboxes import SANDBOXES
 from proctor.sandboxes.base import Sandbox
-from proctor.scored.continuing import numbered_on, ready_kept
 from proctor.trial import network
 from proctor.trial.faults import explain
 from proctor.trial.gateway import gateway_for
-from proctor.trial.grading import grade, has_failed, verify_now
-from proctor.trial.setup import HookFailed
-from proctor.trial.spec import Services, TrialSpec, open_sandbox
+from proctor.trial.grading import grade, has_failed, observe
+from proctor.trial.hooks import hooks_for
+from proctor.trial.sandbox import open_agent_sandbox
+from proctor.trial.setup import HookFailed, prepare_workspace
+from proctor.trial.spec import Services, TrialContext, TrialSpec
 from proctor.trial.step import StepRunner
 
 
@@ -37,55 +37,47 @@ class Outcome(NamedTuple):
     grading: Grading | None
 
 
-async def run(spec: TrialSpec, journal: Journal, services: Services) -> Outcome:
-    """Work and grade. If the journal already holds the finished work, only grade. Raises only `RunStopped`."""
+async def run_attempt(spec: TrialSpec, journal: Journal, services: Services) -> Outcome:
+    """Let the agent work, then grade the work. If the journal already holds finished work, only grade it.
+
+    It raises only `RunStopped`. Any other failure is recorded in the outcome.
+    """
+    context = TrialContext(spec, journal, services)
     attempt = ended_attempt(journal.events())
     if attempt is None:
-        attempt = await _work(spec, journal, services)
+        attempt = await _work(context)
         journal.append(AttemptEnded(attempt=attempt))
-    return Outcome(attempt, await grade(spec, attempt, journal, services) if attempt.outcome == "worked" else None)
+    return Outcome(attempt, await grade(context, attempt) if attempt.outcome == "worked" else None)
 
 
-async def _work(spec: TrialSpec, journal: Journal, services: Services) -> Attempt:
+async def _work(context: TrialContext) -> Attempt:
+    spec, journal = context.spec, context.journal
     started, clock = now(), Clock()
     steps: list[StepWork] = []
     sandbox: Sandbox | None = None
     fault: Fault | None = None
     try:
         agent = agent_for(spec.variant)
-        mounts = agent.mounts(in_container=SANDBOXES.load(spec.sandbox or "none").runs_images)
-        async with open_sandbox(spec, services, spec.network, mounts, ready_kept(journal.events())) as sandbox:
-            gateway = await gateway_for(spec, agent.profile, sandbox.workspace, numbered_on(journal), services, clock)
-            stage = _stage_for(spec)(spec, agent, sandbox, gateway, clock, journal, services)
-            await stage.set_up()
+        hooks = hooks_for(spec.task)(context, agent, clock)
+        async with open_agent_sandbox(context, agent, hooks.adjust_sandbox) as sandbox:
+            gateway = await gateway_for(context, agent.profile, sandbox.workspace, clock)
+            await prepare_workspace(sandbox, spec, agent, keep_git_history=hooks.keeps_git_history)
             if not agent.metered:
                 journal.append(Noted(topic=FACTS, data={METERED: False}))
-            for step in range(len(spec.task.steps)):
-                try:
-                    steps.append(await stage.play(step))
-                except HookFailed:
-                    # A step's set-up may need the earlier work. An error would drop a failure from the pass rate.
-                    if await has_failed(spec, steps, journal, services):
-                        break
-                    raise
-                if steps[-1].stop.reason == RUN_COST_LIMIT:
-                    break
-                if not await verify_now(spec, step, steps[-1], sandbox, journal, services):
-                    break
+            await _run_steps(StepRunner(context, agent, hooks, sandbox, gateway, clock), steps)
     except RunStopped:
         raise
     except Exception as error:
         fault = explain(error, journal)
-    stop = Stop(reason=fault.stop_reason, detail=str(fault)) if fault else _first_trouble(steps)
     used = sandbox if sandbox and sandbox.used else None
     return Attempt(
         number=spec.attempt,
         started=started,
         outcome="error" if fault else "interrupted" if steps[-1].stop.reason == RUN_COST_LIMIT else "worked",
-        stop=stop,
+        stop=Stop(reason=fault.stop_reason, detail=str(fault)) if fault else _first_unfinished(steps),
         error=str(fault) if fault else None,
         retry=bool(fault and fault.retry),
-        spend=spend_in(journal.events()) if fault else Spend.total(s.spend for s in steps),
+        spend=spend_in(journal.events()) if fault else Spend.total(step.spend for step in steps),
         steps=tuple(steps),
         sandbox=used.name if used else None,
         caveats=(*(_caveats(used, spec) if used else ()), *noted_caveats(journal.events())),
@@ -95,13 +87,23 @@ async def _work(spec: TrialSpec, journal: Journal, services: Services) -> Attemp
     )
 
 
-def _stage_for(spec: TrialSpec) -> type[StepRunner]:
-    if not spec.task.scoring:
-        return StepRunner
-    # It needs aiohttp, which is slow to import.
-    from proctor.scored.hooks import ScoredStage
-
-    return ScoredStage
+async def _run_steps(runner: StepRunner, done: list[StepWork]) -> None:
+    """Run the task's steps in order, adding each one's work to `done`, where it stays if a later one raises."""
+    context = runner.context
+    for number in range(len(context.spec.task.steps)):
+        try:
+            work = await runner.run_step(number)
+        except HookFailed:
+            # A step's set-up may need the earlier work. An error would drop a failure from the pass rate.
+            if await has_failed(context, done, runner.sandbox):
+                return
+            raise
+        done.append(work)
+        if work.stop.reason == RUN_COST_LIMIT:
+            return
+        await observe(context, number, work, runner.sandbox)
+        if not await runner.hooks.after_step(number, work, runner.sandbox):
+            return
 
 
 def _caveats(sandbox: Sandbox, spec: TrialSpec) -> tuple[str, ...]:
@@ -109,5 +111,5 @@ def _caveats(sandbox: Sandbox, spec: TrialSpec) -> tuple[str, ...]:
     return (*sandbox.caveats, *filter(None, map(network.caveat, networks)))
 
 
-def _first_trouble(steps: list[StepWork]) -> Stop:
+def _first_unfinished(steps: list[StepWork]) -> Stop:
     return next((step.stop for step in steps if step.stop.reason != "finished"), steps[-1].stop)

@@ -1,11 +1,18 @@
-"""Getting a sandbox ready: its git history, a step's own files and set-up, and health checks."""
+"""What runs in a sandbox before and after the agent: installs, git, a step's own commands, and health checks."""
 
 import asyncio
 import time
+from contextlib import AsyncExitStack
 
+from proctor.agents.base import Agent
 from proctor.core.errors import Fault
-from proctor.core.task import HealthCheck, Hook, Task
+from proctor.core.journal import Noted
+from proctor.core.task import HealthCheck, Hook
+from proctor.core.text import storable
 from proctor.sandboxes.base import Command, Sandbox
+from proctor.sandboxes.workspace import install
+from proctor.trial.network import network_policy
+from proctor.trial.spec import TrialContext, TrialSpec
 
 _FIRST_COMMIT = (
     "git init -q && git config user.name Proctor && git config user.email proctor@localhost"
@@ -44,25 +51,48 @@ class HookFailed(Fault):
     """A set-up command or a health check ran, and did not succeed."""
 
 
-async def prepare_git(sandbox: Sandbox, task: Task) -> None:
-    if task.git and task.environment.image:
-        await run_hook(sandbox, Hook(command="rm -rf .git"), "removing the image's git repository")
-    if task.git:
+async def prepare_workspace(sandbox: Sandbox, spec: TrialSpec, agent: Agent, *, keep_git_history: bool) -> None:
+    """Install the task's and the variant's files, and set up git for an agent that runs commands."""
+    if installs := (*spec.task.install, *spec.variant.install):
+        await install(installs, sandbox.workspace, sandbox.home)
+    if not agent.starts_processes:
+        return
+    if spec.task.git:
+        if sandbox.runs_images:
+            await run_hook(sandbox, Hook(command="rm -rf .git"), "removing the image's git repository")
         await run_hook(sandbox, Hook(command=_FIRST_COMMIT), "making the task's git repository")
-    # In a task with a verifier, the history may be what the task is about.
-    elif task.environment.image and not any(step.verifier for step in task.steps):
+    elif sandbox.runs_images and not keep_git_history:
         await run_hook(sandbox, Hook(command=_CUT_HISTORY), "cutting the git history at its starting commit")
 
 
-async def prepare_step(sandbox: Sandbox, task: Task, number: int) -> None:
-    step = task.steps[number]
-    if step.given:
-        await sandbox.workspace.write_many(step.given.files())
-    if step.set_up:
-        await run_hook(sandbox, step.set_up, f"the set-up of step {step.name}")
-    await await_health(sandbox, step.health)
-    if step.set_up or number == 0:
-        await sandbox.protect_services()
+async def prepare_step(sandbox: Sandbox, context: TrialContext, number: int) -> None:
+    """Wait for the environment's services, write a step's own files, and run its set-up and health check."""
+    environment, step = context.spec.task.environment, context.spec.task.steps[number]
+    first_check = environment.health if number == 0 else None
+    async with AsyncExitStack() as stack:
+        # A policy may start a proxy, and with it a sandbox that nothing else needs.
+        if first_check or step.set_up or step.health:
+            await stack.enter_async_context(network_policy(sandbox, environment.network, context.journal))
+        await await_health(sandbox, first_check)
+        if step.given:
+            await sandbox.workspace.write_many(step.given.files())
+        if step.set_up:
+            await run_hook(sandbox, step.set_up, f"the set-up of step {step.name or number + 1}")
+        await await_health(sandbox, step.health)
+        if step.set_up or number == 0:
+            await sandbox.protect_services()
+
+
+async def run_collect_hooks(sandbox: Sandbox, context: TrialContext, number: int) -> None:
+    """Run the commands that follow a step, and end whatever they start."""
+    for hook in context.spec.task.steps[number].collect:
+        try:
+            await run_hook(sandbox, hook, "a collect hook")
+        except HookFailed as failure:
+            # It may fail because the agent did, so the grader decides.
+            context.add_caveat(f"The hook `{hook.command}` failed.")
+            context.journal.append(Noted(topic="hook", data={"error": storable(str(failure))}))
+    await sandbox.halt()
 
 
 async def run_hook(sandbox: Sandbox, hook: Hook, purpose: str) -> None:

@@ -1,85 +1,76 @@
 """What a trial is given: a spec that can be sent anywhere, and the services of the process that runs it."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydantic import ValidationInfo, field_validator
-
-from proctor.core.errors import Fault
+from proctor.core.journal import CAVEAT, Journal, Noted
 from proctor.core.machine import MachineSettings
 from proctor.core.network import Network
+from proctor.core.profile import Profile
+from proctor.core.records import TrialKey
 from proctor.core.resources import Resources
 from proctor.core.task import Task
 from proctor.core.values import Value
 from proctor.core.variant import Provider, Variant
 from proctor.gateway.protocols import Guard
-from proctor.sandboxes import SANDBOXES, fitting, provision
-from proctor.sandboxes.base import Mount, Sandbox, SandboxSpec
-from proctor.scored.state import PersistentState
+from proctor.gateway.throttle import Throttles
 
 
 class TrialSpec(Value):
+    """One planned trial: a task, a variant and a repeat, with the settings of its run."""
+
     run_id: str
     task: Task
     variant: Variant
+    profile: Profile = Profile()
     repeat: int
-    attempt: int
+    attempt: int = 1
     seed: int
     sandbox: str | None
-    """None when the trial starts no process."""
+    """The run's sandbox, or None when it starts no process."""
     hidden: tuple[Path, ...]
+    """Host paths that no sandbox may show."""
     providers: dict[str, Provider]
     machine: MachineSettings = MachineSettings()
+    persistent_folder: Path | None = None
+    """Where a resumable task keeps its state from one attempt to the next."""
 
-    @field_validator("sandbox")
-    @classmethod
-    def _fitting_the_task(cls, name: str | None, info: ValidationInfo) -> str | None:
-        return fitting(name, info.data["task"].environment.image)
+    @property
+    def key(self) -> TrialKey:
+        return TrialKey(self.task.id, self.variant.name, self.repeat)
 
     @property
     def network(self) -> Network:
-        """The agent's."""
+        """The agent's network, unless a step has its own."""
         return self.variant.network or self.task.environment.network
 
     def network_in(self, step: int) -> Network:
         return self.variant.network or self.task.steps[step].network or self.network
 
+    def time_limit(self, step: int) -> float | None:
+        return self.variant.timeout or self.task.steps[step].timeout
+
 
 @dataclass(frozen=True)
 class Services:
+    """What the trials of a run share."""
+
     resources: Resources
     scratch: Path
     budget: Guard
+    throttles: Throttles
+    variables: Mapping[str, str] = field(repr=False)
+    """The environment variables that hold providers' keys and addresses, and the values that tasks are allowed."""
 
 
-@asynccontextmanager
-async def open_sandbox(
-    spec: TrialSpec,
-    services: Services,
-    network: Network,
-    mounts: Sequence[Mount] | None = None,
-    kept: PersistentState | None = None,
-) -> AsyncIterator[Sandbox]:
-    """With its cards leased and its set-up done. `mounts` are the agent's, and None opens it for grading."""
-    environment = spec.task.environment
-    # With no process to isolate, all that is needed is a folder for the workspace.
-    kind = SANDBOXES.load(fitting(spec.sandbox, environment.image) or "none")
-    if kept and not kind.keeps_folders:
-        raise Fault(f"the {kind.name} sandbox cannot keep a workspace. Choose bubblewrap or docker.", retry=False)
-    own = (Mount(tree.root, target) for target, tree in environment.mounts.items())
-    wanted = SandboxSpec(
-        spec.task,
-        spec.run_id,
-        services.scratch,
-        services.resources,
-        network,
-        mounts=(*own, *(mounts or ()), *([kept.session_mount] if kept else ())),
-        hidden=spec.hidden,
-        overlay_min_files=None if spec.sandbox == "none" else spec.machine.overlay_min_files,
-        persistent_workspace=kept.workspace if kept else None,
-    )
-    cards = environment.grading_gpus if mounts is None else environment.gpus
-    async with provision.opened(kind, wanted, spec.machine, cards) as sandbox:
-        yield sandbox
+@dataclass(frozen=True)
+class TrialContext:
+    """What every part of one attempt works with."""
+
+    spec: TrialSpec
+    journal: Journal
+    services: Services
+
+    def add_caveat(self, text: str) -> None:
+        self.journal.append(Noted(topic=CAVEAT, data={"text": text}))

@@ -76,6 +76,11 @@ class Cli(ExternalAgent):
     def launch(self, context: LaunchContext) -> Launch: ...
 
     @property
+    def session_folder(self) -> str | None:
+        folder, found, _ = self.sessions.partition("/*/")
+        return folder if found else None
+
+    @property
     def model_name(self) -> str:
         model = self.variant.model
         return self.options.cli_model or (model.name if model and not model.simulated else self.rehearsal_model)

@@ -1,11 +1,12 @@
 """Codex, through `codex exec`."""
 
 import json
+from pathlib import Path
 from typing import ClassVar
 
 from proctor.agents.base import Assignment
 from proctor.agents.clis.base import Cli, CliOptions, Launch, LaunchContext, tools_of
-from proctor.agents.clis.login import Login
+from proctor.agents.clis.login import Login, secrets_in
 from proctor.agents.processes import JsonLines, logged
 from proctor.core.conversation import Usage
 from proctor.core.errors import BadInput, Fault
@@ -13,6 +14,7 @@ from proctor.core.journal import CAVEAT
 from proctor.core.profile import Profile, ToolProfile
 from proctor.core.records import UNKNOWN_SPEND, Spend, Stop
 from proctor.core.task import Task
+from proctor.core.userfiles import read_json
 from proctor.core.values import Json, UserPath
 from proctor.core.variant import Variant
 from proctor.sandboxes.base import Command
@@ -68,6 +70,15 @@ class Codex(Cli):
             if getattr(variant, limit):
                 raise BadInput(f"{limit} needs the gateway, which a login passes by. Remove one of the two.")
 
+    @classmethod
+    def secrets(cls, variant: Variant) -> list[str]:
+        folder = variant.options.get("login")
+        return secrets_in(read_json(Path(str(folder), "auth.json"))) if folder else []
+
+    @classmethod
+    def is_given_secrets(cls, variant: Variant) -> bool:
+        return bool(variant.options.get("login")) or super().is_given_secrets(variant)
+
     def own_profile(self) -> Profile:
         return _PROFILE
 
@@ -75,7 +86,7 @@ class Codex(Cli):
         super().check(task)
         if self._login and (self.variant.network or task.environment.network) == "none":
             raise BadInput('a login must reach its vendor. Set network = ["chatgpt.com", "auth.openai.com"].')
-        if self._login and task.scoring and task.scoring.continuations:
+        if self._login and any(extension.prompts_again for extension in task.extensions):
             raise BadInput("taking a login back ends the sandbox, so Codex cannot be sent back. Set continuations = 0.")
 
     def reported_spend(self) -> Spend:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -22,14 +22,14 @@ class Login:
     def __init__(self, source: Path, target: str) -> None:
         self._content = read_json(source)
         self._target = target
-        self._secrets = set(_secrets_in(self._content))
+        self._secrets = set(secrets_in(self._content))
 
     def scrub_text(self, text: str) -> str:
         return self._scrub(text.encode(errors="replace")).decode()
 
     def _scrub(self, data: bytes) -> bytes:
         for secret in sorted(self._secrets, key=len, reverse=True):
-            data = data.replace(secret, b"[secret]")
+            data = data.replace(secret.encode(errors="replace"), b"[secret]")
         return data
 
     @asynccontextmanager
@@ -44,7 +44,7 @@ class Login:
             await sandbox.halt()
             with suppress(WorkspaceError, ValueError):
                 self._content = json.loads(await sandbox.home.read(self._target) or b"")
-                self._secrets.update(_secrets_in(self._content))
+                self._secrets.update(secrets_in(self._content))
             await sandbox.home.write_many([(self._target, None)])
             for name, kept in held.items():
                 with assignment.journal.log(name) as log:
@@ -55,9 +55,8 @@ class Login:
                 await sandbox.workspace.write_many(new for new, old in zip(clean, left, strict=True) if new != old)
 
 
-def _secrets_in(value: Any) -> Iterator[bytes]:
+def secrets_in(value: Any) -> list[str]:
+    """Return the texts in a login file that are long enough to be tokens."""
     if isinstance(value, dict):
-        for inner in value.values():
-            yield from _secrets_in(inner)
-    elif isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
-        yield value.encode(errors="replace")
+        return [secret for inner in value.values() for secret in secrets_in(inner)]
+    return [value] if isinstance(value, str) and len(value) >= _SHORTEST_SECRET else []

@@ -14,6 +14,7 @@ def command(run: str, as_json: bool, as_markdown: bool, html: str | None) -> Non
       proctor report proctor-runs/my-run --html results.html
     """
     from proctor import api
+    from proctor.cli.tuning import not_collecting
     from proctor.core.text import printable
     from proctor.reports import terminal
     from proctor.reports.details import details
@@ -22,11 +23,13 @@ def command(run: str, as_json: bool, as_markdown: bool, html: str | None) -> Non
     if as_json + as_markdown + (html is not None) > 1:
         raise click.UsageError("Choose one of --json, --markdown and --html.")
     loaded = api.load(run)
+    with not_collecting():
+        report = loaded.report
     if html is not None:
         click.echo(printable(api.export(loaded, "html", html)), err=True)
     elif as_json:
-        click.echo(loaded.report.model_dump_json(indent=1).encode())
+        click.echo(report.model_dump_json(indent=1).encode())
     elif as_markdown:
         click.echo(loaded.markdown().encode(), nl=False)
     else:
-        terminal.show([*overview(loaded.report), *details(loaded.report)])
+        terminal.show([*overview(report), *details(report)])

@@ -15,8 +15,11 @@ def command(run: str, port: int, open_browser: bool) -> None:
     import gc
 
     from proctor.api.pages import viewer
+    from proctor.cli.tuning import not_collecting
 
-    with viewer(run, port) as server:
+    with not_collecting():
+        server = viewer(run, port)
+    with server:
         # What was just read lasts as long as the server, so the collector need never search it.
         gc.freeze()
         click.echo(server.url)

@@ -3,11 +3,13 @@
 import json
 import random
 from collections.abc import Sequence
+from functools import partial
 
 from proctor.core.conversation import Message, Part, Reply, Request, Text, ToolCall, Usage
 from proctor.core.errors import BadInput
 from proctor.core.profile import Profile
 from proctor.core.task import Task
+from proctor.core.threads import offload
 from proctor.core.userfiles import unknown
 from proctor.core.variant import Model
 from proctor.gateway.protocols import Exchange
@@ -42,7 +44,10 @@ class Simulated:
 
     async def complete(self, model: Model, exchange: Exchange) -> Reply:
         request = exchange.request
-        message = Message(role="assistant", parts=self._next_parts(model, request, exchange.step))
+        # A real model's speed does not depend on the harness, so working out the moves is off the clock.
+        with exchange.clock.paused():
+            parts = await offload(partial(self._next_parts, model, request, exchange.step), self._task.size)
+        message = Message(role="assistant", parts=parts)
         asked = sum(len(item.model_dump_json()) for item in (*request.messages, *request.tools))
         said = len(message.model_dump_json())
         return Reply(

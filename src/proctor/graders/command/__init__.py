@@ -4,6 +4,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 
 from pydantic import Field
@@ -11,6 +12,7 @@ from pydantic import Field
 from proctor.core.errors import Fault
 from proctor.core.records import Grade
 from proctor.core.text import clip, storable
+from proctor.core.threads import offload
 from proctor.core.values import Duration, Settings, Texts
 from proctor.graders.base import Evidence, Grader
 from proctor.graders.command.tampering import Screen, Screened
@@ -65,7 +67,8 @@ class CommandGrader(Grader):
                 await sandbox.workspace.write_many(tests.files())
             finished = await sandbox.run(Command.shell(self.options.run), timeout=self.options.timeout)
             if finished.exit_code == _NOT_FOUND:
-                await _require_programs(sandbox, self._needed_programs(evidence, finished))
+                programs = self._needed_programs(evidence, finished)
+                await _require_programs(sandbox, await offload(lambda: list(programs), evidence.size))
         problem = self._problem_with(finished)
         tampered, set_aside = ([*map(storable, paths[:_NAMED_FILES])] for paths in (work.tampered, work.set_aside))
         put_back = f", after putting back {clip(', '.join(tampered), 300)}" if tampered else ""
@@ -84,15 +87,16 @@ class CommandGrader(Grader):
         )
 
     async def _screened(self, evidence: Evidence, sandbox: Sandbox) -> Screened:
-        screen = Screen(evidence.task, evidence.step, self.options.run, self.options.allow)
-        work = screen.apply(evidence.changes)
+        make_screen = partial(Screen, evidence.task, evidence.step, self.options.run, self.options.allow)
+        screen = await offload(make_screen, evidence.size)
+        work = await offload(partial(screen.apply, evidence.changes), evidence.size)
         if not (work.tampered and evidence.task.environment.image):
             return work
         # A module inside a package shadows nothing, and only the image knows which of its folders are packages.
         markers = [f"{folder}/__init__.py" for folder in screen.searched if folder]
         listed = await sandbox.run(Command(["ls", "-d", "--", *markers]))
         screen.searched -= {path.removesuffix("/__init__.py") for path in listed.stdout.decode().splitlines()}
-        return screen.apply(evidence.changes)
+        return await offload(partial(screen.apply, evidence.changes), evidence.size)
 
     def _problem_with(self, finished: Finished) -> str | None:
         if finished.exit_code is None:
@@ -127,7 +131,7 @@ class CommandGrader(Grader):
                     yield program
 
 
-async def _require_programs(sandbox: Sandbox, programs: Iterator[str]) -> None:
+async def _require_programs(sandbox: Sandbox, programs: list[str]) -> None:
     """The agent's code can exit with 127 too, so a program's absence is checked and not assumed."""
     for program in programs:
         if (await sandbox.run(Command.shell(f"command -v {shlex.quote(program)}"))).exit_code:

@@ -29,14 +29,13 @@ async def up(
     engine: Engine, spec: SandboxSpec, main: Mapping[str, Any], labels: Mapping[str, str], *, is_open: bool
 ) -> dict[str, str]:
     """Start every service, with `main`'s settings given as the engine takes them. Returns each one's container."""
-    environment = spec.task.environment
+    environment = spec.environment
     assert environment.compose
     folder = environment.compose.root
     program = [*await asyncio.to_thread(_program), "--project-name", f"proctor-{labels[SANDBOX_LABEL]}"]
     # The file can name any variable that compose has.
-    variables = {
-        name: os.environ[name] for name in (*_CLI_VARIABLES, *environment.host_variables) if name in os.environ
-    }
+    variables = {name: os.environ[name] for name in _CLI_VARIABLES if name in os.environ}
+    variables |= spec.allowed_host_variables()
     variables |= {"CONTEXT_DIR": str(folder), "MAIN_IMAGE_NAME": environment.image or ""}
     with tempfile.TemporaryDirectory(dir=spec.scratch) as scratch:
         file = Path(scratch, "compose.json")
@@ -95,9 +94,9 @@ async def _confine(engine: Engine, spec: SandboxSpec, folder: Path, name: str, s
         flags += [f"--target={build['target']}"] if "target" in build else []
         variety = xxhash.xxh3_64_hexdigest(repr(flags).encode() + dockerfile.read_bytes())
         service["image"], flags = f"{built_image(context)}-{variety}", [*flags, f"--file={dockerfile}"]
-    elif service["image"] == spec.task.environment.image:
-        context = spec.task.environment.build
-    await images.image(engine, spec.resources, service["image"], context, *flags)
+    elif service["image"] == spec.environment.image:
+        context = spec.environment.build
+    await images.image(engine, spec, service["image"], context, *flags)
     service["pull_policy"] = "never"
 
 
@@ -118,9 +117,9 @@ def _make_main(service: dict[str, Any], settings: Mapping[str, Any]) -> None:
         "pids_limit": host["PidsLimit"],
     }
     if requests := host["DeviceRequests"]:
-        cards = {"driver": "nvidia", "device_ids": requests[0]["DeviceIDs"], "capabilities": ["gpu"]}
+        gpus = {"driver": "nvidia", "device_ids": requests[0]["DeviceIDs"], "capabilities": ["gpu"]}
         resources = service.setdefault("deploy", {}).setdefault("resources", {})
-        resources.setdefault("reservations", {})["devices"] = [cards]
+        resources.setdefault("reservations", {})["devices"] = [gpus]
     service |= {key: value for key, value in given.items() if value}
     service["command"] = service.get("command") or [word.replace("$", "$$") for word in settings["Cmd"]]
 

@@ -151,10 +151,10 @@ class Engine:
             found = await self.labelled(kind, label)
             await asyncio.gather(*(self.remove(kind, item.get("Id") or item["Name"]) for item in found))
 
-    async def cli(self, *arguments: str) -> bytes:
+    async def cli(self, *arguments: str, variables: Mapping[str, str]) -> bytes:
         """For builds and pulls, where the CLI knows the builder and the user's logins."""
         program = ["docker"] if shutil.which("docker") else ["podman", "--url", f"unix://{self.path}"]
-        return await self.run([*program, *arguments], os.environ)
+        return await self.run([*program, *arguments], {**os.environ, **variables})
 
     async def run(self, line: Sequence[str], variables: Mapping[str, str]) -> bytes:
         process = await asyncio.create_subprocess_exec(

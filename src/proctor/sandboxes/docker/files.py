@@ -12,20 +12,21 @@ from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from proctor.core.errors import Fault, WorkspaceError, WorkspaceTooLarge
+from proctor.core.threads import offload
 from proctor.core.trees import CACHES, Blob, Change
 from proctor.sandboxes.base import SandboxSpec
 from proctor.sandboxes.docker import scripts
 from proctor.sandboxes.docker.container import Container
 from proctor.sandboxes.ignore import Ignore
 from proctor.sandboxes.snapshot import Baseline, Found, digest_of
-from proctor.sandboxes.workspace import MAX_FILE_BYTES, Entry
+from proctor.sandboxes.workspace import MAX_FILE_BYTES, Entry, Files
 
 T = TypeVar("T")
-_MAX_UNGRADED_BYTES = 256 << 20
+_MAX_OPTIONAL_BYTES = 256 << 20
 
 
-class ContainerFolder:
-    """Its paths are used with the rights of the agent's user."""
+class ContainerFolder(Files):
+    """A folder in a container, which is used with the rights of the agent's user."""
 
     def __init__(self, container: Container, path: str, user: str) -> None:
         self._container = container
@@ -64,7 +65,7 @@ class ContainerFolder:
         return sorted(Entry(row[1:], row[0] == "d", row[0] == "l") for row in rows)
 
     async def write_many(self, files: Iterable[tuple[str, Blob | None]]) -> None:
-        wanted = dict(files)
+        wanted = await asyncio.to_thread(dict, files)
         for path in wanted:
             if {"", ".", ".."} & set(path.split("/")):
                 raise WorkspaceError(f"{path} is outside the workspace")
@@ -111,27 +112,25 @@ class ContainerWorkspace(ContainerFolder):
     def __init__(self, container: Container, path: str, user: str, spec: SandboxSpec) -> None:
         super().__init__(container, path, user)
         self._spec = spec
-        self._sizes = spec.task.environment.sizes
-        # A verifier never reads the changes, so they are not worth a long copy.
-        self._limit = _MAX_UNGRADED_BYTES if spec.task.pass_mark else self._sizes.workspace_mb << 20
-        self._baseline: Baseline | str = "no step is played here"
-        self._ignore = Ignore(spec.task, {})
+        self._sizes = spec.environment.sizes
+        self._limit = self._sizes.workspace_mb << 20 if spec.changes == "required" else _MAX_OPTIONAL_BYTES
+        self._baseline: Baseline | str = "this sandbox does not track changes"
+        self._ignore = Ignore({}, spec.never_ignored)
 
     async def fill(self, image: str) -> None:
-        """Add the task's input. What the image has there is read once for all its trials."""
-        task = self._spec.task
+        """Write the spec's files. What the image has in the workspace is read once for all its trials."""
+        spec = self._spec
         files: dict[str, Blob] = {}
-        if self._spec.persistent_workspace:
+        if spec.persistent_workspace:
             # It began empty. What a resumed one holds is the agent's work, and may be huge.
             self._baseline = Baseline()
-        # A separate verifier's container plays no step, and nobody asks for its changes.
-        elif task.steps or not task.pass_mark:
-            key = (ContainerWorkspace, image, self.path, self._limit, task.environment.compose)
-            self._baseline = await self._spec.resources.get(key, self._read_start)
+        elif spec.changes != "unused":
+            key = (ContainerWorkspace, image, self.path, self._limit, spec.changes, spec.environment.compose)
+            self._baseline = await spec.resources.get(key, self._read_start)
         start = self._baseline if isinstance(self._baseline, Baseline) else Baseline()
-        start = await asyncio.to_thread(start.with_input, task, files.__setitem__)
+        start = await offload(partial(start.with_files, spec.files, files.__setitem__))
         if isinstance(self._baseline, Baseline):
-            self._baseline, self._ignore = start, Ignore(task, start.gitignores)
+            self._baseline, self._ignore = start, await offload(partial(Ignore, start.gitignores, spec.never_ignored))
         await self.write_many(files.items())
 
     async def install(self, files: Iterable[tuple[str, Blob]]) -> None:
@@ -150,21 +149,21 @@ class ContainerWorkspace(ContainerFolder):
     async def _survey(self, use: Callable[[Iterable[Found]], T]) -> T:
         with tempfile.TemporaryFile(dir=self._spec.scratch) as file:
             files = await self._container.download(f"{self.path}/.", file, self._limit)
-            return await asyncio.to_thread(use, (found for found in files if not self._ignore.covers(found.path)))
+            return await offload(partial(use, (found for found in files if not self._ignore.covers(found.path))))
 
     @asynccontextmanager
     async def _read_start(self) -> AsyncIterator[Baseline | str]:
-        """Or why changes cannot be found."""
+        """Read what the image has in the workspace, or say why changes cannot be found."""
         with tempfile.TemporaryFile(dir=self._spec.scratch) as file:
             start: Baseline | str = "the workspace is the whole container"
             try:
                 if self.path != "/":
                     files = await self._container.download(f"{self.path}/.", file, self._limit)
-                    start = await asyncio.to_thread(_baseline_of, files)
+                    start = await offload(partial(_baseline_of, files))
             except WorkspaceTooLarge as error:
                 start = str(error)
                 file.truncate(0)
-            if isinstance(start, str) and not self._spec.task.pass_mark:
+            if isinstance(start, str) and self._spec.changes == "required":
                 raise Fault(f"{start}, so its changes cannot be found. Choose a smaller workdir.", retry=False)
             yield start
 

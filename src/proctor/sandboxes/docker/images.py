@@ -9,17 +9,18 @@ from proctor.core.errors import Fault
 from proctor.core.resources import Resources
 from proctor.core.task import Environment
 from proctor.core.trees import Tree
+from proctor.sandboxes.base import SandboxSpec
 from proctor.sandboxes.docker.engine import Engine, Refusal
 
 ImageDetails = dict[str, Any]
 """As the engine describes it."""
 
 
-async def image(
-    engine: Engine, resources: Resources, name: str, build: Tree | None = None, *flags: str
-) -> ImageDetails:
+async def image(engine: Engine, spec: SandboxSpec, name: str, build: Tree | None = None, *flags: str) -> ImageDetails:
+    """Return an image's details, first building or pulling it if the engine lacks it."""
     line = ["build", "--force-rm", "--tag", name, *flags, str(build.root)] if build else ["pull", "--", name]
-    return await ensure(engine, resources, name, partial(engine.cli, *line))
+    make = partial(engine.cli, *line, variables=spec.allowed_host_variables())
+    return await ensure(engine, spec.resources, name, make)
 
 
 def build_flags(environment: Environment) -> list[str]:

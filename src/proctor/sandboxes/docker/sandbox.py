@@ -9,14 +9,16 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from fnmatch import fnmatchcase
 from functools import partial
+from pathlib import Path
 from typing import Self
 
 from proctor.core.errors import Fault, RunStopped
 from proctor.core.network import Network
-from proctor.core.task import Artifact
+from proctor.core.task import Artifact, Environment
+from proctor.core.threads import offload
 from proctor.core.trees import Blob
-from proctor.sandboxes.base import Command, Listener, Process, Sandbox, SandboxSpec, Sink
-from proctor.sandboxes.docker import compose, images, limits, scripts
+from proctor.sandboxes.base import Command, Handler, Process, Sandbox, SandboxSpec, Sink, accepting
+from proctor.sandboxes.docker import compose, images, limits, preflight, scripts
 from proctor.sandboxes.docker.container import ROOT, Container, Exec
 from proctor.sandboxes.docker.engine import LEASE_LABEL, RUN_LABEL, SANDBOX_LABEL, Engine
 from proctor.sandboxes.docker.files import ContainerFolder, ContainerWorkspace
@@ -27,10 +29,8 @@ from proctor.sandboxes.resource_limits import ResourceLimits
 
 _SHARED_MEMORY_MB = 64
 _SPARE_HOME = "/home/agent"
+_INSTALL_TOOLKIT = "Install the NVIDIA Container Toolkit, and restart Docker."
 _OUT_OF_MEMORY = "A process was killed because the container ran out of memory."
-_SERVICES_ENDED = (
-    "Processes that were left running were ended before grading. If the tests need them: --set keep_services=true."
-)
 
 
 class Docker(Sandbox):
@@ -41,7 +41,7 @@ class Docker(Sandbox):
 
     def __init__(self, spec: SandboxSpec) -> None:
         self.spec = spec
-        self._environment = spec.task.environment
+        self._environment = spec.environment
         self._engine = Engine.find()
         self._labels = {RUN_LABEL: spec.run_id, SANDBOX_LABEL: secrets.token_hex(8)}
         self._labels |= {LEASE_LABEL: spec.lease} if spec.lease else {}
@@ -75,6 +75,31 @@ class Docker(Sandbox):
         return None
 
     @classmethod
+    async def preflight(cls, environment: Environment) -> list[str]:
+        return await preflight.missing_images(environment) + await preflight.network_problems(environment)
+
+    @classmethod
+    async def storage(cls) -> dict[Path, str]:
+        # An engine in a virtual machine names a folder that is not here.
+        folder = (await Engine.find().call("GET", "/info")).get("DockerRootDir")
+        return {Path(folder): "docker image prune"} if folder and Path(folder).exists() else {}
+
+    @classmethod
+    async def gpu_problem(cls, specs: Sequence[SandboxSpec]) -> str | None:
+        # No image is built or pulled to find this out.
+        if spec := await preflight.with_present_image(specs):
+            try:
+                async with cls.open(spec) as sandbox:
+                    await sandbox.check_gpus()
+            except Fault as fault:
+                return f"containers cannot have a GPU ({str(fault).rstrip('.')}). {_INSTALL_TOOLKIT}"
+        return None
+
+    @classmethod
+    def engine_address(cls) -> str | None:
+        return Engine.find().path
+
+    @classmethod
     async def remove_orphans(cls, run_id: str) -> None:
         try:
             await Engine.find().remove_labelled(f"{RUN_LABEL}={run_id}")
@@ -84,7 +109,7 @@ class Docker(Sandbox):
     @classmethod
     @asynccontextmanager
     async def open(cls, spec: SandboxSpec) -> AsyncIterator[Self]:
-        sandbox, seconds = cls(spec), spec.task.environment.start_timeout
+        sandbox, seconds = cls(spec), spec.environment.start_timeout
         try:
             try:
                 async with asyncio.timeout(seconds):
@@ -98,8 +123,11 @@ class Docker(Sandbox):
     async def start(self, command: Command, stdout: Sink, stderr: Sink | None = None) -> Process:
         return await self._limits.metered(partial(self._exec, command), stdout, stderr)
 
-    async def listen(self) -> Listener:
-        return await (await self._live_tunnel()).listen()
+    @asynccontextmanager
+    async def expose(self, handler: Handler) -> AsyncIterator[str]:
+        listener, url = await (await self._live_tunnel()).listen()
+        async with accepting(listener, handler, url):
+            yield url
 
     async def halt(self) -> None:
         await self._monitor.explain_failure()
@@ -146,7 +174,8 @@ class Docker(Sandbox):
         with tempfile.TemporaryFile(dir=self.spec.scratch) as file:
             files = await container.download(path, file, self._environment.sizes.changes_mb << 20)
             kept = (found for found in files if not _is_excluded(found.path, artifact.exclude))
-            return {posixpath.join(posixpath.dirname(path), found.path): found.read() for found in kept}
+            folder = posixpath.dirname(path)
+            return await offload(lambda: {posixpath.join(folder, found.path): found.read() for found in kept})
 
     async def _exec(self, command: Command, stdout: Sink, stderr: Sink | None) -> Process:
         await self._catch_up()
@@ -173,7 +202,7 @@ class Docker(Sandbox):
     async def _live_tunnel(self) -> Tunnel:
         async with self._tunnelling:
             if self._tunnel is None or self._tunnel.is_stranded:
-                opening = Tunnel.open(self._container, self.spec.resources, self._labels)
+                opening = Tunnel.open(self._container, self.spec, self._labels)
                 tunnel = await self._tunnel_stack.enter_async_context(opening)
                 if self._tunnel:
                     await tunnel.take_over(self._tunnel)
@@ -181,11 +210,10 @@ class Docker(Sandbox):
             return self._tunnel
 
     async def _begin(self) -> None:
-        environment, steps = self._environment, self.spec.task.steps
+        environment = self._environment
         if not environment.image:
-            raise Fault(f"task {self.spec.task.id} names no image. Give it one, or use another sandbox.", retry=False)
-        networks = {self.spec.network, environment.network, *(step.network or self.spec.network for step in steps)}
-        networks |= {step.verifier.network for step in steps if step.verifier and step.shares_container}
+            raise Fault("the environment names no image. Give it one, or use another sandbox.", retry=False)
+        networks = {self.spec.network, environment.network, *self.spec.later_networks}
         networks |= {"open"} if environment.set_up else set()
         self._is_always_open = networks == {"open"}
         settings = settings_for(self.spec, self._limits, self._labels)
@@ -197,7 +225,7 @@ class Docker(Sandbox):
             image = (await self._container.call("GET", "json"))["Image"]
         else:
             flags = images.build_flags(environment)
-            found = await images.image(self._engine, self.spec.resources, environment.image, environment.build, *flags)
+            found = await images.image(self._engine, self.spec, environment.image, environment.build, *flags)
             image, self._has_services = found["Id"], bool((found.get("Config") or {}).get("Entrypoint"))
             self._is_online = "open" in networks
             settings["Image"] = image
@@ -245,8 +273,8 @@ class Docker(Sandbox):
         if must_restart:
             await self.ran_out_of_memory()
             await self._container.restart()
-        if strays and not running and any(step.shares_container for step in self.spec.task.steps):
-            self.add_caveat(_SERVICES_ENDED)
+        if strays and not running:
+            self.ended_background_processes = True
 
     async def _end(self) -> None:
         try:

@@ -11,9 +11,9 @@ from proctor.sandboxes.resource_limits import ResourceLimits
 
 def settings_for(spec: SandboxSpec, resource_limits: ResourceLimits, labels: Mapping[str, str]) -> dict[str, Any]:
     """All but its image and its network."""
-    environment, cards = spec.task.environment, [card.uuid for card in spec.cards]
+    environment, gpus = spec.environment, [gpu.uuid for gpu in spec.gpus]
     # CUDA's images ask for every card, and an engine whose default runtime is NVIDIA's would give them.
-    variables = environment.filled(environment.variables) | {"NVIDIA_VISIBLE_DEVICES": ",".join(cards) or "void"}
+    variables = spec.filled(environment.variables) | {"NVIDIA_VISIBLE_DEVICES": ",".join(gpus) or "void"}
     return {
         "Cmd": ["sh", "-c", scripts.KEEPER],
         "OpenStdin": True,
@@ -27,7 +27,7 @@ def settings_for(spec: SandboxSpec, resource_limits: ResourceLimits, labels: Map
                 for mount in _mounts(spec)
             ],
             "ShmSize": resource_limits.shared_memory_mb << 20,
-            "DeviceRequests": [{"DeviceIDs": cards, "Capabilities": [["gpu"]]}] if cards else [],
+            "DeviceRequests": [{"DeviceIDs": gpus, "Capabilities": [["gpu"]]}] if gpus else [],
             **limits.settings(environment.limits, resource_limits.processes),
         },
     }
@@ -35,7 +35,7 @@ def settings_for(spec: SandboxSpec, resource_limits: ResourceLimits, labels: Map
 
 def _mounts(spec: SandboxSpec) -> Iterator[Mount]:
     if spec.persistent_workspace:
-        yield Mount(spec.persistent_workspace, spec.task.environment.workdir, writable=True)
+        yield Mount(spec.persistent_workspace, spec.environment.workdir, writable=True)
     yield from spec.mounts
     for target, is_folder in masked(spec.mounts, (*spec.hidden, spec.scratch)):
         (empty := spec.scratch / "empty").mkdir(exist_ok=True)

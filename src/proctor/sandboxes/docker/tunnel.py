@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from proctor.core.errors import Fault
-from proctor.core.resources import Resources
-from proctor.sandboxes.base import Listener
+from proctor.sandboxes.base import SandboxSpec
 from proctor.sandboxes.docker import images, relay
 from proctor.sandboxes.docker.container import Container
 from proctor.sandboxes.docker.engine import Engine, EngineConnection
@@ -37,9 +36,9 @@ class Tunnel:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, to: Container, resources: Resources, labels: Mapping[str, str]) -> AsyncIterator["Tunnel"]:
+    async def open(cls, to: Container, spec: SandboxSpec, labels: Mapping[str, str]) -> AsyncIterator["Tunnel"]:
         engine = to.engine
-        name, python, binds = await _python(engine, resources)
+        name, python, binds = await _python(engine, spec)
         settings: dict[str, Any] = {
             "Image": name,
             "Entrypoint": [python, "-I", "-S", "-c", Path(relay.__file__).read_text()],
@@ -67,10 +66,11 @@ class Tunnel:
         """A restarted container has a new loopback, and the relay is still on the old one."""
         return self._to.restarts != self._restarts
 
-    async def listen(self) -> Listener:
+    async def listen(self) -> tuple[socket.socket, str]:
+        """Return a listening socket on the host, and the URL in the container that leads to it."""
         server = socket.create_server(("127.0.0.1", 0))
         try:
-            return Listener(server, f"http://127.0.0.1:{await self._forward(server.getsockname(), 0)}")
+            return server, f"http://127.0.0.1:{await self._forward(server.getsockname(), 0)}"
         except BaseException:
             server.close()
             raise
@@ -117,13 +117,13 @@ class Tunnel:
             await self._relay.send(relay.CLOSE, number)
 
 
-async def _python(engine: Engine, resources: Resources) -> tuple[str, str, list[str]]:
+async def _python(engine: Engine, spec: SandboxSpec) -> tuple[str, str, list[str]]:
     """An image, its interpreter and its mounts. On Linux this machine's Python will do, so nothing is pulled."""
     chosen = os.environ.get("PROCTOR_RELAY_IMAGE") or (None if sys.platform == "linux" else _PYTHON_IMAGE)
     if chosen:
-        return (await images.image(engine, resources, chosen))["Id"], "python3", []
+        return (await images.image(engine, spec, chosen))["Id"], "python3", []
     nothing = partial(engine.call, "POST", "/images/create", bytes(1024), fromSrc="-", repo=_EMPTY_IMAGE)
-    image = await images.ensure(engine, resources, _EMPTY_IMAGE, nothing)
+    image = await images.ensure(engine, spec.resources, _EMPTY_IMAGE, nothing)
     paths = sorted({*_SYSTEM, sys.base_prefix, os.path.realpath(sys.base_prefix)})
     binds = [f"{os.path.realpath(path)}:{path}:ro" for path in paths if os.path.exists(path)]
     return image["Id"], os.path.realpath(sys.executable), binds

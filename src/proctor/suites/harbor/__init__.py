@@ -21,7 +21,9 @@ class HarborReader(Reader):
         if not self.recognises(self.root):
             raise BadInput(f"{self.root}: holds no Harbor task. Each is a folder with task.toml and instruction.md.")
         folders = [self.root] if _is_task(self.root) else list(filter(_is_meant_as_task, subfolders(self.root)))
-        tasks = tuple(task_or_refusal(folder.resolve(), folder.name or self.name, options) for folder in folders)
+        tasks = tuple(
+            task_or_refusal(folder.resolve(), folder.name or self.name, options, self.wants) for folder in folders
+        )
         _require_listed(self.root / "dataset.toml", tasks)
         tools = "read,ls,replace,write,bash"
         return Suite(name=self.name, format="harbor", tasks=tasks, agent_defaults={"builtin": {"tools": tools}})

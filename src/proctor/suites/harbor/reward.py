@@ -1,6 +1,5 @@
 """Grading by a step's verifier: a script whose exit code is ignored, and which writes rewards to a file."""
 
-import hashlib
 import json
 import math
 import posixpath
@@ -13,12 +12,14 @@ from pydantic import JsonValue
 from proctor.core.errors import BadInput, Fault
 from proctor.core.journal import Journal, Noted
 from proctor.core.records import Grade
-from proctor.core.task import Artifact, Environment, Step, Verifier
+from proctor.core.task import Artifact, Environment, Step
 from proctor.core.text import clip, storable
 from proctor.core.trees import Blob
 from proctor.core.values import Settings, Value
-from proctor.graders.base import Evidence, Grader
+from proctor.graders.base import Evidence, Grader, GradingPlace
 from proctor.sandboxes.base import Command, Sandbox
+from proctor.suites.harbor.extension import Verification, Verifier
+from proctor.trial.network import network_policy
 
 LOGS = "/logs/verifier"
 TESTS = "/tests"
@@ -31,9 +32,14 @@ _SHARED = (
     "The tests ran in the agent's own container, as the task asks. The agent could have altered the programs that "
     "they use, and `proctor regrade` cannot run them again."
 )
+_SERVICES_ENDED = (
+    "Processes that were left running were ended before grading. If the tests need them: --set keep_services=true."
+)
 
 
 class Finding(Value):
+    """What a verifier wrote for one step."""
+
     step: int
     verifier: str
     """A hash of the verifier that found it."""
@@ -52,26 +58,29 @@ class RewardOptions(Settings):
 class RewardGrader(Grader):
     Options = RewardOptions
     options: RewardOptions
-    starts_processes = True
+
+    def runs_in(self, step: Step) -> GradingPlace:
+        return "agent_sandbox" if Verification.of(step).shares_container else "fresh_sandbox"
 
     def check(self, step: Step) -> None:
-        if self.options.refusal or not step.verifier:
+        if self.options.refusal or not Verification.of(step).verifier:
             raise BadInput(self.options.refusal or "the reward grader is for Harbor tasks. Use a command grader.")
 
     def describe(self) -> str:
         return f"the verifier's {self.options.key or 'reward'} is at least {self.options.threshold:g}"
 
+    async def observe(self, evidence: Evidence, sandbox: Sandbox) -> None:
+        verifier = _verifier_of(evidence)
+        if sandbox.ended_background_processes:
+            sandbox.add_caveat(_SERVICES_ENDED)
+        async with network_policy(sandbox, verifier.network, evidence.journal):
+            finding = await _verify(sandbox, verifier, evidence.number, evidence.journal)
+        if evidence.number + 1 < len(evidence.task.steps):
+            await sandbox.put((), emptied=[TESTS, LOGS])
+        _keep(evidence.journal, finding)
+
     async def grade(self, evidence: Evidence) -> Grade:
-        verifier = evidence.step.verifier
-        assert verifier
-        finding = _kept(evidence.journal, evidence.number, verifier)
-        if finding is None and not verifier.environment:
-            raise Fault(
-                "this trial was graded in the agent's own container, which is gone, so it cannot be regraded with "
-                "other tests. Put the tests back as they were, or start a new run.",
-                retry=False,
-            )
-        finding = finding or await verify_apart(evidence)
+        verifier, finding = _verifier_of(evidence), await finding_for(evidence)
         reward, caveats = self._choose(finding.rewards, evidence)
         rewards: dict[str, JsonValue] = {**finding.rewards}
         return Grade(
@@ -98,11 +107,35 @@ class RewardGrader(Grader):
         raise Fault(f"the verifier wrote no reward called {key!r}, only {names}. Change reward_key.", retry=False)
 
 
-async def verify_apart(evidence: Evidence) -> Finding:
-    """In a fresh container, which gets nothing of the agent's but its artifacts."""
-    verifier = evidence.step.verifier
-    assert verifier and verifier.environment
-    async with evidence.fresh_sandbox() as sandbox:
+async def finding_for(evidence: Evidence, *, keep: bool = False) -> Finding:
+    """Return the step's stored finding, or run a separate verifier. With `keep`, its finding is stored."""
+    verifier = _verifier_of(evidence)
+    wanted = evidence.number, verifier.digest()
+    for stored in _findings(evidence.journal):
+        if (stored.step, stored.verifier) == wanted:
+            return stored
+    if not verifier.environment:
+        raise Fault(
+            "this trial was graded in the agent's own container, which is gone, so it cannot be regraded with "
+            "other tests. Put the tests back as they were, or start a new run.",
+            retry=False,
+        )
+    finding = await _verify_separately(evidence, verifier, verifier.environment)
+    if keep:
+        _keep(evidence.journal, finding)
+    return finding
+
+
+def _verifier_of(evidence: Evidence) -> Verifier:
+    verifier = Verification.of(evidence.step).verifier
+    assert verifier
+    return verifier
+
+
+async def _verify_separately(evidence: Evidence, verifier: Verifier, environment: Environment) -> Finding:
+    """Run the verifier in a fresh container, which gets nothing of the agent's but its artifacts."""
+    environment = environment.model_copy(update={"network": verifier.network, "user": verifier.user})
+    async with evidence.fresh_sandbox(environment, verifier.input) as sandbox:
         # A link among them could lead a later file anywhere, such as over the tests.
         links = tuple(f"{path}/" for path, blob in evidence.artifacts.items() if blob.kind == "link")
         closed = (f"{TESTS}/", f"{LOGS}/", *links)
@@ -112,10 +145,10 @@ async def verify_apart(evidence: Evidence) -> Finding:
             if not path.startswith(closed) and path not in (TESTS, LOGS, "/logs")
         }
         # Otherwise a file that the agent deleted or renamed would come back from the image.
-        folders = (_located(artifact, evidence, sandbox) for artifact in evidence.step.artifacts)
+        folders = (_located(artifact, evidence, sandbox) for artifact in Verification.of(evidence.step).artifacts)
         emptied = [f for f in folders if f not in _NEVER_EMPTIED and any(path.startswith(f"{f}/") for path in files)]
         await sandbox.put(files.items(), emptied)
-        return await verify(sandbox, verifier, verifier.environment, evidence.number, evidence.journal)
+        return await _verify(sandbox, verifier, evidence.number, evidence.journal)
 
 
 def _located(artifact: Artifact, evidence: Evidence, fresh: Sandbox) -> str:
@@ -123,11 +156,11 @@ def _located(artifact: Artifact, evidence: Evidence, fresh: Sandbox) -> str:
     return posixpath.normpath(posixpath.join(workdir, artifact.path))
 
 
-async def verify(sandbox: Sandbox, verifier: Verifier, where: Environment, step: int, journal: Journal) -> Finding:
+async def _verify(sandbox: Sandbox, verifier: Verifier, step: int, journal: Journal) -> Finding:
     """Run the verifier in a sandbox whose agent has been stopped. Whatever lay in its folders is removed first."""
     await sandbox.put_script(verifier.script, emptied=[LOGS])
     line = f"{shlex.quote(verifier.script.path)} >{LOGS}/{_OUTPUT} 2>&1"
-    command = Command.bash(line, where.filled(verifier.script.variables), verifier.user)
+    command = Command.bash(line, sandbox.spec.filled(verifier.script.variables), verifier.user)
     finished = await sandbox.run(command, timeout=verifier.timeout)
     await sandbox.halt()
     files = {path.removeprefix(f"{LOGS}/"): blob for path, blob in (await sandbox.fetch(Artifact(path=LOGS))).items()}
@@ -147,27 +180,17 @@ async def verify(sandbox: Sandbox, verifier: Verifier, where: Environment, step:
         await sandbox.ran_out_of_memory()
     caveats += sandbox.caveats if verifier.environment else (_SHARED,)
     shown = clip(output, _SHOWN_CHARACTERS)
-    return Finding(step=step, verifier=_hash(verifier), rewards=rewards, output=shown, caveats=caveats)
+    return Finding(step=step, verifier=verifier.digest(), rewards=rewards, output=shown, caveats=caveats)
 
 
-def keep(journal: Journal, finding: Finding) -> None:
-    """For a verifier that had to run while the attempt was under way."""
+def _keep(journal: Journal, finding: Finding) -> None:
+    """Store the finding of a verifier that had to run while the attempt was under way."""
     journal.append(Noted(topic=_TOPIC, data=finding.model_dump(mode="json")))
 
 
 def _findings(journal: Journal) -> Iterator[Finding]:
     notes = (event.data for event in journal.events() if isinstance(event, Noted) and event.topic == _TOPIC)
     return map(Finding.model_validate, notes)
-
-
-def _kept(journal: Journal, step: int, verifier: Verifier) -> Finding | None:
-    wanted = step, _hash(verifier)
-    return next((found for found in _findings(journal) if (found.step, found.verifier) == wanted), None)
-
-
-def _hash(verifier: Verifier) -> str:
-    content = verifier.model_dump_json(exclude_defaults=True, context={"by_content": True})
-    return hashlib.sha256(content.encode()).hexdigest()
 
 
 def _rewards_in(files: Mapping[str, Blob]) -> tuple[dict[str, float], tuple[str, ...]]:

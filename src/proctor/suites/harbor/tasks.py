@@ -20,13 +20,14 @@ from proctor.core.task import (
     Script,
     Step,
     Task,
-    Verifier,
     built_image,
 )
 from proctor.core.trees import Tree
 from proctor.core.userfiles import plain_name, read_text, read_toml, validate
 from proctor.core.values import Names, Settings
+from proctor.suites.base import Wants
 from proctor.suites.harbor import compose
+from proctor.suites.harbor.extension import Verification, Verifier
 from proctor.suites.harbor.settings import EnvironmentTable, Health, StepTable, TaskToml
 
 T = TypeVar("T")
@@ -47,11 +48,14 @@ class HarborOptions(Settings):
     """Dotted keys of task.toml to leave out, so that a task runs without them."""
 
 
-def task_or_refusal(folder: Path, name: str, options: HarborOptions) -> Task:
-    """One task that cannot be run must not keep the rest of its dataset from being chosen."""
+def task_or_refusal(folder: Path, name: str, options: HarborOptions, wants: Wants) -> Task:
+    """Read a task. One that cannot be run is refused only once it is chosen, so that the rest can be."""
     table: dict[str, Any] = {}
     try:
         table = read_toml(folder / "task.toml")
+        unread = Task(id=plain_name(name), steps=(), **_labels(table))
+        if not wants(unread):
+            return unread
         for key in options.ignore_settings:
             _drop(table, key.split("."))
         try:
@@ -65,8 +69,8 @@ def task_or_refusal(folder: Path, name: str, options: HarborOptions) -> Task:
     return task.model_copy(update=_labels(table))
 
 
-def _labels(table: Mapping[str, Any]) -> dict[str, object]:
-    """A refused task has them too, or choosing by a tag would pass it over without a word."""
+def _labels(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the tags and metadata. A refused task has them too, or a tag filter would skip it in silence."""
     given, identity = (found if isinstance(found := table.get(key), dict) else {} for key in ("metadata", "task"))
     named = {"category": given.get("category"), "difficulty": given.get("difficulty"), "name": identity.get("name")}
     tags = given.get("tags")
@@ -147,7 +151,6 @@ class _TaskFolder:
             raise BadInput(f"{own / 'instruction.md'}: is blank. Write the task's instruction in it.")
         given = self._tree(own / "workdir") if table.name else None
         grader = {"type": "reward", "key": options.reward_key, "threshold": options.reward_threshold}
-        least = table.min_reward
         return Step(
             name=table.name,
             prompt=prompt,
@@ -162,6 +165,12 @@ class _TaskFolder:
                 Hook(command=c.command, service=_sidecar(c.service), user=_user(c.user) or "", timeout=c.timeout_sec)
                 for c in (*settings.verifier.collect, *table.verifier.collect)
             ),
+            extension=self._verification(table, self._verifier(table, own, environment, files)),
+        )
+
+    def _verification(self, table: StepTable, verifier: Verifier) -> Verification:
+        settings, least = self.settings, table.min_reward
+        return Verification(
             artifacts=(
                 Artifact(path=_ARTIFACTS),
                 *(
@@ -169,7 +178,7 @@ class _TaskFolder:
                     for a in (*settings.artifacts, *table.artifacts)
                 ),
             ),
-            verifier=self._verifier(table, own, environment, files),
+            verifier=verifier,
             min_rewards={} if least is None else least if isinstance(least, dict) else {"reward": least},
         )
 

@@ -43,4 +43,4 @@ def _task(package: Package, options: NatureBenchOptions, mapping: EnvironmentMap
         scoring = scoring.model_copy(update={"interpreter": routed.python, "image": routed.image})
     scoring = scoring.model_copy(update={"continuations": options.continuations})
     environment = environment_for(scoring, options, task.environment)
-    return task.model_copy(update={"scoring": scoring, "environment": environment})
+    return task.model_copy(update={"extension": scoring, "environment": environment})

@@ -9,9 +9,10 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from proctor.core.errors import BadInput
-from proctor.core.scored import PROBLEM, Scoring
+from proctor.core.scored import PROBLEM
 from proctor.core.task import Environment, Limits, SetUp, Sizes, built_image
 from proctor.core.values import Duration
+from proctor.scored.task import Scoring
 from proctor.suites import dockerfiles
 from proctor.suites.naturebench.data import large_tree
 from proctor.suites.naturebench.proxy import ProxyOptions, proxy_for

@@ -8,13 +8,14 @@ from typing import NamedTuple
 from pydantic import Field, JsonValue, ValidationInfo, field_validator
 
 from proctor.core.errors import BadInput
-from proctor.core.scored import VARIABLES, Mode, Scoring, SubmissionLimits
+from proctor.core.scored import VARIABLES, Mode
 from proctor.core.task import Environment, GraderSpec, Step, Task
 from proctor.core.trees import Tree, is_clutter
 from proctor.core.userfiles import plain_name, read_text, unknown
 from proctor.core.values import Duration, Settings, Texts, UserPath
 from proctor.scored import policy
 from proctor.scored.targets import read_targets
+from proctor.scored.task import Scoring, SubmissionLimits
 from proctor.suites.filters import TaskFilter
 from proctor.suites.naturebench import listings
 from proctor.suites.naturebench.data import ARCHIVES, large_tree, problem_folder

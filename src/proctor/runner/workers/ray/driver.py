@@ -15,7 +15,7 @@ from proctor.core.errors import BadInput, Fault, RunStopped
 from proctor.core.journal import Journal
 from proctor.core.variant import Provider
 from proctor.gateway.guards import Budget
-from proctor.gateway.throttle import Throttle
+from proctor.gateway.throttle import Throttle, Throttles
 from proctor.planning.plan import Plan
 from proctor.runner.workers.coordinator import Coordinator
 from proctor.runner.workers.ray import file_transfer, nodes, worker
@@ -37,7 +37,7 @@ _clear_node = ray.remote(max_retries=0)(worker.clear_node)
 
 
 @asynccontextmanager
-async def open_cluster(plan: Plan, budget: Budget) -> AsyncIterator["Cluster"]:
+async def open_cluster(plan: Plan, budget: Budget, throttles: Throttles) -> AsyncIterator["Cluster"]:
     in_container = SANDBOXES.load(plan.manifest.sandbox or "none").runs_images
     baggage = {
         p.variant.name: file_transfer.variant_files(p.variant, in_container=in_container)
@@ -46,7 +46,6 @@ async def open_cluster(plan: Plan, budget: Budget) -> AsyncIterator["Cluster"]:
     with nodes.joined(plan.settings.ray_address):
         cluster = Cluster(plan, budget, baggage)
         try:
-            await cluster.prepare()
             yield cluster
         finally:
             await cluster.close()
@@ -70,7 +69,7 @@ class Cluster:
         self._listening = self._start(self._listen())
         self._start(self._watch_nodes())
 
-    async def prepare(self) -> None:
+    async def prepare(self, plan: Plan) -> None:
         for task in self._plan.tasks.values():
             if not self._has_room(size := Size.of(task)):
                 raise BadInput(f"task {task.id} needs {size}, and no node of the cluster has that many. Add one.")

@@ -27,8 +27,7 @@ class Size(NamedTuple):
     @classmethod
     def of(cls, task: Task) -> "Size":
         """The most that the agent or a verifier takes."""
-        apart = (step.verifier.environment for step in task.steps if step.verifier)
-        environments = [task.environment, *filter(None, apart)]
+        environments = task.environments()
         cpus = max(environment.limits.cpus or 1 for environment in environments)
         gpus = max(max(0 if e.gpus_optional else e.gpus, e.grading_gpus) for e in environments)
         # Ray takes fractions only below 1.

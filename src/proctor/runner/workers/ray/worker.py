@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 import ray
@@ -23,7 +24,6 @@ from proctor.core.trees import Tree
 from proctor.core.variant import Variant
 from proctor.gateway.errors import UpstreamError
 from proctor.gateway.protocols import Guard
-from proctor.gateway.throttle import SHARED_SLOTS
 from proctor.runner.workers.coordinator import JOURNAL, WorkerInput
 from proctor.runner.workers.ray import file_transfer
 from proctor.runner.workers.ray.wire import HungUp, Proxy
@@ -91,8 +91,10 @@ def _attempt(desk: Proxy, journal: Journal, needs: Needs) -> trial.Outcome:
     runner, resources = _process(needs.run_id)
 
     async def run(scratch: Path) -> trial.Outcome:
-        SHARED_SLOTS.set(partial(_slot, desk))
-        working = asyncio.create_task(trial.run(spec, journal, Services(resources, scratch, cast(Guard, desk))))
+        throttles = cast(Any, SimpleNamespace(slot=partial(_slot, desk)))
+        working = asyncio.create_task(
+            trial.run_attempt(spec, journal, Services(resources, scratch, cast(Guard, desk), throttles, os.environ))
+        )
         dismissed = asyncio.create_task(desk.awaited("await_dismissal"))
         await asyncio.wait([working, dismissed], return_when=asyncio.FIRST_COMPLETED)
         dismissed.cancel()

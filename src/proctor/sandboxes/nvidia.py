@@ -34,7 +34,7 @@ class Gpu:
 
 def find(listed: Sequence[str], device_folder: Path) -> tuple[Gpu, ...]:
     """The listed cards in their order, each once."""
-    rows, cards = _query("index,uuid,name", _SECONDS_TO_LIST), {}
+    rows, gpus = _query("index,uuid,name", _SECONDS_TO_LIST), {}
     for wanted in listed:
         row = next((row for row in rows if wanted in row[:2]), None)
         if row is None:
@@ -43,8 +43,8 @@ def find(listed: Sequence[str], device_folder: Path) -> tuple[Gpu, ...]:
         minor = re.search(r"Minor Number\s*:\s*(\d+)", _ask(["-q", "-i", row[1]], _SECONDS_TO_LIST))
         if not minor or not (device := device_folder / f"nvidia{minor[1]}").exists():
             raise Fault(f"GPU {wanted} has no device file in {device_folder}. Run nvidia-modprobe -u.", retry=False)
-        cards[row[1]] = Gpu(row[0], row[1], row[2], device)
-    return tuple(cards.values())
+        gpus[row[1]] = Gpu(row[0], row[1], row[2], device)
+    return tuple(gpus.values())
 
 
 def busy(machine: MachineSettings) -> set[str]:

@@ -1,0 +1,102 @@
+"""The quick check before money is spent: that each task's reference passes, and that doing nothing fails."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack
+from typing import NoReturn
+
+from proctor.checks.probes import Prober, without_needless_formatting
+from proctor.core.audit import Problem
+from proctor.core.errors import BadInput
+from proctor.core.logs import TrialLogger
+from proctor.core.records import StepWork, Stop
+from proctor.core.resources import Resources
+from proctor.core.task import Environment, Suite, Task
+from proctor.core.threads import SMALL_BYTES
+from proctor.core.watcher import Watcher
+from proctor.graders import compares_files, grader_for
+from proctor.graders.base import Evidence
+from proctor.planning.plan import Plan, Planner
+from proctor.store.attempts import AttemptFolder
+from proctor.store.disk import Scrubber
+
+_SECONDS = 10
+_NAMED_PROBLEMS = 20
+
+_log = TrialLogger(__name__)
+
+
+class Prechecks:
+    """The prechecks of one run, which try each task once."""
+
+    def __init__(self) -> None:
+        self._passed: set[tuple[str, bool]] = set()
+
+    async def check(self, plan: Plan, planner: Planner) -> None:
+        """Raise `BadInput` for a task whose reference fails, or that doing nothing passes."""
+        manifest, asked = plan.manifest, plan.settings.precheck
+        is_paid = any(planned.variant.live_models for planned in manifest.variants)
+        if not (is_paid if asked is None else asked):
+            return
+        new = {task.id: (task.hash, bool(asked)) for task in manifest.tasks}
+        tasks = [plan.tasks[name] for name in new if new[name] not in self._passed and plan.tasks[name].has_reference]
+        began = time.monotonic()
+        if not asked:
+            tasks = await _in_doubt([task for task in tasks if not task.environment.image], planner, began + _SECONDS)
+        if tasks:
+            _log.debug("trying the reference and an idle agent on %d task(s)", len(tasks))
+            suite = Suite(name=manifest.suite, format=manifest.suite_format, tasks=tuple(tasks))
+            seconds = None if asked else began + _SECONDS - time.monotonic()
+            _refuse(await Prober(manifest.order, plan.settings, planner).probe(suite, Watcher(), seconds), bool(asked))
+        self._passed.update(new.values())
+
+
+async def _in_doubt(tasks: list[Task], planner: Planner, deadline: float) -> list[Task]:
+    """Return the tasks that need whole trials. For a small edit, it is enough that the untouched files fail."""
+    doubtful = []
+    async with AsyncExitStack() as stack:
+        resources = Resources(stack)
+        for task in tasks:
+            may_skip = _is_small_edit(task) and time.monotonic() < deadline
+            if not (may_skip and await _fails_untouched(without_needless_formatting(task), planner, resources)):
+                doubtful.append(task)
+            await asyncio.sleep(0)
+    return doubtful
+
+
+def _is_small_edit(task: Task) -> bool:
+    """Say whether a task is graded by its reference's files alone, with nothing that could keep those from passing."""
+    step, *others = task.steps
+    is_plain = not (others or task.install or task.extensions or step.given) and task.environment == Environment()
+    is_compared = all(compares_files(spec) and "own" not in spec.settings for spec in step.graders)
+    return is_plain and is_compared and task.size <= SMALL_BYTES
+
+
+async def _fails_untouched(task: Task, planner: Planner, resources: Resources) -> bool:
+    def unused(*_: object, **__: object) -> NoReturn:
+        raise NotImplementedError
+
+    journal = AttemptFolder(planner.scratch / "untouched", 1, Scrubber())
+    step, work = task.steps[0], StepWork(stop=Stop(), seconds=0)
+    evidence = Evidence(task, step, (), work, journal, resources, fresh_sandbox=unused, gateway_to=unused)
+    try:
+        return not all([(await grader_for(spec).grade(evidence)).passed for spec in step.graders])
+    except Exception:
+        # A whole trial records what went wrong.
+        return False
+
+
+def _refuse(probed: dict[str, list[Problem | str]], asked: bool) -> None:
+    # An error may pass, and can never count as a failure, so by itself it stops no run.
+    lines = [
+        f"\n  {task}: {found.detail}"
+        for task, findings in probed.items()
+        for found in findings
+        if isinstance(found, Problem) and (asked or found.kind != "error")
+    ]
+    if lines:
+        more = f"\n  and {len(lines) - _NAMED_PROBLEMS} more" if lines[_NAMED_PROBLEMS:] else ""
+        raise BadInput(
+            f"nothing was spent, as some tasks would measure nothing:{''.join(lines[:_NAMED_PROBLEMS])}{more}\n"
+            "Fix them (`proctor check` says more), --exclude them, or run anyway with --no-precheck."
+        )

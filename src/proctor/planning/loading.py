@@ -1,0 +1,138 @@
+"""Reading a request's settings and its suite, from files or from a suite that is already loaded."""
+
+import tempfile
+import weakref
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from proctor.core.errors import BadInput
+from proctor.core.manifest import RunRequest
+from proctor.core.task import FileComparison, GraderSpec, Origin, Suite, Task
+from proctor.graders import compares_files
+from proctor.planning.settings import Layer, RunSettings, layers_of, make_request, merge
+from proctor.sandboxes.scratch import remove_tree
+from proctor.suites import open_suite
+from proctor.suites.base import refuse_repeated_ids
+from proctor.suites.filters import TaskFilter
+
+_FILTER_KEYS = frozenset(TaskFilter.model_fields)
+_LISTING_KEYS = frozenset({"tasks", "task_set"})
+
+
+@dataclass(frozen=True)
+class LoadedSuite:
+    """A request's settings, and the suite that they name. Tasks that are not chosen may have only an id and tags."""
+
+    request: RunRequest
+    settings: RunSettings
+    suite: Suite
+    layers: tuple[Layer, Layer]
+    format_keys: frozenset[str]
+    only: Container[str] | None = None
+    """The ids of the tasks that were read, if the filters did not decide that."""
+
+    def chosen(self) -> list[Task]:
+        """Return the tasks that pass the filters of the whole run. A format may have its own kind of task set."""
+        tasks = filtered(self.suite, *(layer.without(self.format_keys) for layer in self.layers))
+        return [task for task in tasks if self.only is None or task.id in self.only]
+
+
+def load(
+    request: RunRequest, scratch: Path, suite: Suite | None = None, only: Container[str] | None = None
+) -> LoadedSuite:
+    """Read the suite that a request names, unless it is given. `only` has the tasks of a run that has begun."""
+    loaded = _from_files(request, scratch, only) if suite is None else _from_value(request, suite, only)
+    if comparison := loaded.settings.compare:
+        tasks = tuple(compared_as(task, comparison) for task in loaded.suite.tasks)
+        return replace(loaded, suite=loaded.suite.model_copy(update={"tasks": tasks}))
+    return loaded
+
+
+def load_suite(path: Path, flags: Mapping[str, Any]) -> Suite:
+    """Read a suite whose tasks can be run many times, and alone, without being read again."""
+    request = make_request(path.expanduser().absolute(), flags)
+    if request.experiment_file:
+        raise BadInput(f"{path}: is an experiment. Give it to `run`, or give `load_suite` the suite's folder.")
+    scratch = Path(tempfile.mkdtemp(prefix="proctor-suite-")).resolve()
+    try:
+        loaded = load(request, scratch)
+        loaded.layers[1].refuse_unknown({"suite", "format", *_FILTER_KEYS, *loaded.format_keys})
+        chosen = loaded.chosen()
+    except BaseException:
+        remove_tree(scratch)
+        raise
+    origin = Origin(request.flags, loaded.format_keys, loaded.suite.model_copy(update={"tasks": ()}), scratch)
+    weakref.finalize(origin, remove_tree, scratch)
+    return loaded.suite.model_copy(update={"tasks": tuple(t.model_copy(update={"origin": origin}) for t in chosen)})
+
+
+def suite_of(task: Task) -> Suite:
+    """Return a suite of one task, with the defaults of the suite that it was loaded from."""
+    empty = task.origin.suite if task.origin else Suite(name="python", format="python", tasks=())
+    return empty.model_copy(update={"tasks": (task,)})
+
+
+def filtered(suite: Suite, file: Layer, flags: Layer | None = None) -> list[Task]:
+    """Return the tasks that pass the filters in these layers."""
+    wanted = _filter_in(file, flags)
+    try:
+        return wanted.apply(suite.tasks)
+    except BadInput as error:
+        raise (error if flags and flags.values.keys() & _FILTER_KEYS else file.error(error)) from None
+
+
+def compared_as(task: Task, comparison: FileComparison) -> Task:
+    """Return the task with another way of comparing files."""
+
+    def changed(spec: GraderSpec) -> GraderSpec:
+        return GraderSpec.model_validate(spec.model_dump() | {"compare": comparison}) if compares_files(spec) else spec
+
+    steps = tuple(step.model_copy(update={"graders": tuple(map(changed, step.graders))}) for step in task.steps)
+    return task.model_copy(update={"steps": steps})
+
+
+def _from_files(request: RunRequest, scratch: Path, only: Container[str] | None) -> LoadedSuite:
+    layers = layers_of(request)
+    settings = merge(RunSettings, layers)
+    if settings.suite is None and request.experiment_file:
+        raise layers[0].error('names no suite. Add a line such as suite = "path/to/tasks".')
+    if settings.suite is None:
+        raise BadInput("the run's tasks were built in Python, so give them again: proctor.load(RUN).resume(suite=...).")
+    reader = open_suite(settings.suite, scratch, settings.format)
+    format_keys = frozenset(reader.Options.model_fields)
+    if only is None:
+        reader.wants = _filter_in(*(layer.without(format_keys) for layer in layers)).matcher()
+    else:
+        reader.wants = lambda task: task.id in only
+    return LoadedSuite(request, settings, reader.load(merge(reader.Options, layers)), layers, format_keys, only)
+
+
+def _from_value(request: RunRequest, suite: Suite, only: Container[str] | None) -> LoadedSuite:
+    """The stored request also has the settings that the suite was read with, so that `resume` can read it again."""
+    refuse_repeated_ids(suite)
+    origin = suite.tasks[0].origin if suite.tasks else None
+    if any(task.origin is not origin for task in suite.tasks):
+        origin = None
+    read_with, format_keys = (dict(origin.flags), origin.format_keys - _FILTER_KEYS) if origin else ({}, frozenset())
+    if only is not None:
+        # The stored filters were applied when the run began.
+        experiment, flags = (layer.without(_FILTER_KEYS) for layer in layers_of(request))
+        return LoadedSuite(
+            request, merge(RunSettings, [experiment, flags]), suite, (experiment, flags), format_keys, only
+        )
+    for key in request.flags.keys() & {"suite", "format", *format_keys}:
+        if request.flags[key] != read_with.get(key):
+            raise BadInput(f"{key!r} decides how the suite is read, and it is loaded already. Give it to `load_suite`.")
+    stored = request.model_copy(update={"flags": read_with | request.flags})
+    experiment, flags = layers_of(stored)
+    layers = experiment, flags.without(_FILTER_KEYS - request.flags.keys())
+    return LoadedSuite(stored, merge(RunSettings, layers), suite, layers, format_keys)
+
+
+def _filter_in(file: Layer, flags: Layer | None = None) -> TaskFilter:
+    if flags is None:
+        return merge(TaskFilter, [file])
+    # Both keys list tasks, so a flag for either replaces the file's list, and never adds to it.
+    return merge(TaskFilter, [file.without(_LISTING_KEYS) if flags.values.keys() & _LISTING_KEYS else file, flags])
