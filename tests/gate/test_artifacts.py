@@ -13,6 +13,8 @@ TASKS = {
     "not-json": (f"files = [{SCHEMA}]", {"out.json": '{"n": NaN}'}, "is not JSON"),
     "regex-kept": ("files = [{ path = '*.log', regex = '^ok \\d+$' }]", {"a.log": "x\r\nok 3\r\n"}, None),
     "regex-broken": ("files = [{ path = '*.log', regex = '^ok' }]", {"a.log": "not ok"}, "does not match"),
+    "utf-16": ("required_markers = 'DONE'", {"log": "x\r\nDONE\r\n".encode("utf-16")}, None),
+    "leading-nuls": ("required_markers = 'DONE'", {"log": b"\0\0\0\0\nDONE\n"}, None),
     "input-counts": ("files = ['given.txt']", {"given.txt": "x"}, None),
     "deleted-input": ("files = ['given.txt']", {"other": "x"}, "given.txt is missing"),
     "greatest-name": ("runs = 'r'\nfiles = ['a']", {"r/1/a": "x", "r/2/b": "x"}, "r/2/a is missing"),

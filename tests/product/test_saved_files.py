@@ -133,15 +133,36 @@ def test_deep_nesting_is_refused_by_name(tmp_path, write, name):
 @pytest.mark.parametrize(
     ("reader", "text", "cause"),
     [
-        (read_toml, "a = 1\nb\u00a0= 2", "no-break space"),
-        (read_toml, "a = “b”", "left double quotation mark"),
-        (read_json, "{\n“a”: 1}", "left double quotation mark"),
-        (read_json, "```json\n{}\n```", "Remove the ```"),
-        (read_json, "\n", "is empty"),
+        (read_toml, "a = 1\nb\u00a0= 2", "line 2, column 2"),
+        (read_toml, "a = “b”", "line 1, column 5"),
+        (read_json, "{\n“a”: 1}", "line 2 column 1"),
+        (read_json, "```json\n{}\n```", "line 1 column 1"),
     ],
 )
-def test_text_pasted_from_a_page_has_its_fault_named(tmp_path, reader, text, cause):
-    assert cause in refusal(reader, write_files(tmp_path, {"pasted": text}) / "pasted")
+def test_a_syntax_error_names_the_file_and_the_position(tmp_path, reader, text, cause):
+    message = refusal(reader, write_files(tmp_path, {"pasted": text}) / "pasted")
+    assert "pasted: is not valid" in message and cause in message
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("text", ["Fix add.\n", "一二三\n", "修复\n"])
+def test_a_byte_order_is_never_guessed(tmp_path, text, encoding):
+    message = refusal(read_text, write_files(tmp_path, {"prompt.md": text.encode(encoding)}) / "prompt.md")
+    assert "prompt.md: " in message and "as UTF-8" in message
+
+
+def zip_with_unflagged_name(name):
+    """Write a zip file whose one member has these bytes as its name, and no flag that says UTF-8."""
+    with zipfile.ZipFile("s.zip", "w") as archive:
+        archive.writestr("x" * len(name), "")
+    Path("s.zip").write_bytes(Path("s.zip").read_bytes().replace(b"x" * len(name), name))
+    return Path("s.zip")
+
+
+def test_a_zip_name_is_read_as_utf_8_or_refused(tmp_path):
+    assert (archives.unpack(zip_with_unflagged_name("tâche".encode()), tmp_path) / "tâche").is_file()
+    message = refusal(archives.unpack, zip_with_unflagged_name("tâche".encode("cp437")), tmp_path)
+    assert message.startswith("s.zip: the name 't\ufffdche' is not UTF-8")
 
 
 @pytest.mark.parametrize("form", ["gztar", "zip"])

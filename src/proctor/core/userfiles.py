@@ -1,9 +1,7 @@
-"""The one reader of files that users write. Every error names the file, the cause and the mend."""
+"""Read and validate the files that users write. Every error names the file and the cause."""
 
-import codecs
 import difflib
 import json
-import re
 import tomllib
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
@@ -24,17 +22,9 @@ T = TypeVar("T")
 # Pydantic names these in Python's words, and users write TOML.
 _SHAPES = {"tuple_type": "a list", "dict_type": "a table", "model_type": "a table"}
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
 
 def read_text(path: Path) -> str:
-    """Text with LF line ends, from UTF-8 or from anything with a byte-order mark."""
+    """Read a file as text with LF line ends. It must be UTF-8, or UTF-16 or UTF-32 with a byte-order mark."""
     try:
         if path.exists() and not path.is_file():
             raise BadInput(f"{path}: is not a file. Name a text file.")
@@ -46,17 +36,14 @@ def read_text(path: Path) -> str:
         raise BadInput(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from None
     if len(data) > MAX_TEXT_BYTES:
         raise BadInput(f"{path}: is over the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file.")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data:
-        raise BadInput(f"{path}: holds NUL bytes, as UTF-16 without a byte-order mark does. Save as UTF-8.")
     try:
-        text = data.decode(encoding)
+        text = data.decode(encoding := json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
-        name = encoding.removesuffix("-sig").upper()
-        raise BadInput(f"{path}: line {line} is not valid {name}. Save the file as UTF-8.") from None
-    if "\0" in text:
-        raise BadInput(f"{path}: holds NUL characters. Name a text file.")
+        raise BadInput(f"{path}: line {line} is not valid {error.encoding.upper()}. Save the file as UTF-8.") from None
+    # The name ends in a byte order only when that was guessed, and the guess is wrong for some Chinese text.
+    if "\0" in text or encoding.endswith(("-le", "-be")):
+        raise BadInput(f"{path}: holds NUL bytes, as UTF-16 without a byte-order mark does. Save as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -73,26 +60,13 @@ def _parsed(path: Path, language: str, parse: Callable[[str], T]) -> T:
     try:
         return parse(text)
     except ValueError as error:
-        raise BadInput(f"{path}: is not valid {language}: {error}. {_mend(text, str(error))}") from None
+        raise BadInput(f"{path}: is not valid {language}: {error}.") from None
     except RecursionError:
         raise BadInput(f"{path}: is nested too deeply to read.") from None
 
 
-def _mend(text: str, error: str) -> str:
-    """A line's number is no help where the fault cannot be seen."""
-    if not text.strip():
-        return "The file is empty."
-    if text.lstrip().startswith("```"):
-        return "Remove the ``` lines around it."
-    place = re.search(r"line (\d+),? column (\d+)", error)
-    character = place and text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
-    if character and not character.isascii():
-        return f"Retype the {unicodedata.name(character, 'character').lower()} there in plain ASCII."
-    return "Mend that line."
-
-
 def plain_name(name: str) -> str:
-    """One spelling of a name, as macOS stores accents apart from their letters."""
+    """Normalise a name to NFC, as macOS stores accents apart from their letters."""
     with suppress(UnicodeError):
         # Under an ASCII locale, a file's name arrives with each further byte escaped.
         name = name.encode(errors="surrogateescape").decode()
@@ -100,7 +74,7 @@ def plain_name(name: str) -> str:
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
-    """A sentence that refuses a name and offers the nearest one, or else all of them."""
+    """Return the error message for an unknown name, with the nearest known name or else all of them."""
     known = sorted(choices)
     if nearest := difflib.get_close_matches(name.lower(), known, n=1):
         return f"unknown {kind} {name!r}. Did you mean {nearest[0]!r}?"

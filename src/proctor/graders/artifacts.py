@@ -209,8 +209,9 @@ def _texts(blobs: Mapping[str, Blob | None]) -> dict[str, str]:
 
 
 def _decoded(data: bytes) -> str:
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    return data.decode(encoding, "replace").replace("\r\n", "\n")
+    """Decode as UTF-8, or as UTF-16 after its byte-order mark, with LF line ends."""
+    # Three bytes hold either mark. Given four, it would take a log that starts with a NUL for UTF-16 or UTF-32.
+    return data.decode(json.detect_encoding(data[:3]), "replace").replace("\r\n", "\n")
 
 
 def _has_line(text: str, marker: str) -> bool:

@@ -52,6 +52,9 @@ def unpack(archive: Path, scratch: Path) -> Path:
         _place(members(archive), folder.resolve())
     except BadInput as error:
         raise BadInput(f"{archive}: {error}") from None
+    except UnicodeDecodeError as error:
+        name = error.object.decode(errors="replace")
+        raise BadInput(f"{archive}: the name {name!r} is not UTF-8. Unpack the archive, and name the folder.") from None
     except (*_DAMAGE, RuntimeError, KeyError) as error:
         raise BadInput(f"{archive}: is damaged, or not an archive ({error}). Fetch or pack it again.") from None
     except OSError as error:
@@ -121,20 +124,16 @@ def _tar_members(path: Path) -> Iterator[_Member]:
 
 
 def _zip_members(path: Path) -> Iterator[_Member]:
-    with zipfile.ZipFile(path) as archive:
+    # macOS writes names in UTF-8 without saying so.
+    with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
         for info in archive.infolist():
-            name, mode, content = _zip_name(info), info.external_attr >> 16, partial(archive.open, info)
+            name, mode, content = (
+                info.filename.replace("\\", "/"),
+                info.external_attr >> 16,
+                partial(archive.open, info),
+            )
             if stat.S_ISLNK(mode):
                 with content() as target:
                     yield _Member(name, "link", mode, 0, content, os.fsdecode(target.read(4096)))
             else:
                 yield _Member(name, "folder" if name.endswith("/") else "file", mode, info.file_size, content)
-
-
-def _zip_name(info: zipfile.ZipInfo) -> str:
-    """macOS writes UTF-8 without saying so, and some Windows tools write backslashes."""
-    name = info.filename.replace("\\", "/")
-    try:
-        return name if info.flag_bits & 0x800 else name.encode("cp437").decode()
-    except UnicodeError:
-        return name
