@@ -2,13 +2,16 @@
 
 import io
 import json
+import os
 import shutil
+import stat
 import tarfile
 import zipfile
 
 import pytest
 
 import proctor
+from proctor.suites import archives
 
 from support import needs
 from support.inprocess import in_own_folder, planned, refusal, task_ids  # noqa: F401
@@ -121,6 +124,53 @@ def test_an_unsafe_member_is_refused(tmp_path, name, attributes, cause):
     message = refusal(task_ids, pack(TASK, name.format(tmp=tmp_path), **attributes))
     assert "s.tar.gz: " in message and cause in message
     assert not (tmp_path / "escaped").exists()
+
+
+def pack_modes(form, members):
+    """Write an archive of (name, mode, content) members. A link's content is its target."""
+    if form == "zip":
+        with zipfile.ZipFile("s.zip", "w") as archive:
+            for name, mode, content in members:
+                member = zipfile.ZipInfo(name)
+                member.external_attr = mode << 16
+                archive.writestr(member, content)
+        return "s.zip"
+    with tarfile.open("s.tar", "w") as archive:
+        for name, mode, content in members:
+            member = tarfile.TarInfo(name)
+            if stat.S_ISLNK(mode):
+                member.type, member.linkname = tarfile.SYMTYPE, content
+            else:
+                member.mode, member.size = mode, len(content)
+            archive.addfile(member, io.BytesIO(content.encode()))
+    return "s.tar"
+
+
+@pytest.mark.parametrize("form", ["tar", "zip"])
+def test_executable_bits_and_link_targets_are_kept(tmp_path, form):
+    members = [("d/link", stat.S_IFLNK, "./../d//run"), ("d/run", 0o4700, "x"), ("private", 0o410, "y")]
+    folder = archives.unpack(tmp_path / pack_modes(form, members), tmp_path)
+    assert os.readlink(folder / "d/link") == "./../d//run"
+    assert [stat.S_IMODE((folder / name).stat().st_mode) for name in ("d/run", "private")] == [0o755, 0o644]
+
+
+def test_a_hard_link_becomes_a_copy(tmp_path):
+    folder = archives.unpack(tmp_path / pack({"a": "x"}, "t/b", type=tarfile.LNKTYPE, linkname="t/a"), tmp_path)
+    assert (folder / "t/b").read_text() == "x" and not (folder / "t/b").samefile(folder / "t/a")
+
+
+@pytest.mark.parametrize("form", ["tar", "zip"])
+@pytest.mark.parametrize(
+    "members",
+    [
+        [("out", stat.S_IFLNK, "later/.."), ("later", stat.S_IFLNK, ".")],
+        [("out", stat.S_IFLNK, "../.."), ("out/escaped", 0o644, "x")],
+        [("out", stat.S_IFLNK, "../.."), ("out/escaped", stat.S_IFLNK, ".")],
+    ],
+)
+def test_nothing_leaves_through_a_link(tmp_path, form, members):
+    assert "the link 'out' leaves" in refusal(archives.unpack, tmp_path / pack_modes(form, members), tmp_path)
+    assert not os.path.lexists(tmp_path / "escaped")
 
 
 def test_a_zip_member_cannot_leave_by_backslashes():
