@@ -172,4 +172,6 @@ def test_packed_requests_are_read_and_codexs_websocket_is_turned_away(model):
             assert rig.ask(path, content, {"Content-Encoding": encoding})[0] == 200
             status, said = rig.ask(path, b"not packed", {"Content-Encoding": encoding})
             assert (status, f"not valid {encoding}" in said) == (400, True)
-        assert "over the limit" in rig.ask(path, zstd.compress(bytes(65 << 20)), {"Content-Encoding": "zstd"})[1]
+        bomb = zstd.compress(bytes(65 << 20)) * 50
+        assert "over the limit" in rig.ask(path, bomb, {"Content-Encoding": "zstd"})[1]
+        assert len(rig.notes("malformed_request")) == 4

@@ -89,7 +89,7 @@ def gateway_to(scripted, protocol, *, allowed=None, guards=(), provider=None, na
     model = Model(provider="local" if protocol else "openai", name=name, **settings)
 
     async def start():
-        connection = providers.Connection("local", url, protocol, given, None, key, False)
+        connection = providers.ProviderConnection("local", url, protocol, given, None, key, False)
         if not protocol:
             connection = replace(providers.connect("openai", {"openai": given}), key=None)
         remote = await stack.enter_async_context(Remote.open(connection))

@@ -17,13 +17,13 @@ from pydantic_core import from_json
 from proctor.core.conversation import Request
 from proctor.core.text import storable
 from proctor.gateway import side_routes
-from proctor.gateway.bodies import read_body
 from proctor.gateway.codecs import CODECS
 from proctor.gateway.codecs.base import SHAPE_ERRORS, Codec
 from proctor.gateway.errors import MalformedRequest, UpstreamError
 from proctor.gateway.gateway import Gateway
 from proctor.gateway.protocols import TokenCounter
 
+MAX_REQUEST_BYTES = 64 << 20
 _PASSED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta", "x-codex-beta-", "x-openai-internal-codex-")
 
 Service = Callable[[web.BaseRequest], Awaitable[web.StreamResponse | None]]
@@ -70,7 +70,8 @@ async def serve(
         finally:
             handling.discard(task)
 
-    handlers = web.Server(handle, access_log=None, logger=_QUIET, auto_decompress=False)
+    # aiohttp decompresses the rest of a refused body for `lingering_time` seconds, and that blocks the event loop.
+    handlers = web.Server(handle, access_log=None, logger=_QUIET, lingering_time=0.25)
     server = await asyncio.get_running_loop().create_server(handlers, sock=listener)
     try:
         yield endpoint
@@ -138,7 +139,7 @@ async def _answer_call(http: web.BaseRequest, gateway: Gateway, codec: Codec, re
 async def _read_request(http: web.BaseRequest, codec: Codec, *, is_count: bool) -> Request:
     if http.path.endswith(":streamGenerateContent") and http.query.get("alt") != "sse":
         raise MalformedRequest("a Gemini stream is served only with ?alt=sse")
-    data = await read_body(http)
+    data = await _read_body(http)
     try:
         body = _parsed(data)
         request = codec.read_request(side_routes.counted_body(body) if is_count else body, http.path)
@@ -147,6 +148,20 @@ async def _read_request(http: web.BaseRequest, codec: Codec, *, is_count: bool) 
     passed = ((name.lower(), value) for name, value in http.headers.items() if value.isascii())
     headers = {name: value for name, value in passed if name.startswith(_PASSED_HEADERS)}
     return request.model_copy(update={"wire": request.wire and request.wire.model_copy(update={"headers": headers})})
+
+
+async def _read_body(http: web.BaseRequest) -> bytes:
+    """Read the body, which aiohttp decompresses, up to the size limit."""
+    body = bytearray()
+    try:
+        # `http.read` would decompress in pieces as large as its limit, and use several times that in memory.
+        async for chunk in http.content.iter_any():
+            body += chunk
+            if len(body) > MAX_REQUEST_BYTES:
+                raise MalformedRequest(f"the request is over the limit of {MAX_REQUEST_BYTES >> 20} MiB")
+    except web.RequestPayloadError:
+        raise MalformedRequest(f"the request is not valid {http.headers.get('Content-Encoding', 'HTTP')}") from None
+    return bytes(body)
 
 
 def _parsed(data: bytes) -> Any:
