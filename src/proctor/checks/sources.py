@@ -1,13 +1,15 @@
 """The checks that only read a task's files. Each yields problems, and notes as plain text."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import partial
 
 from proctor.analysis.sentences import some
-from proctor.checks.syntax import NoParser, parse
+from proctor.analysis.syntax import NoParser, parse
 from proctor.core.audit import Problem
 from proctor.core.resources import Resources
 from proctor.core.task import Step, Task
 from proctor.core.trees import Change
+from proctor.graders import prettier
 
 _LEAST_ANSWER_BYTES = 16
 _PATCHES = (".patch", ".diff", ".rej")
@@ -63,8 +65,8 @@ async def _syntax(reference: Sequence[Change], resources: Resources) -> AsyncIte
         if not change.before or not change.after or "link" in (change.before.kind, change.after.kind):
             continue
         try:
-            before = await parse(change.path, change.before.data, resources)
-            after = await parse(change.path, change.after.data, resources)
+            before = await parse(change.path, change.before.data, partial(prettier.parse, resources))
+            after = await parse(change.path, change.after.data, partial(prettier.parse, resources))
         except NoParser as lack:
             yield f"Syntax and comments were not checked: {lack}."
             continue

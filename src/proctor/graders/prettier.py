@@ -82,6 +82,11 @@ async def shared(resources: Resources) -> "Formatter":
     return await resources.get(Formatter, Formatter.open)
 
 
+async def parse(resources: Resources, path: str, text: str) -> dict[str, str] | None:
+    """Parse a script with the run's shared Prettier process. Return None if Prettier is not installed."""
+    return await (await shared(resources)).parse(path, text) if find() else None
+
+
 class Formatter:
     """It only parses and prints: it loads no settings or plug-ins, and runs none of the agent's code."""
 
