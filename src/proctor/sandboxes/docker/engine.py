@@ -1,4 +1,9 @@
-"""The engine's HTTP API on its Unix socket, which spares each step of a trial the start of a CLI."""
+"""A client for the container engine's HTTP API on its Unix socket, which is faster than starting its CLI.
+
+aiodocker 0.27 does not fit: closing an exec's stdin loses its output, a large write to a command that has ended hangs,
+an archive is read whole into memory, and bytes that are not UTF-8 are dropped from paths. Exec and attach therefore
+need the raw connection below, and plain calls reuse it in fewer lines than a second client on aiohttp would take.
+"""
 
 import asyncio
 import json
