@@ -37,6 +37,19 @@ def test_markup_stays_text_everywhere(proctor, model, visit):
     assert page.title() == "<u id=bold> - Proctor"
 
 
+def test_a_damaged_journal_shows_in_place_of_its_transcript(proctor, model, suite, view, visit):
+    proctor.run(suite, "--model", "openai/m", "--repeats", 2)
+    (journal,) = proctor.folder.glob("out/trials/*/*/0/attempt-1/journal.jsonl")
+    journal.write_text("garbage\n" + journal.read_text())
+    for url in (written(proctor), view()):
+        page = visit(url)
+        page.locator(".grid .mark").first.click()
+        expect(page.locator("article .note")).to_contain_text("journal.jsonl is damaged: line 1: it is not JSON")
+        expect(page.locator(".turn")).to_have_count(0)
+        page.click("#next")
+        expect(page.locator(".turn")).to_have_count(2)
+
+
 def test_tool_results_and_notes_stand_in_their_places(proctor, model, suite, visit):
     turns = in_turn(call("read", path="gone.py"), FIX)
     model.script = lambda request: Fail(503, "busy now") if len(model.requests) == 2 else turns(request)

@@ -121,7 +121,9 @@ def test_a_cut_journal_is_bad_input(proctor, live, tmp_path):
     for journal in (tmp_path / "live").rglob("journal.jsonl"):
         journal.write_bytes(journal.read_bytes()[:300])
 
-    assert "has lost part of its journal" in proctor("run", "suite", "--replay", "live", expect=2).stderr
+    assert (
+        "journal.jsonl is damaged: its end is missing" in proctor("run", "suite", "--replay", "live", expect=2).stderr
+    )
 
 
 @pytest.mark.parametrize(

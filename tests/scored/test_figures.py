@@ -8,6 +8,7 @@ import yaml
 from proctor.analysis.scored import ScoredCase, figures, scored_report
 from proctor.analysis.trials import trial_row
 from proctor.api.runs import load
+from proctor.core.journal import AttemptEnded
 from proctor.core.manifest import FORMAT_VERSION, Checkout, Manifest, PlannedTask, PlannedVariant, RunRequest
 from proctor.core.records import Attempt, Grade, Grading, StepVerdict, StepWork, Stop, TrialRecord
 from proctor.core.scored import Submission, series_note
@@ -103,6 +104,7 @@ def run(tmp_path):
         (journal := directory.attempt(made.key, 1)).create()
         for submission in submissions(aggregates):
             journal.append(submission.note())
+        journal.append(AttemptEnded(attempt=made.attempt))
         directory.write_record(made)
     return directory.path
 
@@ -128,6 +130,21 @@ def test_the_viewer_sees_a_trial_that_is_taken_up_after_its_verdict(run):
     assert live.current().pending == 1
     directory.attempt(record("good", "valid").key, 2).create()
     assert live.current().pending == LiveReport(directory).current().pending == load(run).report.pending == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [("", "it holds 3 of 4 submissions"), ('{"event":"note","topic":"submission"}', "line 1: number: Field required")],
+)
+def test_an_entry_says_that_a_damaged_transcript_is_left_out(run, proctor, tmp_path, line, cause):
+    journal = run / "trials/good/v/0/attempt-1/journal.jsonl"
+    journal.write_text("\n".join([line, *journal.read_text().splitlines()[1:]]))
+    said = proctor("export", run, "--format", "naturebench", "--out", "entry").stderr
+    sheet, raw = yaml.safe_load((tmp_path / "entry/submission.yaml").read_text()), tmp_path / "entry/raw-results"
+    for text in (said, sheet["evaluation"]["deviations_from_reference"]):
+        assert f"trials/good/v/0/attempt-1/journal.jsonl is damaged: {cause}" in text
+    assert {path.name for path in (raw / "good").iterdir()} == {"result.json", "judge_verdict.json"}
+    assert (raw / "cheat/trajectory.json").exists()
 
 
 def test_a_leaderboard_entry(run, proctor, tmp_path):

@@ -68,6 +68,11 @@ def test_the_routes_the_routing_and_a_restart(proctor, tmp_path):
         assert [ask("/pause_timer", task_name="t")["status"] for _ in "12"] == ["paused", "already_paused"]
         assert ask("/evaluate", eval_token="token-t")["code"] == 409
         stopped = ask("/time_remaining?eval_token=token-t")
+    (stored,) = tmp_path.glob("eval_logs/tasks/*/t/submissions.jsonl")
+    whole = stored.read_text()
+    stored.write_text(whole + "garbage\n")
+    assert f"{stored} is damaged: line 2: it is not JSON" in proctor("serve-scores", "--port", 0, expect=2).stderr
+    stored.write_text(whole + whole[:20])
     with served(proctor) as ask:
         assert ask("/time_remaining?eval_token=token-t") == stopped
         assert ask("/resume_timer", task_name="t")["status"] == "resumed"

@@ -260,6 +260,9 @@ def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[Histo
             "had no turn and the untouched workspace was graded. Check the server's context size and max_output_tokens."
         )
     yield from dict.fromkeys(note for entry in history for note in _resumed(entry))
+    for entry in history:
+        if entry.action == "damaged":
+            yield f"{entry.details.get('reason')} What that line recorded, such as a resume or a regrade, is unknown."
     regrades = [entry.action for entry in history if entry.action in ("regrade", "regraded")]
     if regrades and regrades[-1] == "regrade":
         yield "A regrade was cut short, so verdicts may come from two sets of rules. Run `proctor regrade` again."

@@ -19,7 +19,6 @@ from proctor.core.watcher import Watcher
 from proctor.reports import markdown
 from proctor.reports.details import details
 from proctor.reports.overview import overview
-from proctor.store.attempts import AttemptFolder
 from proctor.store.directory import RunDirectory
 
 AnyPath = str | os.PathLike[str]
@@ -59,12 +58,13 @@ class Run:
         return self._directory.records()
 
     def transcript(self, task: str, variant: str, repeat: int = 0) -> Transcript:
-        """The model calls of a trial's last attempt."""
-        return self._last_attempt(TrialKey(task, variant, repeat)).transcript()
+        """Return the model calls of a trial's last attempt. Raises a `ProctorError` if its journal is damaged."""
+        return self._directory.last_attempt(self._begun(TrialKey(task, variant, repeat))).transcript()
 
     def patch(self, task: str, variant: str, repeat: int = 0, step: int = 0) -> bytes | None:
         """What a trial's last attempt changed, as a patch for `git apply`."""
-        return self._last_attempt(TrialKey(task, variant, repeat)).patch(step)
+        key = TrialKey(task, variant, repeat)
+        return self._directory.attempt(key, len(self._begun(key).attempts)).patch(step)
 
     def resume(self, *, watcher: Watcher | None = None, **settings: Any) -> "Run":
         """Run the trials that have no verdict. It takes `jobs`, `retries`, `max_cost`, and a moved `suite`.
@@ -81,11 +81,10 @@ class Run:
 
         return Run(*finish(lambda: runs.regrade(self.path, settings, watcher or Watcher())))
 
-    def _last_attempt(self, key: TrialKey) -> AttemptFolder:
-        attempts = len(self._directory.record(key).attempts)
-        if not attempts:
+    def _begun(self, key: TrialKey) -> TrialRecord:
+        if not (record := self._directory.record(key)).attempts:
             raise BadInput(f"{self.path}: holds no attempt at {key}.")
-        return self._directory.attempt(key, attempts)
+        return record
 
 
 def run(suite: AnyPath, *, watcher: Watcher | None = None, **settings: Any) -> Run:

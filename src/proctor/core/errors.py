@@ -18,6 +18,10 @@ class Fault(ProctorError):
         self.stop_reason = stop_reason
 
 
+class DamagedJournal(Fault):
+    """An attempt's journal has a bad line or has lost one. The message names the file and the cause."""
+
+
 class RunStopped(ProctorError):
     """No trial can go on, as with a bad key or a full disk. Unfinished trials stay pending."""
 

@@ -1,6 +1,6 @@
 """The events of an attempt, and the place that they go to as they happen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Annotated, Literal, Protocol
@@ -83,6 +83,30 @@ CONTINUED = "continued"
 """The topic of the note that follows the events copied from the attempt before."""
 METERED = "metered"
 """A fact, which is false once an agent starts whose model calls do not cross the gateway."""
+
+
+def dangling(lines: Iterable[tuple[int, Event]]) -> Iterator[str]:
+    """Describe each numbered event that refers to a message, tool list, call or reply that no earlier event holds."""
+    stored: set[tuple[str, int | None]] = set()
+    lengths: dict[int, int] = {}
+    for number, event in lines:
+        needed: list[tuple[str, int | None]] = []
+        match event:
+            case MessageSeen() | ToolsSeen():
+                stored.add((event.event, event.id))
+            case CallAsked():
+                needed = [("call", event.after), ("tools", event.tools), *(("message", n) for n in event.add)]
+                if event.after and event.keep > lengths.get(event.after, 0):
+                    needed.append(("the reply to call", event.after))
+                stored.add(("call", event.call))
+                lengths[event.call] = event.keep + len(event.add)
+            case CallEnded():
+                needed = [("call", event.call), ("message", event.reply)]
+                if event.reply is not None:
+                    lengths[event.call] = lengths.get(event.call, 0) + 1
+        for kind, name in needed:
+            if name is not None and (kind, name) not in stored:
+                yield f"line {number}: it refers to {kind} {name}, which is missing"
 
 
 def ended_attempt(events: Sequence[Event]) -> Attempt | None:

@@ -102,6 +102,6 @@ class Preview(Value):
 class HistoryEntry(Value):
     """A command that worked on the run, or the reason why one stopped it early."""
 
-    action: Literal["run", "resume", "regrade", "regraded", "stopped"]
+    action: Literal["run", "resume", "regrade", "regraded", "stopped", "damaged"]
     at: datetime = Field(default_factory=now)
     details: dict[str, JsonValue] = {}

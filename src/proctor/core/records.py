@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from proctor.core.conversation import Usage
 from proctor.core.profile import ToolKind
-from proctor.core.values import Value
+from proctor.core.values import Value, now
 
 Status = Literal["passed", "failed", "error", "pending"]
 
@@ -207,3 +207,10 @@ class TrialRecord(Value):
         attempts = (*self.attempts, attempt) if attempt else self.attempts
         gradings = (*self.gradings, grading) if grading else self.gradings
         return self.model_copy(update={"attempts": attempts, "gradings": gradings})
+
+    def with_error(self, error: str) -> "TrialRecord":
+        """Return the record with a grading that makes its last attempt an error."""
+        steps = (StepVerdict(status="error", score=None, error=error),)
+        return self.extended(
+            None, Grading(attempt=len(self.attempts), at=now(), status="error", score=None, steps=steps)
+        )

@@ -45,6 +45,8 @@ class ToolUse:
 
 @dataclass(frozen=True)
 class Transcript:
+    """An attempt's model calls in order, each with its whole request and its reply."""
+
     calls: tuple[Call, ...]
 
     @classmethod
@@ -158,7 +160,7 @@ def _with_whole_prompt(ended: CallEnded, earlier: Call | None) -> CallEnded:
 
 
 def spend_in(events: Sequence[Event]) -> Spend:
-    """Of an attempt that was cut short. It needs no message, so a line that a full disk took does not stop it."""
+    """Return the spend of an attempt that was cut short. It reads no messages, so it works on a damaged journal."""
     spends = {event.call: UNKNOWN_SPEND for event in events if isinstance(event, CallAsked)}
     spends |= {event.call: event.spend for event in events if isinstance(event, CallEnded)}
     return Spend.total(spends.values()) if noted_facts(events).get(METERED, True) else UNKNOWN_SPEND

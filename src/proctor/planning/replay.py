@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from proctor.agents import agent_for
-from proctor.core.errors import BadInput
+from proctor.core.errors import BadInput, DamagedJournal
 from proctor.core.manifest import Manifest
 from proctor.core.records import TrialKey
 from proctor.core.task import Task
@@ -83,9 +83,10 @@ def _require_work(run: RunDirectory, key: TrialKey) -> None:
             f"the recording {run.path} has no finished work for {trial}. "
             "Plan fewer tasks or repeats, or record it in a live run."
         )
-    calls = run.attempt(key, attempt.number).transcript().calls
-    if sum(call.reply is not None for call in calls) < attempt.spend.calls:
-        raise BadInput(f"the recording {run.path} has lost part of its journal.jsonl for {trial}. Copy it again.")
+    try:
+        run.last_attempt(run.record(key))
+    except DamagedJournal as damage:
+        raise BadInput(f"the recording {run.path} cannot be replayed for {trial}: {damage} Copy it again.") from None
 
 
 def _set_up(variant: Variant) -> dict[str, object]:

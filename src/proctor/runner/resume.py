@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from proctor.core.errors import BadInput, Fault
+from proctor.core.errors import BadInput, DamagedJournal, Fault
 from proctor.core.manifest import HistoryEntry
 from proctor.core.records import TrialKey, TrialRecord
 from proctor.core.resources import cache_folder
@@ -135,7 +135,10 @@ def _obstacles(
     except Fault as fault:
         yield f"cannot go on: {fault}. Restore it, {mend}"
         return
-    journal = directory.attempt(record.key, len(record.attempts))
+    try:
+        journal = directory.last_attempt(record)
+    except DamagedJournal:
+        return  # The scheduler makes this one trial an error.
     if (state or has_begun(journal.events())) and not (state and kept.workspace.is_dir()):
         yield f"has lost its workspace or its clock, in {kept.root}. Put that back, {mend}"
     limit = limit or variant.timeout or plan.tasks[record.task].steps[0].timeout

@@ -6,8 +6,8 @@ import json
 import os
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +31,7 @@ from proctor.scored.state import ClockState, PersistentState
 from proctor.scored.targets import read_targets
 from proctor.store.directory import RunDirectory, folder_name
 from proctor.store.disk import append_line, write_atomically, writing
+from proctor.store.lines import read_lines
 
 CONTROL_HEADER = "X-NatureBench-Control-Token"
 _PORT = 8321
@@ -97,7 +98,7 @@ class _RegisteredTask:
         self.registration = validate(_Registration, read_json(folder / _REGISTRATION), folder / _REGISTRATION)
         kept = _ExternalState(folder, lambda: self.registration.out_dir)
         evaluator = evaluator_for(self.registration)
-        self.scorer = Scorer(evaluator, kept, Clock(), None, list(self._submissions()), self._record)
+        self.scorer = Scorer(evaluator, kept, Clock(), None, self._submissions(), self._record)
         self.saving = AsyncExitStack()
         self._running = ExitStack()
         self.update()
@@ -112,12 +113,13 @@ class _RegisteredTask:
         self.scorer.save()
         write_atomically(self.folder / _REGISTRATION, now_is.model_dump_json().encode())
 
-    def _submissions(self) -> Iterator[Submission]:
-        with suppress(FileNotFoundError):
-            for line in (self.folder / _SUBMISSIONS).read_bytes().splitlines():
-                # A kill can leave half a line.
-                with suppress(ValueError):
-                    yield Submission.model_validate_json(line)
+    def _submissions(self) -> list[Submission]:
+        """Read the stored submissions. A bad line is refused, as it may have held the best score."""
+        path, problems = self.folder / _SUBMISSIONS, list[str]()
+        lines = list(read_lines(path, Submission.model_validate_json, problems))
+        if problems:
+            raise BadInput(f"{path} is damaged: {problems[0]}. Restore it, or delete that line.")
+        return [submission for _, submission in lines]
 
     def _record(self, submission: Submission) -> None:
         append_line(self.folder / _SUBMISSIONS, submission.model_dump_json().encode())

@@ -1,29 +1,51 @@
 """One attempt's folder: its journal, logs and changes."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from proctor.core.diffs import git_patch
-from proctor.core.errors import Fault
-from proctor.core.journal import CONTINUED, AttemptEnded, CallAsked, Event, Log, Noted, ended_attempt, is_continued
-from proctor.core.records import Attempt, Stop
-from proctor.core.scored import series_note, submissions_in
+from proctor.core.errors import DamagedJournal, Fault
+from proctor.core.journal import (
+    CONTINUED,
+    METERED,
+    AttemptEnded,
+    CallAsked,
+    Event,
+    Log,
+    Noted,
+    dangling,
+    ended_attempt,
+    is_continued,
+    noted_facts,
+)
+from proctor.core.records import UNKNOWN_SPEND, Attempt, Spend, Stop
+from proctor.core.scored import SUBMISSION, Submission, series_in, series_note, submissions_in
+from proctor.core.takeover import ROUTED, Routed
 from proctor.core.transcript import Transcript, spend_in
 from proctor.core.trees import Blob, Change
 from proctor.store import changes as change_files
 from proctor.store.disk import PARTIAL_SUFFIX, SHORTEST_KEY, LineFile, Scrubber, write_atomically, writing
+from proctor.store.lines import read_lines
 
 MAX_LOG_BYTES = 32 << 20
+_TYPED_NOTES: dict[str, type[Submission | Routed]] = {SUBMISSION: Submission, ROUTED: Routed}
 
 
 @cache
 def _event_reader() -> TypeAdapter[Event]:
     return TypeAdapter(Event)
+
+
+def _parse_event(line: bytes) -> Event:
+    event = _event_reader().validate_json(line)
+    if isinstance(event, Noted) and event.topic in _TYPED_NOTES:
+        _TYPED_NOTES[event.topic].model_validate(event.data)
+    return event
 
 
 class AttemptFolder:
@@ -39,6 +61,7 @@ class AttemptFolder:
         self._lines = LineFile(self._journal)
         self._is_in_use = False
         self._events: list[Event] | None = None
+        self._problems: list[str] = []
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -75,14 +98,21 @@ class AttemptFolder:
             self._events.append(event)
 
     def events(self) -> Sequence[Event]:
-        if self._events is None:
-            self._events = []
-            with suppress(FileNotFoundError), self._journal.open("rb") as lines:
-                for line in lines:
-                    # A kill can leave half a line.
-                    with suppress(ValidationError):
-                        self._events.append(_event_reader().validate_json(line))
-        return self._events
+        """Return the journal's events. Raises `DamagedJournal` if a line is bad, or refers to one that is lost."""
+        events = self._valid_events()
+        if self._problems:
+            raise self._damaged(self._problems[0])
+        return events
+
+    def verify(self, recorded: Attempt) -> None:
+        """Raise `DamagedJournal` unless the journal is valid and holds all that the trial's record says it does."""
+        events = self.events()
+        if recorded.outcome != "interrupted" and not ended_attempt(events):
+            raise self._damaged("its end is missing" if self._journal.exists() else "the file is missing")
+        if noted_facts(events).get(METERED, True) and (calls := spend_in(events).calls) < recorded.spend.calls:
+            raise self._damaged(f"it holds {calls} of {recorded.spend.calls} model replies")
+        if (found := len(submissions_in(events))) < (made := len(series_in(recorded.facts))):
+            raise self._damaged(f"it holds {found} of {made} submissions")
 
     def transcript(self) -> Transcript:
         return Transcript.from_events(self.events())
@@ -125,21 +155,34 @@ class AttemptFolder:
         return path.read_bytes() if path.exists() else None
 
     def recover(self) -> Attempt:
-        """The attempt as its journal tells it, when a kill or a stop kept it from the trial's record."""
-        events = self.events()
+        """Rebuild an attempt that is not in the trial's record. Damage to its journal becomes a caveat."""
+        events = self._valid_events()
+        caveats = [str(self._damaged(problem)) for problem in self._problems[:1]]
         if attempt := ended_attempt(events):
-            return attempt
-        submissions = submissions_in(events)
+            return attempt.model_copy(update={"caveats": (*attempt.caveats, *caveats)})
+        submissions, spend = submissions_in(events), spend_in(events)
         touched = datetime.fromtimestamp(self.path.stat().st_mtime, UTC)
         return Attempt(
             number=self.number,
             started=next((event.at for event in events if isinstance(event, CallAsked)), touched),
             outcome="interrupted",
             stop=Stop(reason="interrupted"),
-            spend=spend_in(events),
+            spend=Spend.total([spend, UNKNOWN_SPEND]) if caveats else spend,
+            caveats=tuple(caveats),
             facts=series_note(submissions).data if submissions else {},
             continues=is_continued(events),
         )
+
+    def _valid_events(self) -> Sequence[Event]:
+        if self._events is None:
+            lines = list(read_lines(self._journal, _parse_event, self._problems, "event"))
+            self._problems += dangling(lines)
+            self._events = [event for _, event in lines]
+        return self._events
+
+    def _damaged(self, problem: str) -> DamagedJournal:
+        # The message reaches published reports, so the path starts at trials/.
+        return DamagedJournal(f"{Path(*self._journal.parts[-6:])} is damaged: {problem}.", retry=False)
 
     def _scrubbed(self, blob: Blob | None) -> Blob | None:
         return blob and Blob(self._scrub_files(blob.data), blob.kind)

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from proctor.core.records import TrialKey, TrialRecord
 from proctor.core.trees import is_clutter
 from proctor.store.attempts import AttemptFolder
 from proctor.store.disk import PARTIAL_SUFFIX, Scrubber, append_line, write_atomically, writing
+from proctor.store.lines import read_lines
 
 MANIFEST = "manifest.json"
 _HISTORY, _TRIALS, _ARCHIVE = "history.jsonl", "trials", "archive"
@@ -99,12 +100,12 @@ class RunDirectory:
         append_line(self.path / _HISTORY, self._scrub(entry.model_dump_json().encode()))
 
     def history(self) -> list[HistoryEntry]:
-        entries = []
-        with suppress(FileNotFoundError):
-            for line in (self.path / _HISTORY).read_bytes().splitlines():
-                with suppress(ValidationError):
-                    entries.append(HistoryEntry.model_validate_json(line))
-        return entries
+        """Return the history's entries, after a `damaged` one for each bad line. Those are never stored."""
+        problems: list[str] = []
+        lines = list(read_lines(self.path / _HISTORY, HistoryEntry.model_validate_json, problems, "action"))
+        reasons = (f"{_HISTORY} is damaged: {problem}." for problem in problems)
+        damaged = [HistoryEntry(action="damaged", at=self.manifest.created, details={"reason": r}) for r in reasons]
+        return damaged + [entry for _, entry in lines]
 
     def trial_folder(self, key: TrialKey) -> Path:
         return Path(self._folder(key))
@@ -126,6 +127,12 @@ class RunDirectory:
 
     def attempt(self, key: TrialKey, number: int) -> AttemptFolder:
         return AttemptFolder(Path(self._attempt_folder(key, number)), number, self._scrub)
+
+    def last_attempt(self, record: TrialRecord) -> AttemptFolder:
+        """Return the folder of a trial's last attempt. Raises `DamagedJournal` unless its journal is complete."""
+        folder = self.attempt(record.key, len(record.attempts))
+        folder.verify(record.attempts[-1])
+        return folder
 
     def record(self, key: TrialKey) -> TrialRecord:
         """The trial's record, with any attempt that has begun but is not in it yet."""

@@ -67,7 +67,8 @@ class LineFile:
                     self._handle = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
                     # A kill or a full disk may have left half a line, which must not swallow this one.
                     size = os.lseek(self._handle, 0, os.SEEK_END)
-                    line = b"\n" * (size > 0 and os.pread(self._handle, 1, size - 1) != b"\n") + line
+                    if size and os.pread(self._handle, 1, size - 1) != b"\n":
+                        line = b"\n" + line
                 write_bytes(self._handle, line + b"\n")
             except OSError:
                 self.close()

@@ -16,6 +16,7 @@ from proctor.takeover.view import View, digest, view_of
 
 DROPS = {
     "no_verdict": "it ended in an error, or is pending",
+    "damaged_journal": "its journal has a bad line, or has lost one",
     "bad_receipts": "its receipts are missing, or do not match its journal",
     "tampered": "the agent tampered with the grading",
     "forced": "its handoff was forced, to test the set-up",
@@ -87,7 +88,7 @@ def _strict_objections(changed: list[str], transcript: Transcript, first_call: i
         yield "no_change"
     if any(map(is_test_file, changed)):
         yield "touched_tests"
-    # The student's loop is what the teacher is there to mend, so only the teacher's calls are held against it.
+    # The student's loop is what the teacher is there to fix, so only the teacher's calls are held against it.
     calls = [use.call for use in transcript.tool_uses() if use.turn >= first_call]
     last_edit = max((index for index, call in enumerate(calls) if profile.tool(call.name).changes_files), default=-1)
     if not any(runs_tests(command_of(call, profile)) for call in calls[last_edit + 1 :]):

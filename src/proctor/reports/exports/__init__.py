@@ -2,15 +2,17 @@
 
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from proctor.analysis.report import Report
-from proctor.core.errors import BadInput
+from proctor.core.errors import BadInput, DamagedJournal
+from proctor.core.records import TrialRecord
 from proctor.core.userfiles import unknown
 from proctor.core.values import Settings
+from proctor.store.attempts import AttemptFolder
 from proctor.store.directory import RunDirectory
 
 
@@ -18,6 +20,17 @@ from proctor.store.directory import RunDirectory
 class Source:
     directory: RunDirectory
     report: Report
+    omissions: list[str] = field(default_factory=list)
+    """A sentence on each transcript that was left out, for the export's message."""
+
+    def last_attempt(self, record: TrialRecord) -> AttemptFolder | None:
+        """Return the folder of a trial's last attempt. If its journal is damaged, add to `omissions` instead."""
+        try:
+            return self.directory.last_attempt(record)
+        except DamagedJournal as damage:
+            trial = f"task {record.task}, variant {record.variant}, repeat {record.repeat}"
+            self.omissions.append(f"The transcript of {trial} is left out, as {damage}")
+            return None
 
 
 @dataclass(frozen=True)

@@ -22,14 +22,15 @@ def write(source: Source, out: Path, options: Settings) -> str:
     require_empty(out)
     written = 0
     for record in directory.records():
-        if record.attempts:
-            transcript = directory.attempt(record.key, len(record.attempts)).transcript()
+        if record.attempts and (journal := source.last_attempt(record)):
             folder = out / directory.trial_folder(record.key).relative_to(directory.path / "trials")
             folder.mkdir(parents=True)
-            text = json.dumps(trajectory(directory.manifest, record, transcript), indent=1, ensure_ascii=False)
+            text = json.dumps(
+                trajectory(directory.manifest, record, journal.transcript()), indent=1, ensure_ascii=False
+            )
             (folder / "trajectory.json").write_bytes(storable(text).encode())
             written += 1
-    return f"Wrote {count(written, 'trajectory file')} under {out}."
+    return " ".join([f"Wrote {count(written, 'trajectory file')} under {out}.", *source.omissions])
 
 
 def trajectory(manifest: Manifest, record: TrialRecord, transcript: Transcript) -> Json:

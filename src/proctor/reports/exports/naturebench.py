@@ -62,8 +62,12 @@ def write(source: Source, out: Path, options: LeaderboardOptions) -> str:
         if record.attempts:
             facts = {"task_name": row.task, "agent": variant.agent, "model": variant.model, "mode": modes[row.task]}
             _write_raw(source, record, facts, out / "raw-results" / row.task)
-    gaps = [*track_gaps(len(rows), options.track), *_gaps(rows)]
-    deviations = [*gaps, *_deviations(variant, rows), *["Run in reproduce mode."] * ("reproduce" in modes.values())]
+    gaps = [*track_gaps(len(rows), options.track), *_gaps(rows), *source.omissions]
+    deviations = [
+        *gaps,
+        *_deviations(variant, rows),
+        *(["Run in reproduce mode."] if "reproduce" in modes.values() else []),
+    ]
     deviations += _second_goes(source)
     sheet = _sheet(variant, records, options, deviations)
     (out / "submission.yaml").write_text(yaml.safe_dump(sheet, sort_keys=False, allow_unicode=True), encoding="utf-8")
@@ -99,7 +103,6 @@ def _result(row: TrialRow, record: TrialRecord) -> tuple[object, ...]:
 
 
 def _write_raw(source: Source, record: TrialRecord, facts: dict[str, Any], folder: Path) -> None:
-    journal = source.directory.attempt(record.key, len(record.attempts))
     # A continued attempt's time includes that of the ones before it.
     before = [0.0, *accumulate((attempt.seconds for attempt in record.attempts), max)]
     history = [
@@ -119,16 +122,14 @@ def _write_raw(source: Source, record: TrialRecord, facts: dict[str, Any], folde
         verdict |= {key: judgement.facts.get(key) for key in ("is_valid", "model", "rubric_version")}
         # The leaderboard requires the very text that results.csv has.
         verdict["reason"] = csv_cell(judgement.summary)
-    documents = {
-        "result.json": facts | last | {"resume_history": history},
-        "judge_verdict.json": verdict,
-        "trajectory.json": trajectory(source.directory.manifest, record, journal.transcript()),
-    }
+    documents = {"result.json": facts | last | {"resume_history": history}, "judge_verdict.json": verdict}
     folder.mkdir(parents=True)
+    if journal := source.last_attempt(record):
+        documents["trajectory.json"] = trajectory(source.directory.manifest, record, journal.transcript())
+        lines = (json.dumps(submission.line()) + "\n" for submission in submissions_in(journal.events()))
+        (folder / "submissions.jsonl").write_text("".join(lines))
     for name, document in documents.items():
         (folder / name).write_text(json.dumps(document, indent=1) + "\n")
-    lines = (json.dumps(submission.line()) + "\n" for submission in submissions_in(journal.events()))
-    (folder / "submissions.jsonl").write_text("".join(lines))
 
 
 def _gaps(rows: Sequence[TrialRow]) -> Iterator[str]:
@@ -152,9 +153,11 @@ def _deviations(variant: VariantRow, rows: Sequence[TrialRow]) -> Iterator[str]:
 
 
 def _second_goes(source: Source) -> Iterator[str]:
-    """The user chose these once their scores were known, which a leaderboard must be told."""
+    """Name the tasks that were run again once their scores were known, and any history that may hide others."""
+    history = source.directory.history()
+    yield from (str(entry.details.get("reason")) for entry in history if entry.action == "damaged")
     for key, what in (("afresh", "Started afresh"), ("reopened", "Resumed after they had ended")):
-        lists = (entry.details.get(key) for entry in source.directory.history())
+        lists = (entry.details.get(key) for entry in history)
         if names := sorted({str(name) for found in lists if isinstance(found, list) for name in found}):
             yield f"{what}: {', '.join(names)}."
 

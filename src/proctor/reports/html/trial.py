@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from proctor.analysis.causes import BEYOND_CHANGES
+from proctor.core.errors import DamagedJournal
 from proctor.core.profile import Profile
 from proctor.core.records import Attempt, Grading, TrialKey
 from proctor.core.values import Json
@@ -56,12 +57,18 @@ def _attempt(attempt: Attempt, folder: AttemptFolder, profile: Profile, run: Pat
         "Sandbox": attempt.sandbox,
         "Refused contacts": ", ".join(attempt.refused_contacts),
     }
+    try:
+        folder.verify(attempt)
+        entries, damage = list(timeline(folder.events(), profile)), ""
+    except DamagedJournal as error:
+        entries, damage = [], f"The transcript cannot be shown, as {error}"
     return {
         "number": attempt.number,
         "facts": fields({name: value for name, value in facts.items() if value}),
         "error": shown(attempt.error or ""),
         "caveats": [shown(text) for text in (*attempt.caveats, *(s.oversize for s in attempt.steps)) if text],
-        "entries": list(timeline(folder.events(), profile)),
+        "entries": entries,
+        "damage": shown(damage),
         "patches": _files(folder.path, "*.patch", run),
         "logs": _files(folder.path, "*.log", run),
     }

@@ -47,7 +47,7 @@ def write(name: str, source: Source, target: Path, options: TrainingOptions) -> 
     with _replacing(files.data) as data, _replacing(files.beside("turns.jsonl")) as turns:
         for record in source.directory.records():
             dataset.add(record, data, turns)
-    return dataset.card.write(files)
+    return " ".join([dataset.card.write(files), *source.omissions])
 
 
 @contextmanager
@@ -64,7 +64,7 @@ def _replacing(path: Path) -> Iterator[TextIO]:
 
 class _Dataset:
     def __init__(self, name: str, source: Source, options: TrainingOptions) -> None:
-        self._name, self._directory, self._options = name, source.directory, options
+        self._name, self._source, self._options = name, source, options
         known = {planned.variant.name: planned for planned in source.directory.manifest.variants}
         for variant in set(options.variants) - known.keys():
             raise BadInput(unknown("variant", variant, known))
@@ -89,7 +89,9 @@ class _Dataset:
         if not (record.decided and record.attempt):
             self.card.count_trial(record.key, "no_verdict")
             return
-        folder = self._directory.attempt(record.key, record.attempt.number)
+        if not (folder := self._source.last_attempt(record)):
+            self.card.count_trial(record.key, "damaged_journal")
+            return
         transcript = folder.transcript()
         objection = next(self._objections(record, planned, folder, transcript), None)
         self.card.count_trial(record.key, objection)

@@ -38,6 +38,8 @@ const logs = (attempt, id) =>
     fold(`${id}-log-${place}`, !attempt.entries.length, name, html("pre", {}, text)),
   );
 
+const transcriptOf = ({ damage, entries }, id) => (damage ? html("p.note", {}, damage) : transcript(entries, id));
+
 function earlier(attempt, side) {
   const id = `${side}${attempt.number}`;
   const error = attempt.error && html("p.note", {}, attempt.error);
@@ -47,7 +49,7 @@ function earlier(attempt, side) {
     `Earlier attempt ${attempt.number}`,
     error,
     facts(attempt),
-    transcript(attempt.entries, id),
+    transcriptOf(attempt, id),
     logs(attempt, id),
   );
 }
@@ -88,7 +90,7 @@ function pane([side, trial]) {
       html("h3", {}, "Transcript"),
       !last.entries.length &&
         fold(`${side}-prompt`, true, "The start of the prompt", html("div.prose", {}, data.prompt)),
-      transcript(last.entries, id),
+      transcriptOf(last, id),
       logs(last, id),
       data.attempts.slice(0, -1).map((attempt) => earlier(attempt, side)),
     ),
