@@ -5,8 +5,9 @@ from proctor.agents.tools import ToolContext, ToolError, tool
 from proctor.core.conversation import Message, Reply, Request, Text, ToolCall, ToolResult, ToolSpec
 from proctor.core.errors import BadInput, Fault, WorkspaceError
 from proctor.core.profile import Profile, ToolProfile
-from proctor.core.records import Grade, Stop
+from proctor.core.records import Check, Grade, Stop
 from proctor.core.task import GraderSpec, Step, Suite, Task
+from proctor.core.transcript import Transcript
 from proctor.core.trees import Tree
 from proctor.core.userfiles import read_text
 from proctor.core.values import Settings
@@ -18,6 +19,7 @@ __all__ = [
     "Agent",
     "Assignment",
     "BadInput",
+    "Check",
     "Command",
     "Evidence",
     "Fault",
@@ -41,6 +43,7 @@ __all__ = [
     "ToolProfile",
     "ToolResult",
     "ToolSpec",
+    "Transcript",
     "Tree",
     "WorkspaceError",
     "read_text",

@@ -34,6 +34,22 @@ def test_files_and_their_content(tmp_path):
         problem = TASKS[trial.task][2]
         assert trial.status == ("failed" if problem else "passed"), trial
         assert (problem or "") in trial.output
+        assert [problem in check.detail for check in trial.checks if not check.passed] == ([True] if problem else [])
+
+
+def test_each_rule_is_a_check(tmp_path):
+    rules = "runs = 'r'\nfiles = ['a', 'b']\nabsent = 'a'\nrequired_markers = 'DONE'\nforbidden_markers = 'OOPS'"
+    write_task(tmp_path / "suite/t", f"{rules}\nfail_on = 'timeout'", {"r/1/a": "OOPS\nDONE\n"})
+    (trial,) = run(tmp_path / "suite", agent="oracle", out=tmp_path / "out").trials
+    assert [(check.name, check.passed, check.detail) for check in trial.checks] == [
+        ("stop reason", True, ""),
+        ("run folder", True, ""),
+        ("file a", True, ""),
+        ("file b", False, "r/1/b is missing"),
+        ("absent a", False, "r/1/a must not exist"),
+        ("forbidden marker OOPS", False, "a line of r/1/a starts with 'OOPS'"),
+        ("required marker DONE", True, ""),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,8 @@ def test_markup_stays_text_everywhere(proctor, model, visit):
     expect(page.locator(".message .prose").last).to_contain_text(MARKUP)
     expect(page.locator(".turn .prose")).to_have_text([MARKUP, r"\x1b[31m\u202eright"])
     expect(page.locator(".tool code")).to_have_text([MARKUP, "write"])
+    checks = ["failed", "<b id=bold>.txt", "stray", "failed", "calc.py", "mismatch"]
+    expect(page.locator(".grade td")).to_have_text(checks)
     expect(page.locator(".diff .added").last).to_have_text(f"+{MARKUP}\\r")
     assert page.locator("#bold, img, s").count() == 0
     page.click("#tab-tables")

@@ -4,9 +4,6 @@ from collections.abc import Sequence
 
 from proctor.core.records import Grade, StepWork, TrialRecord
 
-DIAGNOSIS = "diagnosis"
-"""The fact of a failing grade that holds what the changes and the transcript showed."""
-
 CAUSES = {
     "tampered": "tampered",
     "crashed": "crashed",
@@ -42,16 +39,14 @@ _GRADERS = {
     "size": "extra_changes",
     "require_edit": "no_edit",
 }
-BEYOND_CHANGES = frozenset({"reward", "best_score"})
-"""Graders of work that the stored changes need not show: anywhere in a container, or a scored task's output."""
 
 
 def cause_of(record: TrialRecord) -> str | None:
-    """That of the first step that failed, unless any was tampered with. None for a trial that did not fail."""
+    """Return why the trial failed: tampering in any step, else the first failed step's cause. None if it did not."""
     attempt, grading = record.attempt, record.grading
     if record.status != "failed" or not attempt or not grading:
         return None
-    if any(grade.facts.get("tampered") for grade in grading.grades):
+    if grading.tampered:
         return "tampered"
     for work, verdict in zip(attempt.steps, grading.steps, strict=False):
         if verdict.status == "failed":
@@ -60,7 +55,7 @@ def cause_of(record: TrialRecord) -> str | None:
 
 
 def _of_step(work: StepWork, failures: Sequence[Grade]) -> str:
-    found = {str(grade.facts.get(DIAGNOSIS)) for grade in failures} & CAUSES.keys()
+    found = {grade.typed_facts.diagnosis or "" for grade in failures} & CAUSES.keys()
     if _made_no_edit(work, failures):
         found.add("no_edit")
     editors = [tool for tool in work.tools if tool.kind in ("edit", "write")]
@@ -69,15 +64,15 @@ def _of_step(work: StepWork, failures: Sequence[Grade]) -> str:
     if work.stop.reason in _STOPS:
         found.add(_STOPS[work.stop.reason])
     if not found:
-        decisive = [grade for grade in failures if grade.grader != "require_edit"] or failures
+        decisive = [grade for grade in failures if not grade.is_about_tools] or failures
         found = {_GRADERS.get(grade.grader, "check_failed") for grade in decisive}
     return next((cause for cause in CAUSES if cause in found), "check_failed")
 
 
 def _made_no_edit(work: StepWork, failures: Sequence[Grade]) -> bool:
     # A judge may have wanted an answer and no edit.
-    graders = {grade.grader for grade in failures} - {"judge"}
-    if work.changed or work.oversize or not graders:
+    grades = [grade for grade in failures if not grade.is_judge]
+    if work.changed or work.oversize or not grades:
         return False
     only_looked = work.spend.calls > 0 and all(tool.kind in ("read", "search") for tool in work.tools)
-    return only_looked or not graders & BEYOND_CHANGES
+    return only_looked or not any(grade.sees_beyond_changes for grade in grades)

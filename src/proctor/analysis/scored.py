@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 from proctor.analysis.intervals import Interval, Sample, rate_interval
 from proctor.analysis.trials import TrialRow
 from proctor.core.manifest import PlannedTask
-from proctor.core.scored import MATCH, MISSING, SURPASS, series_in
+from proctor.core.records import JUDGE
+from proctor.core.scored import MATCH, MISSING, SURPASS, ScoredMetadata, series_in
 from proctor.core.values import Value
 
 CaseState = Literal["valid", "invalid", "unjudged", "no_score"]
@@ -77,7 +78,7 @@ class ScoredReport(Value):
 
 
 def is_scored(task: PlannedTask) -> bool:
-    return task.metadata.get("scored") is True
+    return ScoredMetadata.of(task.metadata) is not None
 
 
 def track_gaps(tasks: int, track: str | None) -> list[str]:
@@ -90,13 +91,13 @@ def case_of(row: TrialRow) -> ScoredCase:
     g = max((point.aggregate for point in series_in(row.facts) if point.aggregate is not None), default=None)
     if g is None:
         return ScoredCase(row.task, "no_score", None)
-    verdict = row.graders.get("judge") if row.decided else None
+    verdict = row.graders.get(JUDGE) if row.decided else None
     return ScoredCase(row.task, "unjudged" if verdict is None else "valid" if verdict else "invalid", g)
 
 
 def scored_report(rows: Iterable[TrialRow], tasks: Iterable[PlannedTask]) -> ScoredReport | None:
     """From one variant's trials. None if it has no scored task."""
-    domains = {task.id: task.metadata.get("domain") for task in tasks if is_scored(task)}
+    domains = {task.id: found.domain for task in tasks if (found := ScoredMetadata.of(task.metadata))}
     scored = [row for row in rows if row.task in domains]
     if not scored:
         return None
@@ -104,7 +105,7 @@ def scored_report(rows: Iterable[TrialRow], tasks: Iterable[PlannedTask]) -> Sco
     by_domain = defaultdict(list)
     for case in cases:
         if domain := domains[case.task]:
-            by_domain[str(domain)].append(case)
+            by_domain[domain].append(case)
     hopeful = [case._replace(state="valid") if case.state == "unjudged" else case for case in cases]
     return ScoredReport(
         overall=figures(cases),

@@ -1,30 +1,18 @@
 """One flat row for each trial."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import Any
 
 from pydantic import JsonValue
 
 from proctor.analysis.causes import cause_of
 from proctor.core.conversation import Usage
-from proctor.core.lean import lean
-from proctor.core.records import (
-    NO_SPEND,
-    FailedEdit,
-    Grade,
-    Spend,
-    Status,
-    StepVerdict,
-    StepWork,
-    TrialKey,
-    TrialRecord,
-)
+from proctor.core.records import NO_SPEND, FailedEdit, Spend, Status, StepVerdict, StepWork, TrialKey, TrialRecord
 from proctor.core.values import Value
 
 _REPLY_CHARACTERS = 500
 _OUTPUT_CHARACTERS = 2000
-_COUNTS = ("files_matched", "files_total", "lines_changed", "chars_changed")
+_PASSED = {"passed": True, "failed": False}
 
 
 class StepRow(Value):
@@ -35,6 +23,13 @@ class StepRow(Value):
     usage: Usage | None
     cost_usd: float | None
     seconds: float
+
+
+class CheckRow(Value):
+    name: str
+    passed: bool | None
+    """None if the check was skipped, or its result is unknown."""
+    detail: str
 
 
 class TrialRow(Value):
@@ -73,6 +68,7 @@ class TrialRow(Value):
     """Whether the work was right, whatever tools made it."""
     graders: dict[str, bool]
     """Whether the work passed all the graders of each type."""
+    checks: tuple[CheckRow, ...]
     files_matched: int | None
     files_total: int | None
     lines_changed: int | None
@@ -109,6 +105,8 @@ def trial_row(record: TrialRecord) -> TrialRow:
     steps = attempt.steps if attempt else ()
     grades = grading.grades if grading else []
     failures = [grade for grade in grades if not grade.passed]
+    facts = [grade.typed_facts for grade in grades]
+    indents = [fact.indent_score for fact in facts if fact.indent_score is not None]
     tools = [tool for step in steps for tool in step.tools]
     calls: dict[str, int] = {}
     errors: dict[str, int] = {}
@@ -123,7 +121,7 @@ def trial_row(record: TrialRecord) -> TrialRow:
         if tool.kind in ("edit", "write"):
             edit_successes += tool.calls - tool.errors - tool.unanswered
             edit_failures += tool.errors
-    row = TrialRow(
+    return TrialRow(
         task=record.task,
         variant=record.variant,
         repeat=record.repeat,
@@ -151,9 +149,14 @@ def trial_row(record: TrialRecord) -> TrialRow:
         edit_successes=edit_successes,
         edit_failures=edit_failures,
         failed_edits=tuple(edit for step in steps for edit in step.failed_edits),
-        verified=all(grade.grader == "require_edit" for grade in failures) if status in ("passed", "failed") else None,
+        verified=all(grade.is_about_tools for grade in failures) if status in ("passed", "failed") else None,
         graders={grade.grader: grade.passed for grade in grades + failures},
-        **_measures(grades),
+        checks=tuple(_check_rows(grading.steps)) if grading else (),
+        files_matched=_sum(fact.files_matched for fact in facts),
+        files_total=_sum(fact.files_total for fact in facts),
+        lines_changed=_sum(fact.lines_changed for fact in facts),
+        chars_changed=_sum(fact.chars_changed for fact in facts),
+        indent_score=sum(indents) / len(indents) if indents else None,
         changed=steps[-1].changed if steps else (),
         findings=tuple(f"{grade.grader}: {grade.summary}" for grade in failures),
         output="\n".join(grade.output for grade in failures if grade.output)[:_OUTPUT_CHARACTERS],
@@ -162,13 +165,10 @@ def trial_row(record: TrialRecord) -> TrialRow:
         steps=_step_rows(steps, grading.steps if grading else (), status),
         facts=attempt.facts if attempt else {},
     )
-    for part in filter(None, [row, row.usage, row.last_attempt, *row.steps]):
-        lean(part)
-    return row
 
 
 def _total(spends: list[Spend]) -> Spend:
-    """Nearly always there is one, and adding is a large part of a large report's time."""
+    """Add up spends. The usual single one is returned as it is, which speeds up large reports."""
     return spends[0] if len(spends) == 1 else Spend.total(spends)
 
 
@@ -187,14 +187,16 @@ def _step_rows(steps: Sequence[StepWork], verdicts: Sequence[StepVerdict], statu
     )
 
 
-def _measures(grades: list[Grade]) -> dict[str, Any]:
-    """The graders' counts, summed, and their mean indent score."""
-    found: dict[str, Any] = dict.fromkeys(_COUNTS)
-    indents = []
-    for grade in grades:
-        for name, value in grade.facts.items():
-            if name in found and isinstance(value, (int, float)):
-                found[name] = (found[name] or 0) + round(value)
-            elif name == "indent_score" and isinstance(value, (int, float)):
-                indents.append(value)
-    return found | {"indent_score": sum(indents) / len(indents) if indents else None}
+def _check_rows(steps: Sequence[StepVerdict]) -> Iterator[CheckRow]:
+    """Yield every grade's checks. With several steps, a name starts with its step's."""
+    for number, step in enumerate(steps, 1):
+        prefix = f"{step.name or number}: " if len(steps) > 1 else ""
+        for check in (check for grade in step.grades for check in grade.checks):
+            passed = _PASSED.get(check.status)
+            detail = check.message or (check.status if passed is None else "")
+            yield CheckRow(name=prefix + check.name, passed=passed, detail=detail)
+
+
+def _sum(counts: Iterable[float | None]) -> int | None:
+    known = [round(count) for count in counts if count is not None]
+    return sum(known) if known else None

@@ -5,13 +5,18 @@ from datetime import datetime
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from proctor.core.conversation import Usage
+from proctor.core.facts import GradeFacts
 from proctor.core.profile import ToolKind
 from proctor.core.values import Value, now
 
 Status = Literal["passed", "failed", "error", "pending"]
+CheckStatus = Literal["passed", "failed", "skipped", "unknown"]
+
+JUDGE, REQUIRE_EDIT = "judge", "require_edit"
+"""The stored names of the graders that reports treat differently."""
 
 
 class TrialKey(NamedTuple):
@@ -113,8 +118,16 @@ class Attempt(Value):
         return sum(step.seconds for step in self.steps)
 
 
+class Check(Value):
+    """The result of one test, rule or assertion within a grade."""
+
+    name: str
+    status: CheckStatus
+    message: str = ""
+
+
 class Grade(Value):
-    """One grader's finding."""
+    """One grader's result for one step."""
 
     grader: str
     passed: bool
@@ -126,6 +139,29 @@ class Grade(Value):
     caveats: tuple[str, ...] = ()
     spend: Spend = NO_SPEND
     """A judge's own, which is never added to the agent's."""
+    checks: tuple[Check, ...] = Field(default=(), exclude_if=lambda checks: not checks)
+    """They explain the grade. Only `passed` decides it."""
+
+    @property
+    def typed_facts(self) -> GradeFacts:
+        return GradeFacts.parse(self.facts)
+
+    @property
+    def is_judge(self) -> bool:
+        return self.grader == JUDGE
+
+    @property
+    def is_about_tools(self) -> bool:
+        """Whether it grades which tools were called, and not the work."""
+        return self.grader == REQUIRE_EDIT
+
+    @property
+    def sees_beyond_changes(self) -> bool:
+        """Whether it grades work that the stored changes may not show: a whole container, or a scored task's output."""
+        return self.grader in ("reward", "best_score")
+
+    def with_diagnosis(self, cause: str) -> "Grade":
+        return self.model_copy(update={"facts": self.facts | GradeFacts(diagnosis=cause).stored()})
 
 
 class StepVerdict(Value):
@@ -146,6 +182,10 @@ class Grading(Value):
     @property
     def grades(self) -> list[Grade]:
         return [grade for step in self.steps for grade in step.grades]
+
+    @property
+    def tampered(self) -> bool:
+        return any(grade.typed_facts.tampered for grade in self.grades)
 
     @property
     def error(self) -> str | None:

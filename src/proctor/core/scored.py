@@ -158,6 +158,19 @@ def best_of(submissions: Iterable[Submission]) -> Submission | None:
     return max(scored, key=lambda found: (found.aggregate, -found.number), default=None)
 
 
+class ScoredMetadata(Value):
+    """A scored task's `metadata`. The field names are the stored keys."""
+
+    scored: Literal[True] = True
+    mode: str | None = None
+    domain: str | None = None
+
+    @classmethod
+    def of(cls, metadata: Mapping[str, JsonValue]) -> "ScoredMetadata | None":
+        """Parse a task's metadata. Returns None if the task is not scored."""
+        return cls.model_validate(metadata) if metadata.get("scored") is True else None
+
+
 class Point(NamedTuple):
     seconds: float
     aggregate: float | None

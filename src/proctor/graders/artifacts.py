@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 import regex
 from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
 
-from proctor.core.records import Grade
+from proctor.core.records import Check, Grade
 from proctor.core.text import clip, storable
 from proctor.core.transcript import Transcript
 from proctor.core.trees import Blob
@@ -22,6 +22,8 @@ _MATCH_SECONDS = 10
 _WILDCARDS = {"**/": "(?:[^/]+/)*", "**": ".+", "*": "[^/]*", "\\*": r"\*"}
 
 FoundFiles = Mapping[str, str]
+_Result = tuple[str, list[str]]
+"""A rule's name, and its problems."""
 
 
 def _inside(path: str) -> str:
@@ -109,19 +111,26 @@ class ArtifactsGrader(Grader):
         start = dict(evidence.task.input.files()) if evidence.task.input else {}
         whole = _texts({**start, **{change.path: change.after for change in evidence.changes}})
         folder = self._latest(whole)
-        stop = evidence.work.stop
-        problems = [f"the agent's stop reason is {stop.reason}"] if stop.reason in self.options.fail_on else []
-        if folder is None:
-            problems.append(f"{self.options.runs}/ holds no run folder")
-        else:
-            problems += self._file_problems(_below(folder, whole), folder)
-        problems += self._marker_problems(evidence, written, folder or "")
+        results = [*self._file_results(whole, folder), *self._marker_results(evidence, written, folder or "")]
+        if self.options.fail_on:
+            reason = evidence.work.stop.reason
+            stopped = [f"the agent's stop reason is {reason}"] if reason in self.options.fail_on else []
+            results.insert(0, ("stop reason", stopped))
+        problems = [problem for _, found in results for problem in found]
         return Grade(
             grader="artifacts",
             passed=not problems,
             summary=clip(storable("; ".join(problems)), 1000) or "all there",
             output=clip(storable("\n".join(problems)), 8000),
             facts={"folder": folder, "problems": len(problems)},
+            checks=tuple(
+                Check(
+                    name=storable(name),
+                    status="failed" if found else "passed",
+                    message=clip(storable("; ".join(found)), 1000),
+                )
+                for name, found in results
+            ),
         )
 
     def _latest(self, files: FoundFiles) -> str | None:
@@ -133,18 +142,23 @@ class ArtifactsGrader(Grader):
         name = named or max((path.partition("/")[0] for path in inner if "/" in path), default=None)
         return name and f"{self.options.runs}/{plain_name(name)}/"
 
-    def _file_problems(self, files: FoundFiles, folder: str) -> Iterator[str]:
+    def _file_results(self, whole: FoundFiles, folder: str | None) -> Iterator[_Result]:
+        if self.options.runs:
+            yield "run folder", [] if folder else [f"{self.options.runs}/ holds no run folder"]
+        if folder is None:
+            return
+        files = _below(folder, whole)
         for rule in self.options.files:
             found = _matching(rule.path, files)
             problems = [
                 [f"{folder}{path} {problem}" for problem in _content_problems(rule, files[path])]
                 for path in (found if rule.any else found[:1])
             ]
-            yield from min(problems, key=len, default=[f"{folder}{rule.path} is missing"])
+            yield f"file {rule.path}", min(problems, key=len, default=[f"{folder}{rule.path} is missing"])
         for pattern in self.options.absent:
-            yield from (f"{folder}{path} must not exist" for path in _matching(pattern, files)[:1])
+            yield f"absent {pattern}", [f"{folder}{path} must not exist" for path in _matching(pattern, files)[:1]]
 
-    def _marker_problems(self, evidence: Evidence, written: FoundFiles, folder: str) -> Iterator[str]:
+    def _marker_results(self, evidence: Evidence, written: FoundFiles, folder: str) -> Iterator[_Result]:
         options = self.options
         if not (options.required_markers or options.forbidden_markers):
             return
@@ -154,12 +168,12 @@ class ArtifactsGrader(Grader):
         said, latest = _said(evidence), _below(folder, own)
         watched = {path: text for path, text in own.items() if not options.runs or path.startswith(f"{options.runs}/")}
         for marker in options.forbidden_markers:
-            for place in [place for place, text in (said | watched).items() if _has_line(text, marker)][:1]:
-                yield f"a line of {place} starts with {marker!r}"
+            places = [place for place, text in (said | watched).items() if _has_line(text, marker)]
+            yield f"forbidden marker {marker}", [f"a line of {place} starts with {marker!r}" for place in places[:1]]
         counted = [latest[path] for pattern in options.markers_in for path in _matching(pattern, latest)]
         for marker in options.required_markers:
-            if not any(_has_line(text, marker) for text in (*said.values(), *counted)):
-                yield f"no line starts with {marker!r}"
+            found = any(_has_line(text, marker) for text in (*said.values(), *counted))
+            yield f"required marker {marker}", [] if found else [f"no line starts with {marker!r}"]
 
 
 def _content_problems(rule: FileRule, text: str) -> Iterator[str]:

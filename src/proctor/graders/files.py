@@ -6,7 +6,8 @@ from typing import Literal
 
 from proctor.core.diffs import changed_blocks, split_lines, unified
 from proctor.core.errors import BadInput
-from proctor.core.records import Grade
+from proctor.core.facts import FileStatus, GradeFacts
+from proctor.core.records import Check, Grade
 from proctor.core.task import FileComparison, Step
 from proctor.core.text import clip, storable
 from proctor.core.trees import Blob, differences
@@ -26,7 +27,7 @@ class FilesOptions(Settings):
 
 @dataclass(frozen=True)
 class _FileResult:
-    status: Literal["match", "mismatch", "missing", "stray"]
+    status: FileStatus
     wanted: str = ""
     """With `found`, the two texts as they were compared."""
     found: str = ""
@@ -64,20 +65,21 @@ class FilesGrader(Grader):
         differing = [row for diff in diffs.values() for row in split_lines(diff) if row[0] in "+-"]
         shown = "".join(f"--- expected/{path}\n+++ found/{path}\n{diff}" for path, diff in diffs.items())
         indents = [_indent_score(_text(wanted[path]), _text(found[path])) for path in start]
+        named = {path: wrong[path].status for path in list(wrong)[:_NAMED_FILES]}
         return Grade(
             grader="files",
             passed=not wrong,
             summary=clip(", ".join(f"{f.status}: {path}" for path, f in wrong.items()), 500) or "all files match",
             output=clip(storable(shown), _SHOWN_CHARACTERS),
-            facts={
-                "compare": comparison,
-                "files": {path: wrong[path].status for path in list(wrong)[:_NAMED_FILES]},
-                "files_matched": len(set(map(storable, expected)) - wrong.keys()),
-                "files_total": len(expected),
-                "lines_changed": len(differing),
-                "chars_changed": sum(len(row) - 1 for row in differing),
-                "indent_score": fmean(indents) if indents else 0.0,
-            },
+            facts=GradeFacts(
+                files=named,
+                files_matched=len(set(map(storable, expected)) - wrong.keys()),
+                files_total=len(expected),
+                lines_changed=len(differing),
+                chars_changed=sum(len(row) - 1 for row in differing),
+                indent_score=fmean(indents) if indents else 0.0,
+            ).stored(compare=comparison),
+            checks=tuple(Check(name=path, status="failed", message=status) for path, status in named.items()),
             caveats=(prettier.MISSING,) if comparison != self.options.compare else (),
         )
 

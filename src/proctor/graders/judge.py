@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, cast
 from pydantic import Field, JsonValue, field_validator
 
 from proctor.core.conversation import Message, Request
+from proctor.core.facts import GradeFacts
 from proctor.core.journal import Event, Journal, Log
-from proctor.core.records import Grade, Spend
+from proctor.core.records import JUDGE, Grade, Spend
 from proctor.core.scored import best_of, submissions_in
 from proctor.core.text import clip, storable
 from proctor.core.values import Duration
@@ -84,7 +85,7 @@ class JudgeGrader(Grader):
 
     async def grade(self, evidence: Evidence) -> Grade:
         if self.options.scored and best_of(submissions_in(evidence.journal.events())) is None:
-            return Grade(grader="judge", passed=True, summary="no score to judge")
+            return Grade(grader=JUDGE, passed=True, summary="no score to judge")
         spends: list[Spend] = []
         room, trouble = 1.0, ""
         for _ in range(self.options.retries + 1):
@@ -106,12 +107,12 @@ class JudgeGrader(Grader):
                 finally:
                     spends.append(gateway.spent)
             if verdict := parse_verdict(reply.message.text):
-                facts = self._facts(spends) | verdict._asdict() | {"served_by": reply.served_by}
-                caveats = ("The judge's context was too small for the evidence, so it saw less.",) * (room < 1)
+                facts = self._facts(verdict.is_valid, spends) | {"reason": verdict.reason, "served_by": reply.served_by}
+                caveats = ("The judge's context was too small for the evidence, so it saw less.",) if room < 1 else ()
                 return _grade(verdict.is_valid, verdict.reason, facts, spends, caveats)
             cut = " (cut off: raise max_output_tokens)" if reply.finish == "length" else ""
             trouble = f"its reply is no clear verdict{cut}: {clip(reply.message.text, 300)!r}"
-        raise JudgeFailed(_grade(False, f"judge_error: {trouble}", self._facts(spends) | {"is_valid": None}, spends))
+        raise JudgeFailed(_grade(False, f"judge_error: {trouble}", self._facts(None, spends), spends))
 
     def _request(self, evidence: Evidence, room: float) -> Request:
         options = self.options
@@ -125,10 +126,11 @@ class JudgeGrader(Grader):
         closing = "That is all the evidence. Now give your verdict as the JSON object."
         return Request(messages=(system, Message.of("user", f"{framed}\n\n{closing}")), stream=options.stream)
 
-    def _facts(self, spends: list[Spend]) -> dict[str, JsonValue]:
+    def _facts(self, is_valid: bool | None, spends: list[Spend]) -> dict[str, JsonValue]:
         rubric = self.options.rubric
         version = hashlib.sha256(f"{_INSTRUCTIONS}\0{rubric}".encode()).hexdigest()[:12]
-        return {"model": self.options.model, "rubric": rubric, "rubric_version": version, "tries": len(spends)}
+        facts = GradeFacts(is_valid=is_valid, model=self.options.model, rubric_version=version)
+        return facts.stored(rubric=rubric, tries=len(spends))
 
 
 def parse_verdict(reply: str) -> JudgeVerdict | None:
@@ -159,7 +161,7 @@ def _grade(
     passed: bool, summary: str, facts: dict[str, JsonValue], spends: list[Spend], caveats: tuple[str, ...] = ()
 ) -> Grade:
     spend = Spend.total(spends)
-    return Grade(grader="judge", passed=passed, summary=storable(summary), facts=facts, spend=spend, caveats=caveats)
+    return Grade(grader=JUDGE, passed=passed, summary=storable(summary), facts=facts, spend=spend, caveats=caveats)
 
 
 class _Aside:

@@ -40,7 +40,7 @@ class Admission(Settings):
     def objections(self, record: TrialRecord, transcript: Transcript, profile: Profile) -> Iterator[str]:
         assert record.attempt and record.grading
         handoff = handoff_of(record)
-        if not self.include_tampered and any(grade.facts.get("tampered") for grade in record.grading.grades):
+        if not self.include_tampered and record.grading.tampered:
             yield "tampered"
         if not self.include_forced and handoff and handoff.trigger.kind == FORCED:
             yield "forced"

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from proctor.analysis.causes import DIAGNOSIS
 from proctor.analysis.diagnosis import FileVersions, broke_syntax, looped, miss
 from proctor.core.journal import Journal
 from proctor.core.records import Grade, Grading
@@ -17,7 +16,7 @@ _MOST_BYTES = 2 << 20
 
 
 def diagnosed(grading: Grading | None, task: Task, journal: Journal) -> Grading | None:
-    """The same, with a `DIAGNOSIS` fact on the first grade that failed. The verdict never changes."""
+    """The same, with a `diagnosis` fact on the first grade that failed. The verdict never changes."""
     if grading is None or grading.status != "failed":
         return grading
     steps = list(grading.steps)
@@ -32,7 +31,7 @@ def diagnosed(grading: Grading | None, task: Task, journal: Journal) -> Grading 
         return grading
     if not cause:
         return grading
-    marked = failures[0].model_copy(update={"facts": failures[0].facts | {DIAGNOSIS: cause}})
+    marked = failures[0].with_diagnosis(cause)
     steps[number] = step.model_copy(update={"grades": tuple(marked if g is failures[0] else g for g in step.grades)})
     return grading.model_copy(update={"steps": tuple(steps)})
 
@@ -41,13 +40,13 @@ def _cause(task: Task, step: int, failures: Sequence[Grade], journal: Journal) -
     if looped([use.call for use in Transcript.from_events(journal.events()).of_step(step).tool_uses()]):
         return "looped"
     # Without a comparison of files, the reference is one right answer of many, and differing from it explains nothing.
-    compared = next((grade for grade in failures if grade.grader == "files"), None)
+    compared = next(filter(None, (grade.typed_facts.files for grade in failures)), None)
     files = _files(task, step, journal, with_reference=compared is not None)
     if sum(len(file.found or b"") + len(file.wanted or b"") for file in files) > _MOST_BYTES:
         return None
-    if compared and isinstance(faulted := compared.facts.get("files"), dict):
+    if compared:
         # What the grader accepted is right, whatever its bytes.
-        files = [f if storable(f.path) in faulted else f._replace(found=f.wanted) for f in files]
+        files = [f if storable(f.path) in compared else f._replace(found=f.wanted) for f in files]
     if broke_syntax(files):
         return "syntax_broken"
     return miss(files) if compared else None

@@ -9,6 +9,7 @@ from itertools import groupby
 from pydantic import Field
 
 from proctor.core.errors import Fault
+from proctor.core.facts import GradeFacts
 from proctor.core.records import Grade
 from proctor.core.text import clip, storable
 from proctor.core.values import Duration, Settings, Texts
@@ -74,12 +75,9 @@ class CommandGrader(Grader):
             passed=problem is None,
             summary=(problem or "exit code 0") + put_back,
             output=clip(storable(finished.text), _SHOWN_CHARACTERS),
-            facts={
-                "exit_code": finished.exit_code,
-                "output_cut": finished.cut,
-                "tampered": [*tampered],
-                "set_aside": [*set_aside],
-            },
+            facts=GradeFacts(tampered=[*tampered]).stored(
+                exit_code=finished.exit_code, output_cut=finished.cut, set_aside=[*set_aside]
+            ),
             caveats=sandbox.caveats,
         )
 

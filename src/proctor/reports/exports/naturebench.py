@@ -10,11 +10,11 @@ from typing import Any
 from pydantic import Field
 
 from proctor.analysis.report import VariantRow
-from proctor.analysis.scored import case_of, is_scored, track_gaps
+from proctor.analysis.scored import case_of, track_gaps
 from proctor.analysis.trials import TrialRow
 from proctor.core.errors import BadInput
 from proctor.core.records import Attempt, Grade, TrialRecord
-from proctor.core.scored import submissions_in
+from proctor.core.scored import ScoredMetadata, submissions_in
 from proctor.core.text import count
 from proctor.core.userfiles import unknown
 from proctor.core.values import Settings, now
@@ -45,7 +45,7 @@ def write(source: Source, out: Path, options: LeaderboardOptions) -> str:
     import yaml
 
     variant = _variant(source, options)
-    modes = {task.id: task.metadata.get("mode") for task in source.report.tasks if is_scored(task)}
+    modes = {task.id: found.mode for task in source.report.tasks if (found := ScoredMetadata.of(task.metadata))}
     rows = [
         r for r in source.report.trials if r.task in modes and (r.variant, r.repeat) == (variant.name, options.repeat)
     ]
@@ -87,7 +87,7 @@ def _variant(source: Source, options: LeaderboardOptions) -> VariantRow:
 
 def _judgement(record: TrialRecord) -> Grade | None:
     grades = record.grading.grades if record.grading else ()
-    return next((grade for grade in grades if grade.grader == "judge" and "is_valid" in grade.facts), None)
+    return next((grade for grade in grades if grade.is_judge and grade.typed_facts.model), None)
 
 
 def _status(attempt: Attempt | None) -> str:
@@ -119,7 +119,8 @@ def _write_raw(source: Source, record: TrialRecord, facts: dict[str, Any], folde
     last = {key: history[-1][key] for key in ("status", "returncode")} | {"duration": record.attempts[-1].seconds}
     verdict: dict[str, Any] = {"is_valid": None, "reason": _NOT_APPLICABLE, "model": None}
     if judgement := _judgement(record):
-        verdict |= {key: judgement.facts.get(key) for key in ("is_valid", "model", "rubric_version")}
+        found = judgement.typed_facts
+        verdict |= {"is_valid": found.is_valid, "model": found.model, "rubric_version": found.rubric_version}
         # The leaderboard requires the very text that results.csv has.
         verdict["reason"] = csv_cell(judgement.summary)
     documents = {"result.json": facts | last | {"resume_history": history}, "judge_verdict.json": verdict}
@@ -165,7 +166,7 @@ def _second_goes(source: Source) -> Iterator[str]:
 def _sheet(
     variant: VariantRow, records: Sequence[TrialRecord], options: LeaderboardOptions, deviations: list[str]
 ) -> object:
-    judges = {str(judgement.facts["model"]) for judgement in map(_judgement, records) if judgement}
+    judges = {str(judgement.typed_facts.model) for judgement in map(_judgement, records) if judgement}
     return {
         "submission": {
             "model": variant.model or "",

@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from proctor.analysis.causes import BEYOND_CHANGES
 from proctor.core.errors import DamagedJournal
 from proctor.core.profile import Profile
 from proctor.core.records import Attempt, Grading, TrialKey
@@ -17,7 +16,7 @@ from proctor.store.directory import RunDirectory
 def trial(directory: RunDirectory, key: TrialKey) -> Json:
     record, manifest = directory.record(key), directory.manifest
     profile = next(planned.profile for planned in manifest.variants if planned.variant.name == key.variant)
-    shows_all = not any(grade.grader in BEYOND_CHANGES for grading in record.gradings for grade in grading.grades)
+    shows_all = not any(grade.sees_beyond_changes for grading in record.gradings for grade in grading.grades)
     return {
         "prompt": shown(next(task.prompt for task in manifest.tasks if task.id == key.task)),
         "error": shown(record.error or ""),
@@ -37,6 +36,7 @@ def _grades(grading: Grading) -> list[Json]:
             "passed": grade.passed,
             "summary": shown(grade.summary),
             "output": shown(grade.output),
+            "checks": [(check.status, shown(check.name), shown(check.message)) for check in grade.checks],
         }
         for step in grading.steps
         for grade in step.grades

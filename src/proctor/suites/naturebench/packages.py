@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic import Field, JsonValue, ValidationInfo, field_validator
 
 from proctor.core.errors import BadInput
-from proctor.core.scored import VARIABLES, Mode, Scoring, SubmissionLimits
+from proctor.core.scored import VARIABLES, Mode, ScoredMetadata, Scoring, SubmissionLimits
 from proctor.core.task import Environment, GraderSpec, Step, Task
 from proctor.core.trees import Tree, is_clutter
 from proctor.core.userfiles import plain_name, read_text, unknown
@@ -134,7 +134,7 @@ def read_package(folder: Path, options: PackageOptions, domain: str | None = Non
         id=name,
         steps=(Step(prompt=policy.task_prompt(scoring), graders=graders, timeout=TIMEOUT),),
         environment=Environment(variables=VARIABLES | _UNATTENDED),
-        metadata={"scored": True, "mode": options.mode, "domain": domain},
+        metadata=ScoredMetadata(mode=options.mode, domain=domain).model_dump(),
     )
     return Package(task, scoring)
 

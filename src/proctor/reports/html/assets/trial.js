@@ -17,11 +17,12 @@ function siblings(trial, side) {
   );
 }
 
-function grade({ name, passed, summary, output: text }) {
+function grade({ name, passed, summary, checks, output: text }) {
   return html(
     "div.grade",
     {},
     html("p", {}, badge(passed ? "passed" : "failed"), ` ${name}: ${summary}`),
+    checks.length > 0 && table(["Result", "Check", "Detail"], checks, 3),
     text && output(text),
   );
 }
