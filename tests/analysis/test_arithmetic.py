@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 from proctor.analysis import intervals
 from proctor.analysis.intervals import Sample
-from proctor.analysis.pairs import Matchup, compare
+from proctor.analysis.matchups import Matchup, compare
 from proctor.analysis.sentences import of_pairs, of_separate_pairs
 from proctor.analysis.sequential import STAKES, sequential_interval, sequential_p
 from proctor.analysis.tallies import Tally

@@ -5,7 +5,8 @@ from itertools import product
 from typing import NamedTuple
 
 from proctor.analysis import sentences
-from proctor.analysis.pairs import Matchup, Pair, compare
+from proctor.analysis.matchups import Matchup, compare
+from proctor.analysis.pairs import Pair
 from proctor.analysis.report import DIFFERENT_TASKS, Report, VariantRow
 from proctor.analysis.setups import settings_of
 from proctor.analysis.tallies import Tally, tallies

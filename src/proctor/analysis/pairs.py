@@ -1,21 +1,12 @@
-"""Comparing two variants, task by task."""
+"""The result of comparing two variants."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from statistics import fmean
 from typing import Literal
 
-from proctor.analysis import power, sentences
-from proctor.analysis.intervals import ALPHA, Interval, Sample, difference_interval, difference_p, holm, spend_interval
-from proctor.analysis.sequential import sequential_interval, sequential_p
-from proctor.analysis.tallies import Tally
-from proctor.core.text import count
+from proctor.analysis import power
+from proctor.analysis.intervals import Interval
 from proctor.core.values import Value
 
 Verdict = Literal["a_better", "b_better", "inconclusive"]
-_MEASURES = ("cost_usd", "tokens", "seconds")
 
 
 class Flip(Value):
@@ -63,114 +54,3 @@ class Pair(Value):
     errors: int
     """Trials left out."""
     warnings: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Matchup:
-    """Two variants' results on the tasks that they are compared on."""
-
-    a: str
-    b: str
-    tasks: Mapping[str, tuple[Tally, Tally]]
-    sequential: bool = False
-
-    @cached_property
-    def decided(self) -> dict[str, tuple[Tally, Tally]]:
-        return {task: (a, b) for task, (a, b) in self.tasks.items() if a.decided and b.decided}
-
-    @cached_property
-    def differences(self) -> list[float]:
-        return [a.rate - b.rate for a, b in self.decided.values()]
-
-    def p(self, differences: Sequence[float]) -> float:
-        return sequential_p(Counter(differences)) if self.sequential else difference_p(Sample.of(differences))
-
-    def interval(self) -> Interval:
-        if self.sequential:
-            return sequential_interval(Counter(self.differences))
-        return difference_interval(Sample.of(self.differences))
-
-
-def compare(matchups: Sequence[Matchup]) -> tuple[Pair, ...]:
-    plain = [matchup.p(matchup.differences) for matchup in matchups]
-    gaps = {name: _corrected_gaps([_gap(matchup, name) for matchup in matchups]) for name in _MEASURES}
-    return tuple(
-        _pair(matchup, plain[:n] + plain[n + 1 :], {name: gaps[name][n] for name in _MEASURES})
-        for n, matchup in enumerate(matchups)
-    )
-
-
-def _pair(matchup: Matchup, other_ps: list[float], gaps: Mapping[str, Gap | None]) -> Pair:
-    tasks, differences = matchup.decided, matchup.differences
-    p, verdict = _judge(matchup, differences, other_ps)
-    difference, interval = (round(fmean(differences), 12) + 0.0, matchup.interval()) if tasks else (None, None)
-    needed = None
-    if tasks and verdict == "inconclusive":
-        needed = power.needed(list(tasks.values()), ALPHA / (len(other_ps) + 1), sequential=matchup.sequential)
-    flips = (Flip(task=task, a=a.rate, b=b.rate) for task, (a, b) in tasks.items() if a.rate != b.rate)
-    errors = sum(a.error + b.error for a, b in matchup.tasks.values())
-    warnings = []
-    if errors and _errors_could_change(verdict, matchup, other_ps):
-        warnings.append(
-            f"{count(errors, 'error')} left out could change the verdict on {matchup.a} and {matchup.b}. "
-            "`proctor resume` tries them again."
-        )
-    pair = Pair(
-        a=matchup.a,
-        b=matchup.b,
-        difference=difference,
-        interval=interval,
-        p=p if tasks else None,
-        verdict=verdict,
-        sentence="",
-        method="sequential" if matchup.sequential else "paired",
-        tasks=len(tasks),
-        a_rate=fmean(a.rate for a, _ in tasks.values()) if tasks else None,
-        b_rate=fmean(b.rate for _, b in tasks.values()) if tasks else None,
-        flipped=tuple(sorted(flips, key=lambda flip: (-abs(flip.a - flip.b), flip.task))),
-        **gaps,
-        needed=needed,
-        errors=errors,
-        warnings=tuple(warnings),
-    )
-    return pair.model_copy(update={"sentence": sentences.of_pair(pair)})
-
-
-def _judge(matchup: Matchup, differences: Sequence[float], other_ps: list[float]) -> tuple[float, Verdict]:
-    plain = matchup.p(differences)
-    # A sequential pair stops on its own evidence, so its share of the risk cannot depend on the others'.
-    p = min(1.0, plain * (len(other_ps) + 1)) if matchup.sequential else holm([plain, *other_ps])[0]
-    return p, "inconclusive" if p >= ALPHA else "a_better" if sum(differences) > 0 else "b_better"
-
-
-def _errors_could_change(verdict: Verdict, matchup: Matchup, other_ps: list[float]) -> bool:
-    """Whether the verdict would differ if every error had gone one side's way."""
-    extremes = (
-        [a.rate_if(errors_pass=for_a) - b.rate_if(errors_pass=not for_a) for a, b in matchup.tasks.values()]
-        for for_a in (True, False)
-    )
-    return any(_judge(matchup, differences, other_ps)[1] != verdict for differences in extremes)
-
-
-def _gap(matchup: Matchup, measure: str) -> Gap | None:
-    values = ((getattr(a, measure), getattr(b, measure)) for a, b in matchup.decided.values())
-    if not (known := [pair for pair in values if None not in pair]):
-        return None
-    differences = [a - b for a, b in known]
-    sample = Sample.of(differences)
-    counted = measure == "seconds" or all(a.usage_complete and b.usage_complete for a, b in matchup.decided.values())
-    return Gap(
-        a=fmean(a for a, _ in known),
-        b=fmean(b for _, b in known),
-        difference=sample.mean,
-        interval=spend_interval(differences) if sample.n > 1 else None,
-        # However alike n differences are, chance gives them all one sign this often.
-        p=max(sample.t_test(), 0.5 ** min(sample.n - 1, 50)) if sample.n > 1 else None,
-        tasks=sample.n,
-        complete=counted and sample.n == len(matchup.decided),
-    )
-
-
-def _corrected_gaps(gaps: Sequence[Gap | None]) -> list[Gap | None]:
-    corrected = iter(holm([gap.p for gap in gaps if gap and gap.p is not None]))
-    return [gap.model_copy(update={"p": next(corrected)}) if gap and gap.p is not None else gap for gap in gaps]

@@ -11,7 +11,8 @@ from pydantic import PrivateAttr, computed_field
 
 from proctor.analysis import sentences
 from proctor.analysis.figures import Figures, figures
-from proctor.analysis.pairs import Matchup, Pair, compare
+from proctor.analysis.matchups import Matchup, compare
+from proctor.analysis.pairs import Pair
 from proctor.analysis.scored import ScoredReport, scored_report
 from proctor.analysis.sequential import EarlyStopping, is_sequential
 from proctor.analysis.takeover import Funnel, funnel

@@ -2,16 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from proctor.analysis.intervals import ALPHA
+from proctor.analysis.pairs import Pair
 from proctor.core.text import count
 
-if TYPE_CHECKING:
-    from proctor.analysis.pairs import Gap, Pair
 
-
-def of_pair(pair: "Pair") -> str:
+def of_pair(pair: Pair) -> str:
     if pair.difference is None:
         return f"{pair.a} and {pair.b} cannot be compared yet, as no task is finished for both."
     ahead, behind = _ranked(pair)
@@ -21,7 +18,7 @@ def of_pair(pair: "Pair") -> str:
     return f"No clear difference between {pair.a} and {pair.b}: {lead} {_evidence(pair)}{_price(pair)}{_advice(pair)}."
 
 
-def of_pairs(pairs: Sequence["Pair"]) -> str:
+def of_pairs(pairs: Sequence[Pair]) -> str:
     """One sentence for all of them."""
     if len(pairs) == 1:
         return pairs[0].sentence
@@ -48,7 +45,7 @@ def of_pairs(pairs: Sequence["Pair"]) -> str:
     return f"{leader} is the best, ahead of {_ranked(closest)[1]} by {_evidence(closest)}{_price(closest)}."
 
 
-def of_separate_pairs(pairs: Sequence["Pair"]) -> str:
+def of_separate_pairs(pairs: Sequence[Pair]) -> str:
     """One sentence for pairs that are no ranking, such as each variant against its earlier self."""
     if len(pairs) == 1:
         return pairs[0].sentence
@@ -57,7 +54,7 @@ def of_separate_pairs(pairs: Sequence["Pair"]) -> str:
         return f"None of the {len(pairs)} pairs shows a clear difference."
     found = _listed((f"{ahead} is better than {behind}" for ahead, behind in settled), "and")
     rest = len(pairs) - len(settled)
-    return found + f", with no clear difference in {count(rest, 'other pair')}" * bool(rest) + "."
+    return f"{found}, with no clear difference in {count(rest, 'other pair')}." if rest else f"{found}."
 
 
 def p_value(p: float) -> str:
@@ -67,37 +64,38 @@ def p_value(p: float) -> str:
 
 def some(items: Sequence[str], most: int = 5, between: str = ", ") -> str:
     """The first few, and how many more there are."""
-    return between.join([*items[:most], *[f"and {len(items) - most:,} more"] * (len(items) > most)])
+    return between.join([*items[:most], f"and {len(items) - most:,} more"] if len(items) > most else items)
 
 
-def _size(pair: "Pair") -> float:
+def _size(pair: Pair) -> float:
     return abs(pair.difference or 0)
 
 
-def _ranked(pair: "Pair") -> tuple[str, str]:
+def _ranked(pair: Pair) -> tuple[str, str]:
     return (pair.b, pair.a) if (pair.difference or 0) < 0 else (pair.a, pair.b)
 
 
-def _evidence(pair: "Pair") -> str:
+def _evidence(pair: Pair) -> str:
     assert pair.interval and pair.p is not None
     low, high = sorted(end * (100 if _ranked(pair)[0] == pair.a else -100) for end in pair.interval)
     p = p_value(pair.p)
     test = f"p < {p[1:]}" if p.startswith("<") else f"p = {p}"
     # The interval is of this pair alone, so it can leave out 0 while the corrected p does not.
-    test += " after allowing for the other pairs" * (low > 0 and pair.verdict == "inconclusive")
+    if low > 0 and pair.verdict == "inconclusive":
+        test += " after allowing for the other pairs"
     kind = "sequential 95% interval" if pair.method == "sequential" else "95% interval"
     return f"{_size(pair) * 100:.1f} points on {count(pair.tasks, 'task')} ({kind} {low:.1f} to {high:.1f}, {test})"
 
 
-def _price(pair: "Pair") -> str:
-    gap: Gap | None = pair.cost_usd
+def _price(pair: Pair) -> str:
+    gap = pair.cost_usd
     if not gap or not gap.complete or gap.p is None or gap.p >= ALPHA or not gap.a or not gap.b:
         return ""
     ratio = gap.a / gap.b if _ranked(pair)[0] == pair.a else gap.b / gap.a
     return f", and {_ranked(pair)[0]} costs {ratio:.2f} times as much" if abs(ratio - 1) >= 0.01 else ""
 
 
-def _advice(pair: "Pair") -> str:
+def _advice(pair: Pair) -> str:
     if not pair.needed:
         return ""
     more = count(pair.needed.more_tasks, "more task")
