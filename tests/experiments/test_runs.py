@@ -172,5 +172,6 @@ def test_regrade_runs_no_agent_over_work_whose_journal_is_lost():
     (journal,) = run.path.rglob("journal.jsonl")
     journal.unlink()
     regraded = run.regrade()
-    assert "has lost its journal.jsonl" in regraded.stopped
-    assert not journal.exists() and regraded.trials == run.trials
+    (trial,) = regraded.trials
+    assert (trial.status, trial.attempts) == ("error", 1) and "the file is missing" in trial.error
+    assert not journal.exists()

@@ -150,6 +150,17 @@ def test_a_conversation_in_a_closed_folder_is_still_found(tmp_path):
     project.chmod(0o700)
 
 
+def test_a_damaged_journal_makes_only_its_own_trial_an_error(proctor, out, tmp_path):
+    package(tmp_path / "suite/u")
+    proctor.run("suite", *agent("submit(120)"), "--skip-judge")
+    journal = kept(out).parent / "attempt-1/journal.jsonl"
+    journal.write_text("garbage\n" + journal.read_text())
+    proctor("resume", "out", "--task", "*", expect=3)
+    t, u = proctor.report()["trials"]
+    assert (t["status"], t["attempts"], u["status"], u["attempts"]) == ("error", 1, "passed", 2)
+    assert "journal.jsonl is damaged: line 1" in t["error"]
+
+
 def test_only_a_scored_task_takes_more_time(proctor, tmp_path):
     proctor.run(write_suite(tmp_path / "plain"), "--agent", "noop")
     assert "only a scored task's time" in proctor("resume", "out", "--timeout", "1h", expect=2).stderr

@@ -11,7 +11,8 @@ from pydantic import PrivateAttr, computed_field
 
 from proctor.analysis import sentences
 from proctor.analysis.figures import Figures, figures
-from proctor.analysis.pairs import Matchup, Pair, compare
+from proctor.analysis.matchups import Matchup, compare
+from proctor.analysis.pairs import Pair
 from proctor.analysis.scored import ScoredReport, scored_report
 from proctor.analysis.sequential import EarlyStopping, is_sequential
 from proctor.analysis.takeover import Funnel, funnel
@@ -260,6 +261,9 @@ def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[Histo
             "had no turn and the untouched workspace was graded. Check the server's context size and max_output_tokens."
         )
     yield from dict.fromkeys(note for entry in history for note in _resumed(entry))
+    for entry in history:
+        if entry.action == "damaged":
+            yield f"{entry.details.get('reason')} What that line recorded, such as a resume or a regrade, is unknown."
     regrades = [entry.action for entry in history if entry.action in ("regrade", "regraded")]
     if regrades and regrades[-1] == "regrade":
         yield "A regrade was cut short, so verdicts may come from two sets of rules. Run `proctor regrade` again."

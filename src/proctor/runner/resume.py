@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from proctor.agents import AGENTS
-from proctor.core.errors import BadInput, Fault
+from proctor.core.errors import BadInput, DamagedJournal, Fault
 from proctor.core.manifest import HistoryEntry
 from proctor.core.records import TrialKey, TrialRecord
 from proctor.core.resources import cache_folder
@@ -51,11 +51,11 @@ class ResumePlan:
     def archive(self, plan: Plan, directory: RunDirectory) -> None:
         name = f"{now():%Y%m%d-%H%M%S-%f}"
         for record in self.afresh:
-            state_folder = persistent_folder(directory, plan.manifest.id, _variant(plan, record), record.key)
+            clock = persistent_folder(directory, plan.manifest.id, _variant(plan, record), record.key)
             directory.archive(record.key, name)
-            if state_folder.exists():
-                with writing(state_folder):
-                    state_folder.rename(state_folder.with_name(f"{state_folder.name}-{name}"))
+            if clock.exists():
+                with writing(clock):
+                    clock.rename(clock.with_name(f"{clock.name}-{name}"))
 
 
 def cost_of(record: TrialRecord) -> float:
@@ -119,21 +119,24 @@ def _obstacles(
     record: TrialRecord, plan: Plan, directory: RunDirectory, limit: float | None, must_have_time: bool
 ) -> Iterator[str]:
     variant = _variant(plan, record)
-    state_folder, fix = (
+    clock, fix = (
         PersistentState(persistent_folder(directory, plan.manifest.id, variant, record.key)),
         f"or start again with --afresh {record.task}",
     )
     try:
-        state = state_folder.load()
+        clock = clock.load()
     except Fault as fault:
         yield f"cannot go on: {fault}. Restore it, {fix}"
         return
-    journal = directory.attempt(record.key, len(record.attempts))
-    if (state or has_begun(journal.events())) and not (state and state_folder.workspace.is_dir()):
-        yield f"has lost its workspace or its clock, in {state_folder.root}. Put that back, {fix}"
+    try:
+        journal = directory.last_attempt(record)
+    except DamagedJournal:
+        return  # The scheduler makes this one trial an error.
+    if (clock or has_begun(journal.events())) and not (clock and clock.workspace.is_dir()):
+        yield f"has lost its workspace or its clock, in {clock.root}. Put that back, {fix}"
     limit = limit or variant.timeout or plan.tasks[record.task].steps[0].timeout
-    if state and limit and must_have_time and state.elapsed >= limit:
-        yield f"has used {state.elapsed:.0f} s, so {limit:g} s leave it no time. Give a larger --timeout, {fix}"
+    if clock and limit and must_have_time and clock.elapsed >= limit:
+        yield f"has used {clock.elapsed:.0f} s, so {limit:g} s leave it no time. Give a larger --timeout, {fix}"
 
 
 def _matching(globs: tuple[str, ...], plan: Plan) -> frozenset[str]:

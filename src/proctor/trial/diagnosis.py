@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-from proctor.analysis.causes import DIAGNOSIS
 from proctor.analysis.diagnosis import FileVersions, broke_syntax, looped, miss
 from proctor.core.records import Grade
 from proctor.core.text import storable
 from proctor.core.trees import Blob, Change, differences
-from proctor.graders import compares_files
 from proctor.graders.base import Evidence
 from proctor.trial.faults import explain
 
@@ -26,22 +24,20 @@ def diagnosed(grades: list[Grade], evidence: Evidence) -> list[Grade]:
     if not cause:
         return grades
     first = next(grade for grade in grades if not grade.passed)
-    marked = first.model_copy(update={"facts": first.facts | {DIAGNOSIS: cause}})
-    return [marked if grade is first else grade for grade in grades]
+    return [first.with_diagnosis(cause) if grade is first else grade for grade in grades]
 
 
 def _cause(grades: Sequence[Grade], evidence: Evidence) -> str | None:
     if looped([use.call for use in evidence.transcript.tool_uses()]):
         return "looped"
     # Without a comparison of files, the reference is one right answer of many, and differing from it explains nothing.
-    graded = zip(evidence.step.graders, grades, strict=False)
-    compared = next((grade for spec, grade in graded if compares_files(spec) and not grade.passed), None)
+    compared = next(filter(None, (grade.typed_facts.files for grade in grades if not grade.passed)), None)
     files = _files(evidence, with_reference=compared is not None)
     if sum(len(file.found or b"") + len(file.wanted or b"") for file in files) > _MOST_BYTES:
         return None
-    if compared and isinstance(faulted := compared.facts.get("files"), dict):
+    if compared:
         # What the grader accepted is right, whatever its bytes.
-        files = [f if storable(f.path) in faulted else f._replace(found=f.wanted) for f in files]
+        files = [f if storable(f.path) in compared else f._replace(found=f.wanted) for f in files]
     if broke_syntax(files):
         return "syntax_broken"
     return miss(files) if compared else None

@@ -8,7 +8,7 @@ from typing import Literal
 
 from proctor.core.errors import RunStopped
 from proctor.core.logs import TrialLogger
-from proctor.core.records import Attempt, Grade, Grading, StepVerdict, StepWork
+from proctor.core.records import REQUIRE_EDIT, Attempt, Grade, Grading, StepVerdict, StepWork
 from proctor.core.task import PassMark
 from proctor.core.threads import offload
 from proctor.core.values import now
@@ -33,12 +33,6 @@ async def grade(context: TrialContext, attempt: Attempt) -> Grading:
         # Its score was measured while it ran, and a later grader's failure does not take that away.
         score = next((grade.score for grade in verdicts[-1].grades if grade.score is not None), None)
     return Grading(attempt=attempt.number, at=now(), status=status, score=score, steps=verdicts)
-
-
-def failed_grading(attempt: int, cause: Exception) -> Grading:
-    """Return the grading of an attempt whose work could not be graded at all."""
-    verdict = StepVerdict(status="error", score=None, error=f"grading failed: {cause}")
-    return Grading(attempt=attempt, at=now(), status="error", score=None, steps=(verdict,))
 
 
 async def observe(context: TrialContext, number: int, work: StepWork, sandbox: Sandbox) -> None:
@@ -101,7 +95,7 @@ async def _grade_step(
     if context.spec.variant.require_edit:
         called = any(tool.kind == "edit" for tool in work.tools)
         summary = "an edit tool was called" if called else "no edit tool was called"
-        grades.append(Grade(grader="require_edit", passed=called, summary=summary))
+        grades.append(Grade(grader=REQUIRE_EDIT, passed=called, summary=summary))
     passed = all(grade.passed for grade in grades)
     if not passed:
         grades = await offload(partial(diagnosed, grades, evidence), evidence.size)

@@ -4,14 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from proctor.core.errors import Fault
-from proctor.core.journal import Journal, ended_attempt
+from proctor.core.errors import DamagedJournal
+from proctor.core.journal import Journal
 from proctor.core.logs import TrialLogger, logging_as
 from proctor.core.records import TrialRecord
 from proctor.gateway.guards import Budget
 from proctor.store.attempts import AttemptFolder
 from proctor.store.directory import RunDirectory
-from proctor.trial.grading import failed_grading
 from proctor.trial.run import Outcome
 from proctor.trial.spec import TrialSpec
 
@@ -36,39 +35,33 @@ class TrialRunner:
         Finished work is only graded, never done twice, unless `work_again` is set.
         """
         with logging_as(f"{record.task} / {record.variant} / {record.repeat}"):
-            for _ in range(1 + self.retries):
-                if work_again or not record.has_work:
-                    attempt, grading = await self._execute(spec, self._new_attempt(spec, len(record.attempts) + 1))
-                    record, may_retry = record.extended(attempt, grading), attempt.retry or grading is not None
-                else:
-                    record, may_retry = await self._grade_stored_work(spec, record)
-                work_again = False
-                await asyncio.to_thread(self.directory.write_record, record)
-                _log.debug("recorded as %s", record.status)
-                if record.status != "error" or not may_retry or self.budget.exhausted:
+            for tries in range(1 + self.retries):
+                is_new = not record.has_work or (work_again and tries == 0)
+                try:
+                    folder = self._new_attempt(spec, record) if is_new else self.directory.last_attempt(record)
+                except DamagedJournal as damage:
+                    fix = "Restore it, or delete the trial's folder to run it again."
+                    return await self._write(record.with_error(f"{damage} {fix}"))
+                attempt, grading = await self._execute(spec, folder)
+                record = await self._write(record.extended(attempt if is_new else None, grading))
+                if record.status != "error" or not (attempt.retry or grading) or self.budget.exhausted:
                     break
         return record
 
-    def _new_attempt(self, spec: TrialSpec, number: int) -> AttemptFolder:
-        folder = self.directory.attempt(spec.key, number)
-        if spec.task.is_resumable and number > 1:
-            folder.continue_from(self.directory.attempt(spec.key, number - 1))
+    def _new_attempt(self, spec: TrialSpec, record: TrialRecord) -> AttemptFolder:
+        folder = self.directory.attempt(record.key, len(record.attempts) + 1)
+        if spec.task.is_resumable and record.attempts:
+            folder.continue_from(self.directory.last_attempt(record))
         else:
             folder.create()
         return folder
-
-    async def _grade_stored_work(self, spec: TrialSpec, record: TrialRecord) -> tuple[TrialRecord, bool]:
-        """Return the record with a further grading, and whether an error in it is worth another try."""
-        folder = self.directory.attempt(spec.key, len(record.attempts))
-        try:
-            if not ended_attempt(folder.events()):
-                # `run_attempt` would take the work for undone, and run the agent over it.
-                raise Fault(f"{folder.path} has lost its journal.jsonl, or the end of it. Put that back")
-        except Fault as fault:
-            return record.extended(grading=failed_grading(folder.number, fault)), False
-        return record.extended(grading=(await self._execute(spec, folder)).grading), True
 
     async def _execute(self, spec: TrialSpec, folder: AttemptFolder) -> Outcome:
         _log.debug("attempt %d, in %s", folder.number, folder.path)
         with folder.in_use():
             return await self.execute(spec.model_copy(update={"attempt": folder.number}), folder)
+
+    async def _write(self, record: TrialRecord) -> TrialRecord:
+        await asyncio.to_thread(self.directory.write_record, record)
+        _log.debug("recorded as %s", record.status)
+        return record

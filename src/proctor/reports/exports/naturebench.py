@@ -10,11 +10,11 @@ from typing import Any
 from pydantic import Field
 
 from proctor.analysis.report import VariantRow
-from proctor.analysis.scored import case_of, is_scored, track_gaps
+from proctor.analysis.scored import case_of, track_gaps
 from proctor.analysis.trials import TrialRow
 from proctor.core.errors import BadInput
 from proctor.core.records import Attempt, Grade, TrialRecord
-from proctor.core.scored import submissions_in
+from proctor.core.scored import ScoredMetadata, submissions_in
 from proctor.core.text import count
 from proctor.core.userfiles import unknown
 from proctor.core.values import Settings, now
@@ -45,7 +45,7 @@ def write(source: Source, out: Path, options: LeaderboardOptions) -> str:
     import yaml
 
     variant = _variant(source, options)
-    modes = {task.id: task.metadata.get("mode") for task in source.report.tasks if is_scored(task)}
+    modes = {task.id: found.mode for task in source.report.tasks if (found := ScoredMetadata.of(task.metadata))}
     rows = [
         r for r in source.report.trials if r.task in modes and (r.variant, r.repeat) == (variant.name, options.repeat)
     ]
@@ -62,8 +62,12 @@ def write(source: Source, out: Path, options: LeaderboardOptions) -> str:
         if record.attempts:
             facts = {"task_name": row.task, "agent": variant.agent, "model": variant.model, "mode": modes[row.task]}
             _write_raw(source, record, facts, out / "raw-results" / row.task)
-    gaps = [*track_gaps(len(rows), options.track), *_gaps(rows)]
-    deviations = [*gaps, *_deviations(variant, rows), *["Run in reproduce mode."] * ("reproduce" in modes.values())]
+    gaps = [*track_gaps(len(rows), options.track), *_gaps(rows), *source.omissions]
+    deviations = [
+        *gaps,
+        *_deviations(variant, rows),
+        *(["Run in reproduce mode."] if "reproduce" in modes.values() else []),
+    ]
     deviations += _second_goes(source)
     sheet = _sheet(variant, records, options, deviations)
     (out / "submission.yaml").write_text(yaml.safe_dump(sheet, sort_keys=False, allow_unicode=True), encoding="utf-8")
@@ -83,7 +87,7 @@ def _variant(source: Source, options: LeaderboardOptions) -> VariantRow:
 
 def _judgement(record: TrialRecord) -> Grade | None:
     grades = record.grading.grades if record.grading else ()
-    return next((grade for grade in grades if grade.grader == "judge" and "is_valid" in grade.facts), None)
+    return next((grade for grade in grades if grade.is_judge and grade.typed_facts.model), None)
 
 
 def _status(attempt: Attempt | None) -> str:
@@ -99,7 +103,6 @@ def _result(row: TrialRow, record: TrialRecord) -> tuple[object, ...]:
 
 
 def _write_raw(source: Source, record: TrialRecord, facts: dict[str, Any], folder: Path) -> None:
-    journal = source.directory.attempt(record.key, len(record.attempts))
     # A continued attempt's time includes that of the ones before it.
     before = [0.0, *accumulate((attempt.seconds for attempt in record.attempts), max)]
     history = [
@@ -116,19 +119,18 @@ def _write_raw(source: Source, record: TrialRecord, facts: dict[str, Any], folde
     last = {key: history[-1][key] for key in ("status", "returncode")} | {"duration": record.attempts[-1].seconds}
     verdict: dict[str, Any] = {"is_valid": None, "reason": _NOT_APPLICABLE, "model": None}
     if judgement := _judgement(record):
-        verdict |= {key: judgement.facts.get(key) for key in ("is_valid", "model", "rubric_version")}
+        found = judgement.typed_facts
+        verdict |= {"is_valid": found.is_valid, "model": found.model, "rubric_version": found.rubric_version}
         # The leaderboard requires the very text that results.csv has.
         verdict["reason"] = csv_cell(judgement.summary)
-    documents = {
-        "result.json": facts | last | {"resume_history": history},
-        "judge_verdict.json": verdict,
-        "trajectory.json": trajectory(source.directory.manifest, record, journal.transcript()),
-    }
+    documents = {"result.json": facts | last | {"resume_history": history}, "judge_verdict.json": verdict}
     folder.mkdir(parents=True)
+    if journal := source.last_attempt(record):
+        documents["trajectory.json"] = trajectory(source.directory.manifest, record, journal.transcript())
+        lines = (json.dumps(submission.line()) + "\n" for submission in submissions_in(journal.events()))
+        (folder / "submissions.jsonl").write_text("".join(lines))
     for name, document in documents.items():
         (folder / name).write_text(json.dumps(document, indent=1) + "\n")
-    lines = (json.dumps(submission.line()) + "\n" for submission in submissions_in(journal.events()))
-    (folder / "submissions.jsonl").write_text("".join(lines))
 
 
 def _gaps(rows: Sequence[TrialRow]) -> Iterator[str]:
@@ -152,9 +154,11 @@ def _deviations(variant: VariantRow, rows: Sequence[TrialRow]) -> Iterator[str]:
 
 
 def _second_goes(source: Source) -> Iterator[str]:
-    """The user chose these once their scores were known, which a leaderboard must be told."""
+    """Name the tasks that were run again once their scores were known, and any history that may hide others."""
+    history = source.directory.history()
+    yield from (str(entry.details.get("reason")) for entry in history if entry.action == "damaged")
     for key, what in (("afresh", "Started afresh"), ("reopened", "Resumed after they had ended")):
-        lists = (entry.details.get(key) for entry in source.directory.history())
+        lists = (entry.details.get(key) for entry in history)
         if names := sorted({str(name) for found in lists if isinstance(found, list) for name in found}):
             yield f"{what}: {', '.join(names)}."
 
@@ -162,7 +166,7 @@ def _second_goes(source: Source) -> Iterator[str]:
 def _sheet(
     variant: VariantRow, records: Sequence[TrialRecord], options: LeaderboardOptions, deviations: list[str]
 ) -> object:
-    judges = {str(judgement.facts["model"]) for judgement in map(_judgement, records) if judgement}
+    judges = {str(judgement.typed_facts.model) for judgement in map(_judgement, records) if judgement}
     return {
         "submission": {
             "model": variant.model or "",

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from proctor.analysis.causes import BEYOND_CHANGES
+from proctor.core.errors import DamagedJournal
 from proctor.core.profile import Profile
 from proctor.core.records import Attempt, Grading, TrialKey
 from proctor.core.values import Json
@@ -16,7 +16,7 @@ from proctor.store.directory import RunDirectory
 def trial(directory: RunDirectory, key: TrialKey) -> Json:
     record, manifest = directory.record(key), directory.manifest
     profile = next(planned.profile for planned in manifest.variants if planned.variant.name == key.variant)
-    shows_all = not any(grade.grader in BEYOND_CHANGES for grading in record.gradings for grade in grading.grades)
+    shows_all = not any(grade.sees_beyond_changes for grading in record.gradings for grade in grading.grades)
     return {
         "prompt": shown(next(task.prompt for task in manifest.tasks if task.id == key.task)),
         "error": shown(record.error or ""),
@@ -36,6 +36,7 @@ def _grades(grading: Grading) -> list[Json]:
             "passed": grade.passed,
             "summary": shown(grade.summary),
             "output": shown(grade.output),
+            "checks": [(check.status, shown(check.name), shown(check.message)) for check in grade.checks],
         }
         for step in grading.steps
         for grade in step.grades
@@ -56,12 +57,18 @@ def _attempt(attempt: Attempt, folder: AttemptFolder, profile: Profile, run: Pat
         "Sandbox": attempt.sandbox,
         "Refused contacts": ", ".join(attempt.refused_contacts),
     }
+    try:
+        folder.verify(attempt)
+        entries, damage = list(timeline(folder.events(), profile)), ""
+    except DamagedJournal as error:
+        entries, damage = [], f"The transcript cannot be shown, as {error}"
     return {
         "number": attempt.number,
         "facts": fields({name: value for name, value in facts.items() if value}),
         "error": shown(attempt.error or ""),
         "caveats": [shown(text) for text in (*attempt.caveats, *(s.oversize for s in attempt.steps)) if text],
-        "entries": list(timeline(folder.events(), profile)),
+        "entries": entries,
+        "damage": shown(damage),
         "patches": _files(folder.path, "*.patch", run),
         "logs": _files(folder.path, "*.log", run),
     }
