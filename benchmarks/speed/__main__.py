@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import containers, gateway, model, overhead, peers, scaling
+from . import containers, gateway, library, model, overhead, peers, scaling
 from .bench import Bench, Unsound, serving
 from .results import Result, hardware, table
 
@@ -22,6 +22,7 @@ PARTS = {
     "gateway": (gateway.latency, {"proctor", "litellm"}),
     "concurrency": (scaling.concurrency, {"proctor", "floor"}),
     "growth": (scaling.growth, {"proctor"}),
+    "library": (library.calls, {"proctor"}),
     "workspace": (scaling.workspace, {"proctor"}),
     "docker": (containers.oracle, {"proctor", "harbor"}),
 }

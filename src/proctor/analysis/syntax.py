@@ -6,11 +6,12 @@ import json
 import re
 import tokenize
 import tomllib
-import warnings
 from collections.abc import Awaitable, Callable
 from importlib import import_module
 from pathlib import PurePosixPath
 from typing import NamedTuple
+
+from proctor.core.threads import without_warnings
 
 _MAX_BYTES = 2 << 20
 _SCRIPTS = {".js": ".js", ".jsx": ".js", ".mjs": ".js", ".cjs": ".js"} | dict.fromkeys(
@@ -98,7 +99,7 @@ def _plain(parsed: object) -> object:
 
 
 def _python(data: bytes) -> ast.AST:
-    with warnings.catch_warnings(action="ignore"):
+    with without_warnings():
         return ast.parse(data)
 
 

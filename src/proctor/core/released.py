@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic import model_validator
 
-from proctor.core.values import Value
+from proctor.core.values import Strict
 
 _VERIFICATION_KEYS = ("verifier", "artifacts", "min_rewards")
 
 
-class ReleasedStep(Value):
+class ReleasedStep(Strict):
     @model_validator(mode="before")
     @classmethod
     def _move_to_extension(cls, given: Any) -> Any:
@@ -41,7 +41,7 @@ class ReleasedStep(Value):
         return getattr(vars(self)["extension"], "shares_container", False)
 
 
-class ReleasedTask(Value):
+class ReleasedTask(Strict):
     @model_validator(mode="before")
     @classmethod
     def _move_to_extension(cls, given: Any) -> Any:

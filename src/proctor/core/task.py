@@ -14,7 +14,7 @@ from proctor.core.errors import BadInput
 from proctor.core.network import Network
 from proctor.core.released import ReleasedStep, ReleasedTask
 from proctor.core.trees import Change, Tree, differences, size_of
-from proctor.core.values import Json, Settings, UserPath, Value
+from proctor.core.values import Json, Settings, Strict, UserPath, Value
 
 FileComparison = Literal["bytes", "lines", "prettier"]
 HOST_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-(.*))?\}", re.DOTALL)
@@ -83,7 +83,7 @@ class Sizes(Settings):
     """The most processes and threads at once. A container's `limits.processes` takes its place."""
 
 
-class SetUp(Value):
+class SetUp(Strict):
     """A shell line that runs in each new sandbox, off the agent's clock and with an open network."""
 
     command: str
@@ -93,7 +93,7 @@ class SetUp(Value):
     """Variables whose values at its end hold for every later command."""
 
 
-class HealthCheck(Value):
+class HealthCheck(Strict):
     """A command that must succeed before the agent starts. Failures in the start period do not count."""
 
     command: str
@@ -104,10 +104,8 @@ class HealthCheck(Value):
     retries: int
 
 
-class Environment(Value):
+class Environment(Strict):
     """The image, resources and network with which a task's commands run."""
-
-    model_config = ConfigDict(extra="forbid")
 
     image: str | None = None
     build: Tree | None = None
@@ -165,7 +163,7 @@ def built_image(context: Tree) -> str:
     return f"proctor-build:{context.digest[:32]}"
 
 
-class Script(Value):
+class Script(Strict):
     """A program that is copied into a container, with the files around it, and run there."""
 
     files: tuple[Tree, ...]
@@ -175,7 +173,7 @@ class Script(Value):
     variables: dict[str, str] = {}
 
 
-class Hook(Value):
+class Hook(Strict):
     """A shell line for the agent's container or a sidecar."""
 
     command: str
@@ -184,7 +182,7 @@ class Hook(Value):
     timeout: float = 600
 
 
-class Artifact(Value):
+class Artifact(Strict):
     """A path in the agent's container or a sidecar, saved when a step ends."""
 
     path: str
@@ -192,17 +190,15 @@ class Artifact(Value):
     service: str | None = None
 
 
-class PassMark(Value):
+class PassMark(Strict):
     """A task's verdict from its steps' scores, in place of every step having to pass."""
 
     threshold: float
     over: Literal["mean", "final"]
 
 
-class Extension(Value):
+class Extension(Strict):
     """The fields that a format adds to a task or a step, with the hooks that act on them."""
-
-    model_config = ConfigDict(extra="forbid")
 
     hooks: ClassVar[str]
     """The `module:Class` of its `TrialHooks`, which is imported only when a trial needs it."""
@@ -229,8 +225,6 @@ class Extension(Value):
 
 class Step(ReleasedStep):
     """One instruction and how it is graded. Its trees are hidden from the agent."""
-
-    model_config = ConfigDict(extra="forbid")
 
     prompt: str
     graders: tuple[GraderSpec, ...]
@@ -268,8 +262,6 @@ class Origin:
 
 class Task(ReleasedTask):
     """A piece of work for an agent: its starting files, its environment and its steps."""
-
-    model_config = ConfigDict(extra="forbid")
 
     id: str
     steps: tuple[Step, ...]

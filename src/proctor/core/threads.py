@@ -2,8 +2,10 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -13,6 +15,7 @@ SMALL_BYTES = 256 << 10
 
 # Each busy thread makes the event loop wait longer for the interpreter's lock.
 _BUSY_THREADS = threading.BoundedSemaphore(2)
+_WARNING_FILTERS = threading.Lock()
 
 
 async def offload(work: Callable[[], T], size: int | None = None) -> T:
@@ -40,3 +43,10 @@ async def offload(work: Callable[[], T], size: int | None = None) -> T:
         cancelled.set()
         await asyncio.gather(result, return_exceptions=True)
         raise
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Silence warnings inside the block. Two threads that did so at once would leave the host's filters changed."""
+    with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
+        yield

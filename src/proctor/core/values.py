@@ -18,6 +18,12 @@ class Value(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
+class Strict(Value):
+    """A value that other packages build, which refuses a mistyped field."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
 class Settings(Value):
     """A value that users write, where a mistyped key must not pass silently."""
 

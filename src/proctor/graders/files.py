@@ -1,6 +1,7 @@
 """Grading by comparison with the expected files. Every file counts, so damage and strays fail too."""
 
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Literal
 
@@ -10,6 +11,7 @@ from proctor.core.facts import FileStatus, GradeFacts
 from proctor.core.records import Check, Grade
 from proctor.core.task import FileComparison, Step
 from proctor.core.text import clip, storable
+from proctor.core.threads import offload
 from proctor.core.trees import Blob, differences
 from proctor.core.values import Settings
 from proctor.graders import prettier
@@ -31,6 +33,11 @@ class _FileResult:
     wanted: str = ""
     """With `found`, the two texts as they were compared."""
     found: str = ""
+    is_text: bool = False
+    """Whether formatting could make the two equal."""
+
+
+_Pair = tuple[Blob | None, Blob | None]
 
 
 class FilesGrader(Grader):
@@ -43,29 +50,40 @@ class FilesGrader(Grader):
             raise BadInput("has nothing to be graded against. Add expected/, or a [[grade]] in task.toml.")
 
     def describe(self) -> str:
-        mend = "" if self._comparison() == self.options.compare else " until you run `proctor install prettier`"
-        return f"the files match expected/, compared as {self._comparison()}{mend}"
+        fix = "" if self._comparison() == self.options.compare else " until you run `proctor install prettier`"
+        return f"the files match expected/, compared as {self._comparison()}{fix}"
 
     async def grade(self, evidence: Evidence) -> Grade:
-        assert evidence.step.expected
         comparison = self._comparison()
+        pairs, expected = await offload(partial(self._pairs, evidence), evidence.size)
+        findings = await offload(
+            lambda: {path: _compare(*pair, comparison) for path, pair in pairs.items()}, evidence.size
+        )
+        if comparison == "prettier":
+            findings = {path: await _formatted(path, finding, evidence) for path, finding in findings.items()}
+        return await offload(partial(self._grade, pairs, findings, expected, comparison), evidence.size)
+
+    def _pairs(self, evidence: Evidence) -> tuple[dict[str, _Pair], set[str]]:
+        """Return the wanted and the found version of each file that either side changed, and all expected paths."""
+        assert evidence.step.expected
         reference = differences(evidence.task.input, evidence.step.expected)
         start = {change.path: change.before for change in (*reference, *evidence.changes)}
         wanted = start | {change.path: change.after for change in reference}
         found = start | {change.path: change.after for change in evidence.changes}
-        expected = set(evidence.step.expected.paths())
+        paths, expected = set(start), set(evidence.step.expected.paths())
         if self.options.own is not None:
             counted = {*self.options.own, *_disturbed(evidence)}
-            start, expected = {path: start[path] for path in start.keys() & counted}, expected & counted
-        findings = {
-            storable(path): await _compare(path, wanted[path], found[path], comparison, evidence)
-            for path in sorted(start)
-        }
-        wrong = {path: finding for path, finding in findings.items() if finding.status != "match"}
+            paths, expected = paths & counted, expected & counted
+        return {path: (wanted[path], found[path]) for path in sorted(paths)}, expected
+
+    def _grade(
+        self, pairs: dict[str, _Pair], findings: dict[str, _FileResult], expected: set[str], comparison: FileComparison
+    ) -> Grade:
+        wrong = {storable(path): finding for path, finding in findings.items() if finding.status != "match"}
         diffs = {path: unified(finding.wanted, finding.found) for path, finding in wrong.items()}
         differing = [row for diff in diffs.values() for row in split_lines(diff) if row[0] in "+-"]
         shown = "".join(f"--- expected/{path}\n+++ found/{path}\n{diff}" for path, diff in diffs.items())
-        indents = [_indent_score(_text(wanted[path]), _text(found[path])) for path in start]
+        indents = [_indent_score(_text(wanted), _text(found)) for wanted, found in pairs.values()]
         named = {path: wrong[path].status for path in list(wrong)[:_NAMED_FILES]}
         return Grade(
             grader="files",
@@ -89,7 +107,7 @@ class FilesGrader(Grader):
 
 
 def _disturbed(evidence: Evidence) -> set[str]:
-    """The files that this step changed, but for those that it solved ahead of their own step."""
+    """Return the files that this step changed, but for those that it solved ahead of their own step."""
     task, number = evidence.task, evidence.number
     earlier = evidence.journal.load_changes(number - 1) if number else ()
     solved = differences(task.input, task.steps[-1].expected) if task.steps[-1].expected else ()
@@ -97,9 +115,7 @@ def _disturbed(evidence: Evidence) -> set[str]:
     return changed - {change.path for change in set(solved) & set(evidence.changes)}
 
 
-async def _compare(
-    path: str, wanted: Blob | None, found: Blob | None, comparison: FileComparison, evidence: Evidence
-) -> _FileResult:
+def _compare(wanted: Blob | None, found: Blob | None, comparison: FileComparison) -> _FileResult:
     if wanted is None or found is None:
         status: Literal["match", "missing", "stray"] = "missing" if wanted else "stray" if found else "match"
         return _FileResult(status, _text(wanted), _text(found))
@@ -108,17 +124,23 @@ async def _compare(
         return _FileResult("match")
     texts = [_text(wanted), _text(found)]
     if comparison == "bytes" or True in kinds or b"\0" in wanted.data or b"\0" in found.data:
-        return _FileResult("mismatch", *texts)
+        return _FileResult("mismatch", texts[0], texts[1])
     texts = [text.replace("\r\n", "\n").replace("\r", "\n") for text in texts]
     if comparison == "lines":
         texts = ["\n".join(line.rstrip() for line in text.split("\n")).rstrip("\n") + "\n" for text in texts]
-    elif texts[0] != texts[1]:
-        formatter = await prettier.shared(evidence.resources)
-        formatted = [await formatter.format(path, text) for text in texts]
-        # Beside a formatted text, one that does not parse would seem to differ on every line.
-        if formatted[0] is not None and formatted[1] is not None:
-            texts = [formatted[0], formatted[1]]
-    return _FileResult("match" if texts[0] == texts[1] else "mismatch", *texts)
+    return _FileResult("match" if texts[0] == texts[1] else "mismatch", texts[0], texts[1], is_text=True)
+
+
+async def _formatted(path: str, finding: _FileResult, evidence: Evidence) -> _FileResult:
+    """Compare two differing texts again, after Prettier."""
+    if finding.status == "match" or not finding.is_text:
+        return finding
+    formatter = await prettier.shared(evidence.resources)
+    wanted, found = [await formatter.format(path, text) for text in (finding.wanted, finding.found)]
+    # Beside a formatted text, one that does not parse would seem to differ on every line.
+    if wanted is None or found is None:
+        return finding
+    return _FileResult("match" if wanted == found else "mismatch", wanted, found)
 
 
 def _text(blob: Blob | None) -> str:

@@ -1,6 +1,7 @@
 """Running a run's open trials, several at a time, within its budget."""
 
 import asyncio
+import resource
 from collections.abc import Iterable, Iterator
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -24,6 +25,7 @@ from proctor.trial.record import TrialRunner
 from proctor.trial.spec import TrialSpec
 
 _SECONDS_BETWEEN_STARTS = 0.004
+_FILES_PER_JOB = 12
 
 _log = TrialLogger(__name__)
 
@@ -43,6 +45,7 @@ class Scheduler:
         self._workers: Workers | None = None
         self._preparing = asyncio.Lock()
         self._last_stop: str | None = None
+        _warn_of_few_files(first.settings.jobs)
 
     async def run(
         self,
@@ -110,6 +113,7 @@ class Scheduler:
         variant = planned.variant
         if limit := self._time_limits.get(key.task):
             variant = variant.model_copy(update={"timeout": limit})
+        folder = persistent_folder(self.directory, manifest.id, variant, key) if task.is_resumable else None
         return TrialSpec(
             run_id=manifest.id,
             task=task,
@@ -121,9 +125,7 @@ class Scheduler:
             hidden=self._hidden.paths,
             providers=plan.settings.providers,
             machine=plan.settings,
-            persistent_folder=persistent_folder(self.directory, manifest.id, variant, key)
-            if task.is_resumable
-            else None,
+            persistent_folder=folder,
         )
 
 
@@ -200,6 +202,13 @@ class _Queue:
         """Say whether a trial must run. A settled comparison spares only new work, not errors or ungraded work."""
         is_settled = self._early_stopping and not self._early_stopping.needs(record.variant)
         return not is_settled or record.status == "error" or record.has_work
+
+
+def _warn_of_few_files(jobs: int) -> None:
+    """Warn if the limit on open files is low. The command raises it, and a library call leaves it to its host."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if 0 <= limit < jobs * _FILES_PER_JOB:
+        _log.warning("%d jobs may need more than the %d open files that are allowed. Raise `ulimit -n`.", jobs, limit)
 
 
 def _is_judged(task: Task) -> bool:

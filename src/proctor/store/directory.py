@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -36,7 +36,7 @@ class RunDirectory:
         path = self.path / MANIFEST
         try:
             # First, since a writer removes this file once the manifest holds what it did.
-            added = _lines_in(self.path / _ADDITIONS)
+            added = self._additions()
             stored = json.loads(path.read_bytes())
             version = stored["format_version"]
             if version > FORMAT_VERSION:
@@ -46,6 +46,7 @@ class RunDirectory:
                 )
             # A later release may add keys within a version.
             manifest = Manifest.model_validate(stored, extra="ignore")
+            return manifest.with_additions(added) if added else manifest
         except (FileNotFoundError, NotADirectoryError):
             lack = f"it has no {MANIFEST}" if self.path.exists() else "it does not exist"
             inside = max((manifest.parent for manifest in self.path.glob(f"*/{MANIFEST}")), default=None)
@@ -53,15 +54,14 @@ class RunDirectory:
             raise BadInput(f"{self.path}: is not a run, as {lack}. {mend}") from None
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise BadInput(f"{path}: is not a run's manifest, or is damaged: {error}") from None
-        return self._with_additions(manifest, added) if added else manifest
 
-    def _with_additions(self, manifest: Manifest, lines: list[bytes]) -> Manifest:
-        try:
-            # A last line without its end was cut off by a kill, before its trials began.
-            whole = (line for line in lines if line.endswith(b"\n"))
-            return manifest.with_additions([Addition.model_validate_json(line, extra="ignore") for line in whole])
-        except (ValueError, LookupError) as error:
-            raise BadInput(f"{self.path / _ADDITIONS}: is damaged, so the run's plan is unknown: {error}") from None
+    def _additions(self) -> list[Addition]:
+        problems: list[str] = []
+        parse = partial(Addition.model_validate_json, extra="ignore")
+        additions = [addition for _, addition in read_lines(self.path / _ADDITIONS, parse, problems)]
+        if problems and self.path.is_dir():
+            raise BadInput(f"{self.path / _ADDITIONS}: is damaged, so the run's plan is unknown: {problems[0]}")
+        return additions
 
     def add_secrets(self, secrets: Iterable[str]) -> None:
         """Scrub these values too from all that is written from now on."""
@@ -184,13 +184,6 @@ class RunDirectory:
     def write_record(self, record: TrialRecord) -> None:
         data = self._scrub(record.model_dump_json().encode())
         write_atomically(self.trial_folder(record.key) / "record.json", data, durable=True)
-
-
-def _lines_in(path: Path) -> list[bytes]:
-    try:
-        return path.read_bytes().splitlines(keepends=True)
-    except FileNotFoundError:
-        return []
 
 
 @lru_cache(maxsize=256)

@@ -2,12 +2,12 @@
 
 import ast
 import json
-import warnings
 from typing import Annotated
 
 from pydantic import Field
 
 from proctor.agents.tools.base import ToolError
+from proctor.core.threads import without_warnings
 
 Force = Annotated[bool, Field(description="Go ahead with a change that was refused as unsafe.")]
 _LEAST_SHARE = 0.7
@@ -23,7 +23,7 @@ def check_syntax(path: str, text: str) -> None:
     text = text.removeprefix("\ufeff")
     try:
         if path.endswith(".py"):
-            with warnings.catch_warnings(action="ignore"):
+            with without_warnings():
                 ast.parse(text, path)
         elif path.endswith(".json"):
             json.loads(text)

@@ -7,11 +7,11 @@ from pydantic_core import to_json
 from proctor.core.network import Network
 from proctor.core.task import Artifact, Environment, Extension, Script, Step
 from proctor.core.trees import Tree
-from proctor.core.values import Json, Value
+from proctor.core.values import Json, Strict
 from proctor.store import hashes
 
 
-class Verifier(Value):
+class Verifier(Strict):
     """A script that writes a step's rewards."""
 
     script: Script
