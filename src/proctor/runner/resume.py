@@ -119,12 +119,12 @@ def _obstacles(
     record: TrialRecord, plan: Plan, directory: RunDirectory, limit: float | None, must_have_time: bool
 ) -> Iterator[str]:
     variant = _variant(plan, record)
-    clock, fix = (
+    state, fix = (
         PersistentState(persistent_folder(directory, plan.manifest.id, variant, record.key)),
         f"or start again with --afresh {record.task}",
     )
     try:
-        clock = clock.load()
+        clock = state.load()
     except Fault as fault:
         yield f"cannot go on: {fault}. Restore it, {fix}"
         return
@@ -132,8 +132,8 @@ def _obstacles(
         journal = directory.last_attempt(record)
     except DamagedJournal:
         return  # The scheduler makes this one trial an error.
-    if (clock or has_begun(journal.events())) and not (clock and clock.workspace.is_dir()):
-        yield f"has lost its workspace or its clock, in {clock.root}. Put that back, {fix}"
+    if (clock or has_begun(journal.events())) and not (clock and state.workspace.is_dir()):
+        yield f"has lost its workspace or its clock, in {state.root}. Put that back, {fix}"
     limit = limit or variant.timeout or plan.tasks[record.task].steps[0].timeout
     if clock and limit and must_have_time and clock.elapsed >= limit:
         yield f"has used {clock.elapsed:.0f} s, so {limit:g} s leave it no time. Give a larger --timeout, {fix}"
