@@ -29,6 +29,28 @@ def look(context, path: str) -> str:
     """Runs in the worker, outside any sandbox."""
     return f"exists: {Path(path).exists()}"
 '''
+SESSION = f"""
+import asyncio, os, proctor
+from pathlib import Path
+
+async def main():
+    first, second = proctor.load_suite("suite").tasks
+    settings = dict(executor="ray", ray_address={ADDRESS!r})
+    async with proctor.Session(out="out", **settings) as session:
+        async with proctor.Session(out="other", **settings) as other:
+            await other.trial(first, agent="noop")
+            waiting = asyncio.create_task(session.trial(first, name="model", model="openai/gpt-5-mini"))
+            while not Path("asked").exists() and not waiting.done():
+                await asyncio.sleep(0.02)
+        for task in (second, second):
+            await session.trial(task, name="script", agent="command", executable="agent.sh", command="agent")
+        Path("go").touch()
+        await waiting
+
+del os.environ["RAY_USAGE_STATS_ENABLED"]
+asyncio.run(main())
+print(sorted(os.environ.keys() & {{"RAY_USAGE_STATS_ENABLED", "PYTHONBREAKPOINT"}}))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +116,30 @@ def test_files_go_once_to_each_node_and_keys_go_nowhere(cluster, proctor, model)
     written = [path for path in cluster.folder.rglob("*") if path.is_file()]
     assert any(path.name == "raylet.out" for path in written)
     assert [path for path in written if KEY.encode() in path.read_bytes()] == []
+
+
+def test_a_session_adds_a_variant_while_a_trial_runs_and_outlasts_another_session(proctor, model):
+    write_suite(proctor.folder / "suite", 2)
+    write_files(proctor.folder, {"agent.sh": f"#!/bin/sh\n{SOLVE}\n"})
+
+    def once_the_others_have_run(request):
+        (proctor.folder / "asked").touch()
+        wait_until((proctor.folder / "go").exists)
+        return in_turn(FIX)(request)
+
+    model.script = once_the_others_have_run
+    assert proctor.python(SESSION) == "[]\n"
+    trials = [("task-0", "model", 0), ("task-1", "script", 0), ("task-1", "script", 1)]
+    assert verdicts(proctor.report()) == dict.fromkeys(trials, ("passed", 1))
+    assert [len(record["attempts"]) for record in read_all(proctor.folder / "out", "record.json")] == [1] * 3
+
+
+def test_a_judge_gets_the_drivers_key_though_the_agent_has_no_model(proctor, model):
+    suite = write_suite(proctor.folder / "suite", 1)
+    write_files(suite, {"task-0/task.toml": '[[grade]]\ntype = "judge"\nmodel = "openai/m"\nrubric = "It adds."'})
+    model.script = in_turn(Say('{"is_valid": true, "reason": "It does."}'))
+    assert statuses(proctor.run(suite, *command(SOLVE), *RAY)) == ["passed"]
+    assert {headers["Authorization"] for headers in model.headers} == {f"Bearer {KEY}"}
 
 
 def test_a_trial_sees_the_cards_that_ray_gave_it_and_no_other(cluster, proctor, model):

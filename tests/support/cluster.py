@@ -123,3 +123,10 @@ class _Inside(Proctor):
 
     def start(self, *arguments, **options):
         return super().start(*arguments, prefix=self._prefix, **options)
+
+    def python(self, program):
+        """Run a Python program as a driver, and return what it printed."""
+        command = [*self._prefix, sys.executable, "-c", program]
+        done = subprocess.run(command, env=self.env, cwd=self.folder, capture_output=True, text=True, check=False)
+        assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+        return done.stdout

@@ -1,1 +1,1 @@
-"""Where attempts run: in this process, or on a Ray cluster."""
+"""Where attempts run: in this process, or in workers that call back to it."""

@@ -1,7 +1,9 @@
 """Opening the workers that the `executor` setting names."""
 
+import asyncio
 import os
 from contextlib import AsyncExitStack
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,6 +21,8 @@ async def open_workers(plan: Plan, scratch: Path, budget: Budget, stack: AsyncEx
     """Open the workers of a run, which are closed with `stack`."""
     throttles = LocalThrottles(plan.settings.providers)
     if plan.settings.executor == "ray":
+        # Ray is slow to import, and the caller's event loop may have other work.
+        await asyncio.to_thread(import_module, "ray")
         from proctor.runner.workers.ray.driver import open_cluster
 
         return await stack.enter_async_context(open_cluster(plan, budget, throttles))

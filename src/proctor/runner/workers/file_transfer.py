@@ -1,4 +1,4 @@
-"""A spec with all the files that it names: packed in the driver, and fetched once by each node."""
+"""Sending a spec and the files that it names to a worker. Each node fetches each tree once."""
 
 import fcntl
 import hashlib
@@ -8,6 +8,7 @@ import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,13 +19,16 @@ from proctor.agents.external import ExternalAgent, ExternalOptions
 from proctor.core.errors import BadInput, Fault
 from proctor.core.machine import MachineSettings
 from proctor.core.task import Environment
+from proctor.core.threads import offload
 from proctor.core.trees import CACHES, Blob, Tree
 from proctor.core.variant import Variant
+from proctor.planning.plan import Plan
+from proctor.sandboxes import SANDBOXES
 from proctor.sandboxes.scratch import remove_tree
 from proctor.trial.spec import TrialSpec
 
 SentFile = tuple[str, Blob | None]
-"""None is a folder."""
+"""A relative path and its content, which is None for a folder."""
 _BATCH_BYTES = 8 << 20
 
 
@@ -39,15 +43,34 @@ class BuildContext(Tree):
 class VariantFiles(NamedTuple):
     """The files that a variant names by their paths alone."""
 
-    files: dict[str, Tree]
+    by_path: dict[str, Tree]
     snapshots: tuple[AgentSnapshot, ...]
 
 
-def variant_files(variant: Variant, *, in_container: bool) -> VariantFiles:
+class VariantFileCache:
+    """The files of a run's variants, each hashed once. Within a run, a name always means the same variant."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, VariantFiles] = {}
+
+    async def add(self, plan: Plan) -> None:
+        """Hash the files of a plan's new variants. Raises `BadInput` for one that cannot run on another node."""
+        in_container = SANDBOXES.load(plan.manifest.sandbox or "none").runs_images
+        for variant in (planned.variant for planned in plan.manifest.variants):
+            if variant.facts.get("source") == "checkout" and not in_container:
+                cause = "its checkout's Python is only on this machine"
+                raise BadInput(f"variant {variant.name}: {cause}. Use a container.")
+            if variant.name not in self._files:
+                self._files[variant.name] = await offload(partial(variant_files, variant))
+
+    def of(self, variant: Variant) -> VariantFiles:
+        return self._files[variant.name]
+
+
+def variant_files(variant: Variant) -> VariantFiles:
+    """Find and hash the files that a variant names. Raises `BadInput` for those that cannot be sent."""
     agent = agent_for(variant)
     options = dict(agent.options)
-    if variant.facts.get("source") == "checkout" and not in_container:
-        raise BadInput(f"variant {variant.name}: its checkout's Python is only on this machine. Use a container.")
     if options.get("login"):
         raise BadInput(f"variant {variant.name}: a login cannot be lent to other nodes. Use a model and a key.")
     for mount in options.get("mounts", ()):
@@ -70,8 +93,8 @@ def variant_files(variant: Variant, *, in_container: bool) -> VariantFiles:
     return VariantFiles(files, tuple(map(AgentSnapshot.scan, frozen)))
 
 
-def pack(spec: TrialSpec, baggage: VariantFiles) -> tuple[bytes, list[Tree]]:
-    """Each tree, wherever in the spec it lies, is replaced by its place in the list."""
+def pack(spec: TrialSpec, files: VariantFiles) -> tuple[bytes, list[Tree]]:
+    """Pickle a spec, and list its trees. In the pickle, each tree is replaced by its place in the list."""
     trees: list[Tree] = []
     contexts: set[Tree | None] = set()
     # In the driver these are the whole run's settings, with paths that no trial reads.
@@ -89,15 +112,18 @@ def pack(spec: TrialSpec, baggage: VariantFiles) -> tuple[bytes, list[Tree]]:
                 raise Fault(f"{value} is not among the files that are sent to other nodes", retry=False)
             return None
 
+    # A task's origin is a folder of the driver's.
+    task = spec.task.model_copy(update={"origin": None})
     buffer = io.BytesIO()
-    Packer(buffer).dump((spec.model_copy(update={"machine": machine}), baggage))
+    Packer(buffer).dump((spec.model_copy(update={"task": task, "machine": machine}), files))
     return buffer.getvalue(), trees
 
 
 def batches_of(tree: Tree) -> Iterator[list[SentFile]]:
+    """Yield a tree's files in batches of a few megabytes."""
     batch: list[SentFile] = []
     size = 0
-    for name, blob in itertools.chain(tree.files(), _passed_over(tree.root) if isinstance(tree, BuildContext) else ()):
+    for name, blob in itertools.chain(tree.files(), _left_out(tree.root) if isinstance(tree, BuildContext) else ()):
         batch.append((name, blob))
         if blob and (size := size + len(blob.data)) >= _BATCH_BYTES:
             yield batch
@@ -106,15 +132,15 @@ def batches_of(tree: Tree) -> Iterator[list[SentFile]]:
 
 
 def unpack(packed: bytes, trees: list[Tree], store: Path, fetch: Callable[[Tree], Iterable[SentFile]]) -> TrialSpec:
-    """The spec, with this node's copy of each file in place of the driver's."""
+    """Return the packed spec, with this node's copy of each file in place of the driver's."""
 
     class Unpacker(pickle.Unpickler):
         def persistent_load(self, number: int) -> Tree:
-            return _landed(trees[number], store, fetch)
+            return _local_copy(trees[number], store, fetch)
 
     loaded: tuple[TrialSpec, VariantFiles] = Unpacker(io.BytesIO(packed)).load()
-    spec, baggage = loaded
-    moved = {path: str(tree.root) for path, tree in baggage.files.items()}
+    spec, files = loaded
+    moved = {path: str(tree.root) for path, tree in files.by_path.items()}
     changes = {"options": _rewritten(spec.variant.options, moved)}
     if takeover := spec.variant.takeover:
         changes["takeover"] = takeover.model_copy(update={"tokenizer": _rewritten(takeover.tokenizer, moved)})
@@ -123,14 +149,15 @@ def unpack(packed: bytes, trees: list[Tree], store: Path, fetch: Callable[[Tree]
 
 
 @contextmanager
-def alone(lock: Path) -> Iterator[None]:
-    """One of the node's workers at a time."""
+def file_lock(lock: Path) -> Iterator[None]:
+    """Hold an exclusive lock on a file, which keeps the node's other workers out of the block."""
     with lock.open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
 
 
-def _passed_over(root: Path) -> Iterator[SentFile]:
+def _left_out(root: Path) -> Iterator[SentFile]:
+    """Yield the folders and cache files that a tree leaves out."""
     for path in root.rglob("*"):
         name = path.relative_to(root)
         if path.is_dir() and not path.is_symlink():
@@ -139,12 +166,13 @@ def _passed_over(root: Path) -> Iterator[SentFile]:
             yield str(name), Blob.read(path)
 
 
-def _landed(tree: Tree, store: Path, fetch: Callable[[Tree], Iterable[SentFile]]) -> Tree:
+def _local_copy(tree: Tree, store: Path, fetch: Callable[[Tree], Iterable[SentFile]]) -> Tree:
+    """Return this node's copy of a tree, which is fetched unless the node has it."""
     key = f"{type(tree).__name__}/{tree.digest}/{tree.root.name}"
     folder = store / hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
     is_snapshot = isinstance(tree, AgentSnapshot)
     root = snapshots.path_of(tree.root.parent.name, tree.root) if is_snapshot else folder / tree.root.name
-    with alone(folder.with_suffix(".lock")):
+    with file_lock(folder.with_suffix(".lock")):
         if not root.exists():
             # It gets its name only once it is whole.
             draft = folder.with_suffix(".part")
@@ -155,20 +183,15 @@ def _landed(tree: Tree, store: Path, fetch: Callable[[Tree], Iterable[SentFile]]
                 raise Fault(f"{tree.root} has changed since the run began. Put it back", retry=False)
             root.parent.mkdir(parents=True, exist_ok=True)
             (draft / root.name).rename(root)
-    return Tree(root=root, digest=tree.digest, left_out=tree.left_out)
+    return Tree(root=root, digest=tree.digest, left_out=tree.left_out, count=tree.count, size=tree.size)
 
 
 def _write(files: Iterable[SentFile], root: Path) -> None:
     for name, blob in files:
-        path = root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
         if blob is None:
-            path.mkdir(exist_ok=True)
-        elif blob.kind == "link":
-            path.symlink_to(os.fsdecode(blob.data))
+            (root / name).mkdir(parents=True, exist_ok=True)
         else:
-            path.write_bytes(blob.data)
-            path.chmod(0o755 if blob.kind == "executable" else 0o644)
+            blob.write(root / name)
     if not root.exists():
         root.mkdir(parents=True)
 

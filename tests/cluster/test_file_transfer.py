@@ -8,7 +8,7 @@ from proctor.core.errors import Fault
 from proctor.core.task import Environment, Step, Task
 from proctor.core.trees import Tree
 from proctor.core.variant import Variant
-from proctor.runner.workers.ray import file_transfer
+from proctor.runner.workers import file_transfer
 from proctor.trial.spec import TrialSpec
 
 from support.suites import write_files
@@ -20,7 +20,7 @@ def sent(task, store):
         run_id="run", task=task, variant=variant, repeat=0, attempt=1, seed=0, sandbox=None, hidden=(), providers={}
     )
     store.mkdir()
-    packed, trees = file_transfer.pack(spec, file_transfer.variant_files(variant, in_container=False))
+    packed, trees = file_transfer.pack(spec, file_transfer.variant_files(variant))
     return file_transfer.unpack(
         packed, trees, store, lambda tree: (f for batch in file_transfer.batches_of(tree) for f in batch)
     ).task
@@ -40,6 +40,7 @@ def test_trees_arrive_whole_and_a_build_context_keeps_its_history(tmp_path):
     assert there.content_hash() == task.content_hash() and context.root.is_relative_to(tmp_path / "node")
     assert dict(context.files()) == dict(task.environment.build.files())
     assert (context.root / ".git/HEAD").read_text() == "ref" and (context.root / "empty").is_dir()
+    assert (context.count, context.size) == (4, task.environment.build.size)
     assert os.listdir(there.steps[0].expected.root) == []
 
 
