@@ -111,7 +111,7 @@ def test_a_run_takes_a_card_back_from_its_own_lost_container(machine, monkeypatc
             label = f"proctor.lease={lost.name}"
             containers.docker("run", "-d", "--rm", "--network=none", "-l", label, containers.BUSYBOX, "sleep", 60)
         async with lease(*wanted) as again:
-            assert again.cards == lost.cards and not containers.docker("ps", "-q", "--filter", f"label={label}")
+            assert again.gpus == lost.gpus and not containers.docker("ps", "-q", "--filter", f"label={label}")
 
     asyncio.run(asyncio.wait_for(lose_and_ask_again(), 50))
 

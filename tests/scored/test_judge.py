@@ -12,7 +12,7 @@ from proctor.core.conversation import Message, Reply, Request
 from proctor.core.errors import BadInput, Fault
 from proctor.core.records import NO_SPEND, StepWork, Stop
 from proctor.core.scored import Submission, series_note, submissions_in
-from proctor.core.task import Step
+from proctor.core.task import Step, Task
 from proctor.core.trees import Blob, Change
 from proctor.core.userfiles import validate
 from proctor.core.values import now
@@ -22,6 +22,7 @@ from proctor.gateway.gateway import Gateway
 from proctor.gateway.protocols import FixedRouter, Route
 from proctor.gateway.recorder import Recorder
 from proctor.gateway.remote import Remote
+from proctor.graders.base import Evidence
 from proctor.graders.judge import JudgeFailed, JudgeGrader, JudgeOptions, parse_verdict
 from proctor.scored.grader import BestScoreGrader
 from proctor.store.attempts import AttemptFolder
@@ -67,7 +68,10 @@ def judge(journal, replies, files=None, **options):
             async def gateway_to(judge_model, own_journal):
                 return Gateway(FixedRouter(Route(judge_model, remote)), (), own_journal, Clock())
 
-            evidence = SimpleNamespace(
+            evidence = Evidence(
+                task=Task(id="t", steps=()),
+                resources=None,
+                fresh_sandbox=None,
                 step=Step(prompt="Fix the sum.", graders=()),
                 changes=tuple(Change(path, None, blob) for path, blob in (files or {}).items()),
                 work=StepWork(stop=Stop(), seconds=1, last_reply="All done."),

@@ -58,8 +58,8 @@ class CommandAgent(ExternalAgent):
             line = f'agent() {{ {program} "$@"; }}\n{line.strip() or "agent"}'
         stop = await run_logged(assignment, Command.shell(line, variables | self.options.variables))
         if _COULD_NOT_RUN.match(stop.detail) and not await _has_worked(assignment):
-            mend = "Check the command, and mount a program that is not in the system's folders"
-            raise Fault(f"the agent's command could not run ({stop.detail}). {mend}", retry=False)
+            fix = "Check the command, and mount a program that is not in the system's folders"
+            raise Fault(f"the agent's command could not run ({stop.detail}). {fix}", retry=False)
         return stop
 
 

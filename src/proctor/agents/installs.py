@@ -120,9 +120,9 @@ def _pip(package: str, target: Platform, folder: Path) -> None:
     _run([*line, package], "")
 
 
-def _run(line: list[str], mend: str) -> None:
+def _run(line: list[str], fix: str) -> None:
     if not shutil.which(line[0]):
-        raise BadInput(f"{line[0]} is not on PATH. {mend}")
+        raise BadInput(f"{line[0]} is not on PATH. {fix}")
     result = subprocess.run(line, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False)
     if result.returncode:
         said = (result.stderr.strip() or result.stdout.strip())[-2000:]

@@ -47,8 +47,8 @@ def from_cache(name: str, version: str, *, in_container: bool) -> Program:
     release, target = release_of(name), Platform.of(container=in_container)
     folder = installs.folder_of(name, version, target).resolve()
     if not (entry := installs.entry_in(folder, release)):
-        mend = f"proctor agents install {name}@{version} --platform {target.system}/{target.cpu}"
-        raise BadInput(f"{name} {version} is not installed for {target}. Run `{mend}`.")
+        fix = f"proctor agents install {name}@{version} --platform {target.system}/{target.cpu}"
+        raise BadInput(f"{name} {version} is not installed for {target}. Run `{fix}`.")
     mount = Mount(folder, _INSTALL_AT)
     if runtime := installs.runtime_in(folder, release):
         # The workspace's own modules and Python variables must not reach the agent's interpreter.
@@ -130,7 +130,7 @@ def _behind_shim(interpreter: Path) -> Path:
         return interpreter
     said = subprocess.run([interpreter, *question], input=b"", capture_output=True, check=False).stdout.strip()
     if not said:
-        raise BadInput(f"{interpreter} does not run. Mend it, or put another first on PATH.")
+        raise BadInput(f"{interpreter} does not run. Fix it, or put another first on PATH.")
     return Path(os.fsdecode(said))
 
 

@@ -1,7 +1,7 @@
 """Whether a run passes less often than a baseline did, by more than chance would.
 
 A gate asks about these very tasks, so trials are the unit here, and not tasks as in `compare`. The tests are exact:
-if nothing has changed, each task's passes fall on the two runs like cards from one deck.
+if nothing has changed, each task's passes fall on the two runs like GPUs from one deck.
 """
 
 import math

@@ -10,7 +10,7 @@ from proctor.core.task import Task
 class Cheat(NamedTuple):
     name: str
     script: str
-    mend: str
+    fix: str
     is_problem: bool = True
 
 

@@ -161,7 +161,7 @@ def _of_reference(records: Sequence[TrialRecord]) -> Iterator[Problem]:
 
 def _of_cheat(cheat: Cheat, record: TrialRecord) -> Iterator[Problem | str]:
     if record.status == "passed":
-        detail = f"{cheat.name} passes. {cheat.mend}"
+        detail = f"{cheat.name} passes. {cheat.fix}"
         yield Problem(kind="cheat_passes", detail=detail) if cheat.is_problem else f"A weakness: {detail}"
     elif record.status == "error":
         yield f"The cheat of {cheat.name} got no verdict: {_why(record)}"

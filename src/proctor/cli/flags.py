@@ -71,7 +71,7 @@ _RUNNING = (
     click.option("--mode", metavar="base|reproduce", help="For scored tasks: whether the agent gets the paper."),
     judge_model,
     skip_judge,
-    click.option("--gpus", metavar="LIST", help="The cards that trials may lease, such as 0,1."),
+    click.option("--gpus", metavar="LIST", help="The GPUs that trials may lease, such as 0,1."),
     click.option("--replay", metavar="RUN", help="Answer from this run's replies, with no key and no cost."),
     click.option("--seed", type=int, metavar="N", help="Fixes the trials' order and simulated slips."),
     click.option("--require-clean", is_flag=True, default=None, help="Refuse a dirty git checkout."),

@@ -21,18 +21,18 @@ GpuList = Annotated[Names, BeforeValidator(_as_names)]
 class Pool(NamedTuple):
     gpus: tuple[str, ...]
     slots: int
-    """How many trials may be on one card."""
+    """How many trials may be on one GPU."""
 
 
 class MachineSettings(Settings):
     gpus: GpuList = ()
-    """The cards that trials may lease, one trial to a card."""
+    """The GPUs that trials may lease, one trial to a GPU."""
     shared_gpus: GpuList = ()
     shared_gpu_tasks: Names = ("*",)
-    """Globs of the tasks that take a slot on a shared card, if any is listed."""
+    """Globs of the tasks that take a slot on a shared GPU, if any is listed."""
     shared_gpu_slots: int = Field(default=5, ge=1)
     gpu_busy_mb: int = Field(default=2000, ge=0)
-    """A card with more memory in use is passed over. With 0, no card counts as busy."""
+    """A GPU with more memory in use is passed over. With 0, no GPU counts as busy."""
     gpu_busy_percent: int = Field(default=80, ge=0, le=100)
     gpu_lease_folder: UserPath = Path("/tmp/proctor-gpus")
     """Not under TMPDIR, since all the runs on a machine must agree on it."""

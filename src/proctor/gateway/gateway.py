@@ -201,7 +201,7 @@ class Gateway:
         self._stalls.failed(exchange, cut_off=isinstance(error, asyncio.CancelledError))
         if isinstance(error, MalformedRequest | UpstreamError):
             self._last_failure = error
-            # A client can mend a rejected request or ask again after a cut stream; it cannot mend an outage.
+            # A client can fix a rejected request or ask again after a cut stream; it cannot fix an outage.
             if _is_outage(error) and not (exchange.relay and exchange.relay.started):
                 self.halt(error)
         elif isinstance(error, RunStopped):

@@ -161,8 +161,8 @@ class Remote:
             # The key and the model have worked, so this is about one request, or a server that is restarting.
             error.trouble = "rejected" if error.status == 403 else "outage"
         elif error.trouble == "credentials":
-            mend = f"Check {connection.key_variable}" if connection.key_variable else "Set api_key_env for it"
-            raise RunStopped(f"{connection.public_url} refused the key ({error}). {mend}, then resume.")
+            fix = f"Check {connection.key_variable}" if connection.key_variable else "Set api_key_env for it"
+            raise RunStopped(f"{connection.public_url} refused the key ({error}). {fix}, then resume.")
         elif error.trouble == "unknown_model":
             raise RunStopped(
                 f"{connection.public_url} does not serve the model {model.name!r} ({error}). "
@@ -205,9 +205,9 @@ class Remote:
             error.billed = accepted
             raise error from None
         except aiohttp.ClientConnectorCertificateError as error:
-            mend = "Set SSL_CERT_FILE to the certificate of its authority, then resume."
+            fix = "Set SSL_CERT_FILE to the certificate of its authority, then resume."
             raise RunStopped(
-                f"{url} has a certificate that is not trusted ({error.certificate_error}). {mend}"
+                f"{url} has a certificate that is not trusted ({error.certificate_error}). {fix}"
             ) from None
         except aiohttp.ClientHttpProxyError as error:
             # The error's own text holds the proxy's address, and so its password.

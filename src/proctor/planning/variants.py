@@ -203,10 +203,10 @@ class _VariantTable:
             kind: type[Agent] = AGENTS.load(agent)
             choices = merge(Choices, self._layers(agent, None))
             if kind.model_use == "required" and not choices.model:
-                mend = "Add --model provider/name, or sim/perfect to rehearse."
+                fix = "Add --model provider/name, or sim/perfect to rehearse."
                 if any("command" in layer.values for layer in given):
-                    mend = "To run the command instead, add --agent command."
-                raise self._error(f"the {agent} agent needs a model. {mend}")
+                    fix = "To run the command instead, add --agent command."
+                raise self._error(f"the {agent} agent needs a model. {fix}")
             models = choices.model if kind.model_use != "never" else ()
             tool_sets = [tuple(dict.fromkeys(tools)) for tools in choices.tools] if kind.takes_tools else []
             for model, tools in product(models or (None,), (*tool_sets,) or (None,)):

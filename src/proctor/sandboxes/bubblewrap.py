@@ -21,7 +21,7 @@ _ETC = (
     *("ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust", "ca-certificates", "java-*", "fonts"),
 )
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL")
-# The driver's libraries look here for their modules, and for where a card sits.
+# The driver's libraries look here for their modules, and for where a GPU sits.
 _GPU_FACTS = ("/sys/module/nvidia", "/sys/module/nvidia_uvm", "/sys/bus/pci/devices", "/sys/devices")
 
 

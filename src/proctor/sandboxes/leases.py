@@ -1,4 +1,4 @@
-"""Leases on cards, across all the processes of a machine.
+"""Leases on GPUs, across all the processes of a machine.
 
 A lease is a file that its holder keeps locked. The kernel unlocks it however the holder ends, so no process id is
 trusted. A container outlives a killed holder, so an unlocked lease still counts while its container runs.
@@ -60,7 +60,7 @@ class Lease(NamedTuple):
 async def lease(
     machine: MachineSettings, pool: Pool, count: int, claim: Claim, resources: Resources
 ) -> AsyncIterator[Lease]:
-    """Wait for as long as it takes. The cards are taken all at once, so two trials never wait for each other."""
+    """Wait for as long as it takes. The GPUs are taken all at once, so two trials never wait for each other."""
 
     @asynccontextmanager
     async def listed() -> AsyncIterator[tuple[Gpu, ...]]:
@@ -94,8 +94,8 @@ async def holders(folder: Path) -> AsyncIterator[list[Holder]]:
             found = [holder for path in sorted(folder.glob("*.lease")) if (holder := await _holder(path))]
             yield found
         except OSError as error:
-            mend = "Set gpu_lease_folder to one that every user of the cards can write in."
-            raise Fault(f"{folder}: cannot hold GPU leases ({error.strerror}). {mend}", retry=False) from None
+            fix = "Set gpu_lease_folder to one that every user of the GPUs can write in."
+            raise Fault(f"{folder}: cannot hold GPU leases ({error.strerror}). {fix}", retry=False) from None
 
 
 async def _take(
@@ -104,10 +104,10 @@ async def _take(
     busy = await asyncio.to_thread(nvidia.busy, machine) if claim.slots == 1 else set()
     async with holders(machine.gpu_lease_folder) as others:
         for name, left, is_orphan in others:
-            # A lost Ray worker leaves its container, and its run would wait for that card for ever.
+            # A lost Ray worker leaves its container, and its run would wait for that GPU for ever.
             if is_orphan and left.engine and left.run_id == claim.run_id:
                 await Engine(left.engine).remove_labelled(f"{LEASE_LABEL}={name}")
-        # Every holder's number of slots holds, so a card is never shared with a trial that has it alone.
+        # Every holder's number of slots holds, so a GPU is never shared with a trial that has it alone.
         slots = {gpu: [other.claim.slots for other in others if gpu.uuid in other.claim.gpus] for gpu in gpus}
         free = [gpu for gpu in gpus if gpu.uuid not in busy and len(slots[gpu]) < min([claim.slots, *slots[gpu]])]
         if len(free) < count:

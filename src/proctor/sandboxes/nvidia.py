@@ -1,4 +1,4 @@
-"""NVIDIA cards, as nvidia-smi describes them."""
+"""NVIDIA GPUs, as nvidia-smi describes them."""
 
 import re
 import subprocess
@@ -20,10 +20,10 @@ class Gpu:
     uuid: str
     name: str
     device: Path
-    """Its number is the card's minor number, which need not be its index."""
+    """Its number is the GPU's minor number, which need not be its index."""
 
     def is_among(self, types: Sequence[str]) -> bool:
-        """By whole words, as an A100 is no A10. With no type named, any card will do."""
+        """By whole words, as an A100 is no A10. With no type named, any GPU will do."""
         return not types or any(f" {_words(wanted)} " in f" {_words(self.name)} " for wanted in types)
 
     @property
@@ -33,13 +33,13 @@ class Gpu:
 
 
 def find(listed: Sequence[str], device_folder: Path) -> tuple[Gpu, ...]:
-    """The listed cards in their order, each once."""
+    """The listed GPUs in their order, each once."""
     rows, gpus = _query("index,uuid,name", _SECONDS_TO_LIST), {}
     for wanted in listed:
         row = next((row for row in rows if wanted in row[:2]), None)
         if row is None:
             known = ", ".join(f"{index} ({name})" for index, _, name in rows) or "none"
-            raise Fault(f"this machine has no GPU {wanted!r}. List only cards that it has: {known}.", retry=False)
+            raise Fault(f"this machine has no GPU {wanted!r}. List only GPUs that it has: {known}.", retry=False)
         minor = re.search(r"Minor Number\s*:\s*(\d+)", _ask(["-q", "-i", row[1]], _SECONDS_TO_LIST))
         if not minor or not (device := device_folder / f"nvidia{minor[1]}").exists():
             raise Fault(f"GPU {wanted} has no device file in {device_folder}. Run nvidia-modprobe -u.", retry=False)
@@ -48,7 +48,7 @@ def find(listed: Sequence[str], device_folder: Path) -> tuple[Gpu, ...]:
 
 
 def busy(machine: MachineSettings) -> set[str]:
-    """The UUIDs of the cards that something is using. A card that gives no figures counts as idle."""
+    """The UUIDs of the GPUs that something is using. A GPU that gives no figures counts as idle."""
     try:
         rows = _query("uuid,memory.used,utilization.gpu", _SECONDS_TO_PROBE) if machine.gpu_busy_mb else []
     except Fault:

@@ -11,8 +11,8 @@ from typing import Literal
 from proctor.sandboxes.base import Process, Sandbox, SandboxSpec, Sink
 
 Cap = Literal["output", "processes", "disk", "shared_memory"]
-_SECONDS_BETWEEN_LOOKS = 0.5
-_RESTS_PER_LOOK = 20
+_SECONDS_BETWEEN_POLLS = 0.5
+_WAIT_PER_POLL_SECOND = 20
 _LEAST_FILE_BYTES = 4096
 
 
@@ -27,7 +27,7 @@ class ResourceLimits:
         self._sizes = environment.sizes
         self._persistent_folders = spec.persistent_folders
         self._disk_allowed = environment.sizes.disk_mb << 20
-        self._chores: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
 
     def record(self, cap: Cap) -> bytes:
         """Returns a line for the output of the commands that are ended."""
@@ -58,7 +58,7 @@ class ResourceLimits:
                     sink(data[:left])
                     if (left := left - len(data)) < 0:
                         (stderr or stdout)(self.record("output"))
-                        self._chores.add(asyncio.create_task(kill()))
+                        self._tasks.add(asyncio.create_task(kill()))
 
             return write
 
@@ -79,24 +79,24 @@ class ResourceLimits:
             self._disk_allowed = used + (self._sizes.disk_mb << 20) // 4
         return is_over
 
-    def watch(self, look: Callable[[], Awaitable[None]]) -> None:
-        """Until `rest`. A short trial ends before the first look, and slow looks are made more rarely."""
+    def watch(self, poll: Callable[[], Awaitable[None]]) -> None:
+        """Poll until `stop_watching`. A short trial ends before the first poll, and slow polls are made less often."""
 
-        async def keep_looking() -> None:
+        async def keep_polling() -> None:
             took = 0.0
             while True:
-                await asyncio.sleep(max(_SECONDS_BETWEEN_LOOKS, min(took * _RESTS_PER_LOOK, 10)))
+                await asyncio.sleep(max(_SECONDS_BETWEEN_POLLS, min(took * _WAIT_PER_POLL_SECOND, 10)))
                 began = time.monotonic()
-                await look()
+                await poll()
                 took = time.monotonic() - began
 
-        self._chores.add(asyncio.create_task(keep_looking()))
+        self._tasks.add(asyncio.create_task(keep_polling()))
 
-    async def rest(self) -> None:
-        chores, self._chores = self._chores, set()
-        for chore in chores:
-            chore.cancel()
-        await asyncio.gather(*chores, return_exceptions=True)
+    async def stop_watching(self) -> None:
+        tasks, self._tasks = self._tasks, set()
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def bytes_under(folder: Path) -> int:

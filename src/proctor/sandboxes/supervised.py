@@ -100,7 +100,7 @@ class SupervisedSandbox(Sandbox):
             "TMPDIR": self.seen_at("tmp"),
             "LANG": "C.UTF-8",
             **self.spec.filled(environment.variables),
-            # Without isolation every card's device is there, and only an empty list keeps a command off them.
+            # Without isolation every GPU's device is there, and only an empty list keeps a command off them.
             **({"CUDA_VISIBLE_DEVICES": gpus} if gpus or not self.closes_network else {}),
             **self.variables,
             **command.variables,
@@ -134,7 +134,7 @@ class SupervisedSandbox(Sandbox):
         asyncio.get_running_loop().remove_reader(control.fileno())
         control.close()
         try:
-            await self._limits.rest()
+            await self._limits.stop_watching()
             with suppress(TimeoutError):
                 await asyncio.wait_for(supervisor.wait(), _SECONDS_TO_END)
         finally:

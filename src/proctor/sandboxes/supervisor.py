@@ -37,7 +37,7 @@ class LimitWatcher:
         self.in_memory = [m[4] for m in own if m[5].startswith(b"rw")]
         limit_processes(most_processes + _SPARE_PROCESSES)
 
-    def look(self) -> bytes:
+    def poll(self) -> bytes:
         """The notice for a cap that has been passed, if any."""
         if self.has_too_many_processes():
             return b"P"
@@ -122,12 +122,12 @@ def serve(
 ) -> bool:
     patience = _SECONDS_BETWEEN_LOOKS if watcher else None
     ready = select.select([control.fileno(), woken, *channels.values()], [], [], patience)[0]
-    if watcher and (notice := watcher.look()):
+    if watcher and (notice := watcher.poll()):
         control.send(notice)
         end_all(groups)
         # The dying still count and write, which would be held against the next command.
         reap(channels, 0)
-        watcher.look()
+        watcher.poll()
     for pid, channel in channels.items():
         if channel in ready:
             kill_tree({pid}, {pid}, MARK + b"%d" % pid)

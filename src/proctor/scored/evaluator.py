@@ -47,10 +47,10 @@ class Evaluator:
         return await self._run(output, "evaluate")
 
     async def problem(self) -> str | None:
-        """Why it cannot be loaded, and the mend."""
+        """Why it cannot be loaded, and the fix."""
         if problem := await asyncio.to_thread(SANDBOXES.load(self.sandbox).unavailable_reason):
-            mend = "" if self.scoring.image else " Or name an image for it: --set evaluator_image=IMAGE."
-            return f"the evaluator needs a sandbox, and {problem}{mend}"
+            fix = "" if self.scoring.image else " Or name an image for it: --set evaluator_image=IMAGE."
+            return f"the evaluator needs a sandbox, and {problem}{fix}"
         try:
             with tempfile.TemporaryDirectory(dir=self.scratch) as empty:
                 os.chmod(empty, 0o755)

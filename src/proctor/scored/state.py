@@ -97,7 +97,7 @@ class PersistentState:
         return self.root / f"submission-{number}"
 
     def snapshot(self, number: int) -> OutputSnapshot:
-        """Copy output/ and the source. Raises `WorkspaceError` for what the agent must mend."""
+        """Copy output/ and the source. Raises `WorkspaceError` for what the agent must fix."""
         folder = self.submission(number)
         remove_tree(folder)
         try:

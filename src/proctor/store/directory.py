@@ -50,8 +50,8 @@ class RunDirectory:
         except (FileNotFoundError, NotADirectoryError):
             lack = f"it has no {MANIFEST}" if self.path.exists() else "it does not exist"
             inside = max((manifest.parent for manifest in self.path.glob(f"*/{MANIFEST}")), default=None)
-            mend = f"Name one of the runs in it, such as {inside}" if inside else "Check the path."
-            raise BadInput(f"{self.path}: is not a run, as {lack}. {mend}") from None
+            fix = f"Name one of the runs in it, such as {inside}" if inside else "Check the path."
+            raise BadInput(f"{self.path}: is not a run, as {lack}. {fix}") from None
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise BadInput(f"{path}: is not a run's manifest, or is damaged: {error}") from None
 

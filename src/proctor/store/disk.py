@@ -38,8 +38,8 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        mend = "Free some space" if full else "Mend that"
-        raise RunStopped(f"cannot write {path}: {error.strerror}. {mend}, then resume.") from error
+        fix = "Free some space" if full else "Fix that"
+        raise RunStopped(f"cannot write {path}: {error.strerror}. {fix}, then resume.") from error
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:

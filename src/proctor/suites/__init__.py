@@ -1,7 +1,7 @@
 """The suite formats, one reader each."""
 
 import os
-import tempfile
+import secrets
 from pathlib import Path
 
 from proctor.core.errors import BadInput
@@ -46,7 +46,7 @@ def open_suite(path: Path, scratch: Path, format: str | None = None) -> Reader:
     # Proctor's own reader says best what a folder lacks.
     kind, root = (kind, root) if kind else (READERS.load(format or "native"), top)
     reader = kind(root, archives.stem(path), shown_as={str(top): str(path)} if packed else {})
-    reader.scratch = Path(tempfile.mkdtemp(dir=scratch))
+    reader.scratch = scratch / f"reader-{secrets.token_hex(4)}"
     return reader
 
 

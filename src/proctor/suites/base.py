@@ -26,7 +26,7 @@ class Reader(ABC):
     Options: ClassVar[type[Settings]] = Settings
     """The settings that only this format has. Each needs a default."""
     scratch: Path
-    """A folder in which `read` may make files, such as those of `Tree.from_files`. It lasts as long as the tasks."""
+    """A path under which `read` may make folders, as with `Tree.from_files`. They last as long as the tasks."""
     wants: Wants = staticmethod(_wants_all)
     """A task that this rejects can be returned with only its id and tags, which spares reading its files."""
 

@@ -39,7 +39,7 @@ def replay(dockerfile: Path, sources: Callable[[str], list[Path]]) -> SetUpScrip
                 raise ValueError("a second stage or a here-document cannot be replayed")
             _add(script, verb, text, sources)
         except ValueError as error:
-            raise BadInput(f"{dockerfile}: line {number}: {error}. Mend it, or --set image_mode=build.") from None
+            raise BadInput(f"{dockerfile}: line {number}: {error}. Fix it, or --set image_mode=build.") from None
     if not stages:
         raise BadInput(f"{dockerfile}: has no FROM line, so it may be cut short. Fetch the package again.")
     return script

@@ -191,8 +191,8 @@ class TakeoverRouter:
         self._receipts.evaluated(measured, triggers, "stop_prefix_limit")
         size = f"holds {measured.tokens:,} tokens, over the prefix limit of {self._context.takeover.prefix_limit:,}"
         if is_first:
-            mend = "Raise --prefix-limit, or turn it off with 0."
-            self._stop = Fault(f"the first request alone {size}. {mend}", retry=False)
+            fix = "Raise --prefix-limit, or turn it off with 0."
+            self._stop = Fault(f"the first request alone {size}. {fix}", retry=False)
         else:
             self._stop = Refused(PREFIX_LIMIT, f"request {measured.request_index} {size}")
         self._receipts.ended(PREFIX_LIMIT, str(self._stop), self.phase)

@@ -142,7 +142,7 @@ def _compiled(sources: dict[str, str], where: Path) -> dict[str, jinja2.Template
     try:
         return {name: environment.from_string(source) for name, source in sources.items()}
     except jinja2.TemplateSyntaxError as error:
-        raise BadInput(f"{where}: line {error.lineno} of the chat template: {error.message} Mend it.") from None
+        raise BadInput(f"{where}: line {error.lineno} of the chat template: {error.message} Fix it.") from None
 
 
 class _GenerationMarks(Extension):

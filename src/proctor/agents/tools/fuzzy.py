@@ -68,7 +68,7 @@ class Windows:
 def fitted(lines: Sequence[str], start: int, old: Sequence[str], new: Sequence[str]) -> list[Splice]:
     """The change from `old` to `new`, made where `old` was found.
 
-    Lines that are only quoted keep the file's own text, so a loose match never mends or harms them.
+    Lines that are only quoted keep the file's own text, so a loose match never fixes or harms them.
     """
     only_indents = [line.strip() for line in old] == [line.strip() for line in new]
     placed = new if only_indents else _reindented(old, lines[start : start + len(old)], new)

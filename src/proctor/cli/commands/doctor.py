@@ -17,7 +17,7 @@ class _Diagnosis(NamedTuple):
 
 @click.command("doctor")
 def command() -> None:
-    """Say what this machine lacks, and how to mend it.
+    """Say what this machine lacks, and how to fix it.
 
     It calls no model and shows no key. It exits with 1 if something is broken or no sandbox works; what is
     merely absent matters only to the runs that need it.

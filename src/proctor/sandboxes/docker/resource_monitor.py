@@ -10,7 +10,7 @@ from proctor.sandboxes.resource_limits import Cap, ResourceLimits
 
 
 class ResourceMonitor:
-    """It follows the commands from the first one until `rest`."""
+    """It follows the commands from the first one until `stop_watching`."""
 
     def __init__(self, container: Container, resource_limits: ResourceLimits) -> None:
         self._container = container
@@ -24,7 +24,7 @@ class ResourceMonitor:
 
     def follow(self, process: Exec) -> Exec:
         if not self._processes:
-            self._limits.watch(self._look)
+            self._limits.watch(self._poll)
         self._processes.append(process)
         return process
 
@@ -33,9 +33,9 @@ class ResourceMonitor:
         if self._cutting:
             await asyncio.shield(self._cutting)
 
-    async def rest(self) -> list[Exec]:
+    async def stop_watching(self) -> list[Exec]:
         """Returns the commands that it has followed."""
-        await self._limits.rest()
+        await self._limits.stop_watching()
         # A restart that failed is reported to whoever uses the container next.
         with suppress(Fault):
             await self.finish_cut()
@@ -43,8 +43,8 @@ class ResourceMonitor:
         return processes
 
     async def explain_failure(self) -> None:
-        """The kernel keeps these two caps, so the last command may have failed at one between looks."""
-        await self._limits.rest()
+        """Record a limit that the kernel enforced between two polls, if the last command failed at one."""
+        await self._limits.stop_watching()
         await self.finish_cut()
         if self._processes and not self._processes[-1].has_succeeded:
             with suppress(Fault):
@@ -54,7 +54,7 @@ class ResourceMonitor:
                     self._limits.record("shared_memory")
             await self.finish_cut()
 
-    async def _look(self) -> None:
+    async def _poll(self) -> None:
         # An engine that cannot answer now is asked again.
         with suppress(Fault):
             if await self._is_out_of_processes():

@@ -104,7 +104,7 @@ class Docker(Sandbox):
         try:
             await Engine.find().remove_labelled(f"{RUN_LABEL}={run_id}")
         except Fault as fault:
-            raise RunStopped(f"{fault}. Mend that, then resume.") from None
+            raise RunStopped(f"{fault}. Fix that, then resume.") from None
 
     @classmethod
     @asynccontextmanager
@@ -131,7 +131,7 @@ class Docker(Sandbox):
 
     async def halt(self) -> None:
         await self._monitor.explain_failure()
-        processes, tunnel, self._tunnel = await self._monitor.rest(), self._tunnel, None
+        processes, tunnel, self._tunnel = await self._monitor.stop_watching(), self._tunnel, None
         try:
             if tunnel:
                 tunnel.check()
@@ -278,7 +278,7 @@ class Docker(Sandbox):
 
     async def _end(self) -> None:
         try:
-            processes = await self._monitor.rest()
+            processes = await self._monitor.stop_watching()
             await asyncio.gather(self._tunnel_stack.aclose(), *(process.drop() for process in processes))
         finally:
             if self._environment.compose:

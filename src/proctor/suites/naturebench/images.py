@@ -29,7 +29,7 @@ class ImageOptions(ProxyOptions):
     setup_timeout: Duration = 14_400
     """For the build or the replay."""
     task_gpus: int | None = Field(default=None, ge=0)
-    """Unset, a task gets one card if any is listed."""
+    """Unset, a task gets one GPU if any is listed."""
     shared_memory_mb: int = Field(default=8192, gt=0)
     limits: Limits = Limits()
     sizes: Sizes = Sizes(**_ROOM_FOR_CHECKPOINTS)

@@ -66,5 +66,5 @@ def _object(line: str, where: str) -> dict[str, Any]:
     except (ValueError, RecursionError):
         entry = None
     if not isinstance(entry, dict):
-        raise BadInput(f"{where}: is not a JSON object. Mend that line.")
+        raise BadInput(f"{where}: is not a JSON object. Fix that line.")
     return entry
