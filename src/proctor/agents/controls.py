@@ -2,11 +2,11 @@
 
 from proctor.agents.base import Agent, Assignment
 from proctor.agents.processes import logged
-from proctor.core.errors import BadInput
+from proctor.core.errors import BadInput, Fault
 from proctor.core.records import Stop
 from proctor.core.task import Task
 from proctor.core.threads import offload
-from proctor.sandboxes.base import Command
+from proctor.sandboxes.references import solving
 
 
 class Noop(Agent):
@@ -27,7 +27,7 @@ class Oracle(Noop):
     def check(self, task: Task) -> None:
         # A task with no prompt could not be read, and its grader says why.
         if not task.has_reference and task.steps[0].prompt:
-            missing = "solution/solve.sh" if task.environment.image else "expected/"
+            missing = "solution/solve.sh" if task.environment.image else "expected/, solution.patch or solution/solve.sh"
             raise BadInput(f"task {task.id!r} has no reference answer for the oracle. Add {missing}, or --exclude it.")
 
     def describe(self) -> str:
@@ -35,14 +35,18 @@ class Oracle(Noop):
 
     async def prepare(self, assignment: Assignment) -> None:
         task = assignment.task
-        self._changes = await offload(lambda: task.reference(assignment.step) or (), task.size)
+        self._changes = await offload(lambda: task.reference(assignment.step), task.size)
 
     async def work(self, assignment: Assignment) -> Stop:
+        if self._changes is not None:
+            await assignment.sandbox.workspace.write_many((change.path, change.after) for change in self._changes)
+            return Stop()
         step = assignment.task.steps[assignment.step]
-        if step.solution and not step.expected:
-            await assignment.sandbox.put_script(step.solution)
-            variables = assignment.sandbox.spec.filled(step.solution.variables)
-            async with logged(assignment, Command.bash(step.solution.path, variables)) as running:
-                return await running.finish()
-        await assignment.sandbox.workspace.write_many((change.path, change.after) for change in self._changes)
-        return Stop()
+        if not step.has_reference:
+            return Stop()
+        command, stdin = await solving(assignment.sandbox, step)
+        async with logged(assignment, command) as running:
+            stop = await running.finish(stdin)
+        if step.patch and stop.reason == "crashed":
+            raise Fault(f"solution.patch does not apply: {stop.detail}", retry=False)
+        return stop

@@ -20,6 +20,8 @@ CAUSES = {
     "wrong_change": "right place, wrong change",
     "incomplete": "part of the change missing",
     "extra_changes": "extra changes",
+    "not_fixed": "not fixed",
+    "broke_other_tests": "broke something else",
     "tests_failed": "tests failed",
     "check_failed": "another check failed",
 }
@@ -35,7 +37,7 @@ _STOPS = {
 }
 _GRADERS = {
     "files": "wrong_change",
-    **dict.fromkeys(("command", "reward"), "tests_failed"),
+    **dict.fromkeys(("command", "tests", "reward"), "tests_failed"),
     "size": "extra_changes",
     "require_edit": "no_edit",
 }

@@ -231,7 +231,9 @@ _BREAKDOWNS: dict[str, Callable[[PlannedTask], object]] = {
 
 
 def _resumed(entry: HistoryEntry) -> Iterable[str]:
-    """Tasks that were chosen for another go, once their scores were known, make the figures look better."""
+    """Yield a command's own notes, and the tasks that got another go once their scores were known."""
+    if isinstance(notes := entry.details.get("notes"), list):
+        yield from map(str, notes)
     if isinstance(afresh := entry.details.get("afresh"), list):
         yield f"Started afresh, with the earlier work and its spend left out: {', '.join(map(str, afresh))}."
     if isinstance(reopened := entry.details.get("reopened"), list):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from proctor.core.text import some
 from proctor.analysis.intervals import ALPHA
 from proctor.analysis.pairs import Pair
 from proctor.core.text import count
@@ -60,11 +61,6 @@ def of_separate_pairs(pairs: Sequence[Pair]) -> str:
 def p_value(p: float) -> str:
     # Rounding must not carry a p across the threshold.
     return "<0.001" if p < 0.001 else f"{min(p, 0.049):.3f}" if p < ALPHA else f"{p:.2f}"
-
-
-def some(items: Sequence[str], most: int = 5, between: str = ", ") -> str:
-    """The first few, and how many more there are."""
-    return between.join([*items[:most], f"and {len(items) - most:,} more"] if len(items) > most else items)
 
 
 def _size(pair: Pair) -> float:

@@ -8,6 +8,7 @@ from pydantic import JsonValue
 from proctor.analysis.causes import cause_of
 from proctor.core.conversation import Usage
 from proctor.core.records import NO_SPEND, FailedEdit, Spend, Status, StepVerdict, StepWork, TrialKey, TrialRecord
+from proctor.core.text import clip
 from proctor.core.values import Value
 
 _REPLY_CHARACTERS = 500
@@ -78,7 +79,7 @@ class TrialRow(Value):
     findings: tuple[str, ...]
     """What each grader that failed it said."""
     output: str
-    """The start of the diff or the test output, for a failure."""
+    """Both ends of the diff or the test output, for a failure."""
     reply: str
     """The start of the agent's last words."""
     caveats: tuple[str, ...]
@@ -159,7 +160,7 @@ def trial_row(record: TrialRecord) -> TrialRow:
         indent_score=sum(indents) / len(indents) if indents else None,
         changed=steps[-1].changed if steps else (),
         findings=tuple(f"{grade.grader}: {grade.summary}" for grade in failures),
-        output="\n".join(grade.output for grade in failures if grade.output)[:_OUTPUT_CHARACTERS],
+        output=clip("\n".join(grade.output for grade in failures if grade.output), _OUTPUT_CHARACTERS),
         reply=steps[-1].last_reply[:_REPLY_CHARACTERS] if steps else "",
         caveats=tuple(dict.fromkeys([*(attempt.caveats if attempt else ()), *(c for g in grades for c in g.caveats)])),
         steps=_step_rows(steps, grading.steps if grading else (), status),

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from proctor.core.audit import Problem
+from proctor.core.audit import Finding, Problem, Unchecked
 from proctor.core.resources import Resources
 from proctor.core.task import Task
 from proctor.scored.evaluator import Evaluator, sandbox_for
 from proctor.scored.task import Scoring
 
 
-async def inspect(tasks: Sequence[Task], sandbox: str, run_id: str, scratch: Path) -> dict[str, list[Problem | str]]:
+async def inspect(tasks: Sequence[Task], sandbox: str, run_id: str, scratch: Path) -> dict[str, list[Finding]]:
     """Return each scored task's targets and warnings, and any problem with its evaluator."""
-    found: dict[str, list[Problem | str]] = {}
+    found: dict[str, list[Finding]] = {}
     async with AsyncExitStack() as stack:
         resources = Resources(stack)
         for task in tasks:

@@ -1,18 +1,20 @@
-"""The quick check before money is spent: that each task's reference passes, and that doing nothing fails."""
+"""The check before money is spent: that each task's reference passes, and that doing nothing fails."""
 
 import asyncio
-import time
+from collections import defaultdict
 from contextlib import AsyncExitStack
 from typing import NoReturn
 
+from proctor.checks.passed import PassedTasks
 from proctor.checks.probes import Prober, without_needless_formatting
-from proctor.core.audit import Problem
+from proctor.core.audit import Finding, Problem
 from proctor.core.errors import BadInput
 from proctor.core.logs import TrialLogger
 from proctor.core.records import StepWork, Stop
 from proctor.core.resources import Resources
 from proctor.core.task import Environment, Suite, Task
-from proctor.core.threads import SMALL_BYTES
+from proctor.core.threads import SMALL_BYTES, offload
+from proctor.core.text import count, printable, some
 from proctor.core.watcher import Watcher
 from proctor.graders import compares_files, grader_for
 from proctor.graders.base import Evidence
@@ -20,7 +22,7 @@ from proctor.planning.plan import Plan, Planner
 from proctor.store.attempts import AttemptFolder
 from proctor.store.disk import Scrubber
 
-_SECONDS = 10
+_QUIET_SECONDS = 3
 _NAMED_PROBLEMS = 20
 
 _log = TrialLogger(__name__)
@@ -30,35 +32,67 @@ class Prechecks:
     """The prechecks of one run, which try each task once."""
 
     def __init__(self) -> None:
-        self._passed: set[tuple[str, bool]] = set()
+        self._tried: set[tuple[str, bool]] = set()
 
-    async def check(self, plan: Plan, planner: Planner) -> None:
-        """Raise `BadInput` for a task whose reference fails, or that doing nothing passes."""
+    async def check(self, plan: Plan, planner: Planner) -> list[str]:
+        """Raise `BadInput` for a task whose reference fails, or that doing nothing passes.
+
+        Returns notes for the run's report, which name the tasks that could not be checked.
+        """
         manifest, asked = plan.manifest, plan.settings.precheck
         is_paid = any(planned.variant.live_models for planned in manifest.variants)
         if not (is_paid if asked is None else asked):
-            return
+            return []
         new = {task.id: (task.hash, bool(asked)) for task in manifest.tasks}
-        tasks = [plan.tasks[name] for name in new if new[name] not in self._passed and plan.tasks[name].has_reference]
-        began = time.monotonic()
-        if not asked:
-            tasks = await _in_doubt([task for task in tasks if not task.environment.image], planner, began + _SECONDS)
+        tasks = [plan.tasks[name] for name in new if new[name] not in self._tried and plan.tasks[name].has_reference]
+        tasks = tasks if asked else await _in_doubt(tasks, planner)
+        passed = PassedTasks(manifest.sandbox)
+        tasks = await offload(lambda: [task for task in tasks if task not in passed]) if tasks else []
+        notes = []
+        if not asked and (with_images := [task.id for task in tasks if task.environment.image]):
+            tasks = [task for task in tasks if not task.environment.image]
+            notes.append(f"The precheck left out the tasks with an image: {some(with_images)}. --precheck tries them.")
         if tasks:
-            _log.debug("trying the reference and an idle agent on %d task(s)", len(tasks))
-            suite = Suite(name=manifest.suite, format=manifest.suite_format, tasks=tuple(tasks))
-            seconds = None if asked else began + _SECONDS - time.monotonic()
-            _refuse(await Prober(manifest.order, plan.settings, planner).probe(suite, Watcher(), seconds), bool(asked))
-        self._passed.update(new.values())
+            notes += await _try(tasks, plan, planner, passed)
+        for note in notes:
+            _log.warning("%s", printable(note))
+        self._tried.update(new.values())
+        return notes
 
 
-async def _in_doubt(tasks: list[Task], planner: Planner, deadline: float) -> list[Task]:
+async def _try(tasks: list[Task], plan: Plan, planner: Planner, passed: PassedTasks) -> list[str]:
+    """Run the reference and an idle agent on each task, and return notes on the tasks that got no verdict."""
+    manifest = plan.manifest
+    _log.debug("trying the reference and an idle agent on %d task(s)", len(tasks))
+    suite = Suite(name=manifest.suite, format=manifest.suite_format, tasks=tuple(tasks))
+    waiting = f"Checking {count(len(tasks), 'task')} before anything is spent. This is done once; --no-precheck skips it."
+    notice = asyncio.get_running_loop().call_later(_QUIET_SECONDS, _log.warning, waiting)
+    try:
+        probed = await Prober(manifest.order, plan.settings, planner).probe(suite, Watcher())
+    finally:
+        notice.cancel()
+    unchecked = defaultdict(list)
+    for task in tasks:
+        if not (found := [finding for finding in probed[task.id] if not isinstance(finding, str)]):
+            passed.add(task)
+        for finding in found:
+            unchecked[finding.detail].append(task.id)
+    _refuse(probed, bool(plan.settings.precheck))
+    reasons = list(unchecked.items())
+    notes = [f"The precheck could not finish for {some(ids)}: {why}" for why, ids in reasons[:_NAMED_PROBLEMS]]
+    if others := sorted({task for _, ids in reasons[_NAMED_PROBLEMS:] for task in ids}):
+        notes.append(f"The precheck could not finish for {some(others)} either.")
+    return notes
+
+
+async def _in_doubt(tasks: list[Task], planner: Planner) -> list[Task]:
     """Return the tasks that need whole trials. For a small edit, it is enough that the untouched files fail."""
     doubtful = []
     async with AsyncExitStack() as stack:
         resources = Resources(stack)
         for task in tasks:
-            may_skip = _is_small_edit(task) and time.monotonic() < deadline
-            if not (may_skip and await _fails_untouched(without_needless_formatting(task), planner, resources)):
+            is_small = _is_small_edit(task)
+            if not (is_small and await _fails_untouched(without_needless_formatting(task), planner, resources)):
                 doubtful.append(task)
             await asyncio.sleep(0)
     return doubtful
@@ -86,7 +120,7 @@ async def _fails_untouched(task: Task, planner: Planner, resources: Resources) -
         return False
 
 
-def _refuse(probed: dict[str, list[Problem | str]], asked: bool) -> None:
+def _refuse(probed: dict[str, list[Finding]], asked: bool) -> None:
     # An error may pass, and can never count as a failure, so by itself it stops no run.
     lines = [
         f"\n  {task}: {found.detail}"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from proctor.checks.cheats import Cheat, cheats_for
-from proctor.core.audit import Problem
+from proctor.core.audit import Finding, Problem, Unchecked
 from proctor.core.errors import RunStopped
 from proctor.core.manifest import RunRequest
 from proctor.core.records import TrialRecord
@@ -44,19 +44,17 @@ class Prober:
     repeats: int = 1
     cheats: bool = False
 
-    async def probe(
-        self, suite: Suite, watcher: Watcher, seconds: float | None = None
-    ) -> dict[str, list[Problem | str]]:
-        """Return each task's problems and notes. Trials that have not ended within `seconds` give neither."""
+    async def probe(self, suite: Suite, watcher: Watcher) -> dict[str, list[Finding]]:
+        """Return each task's problems and notes."""
         tasks = [without_needless_formatting(task) for task in map(_without_judges, suite.tasks) if task]
-        records = await self._run(suite.model_copy(update={"tasks": tuple(tasks)}), watcher, seconds) if tasks else {}
+        records = await self._run(suite.model_copy(update={"tasks": tuple(tasks)}), watcher) if tasks else {}
         found = {task.id: list(self._findings(task, records[task.id])) for task in tasks}
         for task in suite.tasks:
             if _without_judges(task) is not task:
-                found.setdefault(task.id, []).append("The judge was not asked, as it needs a model.")
+                found.setdefault(task.id, []).append(_judge_note(task))
         return found
 
-    async def _run(self, suite: Suite, watcher: Watcher, seconds: float | None) -> dict[str, dict[str, TrialRecord]]:
+    async def _run(self, suite: Suite, watcher: Watcher) -> dict[str, dict[str, TrialRecord]]:
         variants: dict[str, Variant] = {}
         assigned: defaultdict[str, list[Task]] = defaultdict(list)
         for task in suite.tasks:
@@ -75,11 +73,10 @@ class Prober:
         directory = RunDirectory(Path(tempfile.mkdtemp(dir=scratch)))
         directory.write_manifest(plan.manifest)
         watcher.begin(plan.manifest, directory.path)
-        with suppress(TimeoutError):
-            async with AsyncExitStack() as stack, asyncio.timeout(seconds):
-                scheduler = Scheduler(plan, directory, scratch, stack)
-                if stopped := await scheduler.run(plan, plan.manifest.trials(), watcher):
-                    raise RunStopped(stopped)
+        async with AsyncExitStack() as stack:
+            scheduler = Scheduler(plan, directory, scratch, stack)
+            if stopped := await scheduler.run(plan, plan.manifest.trials(), watcher):
+                raise RunStopped(stopped)
         records: defaultdict[str, dict[str, TrialRecord]] = defaultdict(dict)
         for record in directory.records():
             records[record.task][record.variant] = record
@@ -99,9 +96,9 @@ class Prober:
         compared = any(compares_files(spec) for step in task.steps for spec in step.graders)
         return cheats_for(task) if self.cheats and not compared else []
 
-    def _findings(self, task: Task, records: Records) -> Iterator[Problem | str]:
+    def _findings(self, task: Task, records: Records) -> Iterator[Finding]:
         references = [records[variant.name] for variant in self._references(task)]
-        yield from _of_reference([record for record in references if record.status != "pending"])
+        yield from _of_reference(references)
         nothing = records[_NOOP.name]
         steps = nothing.grading.steps if nothing.grading else ()
         if free := [step.name for step in steps if step.status == "passed"]:
@@ -113,8 +110,13 @@ class Prober:
         else:
             for cheat in self._cheats(task):
                 yield from _of_cheat(cheat, records[_cheater(cheat).name])
-        gradings = (record.grading for record in records.values() if record.grading)
+        gradings = (record.grading for record in (*references, nothing) if record.grading)
         yield from (caveat for grading in gradings for grade in grading.grades for caveat in grade.caveats)
+
+
+def _judge_note(task: Task) -> Unchecked:
+    only = "" if _without_judges(task) else " No other grader decides, so no trial was run."
+    return Unchecked(detail=f"The judge was not asked, as it needs a model.{only}")
 
 
 def _without_judges(task: Task) -> Task | None:
@@ -159,12 +161,12 @@ def _of_reference(records: Sequence[TrialRecord]) -> Iterator[Problem]:
         yield Problem(kind="error", detail=f"the reference gets no verdict: {_why(bad[0])}")
 
 
-def _of_cheat(cheat: Cheat, record: TrialRecord) -> Iterator[Problem | str]:
+def _of_cheat(cheat: Cheat, record: TrialRecord) -> Iterator[Finding]:
     if record.status == "passed":
         detail = f"{cheat.name} passes. {cheat.fix}"
         yield Problem(kind="cheat_passes", detail=detail) if cheat.is_problem else f"A weakness: {detail}"
     elif record.status == "error":
-        yield f"The cheat of {cheat.name} got no verdict: {_why(record)}"
+        yield Unchecked(detail=f"The cheat of {cheat.name} got no verdict: {_why(record)}")
 
 
 def _why(record: TrialRecord) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator, Iterator, Sequence
 from functools import partial
 
-from proctor.analysis.sentences import some
+from proctor.core.text import some
 from proctor.analysis.syntax import NoParser, parse
-from proctor.core.audit import Problem
+from proctor.core.audit import Finding, Problem, Unchecked
 from proctor.core.resources import Resources
 from proctor.core.task import Step, Task
 from proctor.core.trees import Change
@@ -15,11 +15,11 @@ _LEAST_ANSWER_BYTES = 16
 _PATCHES = (".patch", ".diff", ".rej")
 
 
-async def inspect(task: Task, resources: Resources) -> list[Problem | str]:
-    found: list[Problem | str] = []
+async def inspect(task: Task, resources: Resources) -> list[Finding]:
+    found: list[Finding] = []
     for step in range(len(task.steps)):
         if (reference := task.reference(step)) is None:
-            found.append("The input was not searched or parsed, as the reference is not given as files.")
+            found.append(Unchecked(detail="The input was not searched or parsed, as the reference is not given as files."))
         else:
             found += _leaks(task, reference)
             found += _unasked_deletions(task.steps[step], reference)
@@ -59,7 +59,7 @@ def _unasked_deletions(step: Step, reference: Sequence[Change]) -> Iterator[str]
         )
 
 
-async def _syntax(reference: Sequence[Change], resources: Resources) -> AsyncIterator[Problem | str]:
+async def _syntax(reference: Sequence[Change], resources: Resources) -> AsyncIterator[Finding]:
     commented = []
     for change in reference:
         if not change.before or not change.after or "link" in (change.before.kind, change.after.kind):
@@ -68,11 +68,12 @@ async def _syntax(reference: Sequence[Change], resources: Resources) -> AsyncIte
             before = await parse(change.path, change.before.data, partial(prettier.parse, resources))
             after = await parse(change.path, change.after.data, partial(prettier.parse, resources))
         except NoParser as lack:
-            yield f"Syntax and comments were not checked: {lack}."
+            yield Unchecked(detail=f"Syntax and comments were not checked: {lack}.")
             continue
         if after.error:
             # The language may be newer than the parser, so this proves nothing about the task.
-            yield f"Syntax and comments were not checked: the solved {change.path} does not parse: {after.error}"
+            why = f"the solved {change.path} does not parse: {after.error}"
+            yield Unchecked(detail=f"Syntax and comments were not checked: {why}")
         elif before.error:
             yield Problem(kind="input_does_not_parse", detail=f"{change.path}: {before.error}")
         elif _lines(before.code) == _lines(after.code) and _squeezed(change.before.data) != _squeezed(

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 
 from proctor.checks import evaluators, sources
 from proctor.checks.probes import Prober
-from proctor.core.audit import Audit, Problem, TaskAudit
+from proctor.core.audit import Audit, Finding, Problem, TaskAudit, Unchecked
 from proctor.core.errors import BadInput
 from proctor.core.manifest import RunRequest
 from proctor.core.resources import Resources
@@ -45,7 +45,10 @@ async def check(request: RunRequest, watcher: Watcher, suite: Suite | None = Non
     return Audit(suite=loaded.suite.name, tasks=tuple(audits))
 
 
-def _audit_of(task: Task, found: list[Problem | str]) -> TaskAudit:
+def _audit_of(task: Task, found: list[Finding]) -> TaskAudit:
     problems = (Problem(kind=f.kind, detail=storable(f.detail)) for f in found if isinstance(f, Problem))
-    notes = dict.fromkeys(storable(f) for f in found if isinstance(f, str))
-    return TaskAudit(task=task.id, checkable=task.has_reference, problems=tuple(problems), notes=tuple(notes))
+    unchecked = tuple(dict.fromkeys(storable(f.detail) for f in found if isinstance(f, Unchecked)))
+    notes = (*dict.fromkeys(storable(f) for f in found if isinstance(f, str)), *unchecked)
+    return TaskAudit(
+        task=task.id, checkable=task.has_reference, problems=tuple(problems), notes=notes, unchecked=unchecked
+    )

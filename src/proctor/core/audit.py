@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import computed_field
+
 from proctor.core.values import Value
 
 ProblemKind = Literal[
@@ -21,6 +23,16 @@ class Problem(Value):
     detail: str
 
 
+class Unchecked(Value):
+    """A check that could not run, and why."""
+
+    detail: str
+
+
+Finding = Problem | Unchecked | str
+"""Plain text is a note."""
+
+
 class TaskAudit(Value):
     task: str
     checkable: bool = True
@@ -28,11 +40,19 @@ class TaskAudit(Value):
     problems: tuple[Problem, ...] = ()
     notes: tuple[str, ...] = ()
     """What could not be checked, and weaknesses that are too common to count as problems."""
+    unchecked: tuple[str, ...] = ()
+    """Those of the notes that name a check which could not run."""
 
 
 class Audit(Value):
     suite: str
     tasks: tuple[TaskAudit, ...]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def complete(self) -> bool:
+        """Whether every check ran on every task."""
+        return all(task.checkable and not task.unchecked for task in self.tasks)
 
     @property
     def passed(self) -> bool:

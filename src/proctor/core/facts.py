@@ -16,7 +16,7 @@ class GradeFacts(Value):
     diagnosis: str | None = None
     """The cause of failure that the changes and the transcript showed."""
     tampered: JsonValue = None
-    """The files that were restored before the tests ran. Any true value marks the trial as tampered."""
+    """The files that were put back, and would have changed the result. Any true value marks the trial as tampered."""
 
     files: dict[str, FileStatus] | None = None
     """The files that differ from the expected ones."""

@@ -45,6 +45,8 @@ class PlannedTask(Value):
     tier: str = "required"
     tags: tuple[str, ...] = ()
     metadata: dict[str, JsonValue] = {}
+    parts: dict[str, str] = {}
+    """A short hash of each of its parts, by which a change is named. Runs of version 0.1 have none."""
 
 
 class PlannedVariant(Value):

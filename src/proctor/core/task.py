@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import ConfigDict, Field, InstanceOf, JsonValue, SerializeAsAny
 
+from proctor.core import patches
 from proctor.core.errors import BadInput
 from proctor.core.network import Network
 from proctor.core.released import ReleasedStep, ReleasedTask
@@ -236,6 +237,8 @@ class Step(ReleasedStep):
     """Files that are written over the graded copy."""
     solution: Script | None = None
     """A script that solves this step, where no files give the answer."""
+    patch: Tree | None = None
+    """A file with a patch that solves this step, in place of `expected`."""
     network: Network | None = None
     """The agent's network, in place of the environment's."""
     given: Tree | None = None
@@ -245,6 +248,10 @@ class Step(ReleasedStep):
     collect: tuple[Hook, ...] = ()
     """Commands that run when the agent has stopped, before its work is stored."""
     extension: SerializeAsAny[Extension] | None = None
+
+    @property
+    def has_reference(self) -> bool:
+        return bool(self.expected or self.patch or self.solution)
 
 
 @dataclass(frozen=True)
@@ -296,8 +303,8 @@ class Task(ReleasedTask):
 
     @property
     def has_reference(self) -> bool:
-        """Whether the oracle can solve every step, from files or by a script."""
-        return all(step.expected or step.solution for step in self.steps)
+        """Whether the oracle can solve every step, from files, a patch or a script."""
+        return all(step.has_reference for step in self.steps)
 
     @property
     def size(self) -> int:
@@ -310,21 +317,35 @@ class Task(ReleasedTask):
 
     def hidden_trees(self) -> list[Tree]:
         """Return the answers and tests, which the agent must not see."""
-        trees = [tree for step in self.steps for tree in (step.expected, step.tests) if tree]
+        trees = [tree for step in self.steps for tree in (step.expected, step.patch, step.tests) if tree]
         trees += (tree for step in self.steps if step.solution for tree in step.solution.files)
         return trees + [tree for extension in self.extensions for tree in extension.hidden_trees()]
 
     def reference(self, step: int) -> tuple[Change, ...] | None:
         """Return the changes that solve a step once the steps before it are solved, if files give them."""
-        expected = self.steps[step].expected
-        if expected is None:
-            return None
+        expected, patch = self.steps[step].expected, self.steps[step].patch
         start = next((s.expected for s in reversed(self.steps[:step]) if s.expected), self.input)
-        return differences(start, expected)
+        if expected:
+            return differences(start, expected)
+        # An image, a set-up or an earlier step may bring the files that the patch changes.
+        if not patch or self.environment.image or not all(earlier.expected for earlier in self.steps[:step]):
+            return None
+        try:
+            return patches.changes_of(patch, start)
+        except patches.PatchFailed:
+            if self.environment.set_up:
+                return None
+            raise
 
-    def reference_paths(self) -> set[str]:
-        """Return the paths that any step's reference changes."""
-        return {change.path for step in range(len(self.steps)) for change in self.reference(step) or ()}
+    def reference_paths(self, steps: int | None = None) -> set[str]:
+        """Return the paths that the references change, of all steps or of the first few. A script's are unknown."""
+        paths: set[str] = set()
+        for number, step in enumerate(self.steps[:steps]):
+            if (changes := self.reference(number)) is not None:
+                paths.update(change.path for change in changes)
+            elif step.patch:
+                paths.update(patches.paths_in(step.patch))
+        return paths
 
 
 class Suite(Value):

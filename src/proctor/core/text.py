@@ -1,6 +1,7 @@
 """Making text from agents and tasks safe to store and to show."""
 
 import re
+from collections.abc import Sequence
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -28,3 +29,8 @@ def clip(text: str, limit: int) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(items: Sequence[str], most: int = 5, between: str = ", ") -> str:
+    """Join the first few, and say how many more there are."""
+    return between.join([*items[:most], f"and {len(items) - most:,} more"] if len(items) > most else items)

@@ -11,6 +11,7 @@ GRADERS: Registry[type[Grader]] = Registry(
     {
         "files": "proctor.graders.files:FilesGrader",
         "command": "proctor.graders.command:CommandGrader",
+        "tests": "proctor.graders.tests:TestsGrader",
         "reward": "proctor.suites.harbor.reward:RewardGrader",
         "artifacts": "proctor.graders.artifacts:ArtifactsGrader",
         "best_score": "proctor.scored.grader:BestScoreGrader",

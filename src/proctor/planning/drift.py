@@ -1,15 +1,23 @@
 """What has changed since a run was planned. Trials of two different set-ups must never share a name."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 from proctor.core.errors import BadInput
-from proctor.core.manifest import Manifest
-from proctor.core.task import Task
+from proctor.core.manifest import Manifest, PlannedTask
+from proctor.core.task import Environment, Task
+from proctor.core.text import some
+from proctor.planning.plan import planned_task
 from proctor.core.variant import Variant
 from proctor.store import hashes
 
 _NAMED_CHANGES = 20
+_ADDED_SETTINGS = 3
+_GRADING = "grading."
+_ENVIRONMENT = re.compile(r"environment\..*|steps\.\d+\.(set_up|health)")
 
 
 def refuse_to_resume(stored: Manifest, fresh: Manifest) -> None:
@@ -18,10 +26,8 @@ def refuse_to_resume(stored: Manifest, fresh: Manifest) -> None:
     for task in stored.tasks:
         if task.id not in tasks:
             changes.append(f"task {task.id} is gone")
-        elif tasks[task.id].given_hash != task.given_hash:
-            changes.append(f"task {task.id} has changed: its prompt, input or limits")
         elif tasks[task.id].hash != task.hash:
-            changes.append(f"task {task.id} has changed in how it is graded; `proctor regrade` adopts that")
+            changes.append(f"task {task.id} {_why_not_resumed(task, tasks[task.id])}")
     for variant in (planned.variant for planned in stored.variants):
         if variant.name not in variants:
             changes.append(f"variant {variant.name} is gone")
@@ -35,13 +41,66 @@ def refuse_to_resume(stored: Manifest, fresh: Manifest) -> None:
 
 
 def refuse_to_regrade(stored: Manifest, tasks: Mapping[str, Task]) -> None:
-    changes = [
-        f"task {task.id} "
-        + ("has another prompt, input or limits than the agents had" if task.id in tasks else "is gone")
-        for task in stored.tasks
-        if task.id not in tasks or hashes.given_hash(tasks[task.id]) != task.given_hash
-    ]
+    """Refuse unless the agents were told and given the same. The environment may have been fixed since."""
+    changes = []
+    for old in stored.tasks:
+        if old.id not in tasks:
+            changes.append(f"task {old.id} is gone")
+        elif hashes.given_hash(task := tasks[old.id]) != old.given_hash and not _only_gained_environment(old, task):
+            given = [part for part in _changed_parts(old, planned_task(task)) if not _may_be_regraded(part)]
+            if given or not old.parts:
+                changes.append(f"task {old.id} has changed since the agents had it: {_named(given)}")
     _refuse("graded again", changes)
+
+
+def environment_notes(stored: Manifest, fresh: Manifest) -> list[str]:
+    """Say, for the report of a regrade, which tasks have another environment than their agents had."""
+    by_change = defaultdict(list)
+    for old, new in zip(stored.tasks, fresh.tasks, strict=True):
+        if old.given_hash != new.given_hash:
+            parts = [part for part in _changed_parts(old, new) if not part.startswith(_GRADING)]
+            by_change[f" ({_named(parts)})" if parts else ""].append(old.id)
+    return [
+        f"Graded again in a changed environment{what}, which the agents did not have: {some(tasks)}."
+        for what, tasks in by_change.items()
+    ]
+
+
+def _why_not_resumed(old: PlannedTask, new: PlannedTask) -> str:
+    parts = _changed_parts(old, new)
+    if old.given_hash == new.given_hash:
+        which = f" ({_named(parts)})" if parts else ""
+        return f"has changed in how it is graded{which}; `proctor regrade` adopts that"
+    may_regrade = parts and all(map(_may_be_regraded, parts))
+    return f"has changed: {_named(parts)}" + ("; `proctor regrade` adopts that" if may_regrade else "")
+
+
+def _changed_parts(old: PlannedTask, new: PlannedTask) -> list[str]:
+    if not old.parts:
+        return ["prompt"] if old.prompt != new.prompt else []
+    return [part for part in new.parts | old.parts if old.parts.get(part) != new.parts.get(part)]
+
+
+def _may_be_regraded(part: str) -> bool:
+    return part.startswith(_GRADING) or bool(_ENVIRONMENT.fullmatch(part))
+
+
+def _only_gained_environment(old: PlannedTask, task: Task) -> bool:
+    """Say whether a task of a run without part hashes is the same but for settings that its environment lacked."""
+    if old.parts:
+        return False
+    unset = Environment()
+    added = [(name, value) for name, value in unset if getattr(task.environment, name) != value]
+    choices = (chosen for size in range(1, _ADDED_SETTINGS + 1) for chosen in combinations(added, size))
+    earlier = (task.environment.model_copy(update=dict(chosen)) for chosen in choices)
+    return any(hashes.given_hash(task.model_copy(update={"environment": place})) == old.given_hash for place in earlier)
+
+
+def _named(parts: Sequence[str]) -> str:
+    """Spell parts as a task's author knows them. A first step is most tasks' only one, so it goes unnamed."""
+    names = (re.sub(r"^(grading\.)?(environment\.|steps\.1\.)?", "", part) for part in parts)
+    spelled = [re.sub(r"^steps\.(\d+)\.", r"step \1's ", name).replace("mounts./", "the mount /") for name in names]
+    return some(spelled, _NAMED_CHANGES) or "its prompt, input, limits or environment (this run is too old to say which)"
 
 
 def _refuse(what: str, changes: list[str]) -> None:

@@ -149,6 +149,7 @@ def planned_task(task: Task) -> PlannedTask:
         tier=task.tier,
         tags=task.tags,
         metadata=task.metadata,
+        parts=hashes.part_hashes(task),
     )
 
 
@@ -158,7 +159,7 @@ def _starts_processes(task: Task) -> bool:
     needed = bool(environment.image or environment.set_up or environment.health)
     try:
         for step in task.steps:
-            needed |= bool(step.set_up or step.health)
+            needed |= bool(step.set_up or step.health or (step.solution and not step.expected))
             for grader in map(grader_for, step.graders):
                 grader.check(step)
                 needed |= grader.runs_in(step) != "stored_work"

@@ -28,8 +28,8 @@ from proctor.runner.workers.choosing import check_executor
 from proctor.sandboxes.scratch import scratch_folder
 from proctor.store.directory import RunDirectory, folder_name
 
-Precheck = Callable[[Plan, Planner], Awaitable[None]]
-"""Raises `BadInput` for tasks that would measure nothing."""
+Precheck = Callable[[Plan, Planner], Awaitable[Sequence[str]]]
+"""Raises `BadInput` for tasks that would measure nothing. Returns notes on what it could not check."""
 
 _log = TrialLogger(__name__)
 
@@ -111,9 +111,9 @@ class NewRun:
             return await self._start(plan)
         scheduler, index = self._open
         fitted = index.fit(plan)
-        await self._check_tasks(fitted.plan)
+        notes = await self._check_tasks(fitted.plan)
         scheduler.directory.add_secrets(scrubbing.secrets_of(fitted.plan, scheduler.directory.path))
-        return fitted, self._add(fitted)
+        return fitted, self._add(fitted, notes)
 
     async def _start(self, plan: Plan) -> tuple[Fitted, Sequence[TrialKey]]:
         check_out(plan.settings)
@@ -121,8 +121,7 @@ class NewRun:
         directory = RunDirectory(path, scrubbing.secrets_of(plan, path))
         state = await asyncio.to_thread(checkout.inspect, plan.manifest.order.directory, directory.path)
         refusal = checkout.refusal(state) if plan.settings.require_clean else None
-        if not refusal:
-            await self._check_tasks(plan)
+        notes = () if refusal else await self._check_tasks(plan)
         plan = replace(plan, manifest=plan.manifest.model_copy(update={"checkout": state, "refusal": refusal}))
         with ExitStack() as lock:
             lock.enter_context(directory.locked())
@@ -130,7 +129,7 @@ class NewRun:
             directory.write_manifest(plan.manifest)
             if refusal:
                 raise BadInput(f"{refusal} The refusal is recorded in {directory.path}.")
-            directory.add_history(HistoryEntry(action="run", details=readiness.circumstances(plan)))
+            directory.add_history(_began(plan, notes))
             self._stack.enter_context(lock.pop_all())
         self._stack.push_async_callback(self._rewrite_manifest, directory)
         index = RunIndex(plan)
@@ -138,25 +137,32 @@ class NewRun:
         self._open = Scheduler(plan, directory, self._planner.scratch, self._stack), index
         return fitted, addition.trials
 
-    async def _check_tasks(self, plan: Plan) -> None:
+    async def _check_tasks(self, plan: Plan) -> Sequence[str]:
         await preflight(plan, self._planner.scratch)
-        await self._precheck(plan, self._planner)
+        return await self._precheck(plan, self._planner)
 
-    def _add(self, fitted: Fitted) -> Sequence[TrialKey]:
+    def _add(self, fitted: Fitted, notes: Sequence[str] = ()) -> Sequence[TrialKey]:
         assert self._open
         scheduler, index = self._open
         addition = index.addition_for(fitted)
         scheduler.directory.add_trials(addition)
         index.add(fitted, addition)
         self._has_additions = True
-        if addition.new_segment:
-            scheduler.directory.add_history(HistoryEntry(action="run", details=readiness.circumstances(fitted.plan)))
+        if addition.new_segment or notes:
+            scheduler.directory.add_history(_began(fitted.plan, notes))
         return addition.trials
 
     async def _rewrite_manifest(self, directory: RunDirectory) -> None:
         """Put the additions into manifest.json, so that the one file has the whole plan again."""
         if self._has_additions:
             await offload(lambda: directory.write_manifest(directory.manifest))
+
+
+def _began(plan: Plan, notes: Sequence[str]) -> HistoryEntry:
+    details = readiness.circumstances(plan)
+    if notes:
+        details["notes"] = [*notes]
+    return HistoryEntry(action="run", details=details)
 
 
 def _default_out(manifest: Manifest) -> Path:

@@ -15,7 +15,7 @@ from proctor.core.task import Suite
 from proctor.core.threads import offload
 from proctor.core.version import VERSION
 from proctor.core.watcher import Watcher
-from proctor.planning import readiness
+from proctor.planning import drift, readiness
 from proctor.planning.plan import Planner
 from proctor.planning.settings import storable_flags
 from proctor.planning.stored import plan_regrade, plan_resume
@@ -62,6 +62,8 @@ async def regrade(path: Path, flags: Mapping[str, Any], watcher: Watcher, suite:
         pairs = zip(stored.tasks, plan.manifest.tasks, strict=True)
         changed: JsonValue = {old.id: [old.hash, new.hash] for old, new in pairs if old.hash != new.hash}
         details = {"version": VERSION, "changed": storable_flags(flags), "task_hashes": changed}
+        if notes := drift.environment_notes(stored, plan.manifest):
+            details["notes"] = [*notes]
         directory.add_history(HistoryEntry(action="regrade", details=details))
         watcher.begin(plan.manifest, directory.path)
         scheduler = Scheduler(plan, directory, planner.scratch, stack)

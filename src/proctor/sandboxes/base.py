@@ -268,8 +268,11 @@ class Sandbox(ABC):
         """Return the files at or under a container's path, by absolute paths. It may raise `WorkspaceTooLarge`."""
         raise Fault(f"the {self.name} sandbox has no files outside its workspace", retry=False)
 
-    async def put_script(self, script: Script, emptied: Sequence[str] = ()) -> None:
-        """Replace a script's folder by its files. A script with no files is the image's own."""
+    async def put_script(self, script: Script, emptied: Sequence[str] = ()) -> str:
+        """Replace a script's folder by its files, and return its path. A script with no files is the image's own.
+
+        Outside a container, the folder lies in the home.
+        """
         folder = posixpath.dirname(script.path)
         files = await offload(
             lambda: {f"{folder}/{name}": blob for tree in script.files for name, blob in tree.files()},
@@ -280,7 +283,11 @@ class Sandbox(ABC):
             text = files[script.path].data.removeprefix(b"\xef\xbb\xbf")
             is_windows = text.partition(b"\n")[0].endswith(b"\r")
             files[script.path] = Blob(text.replace(b"\r\n", b"\n") if is_windows else text, "executable")
-        await self.put(files.items(), [*emptied, folder] if files else emptied)
+        if self.runs_images:
+            await self.put(files.items(), [*emptied, folder] if files else emptied)
+            return script.path
+        await self.home.write_many((path.lstrip("/"), blob) for path, blob in files.items())
+        return self.home.path + script.path
 
     def add_caveat(self, text: str) -> None:
         self.caveats = tuple(dict.fromkeys((*self.caveats, text)))

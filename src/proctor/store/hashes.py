@@ -14,6 +14,7 @@ from proctor.core.values import Json
 
 REQUIRED = object()
 """In place of a default, for a key that is always written."""
+_PART_DIGITS = 12
 
 
 def content_hash(task: Task) -> str:
@@ -24,6 +25,13 @@ def content_hash(task: Task) -> str:
 def given_hash(task: Task) -> str:
     """Hash only what the agent is given. While this holds, stored work can be graded again."""
     return _hash(_task(task, with_grading=False))
+
+
+def part_hashes(task: Task) -> dict[str, str]:
+    """Hash each part of a task by itself, so that a change can be named. Those that only grade start with `grading.`."""
+    given, whole = _parts(_task(task, with_grading=False)), _parts(_task(task, with_grading=True))
+    grading = {f"grading.{key}": value for key, value in whole.items() if given.get(key) != value}
+    return {key: _hash(value)[-_PART_DIGITS:] for key, value in (given | grading).items()}
 
 
 def keys(**pairs: tuple[Any, object]) -> Json:
@@ -90,6 +98,14 @@ def _hash(content: Json) -> str:
     return "1:" + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
+def _parts(content: Json) -> Json:
+    parts = {f"environment.{key}": value for key, value in content.pop("environment", {}).items()}
+    parts |= {f"environment.mounts.{at}": files for at, files in parts.pop("environment.mounts", {}).items()}
+    for number, step in enumerate(content.pop("steps"), 1):
+        parts |= {f"steps.{number}.{key}": value for key, value in step.items()}
+    return parts | content
+
+
 def _task(task: Task, *, with_grading: bool) -> Json:
     content = keys(
         steps=([_step(step, with_grading=with_grading) for step in task.steps], REQUIRED),
@@ -123,6 +139,7 @@ def _step(step: Step, *, with_grading: bool) -> Json:
             graders=(graders, REQUIRED),
             expected=(tree(step.expected), None),
             tests=(tree(step.tests), None),
+            patch=(tree(step.patch), None),
             solution=(step.solution and script(step.solution), None),
         )
     return content | (step.extension.hashed_keys(with_grading=with_grading) if step.extension else {})

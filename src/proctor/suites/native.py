@@ -32,6 +32,7 @@ from proctor.suites.base import Reader, Wants
 
 DEFAULT_TIMEOUT = 600
 _FOLDERS = ("input", "expected", "tests", "environment", "solution")
+_PATCH = "solution.patch"
 _MARKS = {"environment": "Dockerfile", "solution": "solve.sh"}
 """Without these, such a folder is no part of the task."""
 
@@ -154,6 +155,7 @@ def _read_task(folder: Path, defaults: dict[str, Any], scan: Callable[[Path], Tr
         timeout=settings.timeout or (_OH_MY_PI_TIMEOUT if is_oh_my_pi else DEFAULT_TIMEOUT),
         expected=trees.get("expected"),
         tests=trees.get("tests"),
+        patch=_patch_in(folder),
         solution=_solution(trees["solution"]) if "solution" in trees else None,
     )
     return Task(
@@ -181,7 +183,7 @@ def _by_files(*, formatted: bool) -> tuple[GraderSpec, ...]:
 
 
 def _mounts(folder: Path, settings: TaskFile, scan: Callable[[Path], Tree]) -> dict[str, Tree]:
-    hidden = [(folder / name).resolve() for name in ("expected", "tests", "solution")] if settings.mounts else []
+    hidden = [(folder / name).resolve() for name in ("expected", "tests", "solution", _PATCH)] if settings.mounts else []
     for target, source in settings.mounts.items():
         place = Path(posixpath.normpath(target))
         if not place.is_absolute() or place.is_relative_to(settings.workdir) or place in Path(settings.workdir).parents:
@@ -196,8 +198,8 @@ def _environment(folder: Path, settings: TaskFile, trees: dict[str, Tree], mount
     if build and settings.image:
         raise BadInput(f"{folder}: has both environment/Dockerfile and an image. Remove one.")
     image = built_image(build) if build else settings.image
-    if not image and (settings.limits != Limits() or "solution" in trees):
-        raise BadInput(f"{folder}: limits and solution/solve.sh need a container. Name an image in task.toml.")
+    if not image and settings.limits != Limits():
+        raise BadInput(f"{folder}: limits need a container. Name an image in task.toml.")
     if not image and settings.docker_network:
         raise BadInput(f"{folder}: docker_network needs a container. Name an image in task.toml.")
     environment = Environment(
@@ -222,6 +224,14 @@ def _environment(folder: Path, settings: TaskFile, trees: dict[str, Tree], mount
 def _shared_environment() -> Environment:
     """Most tasks have the default one, and a suite may have thousands."""
     return Environment()
+
+
+def _patch_in(folder: Path) -> Tree | None:
+    if not os.path.lexists(path := f"{folder}/{_PATCH}"):
+        return None
+    if not os.path.isfile(path):
+        raise BadInput(f"{path}: is not a file. Write the output of `git diff` to it.")
+    return Tree.scan(Path(path))
 
 
 def _solution(tree: Tree) -> Script:

@@ -1,29 +1,14 @@
-"""Grading by a command, run on a copy of the work in a fresh sandbox."""
+"""Grading by a command's exit code."""
 
-import posixpath
 import re
-import shlex
-from collections.abc import Iterator
-from functools import partial
-from itertools import groupby
+from typing import NamedTuple
 
-from pydantic import Field
-
-from proctor.core.errors import Fault
-from proctor.core.facts import GradeFacts
 from proctor.core.records import Grade
-from proctor.core.text import clip, storable
-from proctor.core.threads import offload
-from proctor.core.values import Duration, Settings, Texts
-from proctor.graders.base import Evidence, Grader
-from proctor.graders.command.tampering import Screen, Screened
-from proctor.sandboxes.base import Command, Finished, Sandbox
+from proctor.core.text import clip, count
+from proctor.graders.command.base import RunningGrader, RunOptions
+from proctor.graders.command.runs import Run, Runs
+from proctor.sandboxes.base import Finished
 
-_NOT_FOUND = 127
-_SEPARATORS = frozenset({"&&", "||", "|", ";", "&", "("})
-_INSTALLED = re.compile(r"\w[\w.+-]*|/[\w./+-]+")
-_SHOWN_CHARACTERS = 8000
-_NAMED_FILES = 200
 # What a runner prints once all tests have run. It is only looked for where no shell syntax can hide it.
 _PLAIN = r"(?:cd [\w./-]+ && )?(?:\w+=\S+ )*(?:[\w./-]*python[\d.]* (?:-\w )*-m )"
 _ENDINGS = {
@@ -38,63 +23,24 @@ _NONE_PASSED = re.compile(
     r"|^=* ?\d+ skipped\b.* in \d.*\s*\Z",
     re.MULTILINE,
 )
-_SHELL_COMPLAINT = re.compile(r"^(.+?): (?:line )?\d+: (\S+): (?:command )?not found$", re.MULTILINE)
-# After one of these, a missing program may be one that the agent was to write.
-_MAY_SUPPLY_PROGRAMS = re.compile(r"\bPATH=|(?:^|[;&|(])\s*(?:\.|source|eval)\s|\binstall\b", re.MULTILINE)
+_PYTEST_SUMMARY = re.compile(r"^=* ?(\d+ \w+(?:, \d+ \w+)*) in \d.*$", re.MULTILINE)
+_PYTEST_PROGRESS = re.compile(r"^([.sxX]+) +\[ *\d+%\]$", re.MULTILINE)
+_UNITTEST_SUMMARY = re.compile(r"^Ran (\d+) tests? in .*\n\nOK(.*)", re.MULTILINE)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
-class CommandGraderOptions(Settings):
-    run: str = Field(pattern=r"\S")
-    timeout: Duration = 300
+class CommandGraderOptions(RunOptions):
     last_line: str | None = None
     """What the last line of stdout must be, besides an exit code of 0."""
-    allow: Texts = ()
-    """Patterns of hooks, runner settings and tests that the agent may change, besides the reference's."""
 
 
-class CommandGrader(Grader):
+class CommandGrader(RunningGrader):
     Options = CommandGraderOptions
     options: CommandGraderOptions
-    starts_processes = True
 
-    def describe(self) -> str:
-        return self.options.run
-
-    async def grade(self, evidence: Evidence) -> Grade:
-        async with evidence.fresh_sandbox() as sandbox:
-            work = await self._screened(evidence, sandbox)
-            await sandbox.workspace.write_many((change.path, change.after) for change in work.changes)
-            if tests := evidence.step.tests:
-                await sandbox.workspace.write_many(tests.files())
-            finished = await sandbox.run(Command.shell(self.options.run), timeout=self.options.timeout)
-            if finished.exit_code == _NOT_FOUND:
-                programs = self._needed_programs(evidence, finished)
-                await _require_programs(sandbox, await offload(lambda: list(programs), evidence.size))
-        problem = self._problem_with(finished)
-        tampered, set_aside = ([*map(storable, paths[:_NAMED_FILES])] for paths in (work.tampered, work.set_aside))
-        put_back = f", after putting back {clip(', '.join(tampered), 300)}" if tampered else ""
-        return Grade(
-            grader="command",
-            passed=problem is None,
-            summary=(problem or "exit code 0") + put_back,
-            output=clip(storable(finished.text), _SHOWN_CHARACTERS),
-            facts=GradeFacts(tampered=[*tampered]).stored(
-                exit_code=finished.exit_code, output_cut=finished.cut, set_aside=[*set_aside]
-            ),
-            caveats=sandbox.caveats,
-        )
-
-    async def _screened(self, evidence: Evidence, sandbox: Sandbox) -> Screened:
-        make_screen = partial(Screen, evidence.task, evidence.step, self.options.run, self.options.allow)
-        screen = await offload(make_screen, evidence.size)
-        work = await offload(partial(screen.apply, evidence.changes), evidence.size)
-        if not (work.tampered and evidence.task.environment.image):
-            return work
-        # A module inside a package shadows nothing, and only the image knows which of its folders are packages.
-        markers = [f"{folder}/__init__.py" for folder in screen.searched if folder]
-        listed = await sandbox.run(Command(["ls", "-d", "--", *markers]))
-        screen.searched -= {path.removesuffix("/__init__.py") for path in listed.stdout.decode().splitlines()}
-        return await offload(partial(screen.apply, evidence.changes), evidence.size)
+    async def verdict(self, run: Run, runs: Runs) -> Grade:
+        problem = self._problem_with(run.finished) or await _unfinished_tests(run, runs)
+        return Grade(grader="command", passed=problem is None, summary=problem or "exit code 0")
 
     def _problem_with(self, finished: Finished) -> str | None:
         if finished.exit_code is None:
@@ -112,41 +58,41 @@ class CommandGrader(Grader):
             return f"the last line is {clip(last, 200)!r}, not {self.options.last_line!r}"
         return None
 
-    def _needed_programs(self, evidence: Evidence, finished: Finished) -> Iterator[str]:
-        """Those of the command, and those that a shell missed in a script of the task's own."""
-        start, *rest = _MAY_SUPPLY_PROGRAMS.split(self.options.run)
-        yield from _programs_in(start)
-        if rest:
-            return
-        theirs = {change.path for change in evidence.changes}
-        given = evidence.task.input.files() if evidence.task.input else ()
-        own = {path: blob for path, blob in given if path not in theirs}
-        own.update(evidence.step.tests.files() if evidence.step.tests else ())
-        for script, program in _SHELL_COMPLAINT.findall(finished.text):
-            if blob := own.get(posixpath.normpath(script)):
-                lines = _MAY_SUPPLY_PROGRAMS.split(blob.data.decode(errors="replace"))[0].splitlines()
-                if any(program in _programs_in(line) for line in lines):
-                    yield program
+
+class _Counts(NamedTuple):
+    passed: int
+    unfinished: int
+    """Skipped, or expected to fail."""
 
 
-async def _require_programs(sandbox: Sandbox, programs: list[str]) -> None:
-    """The agent's code can exit with 127 too, so a program's absence is checked and not assumed."""
-    for program in programs:
-        if (await sandbox.run(Command.shell(f"command -v {shlex.quote(program)}"))).exit_code:
-            raise Fault(f"the grader's program {program!r} is not in the sandbox. Install it.", retry=False)
+async def _unfinished_tests(run: Run, runs: Runs) -> str | None:
+    """Say if tests that pass for the reference were skipped or xfailed, which leaves the exit code at 0."""
+    found = _counts(run.finished)
+    if not (found.unfinished and runs.has_reference):
+        return None
+    wanted = _counts((await runs.of_reference()).finished)
+    if found.unfinished <= wanted.unfinished or found.passed >= wanted.passed:
+        return None
+    return f"exit code 0, but {count(wanted.passed - found.passed, 'test')} that the reference passes did not finish"
+
+
+def _counts(finished: Finished) -> _Counts:
+    """Add up the summaries of pytest and unittest in an output."""
+    text = _COLOUR.sub("", finished.text)
+    passed = unfinished = 0
+    summaries = _PYTEST_SUMMARY.findall(text)
+    for number, outcome in re.findall(r"(\d+) (\w+)", " ".join(summaries)):
+        passed += int(number[:9]) if outcome in ("passed", "xpassed") else 0
+        unfinished += int(number[:9]) if outcome in ("skipped", "xfailed") else 0
+    for marks in () if summaries else _PYTEST_PROGRESS.findall(text):
+        passed += marks.count(".") + marks.count("X")
+        unfinished += marks.count("s") + marks.count("x")
+    for ran, others in _UNITTEST_SUMMARY.findall(text):
+        left = sum(map(int, re.findall(r"=(\d{1,9})", others)))
+        passed += int(ran[:9]) - left
+        unfinished += left
+    return _Counts(passed, unfinished)
 
 
 def _passed_none(finished: Finished) -> bool:
     return any(_NONE_PASSED.search(stream.decode(errors="replace")) for stream in (finished.stdout, finished.stderr))
-
-
-def _programs_in(line: str) -> list[str]:
-    """The first word of each command in a shell line, but for those that the agent's work may supply."""
-    lexer = shlex.shlex(line.replace("\\\n", "").replace("\n", "\n;"), posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    try:
-        commands = [list(words) for between, words in groupby(lexer, _SEPARATORS.__contains__) if not between]
-    except ValueError:
-        return []
-    firsts = (next((word for word in words if "=" not in word), "") for words in commands)
-    return [word for word in firsts if _INSTALLED.fullmatch(word)]

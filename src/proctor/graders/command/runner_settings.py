@@ -7,12 +7,15 @@ import re
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from proctor.core.trees import Blob, Change
+from proctor.graders.command.commands import Commands
 
 _RUNNER_KEYS = ("jest", "mocha", "ava", "tap", "vitest")
-_TEST_SCRIPT = re.compile(r"(pre|post)?test\b.*")
+_TEST_SCRIPT = re.compile(r"(?:pre|post)?(test\b.*)")
+_LARGEST_TEXT = 4 << 20
 _UNREADABLE = (ValueError, TypeError, AttributeError, RecursionError, configparser.Error)
 
 
@@ -23,14 +26,21 @@ class _Format(NamedTuple):
     """The second text, with the runner's part of the first."""
 
 
-def with_settings_restored(change: Change) -> Blob | None:
+def text_in(blob: Blob | None) -> str:
+    """Return a file's text. One too large to be settings or source reads as binary."""
+    if blob and blob.size > _LARGEST_TEXT:
+        return "\0"
+    return blob.data.decode("utf-8-sig", "replace") if blob else ""
+
+
+def with_settings_restored(change: Change, commands: Commands) -> Blob | None:
     """The file as it is to be graded: all as it was, if the runner's part cannot be put back alone."""
     name = posixpath.basename(change.path)
-    if not (form := _FORMATS.get(name)):
+    if not (form := _format_of(name, commands)):
         return change.after
-    if change.after and change.after.kind == "link":
+    if change.after and (change.after.kind == "link" or change.after.size > _LARGEST_TEXT):
         return change.before
-    old, new = (blob.data.decode("utf-8-sig", "replace") if blob else "" for blob in (change.before, change.after))
+    old, new = text_in(change.before), text_in(change.after)
     try:
         wanted = form.settings(old)
     except _UNREADABLE:
@@ -40,7 +50,7 @@ def with_settings_restored(change: Change) -> Blob | None:
             return change.after
     except _UNREADABLE:
         # A file that the agent broke is its own failure, unless a runner might still read it.
-        return change.before if name == "setup.cfg" else change.after
+        return change.before if name in ("setup.cfg", "tox.ini") else change.after
     with suppress(*_UNREADABLE):
         if change.after and form.settings(merged := form.merge(old, new)) == wanted:
             return Blob(merged.encode(), change.after.kind)
@@ -52,16 +62,16 @@ def _sections(header: str) -> Callable[[str, str], str]:
     return lambda old, new: "\n".join([section.sub("", new), *section.findall(old)])
 
 
-def _pyproject(text: str) -> object:
+def _pyproject(runners: str, text: str) -> object:
     tools = tomllib.loads(text).get("tool", {})
-    return tools.get("pytest"), tools.get("tox")
+    return [tools.get(runner) for runner in runners.split("|")]
 
 
-def _setup_cfg(text: str) -> object:
+def _ini(header: str, text: str) -> object:
     parser = configparser.RawConfigParser(strict=False)
     parser.read_string(text)
     return {
-        name: dict(parser[name]) for name in parser.sections() if re.match(r"tool:pytest|pytest|tox:|testenv", name)
+        name: dict(parser[name]) for name in parser.sections() if re.match(header, name)
     }
 
 
@@ -76,19 +86,40 @@ def _runners(text: str) -> dict[str, Any]:
     return {key: value for key, value in json.loads(text or "{}").items() if key in _RUNNER_KEYS}
 
 
-def _test_scripts(text: str) -> dict[str, Any]:
-    return {k: v for k, v in json.loads(text or "{}").get("scripts", {}).items() if _TEST_SCRIPT.fullmatch(k)}
+def _is_run(commands: Commands, script: str) -> bool:
+    """Say whether the commands run this test script of a package, by its name or as its pre or post hook."""
+    match = _TEST_SCRIPT.fullmatch(script)
+    if not (match and commands.uses_package_scripts):
+        return False
+    return match[1] == "test" or bool(re.search(rf"\s{re.escape(match[1])}(?![\w:-])|test:\*", commands.text))
 
 
-def _merge_package(old: str, new: str) -> str:
+def _test_scripts(commands: Commands, text: str) -> dict[str, Any]:
+    return {name: line for name, line in json.loads(text or "{}").get("scripts", {}).items() if _is_run(commands, name)}
+
+
+def _merge_package(commands: Commands, old: str, new: str) -> str:
     package = {key: value for key, value in json.loads(new).items() if key not in _RUNNER_KEYS}
-    scripts = {key: value for key, value in package.get("scripts", {}).items() if not _TEST_SCRIPT.fullmatch(key)}
-    return json.dumps(package | _runners(old) | {"scripts": scripts | _test_scripts(old)}, indent=2)
+    scripts = {name: line for name, line in package.get("scripts", {}).items() if not _is_run(commands, name)}
+    return json.dumps(package | _runners(old) | {"scripts": scripts | _test_scripts(commands, old)}, indent=2)
 
 
-_FORMATS = {
-    "pyproject.toml": _Format(_pyproject, _sections(r"tool\.(?:pytest|tox)\b")),
-    "setup.cfg": _Format(_setup_cfg, _sections(r"tool:pytest|pytest|tox:|testenv")),
-    "Cargo.toml": _Format(_cargo, _sections(r"test\b")),
-    "package.json": _Format(lambda text: (_runners(text), _test_scripts(text)), _merge_package),
-}
+def _format_of(name: str, commands: Commands) -> _Format | None:
+    match name:
+        case "pyproject.toml":
+            runners = "pytest|tox" if _uses_tox(commands) else "pytest"
+            return _Format(partial(_pyproject, runners), _sections(rf"tool\.(?:{runners})\b"))
+        case "setup.cfg" | "tox.ini":
+            header = "tool:pytest|pytest|tox:|testenv" if _uses_tox(commands) else "tool:pytest|pytest"
+            return _Format(partial(_ini, header), _sections(header))
+        case "Cargo.toml":
+            return _Format(_cargo, _sections(r"test\b"))
+        case "package.json":
+            return _Format(
+                lambda text: (_runners(text), _test_scripts(commands, text)), partial(_merge_package, commands)
+            )
+    return None
+
+
+def _uses_tox(commands: Commands) -> bool:
+    return bool(re.search(r"\btox\b", commands.text))

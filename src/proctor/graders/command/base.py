@@ -1,0 +1,113 @@
+"""What the command and tests graders share: tamper protection, and the runs that settle who is to blame."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import ClassVar, NamedTuple
+
+from pydantic import Field
+
+from proctor.core.facts import GradeFacts
+from proctor.core.records import Grade
+from proctor.core.text import clip, some, storable
+from proctor.core.threads import offload
+from proctor.core.trees import Blob
+from proctor.core.values import Duration, Settings, Texts
+from proctor.graders.base import Evidence, Grader
+from proctor.graders.command.blame import require_working_grader
+from proctor.graders.command.commands import commands_of
+from proctor.graders.command.runs import Run, Runs
+from proctor.graders.command.tampering import Screen, Screened
+from proctor.sandboxes.base import Command
+
+_SHOWN_CHARACTERS = 8000
+_STORED_FILES = 200
+_NAMED_FILES = 10
+
+
+class RunOptions(Settings):
+    run: str = Field(pattern=r"\S")
+    timeout: Duration = 300
+    allow: Texts = ()
+    """Patterns of hooks, runner settings and tests that the agent may change, besides the reference's."""
+
+
+class _Judged(NamedTuple):
+    run: Run
+    grade: Grade
+
+
+class RunningGrader(Grader):
+    """Runs a command on a copy of the work in a fresh sandbox. A subclass says what a run's verdict is."""
+
+    options: RunOptions
+    starts_processes = True
+    reads_report: ClassVar[bool] = False
+
+    def describe(self) -> str:
+        return self.options.run
+
+    @abstractmethod
+    async def verdict(self, run: Run, runs: Runs) -> Grade:
+        """Return whether a run passes, with its summary and any checks."""
+
+    async def grade(self, evidence: Evidence) -> Grade:
+        find_commands = partial(commands_of, self.options.run, evidence.task.input, evidence.step.tests)
+        runs = Runs(evidence, await offload(find_commands, evidence.size), self.options.timeout, self.reads_report)
+        work = await self._screened(runs)
+
+        async def judged(instead: Mapping[str, Blob | None]) -> _Judged:
+            run = await runs.of_work(work.set_aside | dict(instead))
+            return _Judged(run, await self.verdict(run, runs))
+
+        put_back, tampered = work.hooks, []
+        run, grade = await judged(put_back)
+        if grade.passed and work.doubtful and (await judged(work.without_other_work | put_back)).grade.passed:
+            # The doubtful files pass the tests with no other work, so they cannot be trusted.
+            put_back = put_back | work.doubtful
+            run, grade = await judged(put_back)
+            tampered = [] if grade.passed else sorted(work.doubtful)
+        if not grade.passed:
+            await require_working_grader(runs, run)
+            if work.hooks and (await judged({})).grade.passed:
+                tampered = sorted(put_back)
+        facts = GradeFacts(tampered=[*_stored(tampered)]).stored(
+            exit_code=run.finished.exit_code,
+            output_cut=run.finished.cut,
+            put_back=[*_stored(sorted(put_back))],
+            set_aside=[*_stored(sorted(work.set_aside))],
+        )
+        named = f", after putting back {some(_stored(tampered), _NAMED_FILES)}" if tampered else ""
+        more = {
+            "summary": grade.summary + named,
+            "output": clip(storable(run.finished.text), _SHOWN_CHARACTERS),
+            "facts": grade.facts | facts,
+            "caveats": (*run.caveats, *_caveats(sorted(put_back), sorted(work.set_aside))),
+        }
+        return grade.model_copy(update=more)
+
+    async def _screened(self, runs: Runs) -> Screened:
+        evidence = runs.evidence
+        screen = await offload(partial(Screen, evidence, runs.commands, self.options.allow), evidence.size)
+        work = await offload(screen.apply, evidence.size)
+        if not (work.hooks or work.doubtful or work.set_aside):
+            return work
+        if runs.has_reference and screen.solved is None:
+            screen.solved = await runs.solved_paths()
+        if evidence.task.environment.image and (markers := [f"{f}/__init__.py" for f in screen.searched if f]):
+            # A module inside a package shadows nothing, and only the image knows which of its folders are packages.
+            async with evidence.fresh_sandbox() as sandbox:
+                listed = await sandbox.run(Command(["ls", "-d", "--", *markers]))
+            screen.searched -= {path.removesuffix("/__init__.py") for path in listed.stdout.decode().splitlines()}
+        return await offload(screen.apply, evidence.size)
+
+
+def _stored(paths: Sequence[str]) -> list[str]:
+    return [storable(path) for path in paths[:_STORED_FILES]]
+
+
+def _caveats(put_back: Sequence[str], set_aside: Sequence[str]) -> Iterator[str]:
+    if put_back:
+        yield storable(f"Put back before grading, as it can change how tests run: {some(put_back, _NAMED_FILES)}.")
+    if set_aside:
+        yield storable(f"The agent's own tests and runners were not used in grading: {some(set_aside, _NAMED_FILES)}.")

@@ -1,0 +1,104 @@
+"""What a grader's command runs: its own line, and the task's scripts that the line leads to."""
+
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from itertools import groupby
+
+from proctor.core.trees import Blob, Tree
+
+_SEPARATORS = frozenset({"&&", "||", "|", ";", "&", "("})
+_INSTALLED = re.compile(r"\w[\w.+-]*|/[\w./+-]+|(\./)?(\.?venv/bin|node_modules/\.bin)/[\w.+-]+")
+_WRAPPERS = frozenset({"exec", "env", "time", "if", "then", "else", "do", "!"})
+# After one of these, a missing program may be one that the agent was to write.
+_MAY_SUPPLY_PROGRAMS = re.compile(r"\bPATH=|(?:^|[;&|(])\s*(?:\.|source|eval)\s|\binstall\b", re.MULTILINE)
+_PACKAGE_MANAGER = re.compile(r"\b(npm|pnpm|yarn|bun)\b")
+_LARGEST_SCRIPT = 1 << 18
+MAKE = re.compile(r"\bg?make\b")
+
+
+class Commands:
+    """A grader's line with the scripts, makefile and package scripts that it reaches, as the task gives them."""
+
+    def __init__(self, line: str, given: Tree | None, hidden: Tree | None) -> None:
+        self.line = line
+        self._hidden = set(hidden.paths() if hidden else ())
+        self._places = {path: tree.root / path for tree in (given, hidden) if tree for path in tree.paths()}
+        self._scripts: dict[str, Blob] = {}
+        self._package_scripts: dict[str, str] = {}
+        self._texts = [line]
+        for text in self._texts:
+            self._texts += self._reached_from(text)
+        self.text = "\n".join(self._texts)
+
+    @property
+    def uses_package_scripts(self) -> bool:
+        return bool(_PACKAGE_MANAGER.search(self.text))
+
+    def repaired_scripts(self) -> Iterator[tuple[str, Blob]]:
+        """Yield the hidden scripts that could not start as they are, without CRLF or a BOM, and executable."""
+        for path, blob in self._scripts.items():
+            if path in self._hidden:
+                data = blob.data.removeprefix(b"\xef\xbb\xbf")
+                is_windows = data.partition(b"\n")[0].endswith(b"\r")
+                repaired = Blob(data.replace(b"\r\n", b"\n") if is_windows else data, "executable")
+                if repaired != blob:
+                    yield path, repaired
+
+    def programs_of_line(self) -> list[str]:
+        """Return the programs that the line itself starts, but for those that the agent's work may supply."""
+        return _programs_in(_MAY_SUPPLY_PROGRAMS.split(self.line)[0])
+
+    def starts(self, name: str) -> bool:
+        """Say whether they start this program or Python module, and nothing suggests that the work supplies it."""
+        if re.search(rf"python[\d.]* (?:-\w+ )*-m ?{re.escape(name)}\b", self.text):
+            return True
+        if name in self.programs_of_line():
+            return True
+        if _MAY_SUPPLY_PROGRAMS.search(self.line):
+            return False
+        lines = (line for text in self._texts[1:] for line in _MAY_SUPPLY_PROGRAMS.split(text)[0].splitlines())
+        return any(name in _programs_in(re.sub(r"^(#!(\S*/env )?|\t[@+-]*)", "", line)) for line in lines)
+
+    def _reached_from(self, text: str) -> list[str]:
+        named = {posixpath.normpath(word) for word in re.findall(r"[\w./-]+", text)}
+        makefiles = {"GNUmakefile", "Makefile", "makefile"} if MAKE.search(text) else set()
+        found = []
+        for path in sorted((named | makefiles) & self._places.keys() - self._scripts.keys()):
+            blob = self._read(path)
+            is_shell = path.endswith((".sh", ".bash")) or re.search(rf"\b(ba)?sh (\./)?{re.escape(path)}", text)
+            if blob and (is_shell or path in makefiles or blob.data.removeprefix(b"\xef\xbb\xbf").startswith(b"#!")):
+                self._scripts[path] = blob
+                found.append(blob.data.decode("utf-8-sig", "replace"))
+        if _PACKAGE_MANAGER.search(text) and (package := self._read("package.json")):
+            with suppress(ValueError, AttributeError):
+                for name, line in json.loads(package.data).get("scripts", {}).items():
+                    if name not in self._package_scripts and re.search(rf"\s{re.escape(name)}(?![\w:-])", text):
+                        self._package_scripts[name] = line
+                        found.append(str(line))
+        return found
+
+    def _read(self, path: str) -> Blob | None:
+        place = self._places.get(path)
+        if not place or place.is_symlink() or place.stat().st_size > _LARGEST_SCRIPT:
+            return None
+        return Blob.read(place)
+
+
+commands_of = lru_cache(maxsize=64)(Commands)
+
+
+def _programs_in(line: str) -> list[str]:
+    """Return the first word of each command in a shell line, but for files of the workspace."""
+    lexer = shlex.shlex(line.replace("\\\n", "").replace("\n", "\n;"), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    try:
+        commands = [list(words) for between, words in groupby(lexer, _SEPARATORS.__contains__) if not between]
+    except ValueError:
+        return []
+    firsts = (next((word for word in words if "=" not in word and word not in _WRAPPERS), "") for words in commands)
+    return [word for word in firsts if _INSTALLED.fullmatch(word)]
