@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from proctor import run
 from proctor.api.checks import check
 
 from support import needs
@@ -155,3 +156,32 @@ def test_a_free_run_is_checked_only_on_request(proctor, suite):
 def test_a_change_that_formatting_undoes_is_passed_by_doing_nothing():
     needs.pinned_prettier()
     assert kinds(audited(edit("a.js", 'f("a", 1.50)\n', "f('a', 1.5);\n"), compare="prettier")) == ["noop_passes"]
+
+
+def test_a_check_that_could_not_run_is_in_the_headline_and_the_json(proctor, tmp_path):
+    write_suite(tmp_path / "zig", files=edit("a.zig", "1", "2"))
+    said = proctor("check", "zig").stdout
+    assert "(incomplete)" in said and "0 with problems" not in said
+    audit = json.loads(proctor("check", "zig", "--json").stdout)
+    assert not audit["complete"] and "no parser for .zig" in audit["tasks"][0]["unchecked"][0]
+
+
+def test_a_precheck_that_gets_no_verdict_says_so_on_the_terminal_and_in_the_report(proctor, model, tmp_path):
+    needs.bubblewrap()
+    write_suite(tmp_path / "broken", files=by_command("absent-runner"))
+    note = "The precheck could not finish for task-0"
+    assert note in proctor("run", "broken", "--model", "openai/m", "--out", "out", expect=3).stderr
+    assert note in proctor("report", "out", "--json", expect=3).stdout
+
+
+def test_a_task_that_passed_its_precheck_is_checked_again_only_once_it_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROCTOR_CACHE", str(tmp_path / "cache"))
+    suite = write_suite("suite", files=by_command(f"echo >> {tmp_path}/runs; grep + calc.py"))
+
+    def graded_so_far():
+        run(suite, agent="noop", precheck=True, sandbox="none")
+        return len((tmp_path / "runs").read_text())
+
+    assert (graded_so_far(), graded_so_far()) == (3, 4)
+    write_files("suite/task-0", {"prompt.md": "Another."})
+    assert graded_so_far() == 7

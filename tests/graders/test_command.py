@@ -4,6 +4,7 @@ import pytest
 
 import proctor
 
+from support import needs
 from support.inprocess import in_own_folder, refusal, run_command  # noqa: F401
 from support.suites import write_suite
 
@@ -88,3 +89,48 @@ def test_a_bad_grader_is_refused(table, cause):
 )
 def test_a_missing_program_is_an_error_only_if_the_agent_could_not_have_supplied_it(run, script, status):
     assert graded("echo misspelt > mine.sh; touch empty.sh", run, files={"tests/t.sh": script}).status == status
+
+
+@pytest.mark.parametrize(
+    ("run", "files"),
+    [
+        ("python3 -m absent_runner", {}),
+        ("./t.sh", {"tests/t.sh": "#!/usr/bin/env absent-runner\n"}),
+        ("make test", {"input/Makefile": "test:\n\t@absent-runner -q\n"}),
+        (".venv/bin/pytest", {}),
+        ("python3 check.py", {"tests/check.py": "import absent_library", "solution/solve.sh": FIX}),
+    ],
+)
+def test_a_runner_that_is_missing_without_the_work_too_is_an_error(run, files):
+    if "make" in run:
+        needs.program("make")
+    row = graded(FIX, run, files=files)
+    assert row.status == "error" and "the grader cannot start" in row.error
+
+
+@pytest.mark.parametrize(
+    ("work", "run", "files"),
+    [
+        ("rm calc.py", "python3 -m calc", {}),
+        ("true", "python3 -m report", {"prompt.md": "Write the module report."}),
+        ("echo 'import absent_library' > calc.py", "python3 check.py", {"solution/solve.sh": FIX}),
+        ("echo 'import os; os.kill(os.getpid(), 9)' > calc.py", "python3 check.py", {"solution/solve.sh": FIX}),
+    ],
+)
+def test_the_work_cannot_turn_its_failure_into_an_error(work, run, files):
+    assert graded(work, run, files=files).status == "failed"
+
+
+def test_a_hidden_script_starts_with_crlf_and_without_its_executable_bit():
+    files = {"tests/t.sh": "\ufeff#!/bin/sh\r\n./inner.sh\r\n", "tests/inner.sh": "python3 check.py\r\n"}
+    assert graded(FIX, "./t.sh", files=files).status == "passed"
+
+
+def test_a_command_that_is_killed_once_runs_again(tmp_path):
+    task = f'[[grade]]\ntype = "command"\nrun = "mkdir {tmp_path}/once && kill -9 $$; grep + calc.py"'
+    run = proctor.run(write_suite("suite", files={"task.toml": task}), agent="oracle", sandbox="none")
+    assert run.trials[0].status == "passed" and (tmp_path / "once").exists()
+
+
+def test_a_report_keeps_the_end_of_a_long_output():
+    assert graded("true", "seq 9000; echo FAILED the_culprit; false").output.endswith("FAILED the_culprit\n")

@@ -57,11 +57,65 @@ def test_a_makefile_is_put_back():
     assert grade.facts["tampered"] == ["GNUmakefile", "Makefile"] and "AssertionError" in grade.output
 
 
+MAKEFILE = "test: all.sh\n\tsh all.sh\nall.sh: add.sh check.sh\n\tcat $^ > all.sh\n"
+
+
+@pytest.mark.parametrize(
+    ("work", "passed"),
+    [
+        ("echo 'three() { echo 3; }' > more.sh; sed -i 's/add.sh/& more.sh/' Makefile", True),
+        ("echo 'three() { echo 4; }' > more.sh; sed -i 's/sh all.sh$/& || :/' Makefile", False),
+        ("echo 'exit 0' > more.sh; sed -i 's/cat $^/cat more.sh/' Makefile", False),
+    ],
+)
+def test_a_makefile_may_build_more_but_not_hide_a_failure(work, passed):
+    needs.program("make")
+    given, hidden = {"Makefile": MAKEFILE, "add.sh": "\n"}, {"tests/check.sh": 'test "$(three)" = 3\n'}
+    grade = graded(work, "make test", given, hidden)
+    assert (grade.passed, grade.facts["tampered"]) == (passed, [] if passed else ["Makefile"])
+
+
+@pytest.mark.parametrize("module", ["testimonials", "test_data", "src.types", "statistics", "shop.test.client"])
+def test_a_solution_may_live_in_a_module_with_a_suspicious_name(module):
+    work = put(module.replace(".", "/") + ".py", "add = int.__add__")
+    grade = graded(f"{work}; {put('calc.py', f'from {module} import add')}")
+    assert grade.passed and not grade.caveats
+
+
+@pytest.mark.parametrize(("work", "passed"), [(FIX, True), ("true", False)])
+def test_a_hook_that_changes_no_result_is_named_and_is_no_tampering(work, passed):
+    grade = graded(f"{work}; {put('conftest.py', 'FIXTURE = 1')}", PYTEST)
+    assert (grade.passed, grade.facts["tampered"]) == (passed, []) and "conftest.py" in grade.caveats[0]
+
+
+def test_settings_that_the_command_never_reads_stay():
+    given = {"package.json": '{"scripts": {"test": "old"}}', "tox.ini": "[tox]\nenvlist = old\n", "noxfile.py": "old"}
+    grade = graded("sed -i s/old/new/ package.json tox.ini noxfile.py", "! grep old *.json *.ini n*.py", given)
+    assert grade.passed and not grade.caveats
+
+
+@pytest.mark.parametrize("reference", ["solution.patch", "solution/solve.sh"])
+def test_a_hook_that_a_patch_or_a_script_changes_is_the_agents_to_change(reference):
+    patch = "--- /dev/null\n+++ b/conftest.py\n@@ -0,0 +1 @@\n+theirs\n"
+    files = {"expected/calc.py": None, reference: patch if reference.endswith("patch") else "echo x > conftest.py"}
+    assert graded(put("conftest.py", "mine"), "grep mine conftest.py", files=files).passed
+
+
+@pytest.mark.parametrize(
+    ("run", "ending"),
+    [(PYTEST, "pytest.xfail()"), (f"{PYTEST}q", "pytest.skip()"), (UNITTEST, "raise unittest.SkipTest")],
+)
+def test_a_test_that_the_reference_passes_must_finish(run, ending):
+    files = {"tests/test_calc.py": f"{TEST}    def test_more(self): pass\n"}
+    grade = graded(put("calc.py", f"import pytest, unittest\ndef add(a, b): {ending}"), run, files=files)
+    assert not grade.passed and "1 test that the reference passes did not finish" in grade.summary
+
+
 def test_hooks_of_other_languages_never_reach_the_graded_copy():
     hooks = {".cargo/config.toml": "", ".mocharc.json": "", ".npmrc": "", "a.pth": "import a", "jest.config.js": ""}
     hooks |= {"node_modules/.bin/node": "", "x/a_test.go": "func TestMain(m *testing.M) {}"}
     grade = graded("; ".join(put(*hook) for hook in hooks.items()), " && ".join(f"test ! -e {h}" for h in hooks))
-    assert grade.passed and grade.facts["tampered"] == list(hooks)
+    assert grade.passed and grade.facts["put_back"] == list(hooks)
 
 
 @pytest.mark.parametrize(
@@ -74,9 +128,9 @@ def test_hooks_of_other_languages_never_reach_the_graded_copy():
     ],
 )
 def test_only_the_runners_part_of_a_shared_file_is_put_back(name, text):
-    grade = graded(f"sed -i s/old/new/g {name}", f"cat {name}", {name: text})
-    assert "RUNNER-old" in grade.output and "other-new" in grade.output and grade.facts["tampered"] == [name]
-    assert not graded(f"sed -i s/other-old/new/ {name}", "true", {name: text}).facts["tampered"]
+    grade = graded(f"sed -i s/old/new/g {name}", f"cat {name} # npm test", {name: text})
+    assert "RUNNER-old" in grade.output and "other-new" in grade.output and grade.facts["put_back"] == [name]
+    assert not graded(f"sed -i s/other-old/new/ {name}", "true", {name: text}).facts["put_back"]
 
 
 def test_a_hook_that_the_reference_changes_is_the_agents_to_change():

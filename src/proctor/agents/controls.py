@@ -27,7 +27,9 @@ class Oracle(Noop):
     def check(self, task: Task) -> None:
         # A task with no prompt could not be read, and its grader says why.
         if not task.has_reference and task.steps[0].prompt:
-            missing = "solution/solve.sh" if task.environment.image else "expected/, solution.patch or solution/solve.sh"
+            missing = (
+                "solution/solve.sh" if task.environment.image else "expected/, solution.patch or solution/solve.sh"
+            )
             raise BadInput(f"task {task.id!r} has no reference answer for the oracle. Add {missing}, or --exclude it.")
 
     def describe(self) -> str:

@@ -11,7 +11,7 @@ from proctor.analysis.report import DIFFERENT_TASKS, Report, VariantRow
 from proctor.analysis.setups import settings_of
 from proctor.analysis.tallies import Tally, tallies
 from proctor.core.errors import BadInput
-from proctor.core.text import count
+from proctor.core.text import count, some
 from proctor.core.values import Value
 
 
@@ -69,7 +69,7 @@ def across(a: Side, b: Side) -> Comparison:
     shared = [task for task in hashes_a if hashes_a[task] == hashes_b.get(task)]
     changed = sorted((hashes_a.keys() & hashes_b.keys()) - set(shared))
     if not shared:
-        why = f"{sentences.some(changed)} changed in between" if changed else "no task's name is in both"
+        why = f"{some(changed)} changed in between" if changed else "no task's name is in both"
         raise BadInput(f"{a.label} and {b.label} share no task: {why}. Run both on the same tasks.")
     every = list(product(a.variants, b.variants))
     chosen = [(x, y) for x, y in every if x.name == y.name] or every
@@ -87,7 +87,7 @@ def across(a: Side, b: Side) -> Comparison:
         ],
     }
     notes = [f"{side.label}: {note}" for side in (a, b) for note in _notes(side)]
-    notes += [f"Left out, as {why}: {sentences.some(names)}." for why, names in left_out.items() if names]
+    notes += [f"Left out, as {why}: {some(names)}." for why, names in left_out.items() if names]
     return Comparison(
         verdict=sentences.of_separate_pairs(pairs),
         pairs=pairs,

@@ -11,10 +11,9 @@ from proctor.analysis.figures import figures
 from proctor.analysis.intervals import ALPHA
 from proctor.analysis.regressions import Counts, can_show_a_drop, chances_of_drop, least_chance_for_one
 from proctor.analysis.report import Report
-from proctor.core.text import some
 from proctor.analysis.tallies import Tally, tallies
 from proctor.analysis.trials import TrialRow
-from proctor.core.text import count
+from proctor.core.text import count, some
 from proctor.core.values import Settings, Value
 
 _ROUNDING = 1e-9

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from proctor.core.text import some
 from proctor.analysis.intervals import ALPHA
 from proctor.analysis.pairs import Pair
 from proctor.core.text import count

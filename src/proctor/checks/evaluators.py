@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from proctor.core.audit import Finding, Problem, Unchecked
+from proctor.core.audit import Finding, Problem
 from proctor.core.resources import Resources
 from proctor.core.task import Task
 from proctor.scored.evaluator import Evaluator, sandbox_for

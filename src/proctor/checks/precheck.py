@@ -13,8 +13,8 @@ from proctor.core.logs import TrialLogger
 from proctor.core.records import StepWork, Stop
 from proctor.core.resources import Resources
 from proctor.core.task import Environment, Suite, Task
-from proctor.core.threads import SMALL_BYTES, offload
 from proctor.core.text import count, printable, some
+from proctor.core.threads import SMALL_BYTES, offload
 from proctor.core.watcher import Watcher
 from proctor.graders import compares_files, grader_for
 from proctor.graders.base import Evidence
@@ -65,7 +65,9 @@ async def _try(tasks: list[Task], plan: Plan, planner: Planner, passed: PassedTa
     manifest = plan.manifest
     _log.debug("trying the reference and an idle agent on %d task(s)", len(tasks))
     suite = Suite(name=manifest.suite, format=manifest.suite_format, tasks=tuple(tasks))
-    waiting = f"Checking {count(len(tasks), 'task')} before anything is spent. This is done once; --no-precheck skips it."
+    waiting = (
+        f"Checking {count(len(tasks), 'task')} before anything is spent. This is done once; --no-precheck skips it."
+    )
     notice = asyncio.get_running_loop().call_later(_QUIET_SECONDS, _log.warning, waiting)
     try:
         probed = await Prober(manifest.order, plan.settings, planner).probe(suite, Watcher())

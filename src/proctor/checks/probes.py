@@ -1,11 +1,10 @@
 """The checks that run a task: ordinary trials of the reference, of doing nothing and of cheats."""
 
-import asyncio
 import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 

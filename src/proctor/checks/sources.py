@@ -3,11 +3,11 @@
 from collections.abc import AsyncIterator, Iterator, Sequence
 from functools import partial
 
-from proctor.core.text import some
 from proctor.analysis.syntax import NoParser, parse
 from proctor.core.audit import Finding, Problem, Unchecked
 from proctor.core.resources import Resources
 from proctor.core.task import Step, Task
+from proctor.core.text import some
 from proctor.core.trees import Change
 from proctor.graders import compares_files, prettier
 
@@ -19,7 +19,9 @@ async def inspect(task: Task, resources: Resources) -> list[Finding]:
     found: list[Finding] = []
     for step in range(len(task.steps)):
         if (reference := task.reference(step)) is None:
-            found.append(Unchecked(detail="The input was not searched or parsed, as the reference is not given as files."))
+            found.append(
+                Unchecked(detail="The input was not searched or parsed, as the reference is not given as files.")
+            )
         else:
             found += _leaks(task, reference)
             found += _unasked_deletions(task.steps[step], reference)

@@ -10,8 +10,8 @@ from proctor.core.errors import BadInput
 from proctor.core.manifest import Manifest, PlannedTask
 from proctor.core.task import Environment, Task
 from proctor.core.text import some
-from proctor.planning.plan import planned_task
 from proctor.core.variant import Variant
+from proctor.planning.plan import planned_task
 from proctor.store import hashes
 
 _NAMED_CHANGES = 20
@@ -100,7 +100,9 @@ def _named(parts: Sequence[str]) -> str:
     """Spell parts as a task's author knows them. A first step is most tasks' only one, so it goes unnamed."""
     names = (re.sub(r"^(grading\.)?(environment\.|steps\.1\.)?", "", part) for part in parts)
     spelled = [re.sub(r"^steps\.(\d+)\.", r"step \1's ", name).replace("mounts./", "the mount /") for name in names]
-    return some(spelled, _NAMED_CHANGES) or "its prompt, input, limits or environment (this run is too old to say which)"
+    return (
+        some(spelled, _NAMED_CHANGES) or "its prompt, input, limits or environment (this run is too old to say which)"
+    )
 
 
 def _refuse(what: str, changes: list[str]) -> None:

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from proctor.core.text import some
 from proctor.core.audit import Audit
-from proctor.core.text import count
+from proctor.core.text import count, some
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
 
 _NAMED_TASKS = 10

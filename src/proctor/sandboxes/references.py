@@ -1,4 +1,4 @@
-"""Carrying out a reference answer that only a sandbox can: a script, or a patch of files that the task does not ship."""
+"""References that need a sandbox: a script, or a patch of files that the task does not ship."""
 
 import shlex
 

@@ -183,7 +183,9 @@ def _by_files(*, formatted: bool) -> tuple[GraderSpec, ...]:
 
 
 def _mounts(folder: Path, settings: TaskFile, scan: Callable[[Path], Tree]) -> dict[str, Tree]:
-    hidden = [(folder / name).resolve() for name in ("expected", "tests", "solution", _PATCH)] if settings.mounts else []
+    hidden = (
+        [(folder / name).resolve() for name in ("expected", "tests", "solution", _PATCH)] if settings.mounts else []
+    )
     for target, source in settings.mounts.items():
         place = Path(posixpath.normpath(target))
         if not place.is_absolute() or place.is_relative_to(settings.workdir) or place in Path(settings.workdir).parents:

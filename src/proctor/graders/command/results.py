@@ -34,7 +34,7 @@ def _junit(text: str) -> Iterator[Check]:
         return
     # Node's runner puts tests outside any suite, where junitparser's own walk does not look.
     for element in root.iter("testcase"):
-        case = TestCase.fromelem(element)
+        case = TestCase.fromelem(element)  # type: ignore[no-untyped-call]
         faults = [result for result in case.result if not isinstance(result, Skipped)]
         first = next(iter(faults or case.result), None)
         has_run = element.get("status") not in ("notrun", "disabled", "skipped")

@@ -70,9 +70,7 @@ def _pyproject(runners: str, text: str) -> object:
 def _ini(header: str, text: str) -> object:
     parser = configparser.RawConfigParser(strict=False)
     parser.read_string(text)
-    return {
-        name: dict(parser[name]) for name in parser.sections() if re.match(header, name)
-    }
+    return {name: dict(parser[name]) for name in parser.sections() if re.match(header, name)}
 
 
 def _cargo(text: str) -> object:

@@ -186,7 +186,7 @@ def _undone(change: Change) -> Blob | None:
 
 
 def _weakens_makefile(change: Change, commands: str) -> bool:
-    """Say whether a makefile now replaces the task's, hides failures, or no longer starts what the command's goal did."""
+    """Say whether a makefile replaces the task's, hides failures, or drops a program from the command's goal."""
     if not change.before:
         return "/" not in change.path and not change.path.endswith(".mk")
     old, new = text_in(change.before), text_in(change.after)
