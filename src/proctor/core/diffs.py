@@ -5,6 +5,7 @@ import hashlib
 import os
 import zlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from rapidfuzz.distance import Indel
@@ -12,6 +13,10 @@ from rapidfuzz.distance import Indel
 from proctor.core.trees import Blob, Change
 
 _MAX_COMPARISONS = 400_000_000
+MAX_DIFFED_BYTES = 1 << 20
+"""A line diff takes over twenty times a file's size in memory."""
+_MAX_PATCHED_BYTES = 64 << 20
+_LITERAL_ROW_BYTES = 52
 _GIT_MODES = {"file": "100644", "executable": "100755", "link": "120000"}
 
 
@@ -68,16 +73,23 @@ def unified(old_text: str, new_text: str, context: int = 3) -> str:
     return "".join(row if row.endswith("\n") else row + "\n\\ No newline at end of file\n" for row in rows)
 
 
+def fits_patch(change: Change) -> bool:
+    """Say whether a change is small enough for a stored patch, where a large file would be slow to encode."""
+    return change.after is None or change.after.size <= _MAX_PATCHED_BYTES
+
+
 def git_patch(changes: Iterable[Change]) -> bytes:
-    sections = []
+    return b"".join(patch_chunks(changes))
+
+
+def patch_chunks(changes: Iterable[Change]) -> Iterator[bytes]:
+    """Yield a patch for `git apply`, piece by piece. A large file is given whole, as a binary one is."""
     for change in changes:
         before, after = change.before, change.after
-        if before and after and (before.kind == "link") != (after.kind == "link"):
-            sections += [_section(change.path, before, None), _section(change.path, None, after)]
-        else:
-            sections.append(_section(change.path, before, after))
-    # Latin-1 maps each byte to one character and back, so any encoding survives.
-    return "".join(sections).encode("latin-1")
+        changes_type = before and after and (before.kind == "link") != (after.kind == "link")
+        for old, new in [(before, None), (None, after)] if changes_type else [(before, after)]:
+            # Latin-1 maps each byte to one character and back, so any encoding survives.
+            yield from (text.encode("latin-1") for text in _section(change.path, old, new))
 
 
 def _shared_start(left: list[int], right: list[int]) -> int:
@@ -100,7 +112,7 @@ def _span(start: int, end: int) -> str:
     return f"{start + 1 if end > start else start},{end - start}"
 
 
-def _section(path: str, before: Blob | None, after: Blob | None) -> str:
+def _section(path: str, before: Blob | None, after: Blob | None) -> Iterator[str]:
     old_name, new_name = _quote(f"a/{path}"), _quote(f"b/{path}")
     old_mode, new_mode = (_GIT_MODES[blob.kind] if blob else None for blob in (before, after))
     header = f"diff --git {old_name} {new_name}\n"
@@ -108,13 +120,17 @@ def _section(path: str, before: Blob | None, after: Blob | None) -> str:
         header += f"new file mode {new_mode}\n" if after else f"deleted file mode {old_mode}\n"
     elif old_mode != new_mode:
         header += f"old mode {old_mode}\nnew mode {new_mode}\n"
-    old, new = (blob.data if blob else b"" for blob in (before, after))
+    yield header
+    old, new = (blob.with_kind("file") if blob else Blob(b"") for blob in (before, after))
     if old == new:
-        return header
-    if b"\0" in old or b"\0" in new:
-        return f"{header}index {_object_id(before)}..{_object_id(after)}\nGIT binary patch\n{_literal(new)}\n"
-    names = f"--- {old_name if before else '/dev/null'}\n+++ {new_name if after else '/dev/null'}\n"
-    return header + names + unified(old.decode("latin-1"), new.decode("latin-1"))
+        return
+    if max(old.size, new.size) > MAX_DIFFED_BYTES or b"\0" in old.data or b"\0" in new.data:
+        yield f"index {_object_id(before)}..{_object_id(after)}\nGIT binary patch\nliteral {new.size}\n"
+        yield from _literal_rows(new)
+        yield "\n"
+    else:
+        yield f"--- {old_name if before else '/dev/null'}\n+++ {new_name if after else '/dev/null'}\n"
+        yield unified(old.data.decode("latin-1"), new.data.decode("latin-1"))
 
 
 def _quote(name: str) -> str:
@@ -126,14 +142,22 @@ def _quote(name: str) -> str:
 def _object_id(blob: Blob | None) -> str:
     if blob is None:
         return "0" * 40
-    return hashlib.sha1(b"blob %d\0%s" % (len(blob.data), blob.data), usedforsecurity=False).hexdigest()
+    digest = hashlib.sha1(b"blob %d\0" % blob.size, usedforsecurity=False)
+    for chunk in blob.chunks():
+        digest.update(chunk)
+    return digest.hexdigest()
 
 
-def _literal(data: bytes) -> str:
-    packed = zlib.compress(data)
-    rows = [f"literal {len(data)}\n"]
-    for start in range(0, len(packed), 52):
-        piece = packed[start : start + 52]
-        length = chr(ord("A") + len(piece) - 1 if len(piece) <= 26 else ord("a") + len(piece) - 27)
-        rows.append(f"{length}{base64.b85encode(piece, pad=True).decode()}\n")
-    return "".join(rows)
+def _literal_rows(blob: Blob) -> Iterator[str]:
+    """Yield a file's content as git writes it in a binary patch: compressed, in rows of base 85."""
+    compressor, packed = zlib.compressobj(level=1), b""
+    for chunk in chain(blob.chunks(), [None]):
+        packed += compressor.flush() if chunk is None else compressor.compress(chunk)
+        ready = len(packed) if chunk is None else len(packed) - len(packed) % _LITERAL_ROW_BYTES
+        yield "".join(_row(packed[start : start + _LITERAL_ROW_BYTES]) for start in range(0, ready, _LITERAL_ROW_BYTES))
+        packed = packed[ready:]
+
+
+def _row(piece: bytes) -> str:
+    length = chr(ord("A") + len(piece) - 1 if len(piece) <= 26 else ord("a") + len(piece) - 27)
+    return f"{length}{base64.b85encode(piece, pad=True).decode()}\n"

@@ -11,6 +11,7 @@ from proctor.core.conversation import Finish, Message, Tokens, ToolSpec
 from proctor.core.records import Attempt, Spend
 from proctor.core.trees import Blob, Change
 from proctor.core.values import Value, now
+from proctor.core.work import Work
 
 
 class MessageSeen(Value):
@@ -146,9 +147,12 @@ class Journal(Protocol):
     def save(self, name: str, data: bytes) -> None:
         """Write one of the attempt's files, atomically."""
 
-    def save_changes(self, step: int, changes: Sequence[Change]) -> None: ...
+    def save_work(self, step: int, work: Work) -> None: ...
 
-    def load_changes(self, step: int) -> tuple[Change, ...]: ...
+    def load_work(self, step: int) -> Work: ...
+
+    def load_changes(self, step: int) -> tuple[Change, ...]:
+        """Return the edits of the step's work alone."""
 
     def save_artifacts(self, step: int, artifacts: Mapping[str, Blob]) -> None:
         """Store files from outside the workspace, by their absolute paths."""

@@ -270,6 +270,8 @@ class Task(ReleasedTask):
     install: tuple[Install, ...] = ()
     git: bool = False
     """Commit the starting files to a new repository, for agents that run commands."""
+    repository: str | None = None
+    """The path of a git repository whose history, up to its HEAD, goes with the input. It is no part of the hash."""
     shared_conversation: bool = False
     """Later steps continue the first step's conversation."""
     max_turns: int | None = None

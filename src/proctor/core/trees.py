@@ -1,20 +1,19 @@
-"""Files as bytes: a task's folders, and the changes between two states of a workspace."""
+"""A task's folders, and the changes between two states of a workspace."""
 
 import hashlib
 import os
-import stat
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
+from proctor.core.blobs import Blob as Blob
 from proctor.core.errors import BadInput, Fault
-from proctor.core.handles import closing, read_bytes
 from proctor.core.values import Value
 
 CACHES = frozenset(
@@ -23,37 +22,14 @@ CACHES = frozenset(
 )
 """Names that tools leave behind. They are no part of a task, and no edit."""
 DEFAULT_RUNS_FOLDER = "proctor-runs"
+INPUT_TIME_NS = 1_577_836_800 * 10**9
+"""The modification time of a task's files in every workspace: the start of 2020. So all later work is newer."""
 _BLOCK_BYTES = 4096
 
 
 def is_clutter(name: str) -> bool:
     """Whether a file manager made this entry."""
     return name in {".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini"} or name.startswith("._")
-
-
-@dataclass(frozen=True, slots=True)
-class Blob:
-    """One file's content. A link's data is its target."""
-
-    data: bytes
-    kind: Literal["file", "executable", "link"] = "file"
-
-    @classmethod
-    def read(cls, path: Path | str) -> Self:
-        status = os.lstat(path)
-        if stat.S_ISLNK(status.st_mode):
-            return cls(os.fsencode(os.readlink(path)), "link")
-        with closing(os.open(path, os.O_RDONLY)) as handle:
-            return cls(read_bytes(handle, status.st_size), _kind(status.st_mode))
-
-    def write(self, path: Path) -> None:
-        """Create the file or link, and any missing folders above it."""
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if self.kind == "link":
-            path.symlink_to(os.fsdecode(self.data))
-        else:
-            path.write_bytes(self.data)
-            path.chmod(0o755 if self.kind == "executable" else 0o644)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,11 +61,9 @@ class Tree(Value):
         digest, count, size = hashlib.sha256(), 0, 0
         try:
             for name, path in tree._entries():
-                digest.update(os.fsencode(name) + b"\0")
-                count += 1
-                for piece in _pieces(path):
-                    digest.update(piece)
-                    size += len(piece)
+                blob = Blob.read(path)
+                _add(digest, name, blob)
+                count, size = count + 1, size + blob.size
         except OSError as error:
             raise BadInput(f"{error.filename}: cannot be read ({error.strerror}). Check the path.") from None
         return tree.model_copy(update={"digest": digest.hexdigest(), "count": count, "size": size})
@@ -129,14 +103,20 @@ class Tree(Value):
         digest = hashlib.sha256()
         for name, path in self._entries():
             blob = Blob.read(path)
-            digest.update(os.fsencode(name) + b"\0" + _heading(blob.kind, len(blob.data)))
-            digest.update(blob.data)
+            _add(digest, name, blob)
             yield name, blob
         if self.count and digest.hexdigest() != self.digest:
             raise Fault(f"{self.root} has changed since the run began. Put it back, then resume", retry=False)
 
     def paths(self) -> list[str]:
         return [name for name, _ in self._entries()]
+
+    def empty_folders(self) -> list[str]:
+        """Return the folders that hold no file of the tree. They are no part of its digest."""
+        found: list[str] = []
+        for _ in _walk(self.root, empty=found):
+            pass
+        return found
 
     def _entries(self) -> Iterator[tuple[str, str]]:
         for name, path in _walk(self.root):
@@ -167,7 +147,7 @@ def size_of(*items: Tree | Change | Blob | None) -> int:
             case Change():
                 total += size_of(item.before, item.after)
             case Blob():
-                total += len(item.data) + _BLOCK_BYTES
+                total += item.size + _BLOCK_BYTES
     return total
 
 
@@ -182,28 +162,13 @@ def differences(start: Tree | None, end: Tree) -> tuple[Change, ...]:
     return changes_between(dict(start.files()) if start else {}, dict(end.files()))
 
 
-def _kind(mode: int) -> Literal["file", "executable"]:
-    return "executable" if mode & stat.S_IXUSR else "file"
+def _add(digest: "hashlib._Hash", name: str, blob: Blob) -> None:
+    digest.update(b"%s\0%s\0%d\0" % (os.fsencode(name), blob.kind.encode(), blob.size))
+    for chunk in blob.chunks():
+        digest.update(chunk)
 
 
-def _heading(kind: str, size: int) -> bytes:
-    return b"%s\0%d\0" % (kind.encode(), size)
-
-
-def _pieces(path: str) -> Iterator[bytes]:
-    """A file's kind, size and content. It may be far larger than memory."""
-    status = os.lstat(path)
-    if stat.S_ISLNK(status.st_mode):
-        target = os.fsencode(os.readlink(path))
-        yield _heading("link", len(target)) + target
-        return
-    yield _heading(_kind(status.st_mode), status.st_size)
-    with closing(os.open(path, os.O_RDONLY)) as handle:
-        while piece := os.read(handle, 1 << 16):
-            yield piece
-
-
-def _walk(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, str]]:
+def _walk(folder: Path | str, prefix: str = "", empty: list[str] | None = None) -> Iterator[tuple[str, str]]:
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except NotADirectoryError:
@@ -211,10 +176,11 @@ def _walk(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, str]]:
             raise
         yield "", os.fspath(folder)
         return
+    entries = [e for e in entries if not (e.name in CACHES or e.name == DEFAULT_RUNS_FOLDER or is_clutter(e.name))]
+    if prefix and not entries and empty is not None:
+        empty.append(prefix.removesuffix("/"))
     for entry in entries:
-        if entry.name in CACHES or entry.name == DEFAULT_RUNS_FOLDER or is_clutter(entry.name):
-            continue
         if entry.is_dir(follow_symlinks=False):
-            yield from _walk(entry.path, f"{prefix}{entry.name}/")
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", empty)
         elif entry.is_symlink() or entry.is_file():
             yield prefix + entry.name, entry.path

@@ -111,9 +111,10 @@ class ArtifactsGrader(Grader):
         return await offload(partial(self._grade, evidence))
 
     def _grade(self, evidence: Evidence) -> Grade:
-        written = _texts({change.path: change.after for change in evidence.changes})
+        left = {change.path: change.after for change in (*evidence.by_products, *evidence.changes)}
+        written = _texts(left)
         start = dict(evidence.task.input.files()) if evidence.task.input else {}
-        whole = _texts({**start, **{change.path: change.after for change in evidence.changes}})
+        whole = _texts({**start, **left})
         folder = self._latest(whole)
         results = [*self._file_results(whole, folder), *self._marker_results(evidence, written, folder or "")]
         if self.options.fail_on:

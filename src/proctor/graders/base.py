@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -17,6 +17,7 @@ from proctor.core.transcript import Transcript
 from proctor.core.trees import Blob, Change, Tree, size_of
 from proctor.core.values import Settings
 from proctor.core.variant import Model
+from proctor.core.work import Work
 from proctor.gateway.gateway import Gateway
 from proctor.sandboxes.base import Sandbox
 
@@ -37,7 +38,7 @@ class Evidence:
     task: Task
     step: Step
     changes: tuple[Change, ...]
-    """The changes from the task's input to the end of this step."""
+    """The edits, from the starting state to the end of this step."""
     work: StepWork
     journal: Journal
     resources: Resources
@@ -50,6 +51,22 @@ class Evidence:
     """Opens a gateway to a model, which records in that journal and is limited by the run's budget alone."""
     profile: Profile = field(default_factory=Profile, kw_only=True)
     """Says which of the agent's tools read, edit, write and run commands."""
+    stored: Work = field(default_factory=Work, kw_only=True)
+    """The whole difference between the workspace's start and its end, of which `changes` are the edits."""
+
+    @property
+    def by_products(self) -> tuple[Change, ...]:
+        """New files that are no edits, as the task's `.gitignore` matches them."""
+        return self.stored.by_products
+
+    async def restore(
+        self, sandbox: Sandbox, instead: Mapping[str, Blob | None] | None = None, over: Tree | None = None
+    ) -> None:
+        """Make a fresh sandbox's workspace equal to the one that the agent left.
+
+        `instead` replaces or removes single files. `over` is written last, as hidden tests are.
+        """
+        await sandbox.workspace.restore(replace(self.stored, changes=self.changes), instead or {}, over)
 
     @cached_property
     def transcript(self) -> Transcript:
@@ -59,7 +76,7 @@ class Evidence:
     @cached_property
     def size(self) -> int:
         """An estimate of the work of reading the changes and the task's files, in bytes."""
-        return self.task.size + size_of(*self.changes)
+        return self.task.size + size_of(*self.changes, *self.by_products)
 
 
 class NoVerdict(Fault):

@@ -5,7 +5,7 @@ from functools import partial
 from statistics import fmean
 from typing import Literal
 
-from proctor.core.diffs import changed_blocks, split_lines, unified
+from proctor.core.diffs import MAX_DIFFED_BYTES, changed_blocks, split_lines, unified
 from proctor.core.errors import BadInput
 from proctor.core.facts import FileStatus, GradeFacts
 from proctor.core.records import Check, Grade
@@ -59,6 +59,7 @@ class FilesGrader(Grader):
         findings = await offload(
             lambda: {path: _compare(*pair, comparison) for path, pair in pairs.items()}, evidence.size
         )
+        findings |= dict.fromkeys(evidence.stored.left_out, _FileResult("stray"))
         if comparison == "prettier":
             findings = {path: await _formatted(path, finding, evidence) for path, finding in findings.items()}
         return await offload(partial(self._grade, pairs, findings, expected, comparison), evidence.size)
@@ -69,7 +70,8 @@ class FilesGrader(Grader):
         reference = differences(evidence.task.input, evidence.step.expected)
         start = {change.path: change.before for change in (*reference, *evidence.changes)}
         wanted = start | {change.path: change.after for change in reference}
-        found = start | {change.path: change.after for change in evidence.changes}
+        # A file that Proctor gave the agent is no stray, but the reference may expect it.
+        found = start | {change.path: change.after for change in (*evidence.stored.given, *evidence.changes)}
         paths, expected = set(start), set(evidence.step.expected.paths())
         if self.options.own is not None:
             counted = {*self.options.own, *_disturbed(evidence)}
@@ -119,12 +121,14 @@ def _compare(wanted: Blob | None, found: Blob | None, comparison: FileComparison
     if wanted is None or found is None:
         status: Literal["match", "missing", "stray"] = "missing" if wanted else "stray" if found else "match"
         return _FileResult(status, _text(wanted), _text(found))
-    kinds = {wanted.kind == "link", found.kind == "link"}
-    if wanted.data == found.data and len(kinds) == 1:
+    if wanted == found:
         return _FileResult("match")
-    texts = [_text(wanted), _text(found)]
-    if comparison == "bytes" or True in kinds or b"\0" in wanted.data or b"\0" in found.data:
-        return _FileResult("mismatch", texts[0], texts[1])
+    if {wanted.kind, found.kind} == {"file", "executable"}:
+        wanted_text, found_text = (f"[{blob.kind}]\n{_text(blob)}" for blob in (wanted, found))
+        return _FileResult("mismatch", wanted_text, found_text)
+    if comparison == "bytes" or not all(map(_is_text, (wanted, found))):
+        return _FileResult("mismatch", _text(wanted), _text(found))
+    texts = [blob.data.decode(errors="surrogateescape") for blob in (wanted, found)]
     texts = [text.replace("\r\n", "\n").replace("\r", "\n") for text in texts]
     if comparison == "lines":
         texts = ["\n".join(line.rstrip() for line in text.split("\n")).rstrip("\n") + "\n" for text in texts]
@@ -143,11 +147,17 @@ async def _formatted(path: str, finding: _FileResult, evidence: Evidence) -> _Fi
     return _FileResult("match" if wanted == found else "mismatch", wanted, found)
 
 
+def _is_text(blob: Blob) -> bool:
+    return blob.kind != "link" and not any(b"\0" in chunk for chunk in blob.chunks())
+
+
 def _text(blob: Blob | None) -> str:
     if blob is None:
         return ""
     if blob.kind == "link":
         return f"[a link to {blob.data.decode(errors='replace')}]\n"
+    if blob.size > MAX_DIFFED_BYTES:
+        return f"[{blob.size} bytes, with the hash {blob.fingerprint()[-8:].hex()}]\n"
     if b"\0" in blob.data:
         return f"[{len(blob.data)} bytes of binary data]\n"
     return blob.data.decode(errors="surrogateescape")

@@ -79,6 +79,8 @@ class SandboxSpec:
     """A host folder that is the workspace itself, so that hours of work outlive a kill. It may hold earlier work."""
     changes: Literal["required", "optional", "unused"] = "required"
     """Whether the workspace's changes are needed. Optional ones are given up where they are costly to find."""
+    untracked: tuple[str, ...] = ()
+    """Folders of the workspace whose content is no part of the work, such as prepared dependencies."""
     never_ignored: Callable[[], Iterable[str]] = tuple
     """Gives the paths whose changes count even if a `.gitignore` matches them."""
 

@@ -18,6 +18,8 @@ from pathlib import Path
 from proctor.core.errors import Fault, WorkspaceError
 from proctor.core.handles import closing, read_bytes, write_bytes
 from proctor.core.trees import Blob
+from proctor.core.work import Attributes
+from proctor.sandboxes.baseline import FOLDER_MODE
 from proctor.sandboxes.workspace import MAX_DEPTH, MAX_FILE_BYTES, Entry, Files
 
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -40,7 +42,7 @@ class Folder(Files):
 
     async def read(self, path: str) -> bytes | None:
         inner = self._inside(path, follow=True)
-        with _explained(path), suppress(FileNotFoundError), self._open(inner, os.O_RDONLY) as handle:
+        with explained(path), suppress(FileNotFoundError), self._open(inner, os.O_RDONLY) as handle:
             if (size := os.fstat(handle).st_size) > MAX_FILE_BYTES:
                 raise WorkspaceError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
             return read_bytes(handle, size)
@@ -48,16 +50,16 @@ class Folder(Files):
 
     async def write(self, path: str, data: bytes) -> None:
         inner = self._inside(path, follow=True)
-        with _explained(path), self._open(inner, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as handle:
+        with explained(path), self._open(inner, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as handle:
             write_bytes(handle, data)
 
     async def delete(self, path: str) -> None:
-        with _explained(path), self._parent(self._inside(path, follow=False)) as (parent, name):
+        with explained(path), self._parent(self._inside(path, follow=False)) as (parent, name):
             os.unlink(name, dir_fd=parent)
 
     async def move(self, path: str, target: str) -> None:
         with (
-            _explained(path),
+            explained(path),
             self._parent(self._inside(path, follow=False)) as (parent, name),
             self._parent(self._inside(target, follow=False), make=True) as (new_parent, new_name),
         ):
@@ -72,7 +74,7 @@ class Folder(Files):
 
     async def list(self, path: str) -> Sequence[Entry]:
         inner = posixpath.join(self._inside(path, follow=True), "any")
-        with _explained(path), self._parent(inner) as (folder, _), os.scandir(folder) as entries:
+        with explained(path), self._parent(inner) as (folder, _), os.scandir(folder) as entries:
             return sorted(Entry(e.name, e.is_dir(follow_symlinks=False), e.is_symlink()) for e in entries)
 
     async def write_many(self, files: Iterable[tuple[str, Blob | None]]) -> None:
@@ -81,23 +83,33 @@ class Folder(Files):
 
     def _write_all(self, files: Iterable[tuple[str, Blob | None]]) -> None:
         for path, blob in files:
-            if {"", ".", ".."} & set(path.split("/")):
-                raise WorkspaceError(f"{path} is outside the workspace")
-            with _explained(path), self._parent(path, make=True, force=True) as (parent, name):
+            self._put(path, blob)
+
+    def _put(self, path: str, blob: Blob | None, attributes: Attributes | None = None) -> None:
+        """Replace whatever is at a path by a file, or by nothing."""
+        if {"", ".", ".."} & set(path.split("/")):
+            raise WorkspaceError(f"{path} is outside the workspace")
+        if blob is None:
+            # There is nothing to remove below a file, a link or a missing folder.
+            with explained(path), suppress(FileNotFoundError, NotADirectoryError), self._parent(path) as (parent, name):
                 _clear(parent, name)
-                if blob is None:
-                    continue
-                if blob.kind == "link":
-                    os.symlink(blob.data, name, dir_fd=parent)
-                    continue
-                flags, mode = (os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755 if blob.kind == "executable" else 0o644)
-                with closing(os.open(name, flags, mode, dir_fd=parent)) as handle:
-                    write_bytes(handle, blob.data)
+            return
+        with explained(path), self._parent(path, make=True, force=True) as (parent, name):
+            _clear(parent, name)
+            if blob.kind == "link":
+                os.symlink(blob.data, name, dir_fd=parent)
+            else:
+                with closing(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)) as handle:
+                    for chunk in blob.chunks():
+                        write_bytes(handle, chunk)
+                    os.fchmod(handle, attributes.mode if attributes else blob.mode)
+            if attributes:
+                os.utime(name, ns=(attributes.modified_ns,) * 2, dir_fd=parent, follow_symlinks=False)
 
     def _inside(self, path: str, *, follow: bool) -> str:
         # Prompts call the workspace /workspace, whatever it is called on the host.
         prefix = next((p for p in (self.path, "/workspace") if f"{path}/".startswith(f"{p}/")), "")
-        with _explained(path):
+        with explained(path):
             full = os.path.join(self.root, path[len(prefix) :].lstrip("/") if prefix else path)
             folder, name = (full, "") if follow else os.path.split(full)
             real = os.path.normpath(os.path.join(self._real(folder), name))
@@ -158,9 +170,13 @@ def _make_folder(parent: int, name: str, *, force: bool) -> None:
     try:
         os.mkdir(name, dir_fd=parent)
     except FileExistsError:
-        if force and not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
-            os.unlink(name, dir_fd=parent)
-            os.mkdir(name, dir_fd=parent)
+        if not force or stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+            return
+        os.unlink(name, dir_fd=parent)
+        os.mkdir(name, dir_fd=parent)
+    # Whatever the user's umask is, every workspace is the same.
+    with closing(os.open(name, OPEN_FOLDER, dir_fd=parent)) as folder:
+        os.fchmod(folder, FOLDER_MODE)
 
 
 def _clear(parent: int, name: str) -> None:
@@ -172,7 +188,7 @@ def _clear(parent: int, name: str) -> None:
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
+def explained(path: str) -> Iterator[None]:
     """Tell the agent's mistakes from the machine's, and keep host paths out of the message."""
     try:
         yield

@@ -1,7 +1,8 @@
-"""Which files are no part of the agent's work."""
+"""Which new files are by-products, by `.gitignore` files."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import TYPE_CHECKING
 
 from proctor.core.trees import CACHES, is_clutter
@@ -11,33 +12,33 @@ if TYPE_CHECKING:
 
 
 class Ignore:
-    """Caches, what Proctor installed, and the matches of the `.gitignore` files that the task began with."""
+    """Matches caches, a file manager's clutter, and what these `.gitignore` files do."""
 
-    def __init__(self, gitignores: Mapping[str, bytes], never_ignored: Callable[[], Iterable[str]] = tuple) -> None:
+    def __init__(self, gitignores: Mapping[str, bytes]) -> None:
         self._rules = {posixpath.dirname(path): _parse(data) for path, data in gitignores.items()}
-        self._installed: set[str] = set()
-        self._needed = {part for path in never_ignored() for part in with_parents(path)} if self._rules else set()
-
-    def add_installed(self, paths: Iterable[str]) -> None:
-        self._installed.update(paths)
+        self._outermost_folder = cache(lambda folder: self.outermost(folder, is_folder=True))
 
     def skips(self, path: str, *, is_folder: bool = False) -> bool:
-        """Whether to leave this entry out, given that its folder is not."""
+        """Say whether an entry matches, given that its folder does not."""
         name = posixpath.basename(path)
-        if name in CACHES or is_clutter(name) or path in self._installed:
+        if name in CACHES or is_clutter(name):
             return True
-        if not self._rules or path in self._needed:
-            return False
-        for folder in list(with_parents(path))[1:]:
+        for folder in list(with_parents(path))[1:] if self._rules else ():
             if rules := self._rules.get(folder):
-                inner = path[len(folder) :].lstrip("/") + "/" * is_folder
+                inner = path[len(folder) :].lstrip("/") + ("/" if is_folder else "")
                 if (matched := rules.check_file(inner).include) is not None:
                     return matched
         return False
 
+    def outermost(self, path: str, *, is_folder: bool = False) -> str | None:
+        """Return the outermost of a path and its folders that matches, if any does."""
+        folder = posixpath.dirname(path)
+        above = self._outermost_folder(folder) if folder else None
+        return above or (path if self.skips(path, is_folder=is_folder) else None)
+
     def covers(self, path: str) -> bool:
-        """Whether a file, or any folder above it, is left out."""
-        return any(self.skips(part, is_folder=part != path) for part in with_parents(path) if part)
+        """Say whether a file, or any folder above it, matches."""
+        return self.outermost(path) is not None
 
 
 def with_parents(path: str) -> Iterable[str]:

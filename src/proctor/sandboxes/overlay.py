@@ -52,10 +52,6 @@ class OverlayWorkspace(FolderWorkspace):
     def _touched(self, prefix: str) -> set[str] | None:
         return set(os.listdir(self._upper / prefix))
 
-    async def digest(self) -> str:
-        """Of the differences alone, since reading the rest is what an overlay spares."""
-        return await asyncio.to_thread(self.baseline.digest_of_differences, self._walk(), self._ignore)
-
 
 @asynccontextmanager
 async def overlaid(spec: SandboxSpec, folder: Path) -> AsyncIterator[Overlay | None]:

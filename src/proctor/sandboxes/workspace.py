@@ -1,12 +1,14 @@
 """The one way to the agent's files. Paths are relative, and no link is followed out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import NamedTuple, Protocol
 
 from proctor.core.task import Install
 from proctor.core.threads import offload
 from proctor.core.trees import Blob, Change, Tree, size_of
+from proctor.core.work import Work
 
 MAX_FILE_BYTES = 64 << 20
 MAX_DEPTH = 64
@@ -48,14 +50,32 @@ class Files(Protocol):
 
 
 class Workspace(Files, Protocol):
+    """The agent's folder, whose state is compared with the one that it began in."""
+
+    async def mark_start(self) -> None:
+        """Make all that is here now the starting state."""
+
     async def install(self, files: Iterable[tuple[str, Blob]]) -> None:
-        """Write files that then count as no change."""
+        """Write files that never count as edits."""
+
+    def giving(self) -> AbstractAsyncContextManager[None]:
+        """Count what changes inside the block as given to the agent, until that changes it again."""
+
+    async def snapshot(self) -> Work:
+        """Return the difference from the starting state. In a container it may raise `WorkspaceTooLarge`."""
 
     async def changes(self) -> tuple[Change, ...]:
-        """Return the changes since the start, but for ignored files. It may raise `WorkspaceTooLarge`."""
+        """Return the edits since the start."""
+        return (await self.snapshot()).changes
 
     async def digest(self) -> str:
-        """Hash the files that count. The hash differs from the first one exactly when there are changes."""
+        """Hash the edits. The hash differs from the first one exactly when there are any."""
+
+    async def restore(self, work: Work, instead: Mapping[str, Blob | None], over: Tree | None) -> None:
+        """Bring a workspace in its starting state to the one that the work left.
+
+        `instead` replaces or removes single files of the work. `over` is written last, and is the newest.
+        """
 
 
 async def install(installs: Iterable[Install], workspace: Workspace, home: Files) -> None:

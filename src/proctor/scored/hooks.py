@@ -18,6 +18,7 @@ from proctor.core.scored import PROBLEM, VARIABLES, series_note, submissions_in
 from proctor.core.task import Task
 from proctor.core.threads import offload
 from proctor.core.trees import Blob
+from proctor.core.work import Work
 from proctor.gateway.endpoint import Service
 from proctor.gateway.errors import Refused
 from proctor.gateway.gateway import Gateway
@@ -126,7 +127,7 @@ class ScoredHooks(TrialHooks):
 
     async def collect(self, number: int, sandbox: Sandbox) -> Collected:
         """Return the code alone, for the judge. No size of the workspace can take away a score that was measured."""
-        return Collected(await offload(self._state.source))
+        return Collected(Work(tuple(await offload(self._state.source))))
 
     async def _set_up(self, sandbox: Sandbox) -> None:
         record_network(sandbox)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from proctor.core.diffs import git_patch
+from proctor.core.diffs import fits_patch, patch_chunks
 from proctor.core.errors import DamagedJournal, Fault
 from proctor.core.journal import (
     CONTINUED,
@@ -28,6 +28,7 @@ from proctor.core.scored import SUBMISSION, Submission, series_in, series_note, 
 from proctor.core.takeover import ROUTED, Routed
 from proctor.core.transcript import Transcript, spend_in
 from proctor.core.trees import Blob, Change
+from proctor.core.work import Work
 from proctor.store import changes as change_files
 from proctor.store.disk import PARTIAL_SUFFIX, SHORTEST_KEY, LineFile, Scrubber, write_atomically, writing
 from proctor.store.lines import read_lines
@@ -133,33 +134,43 @@ class AttemptFolder:
     def save(self, name: str, data: bytes) -> None:
         write_atomically(self.path / name, self._scrub(data))
 
-    def save_changes(self, step: int, changes: Sequence[Change]) -> None:
+    def save_work(self, step: int, work: Work) -> None:
         # First of all, as a patch holds a binary file compressed.
-        changes = [Change(c.path, self._scrubbed(c.before), self._scrubbed(c.after)) for c in changes]
-        write_atomically(self._changes_file(step, "tar"), change_files.pack(changes))
-        write_atomically(self._changes_file(step, "patch"), git_patch(changes))
+        changes, others = self._scrubbed(work.changes), self._scrubbed((*work.given, *work.by_products))
+        write_atomically(self._step_file("changes", step, "tar"), change_files.pack(changes))
+        if others:
+            write_atomically(self._step_file("by-products", step, "tar"), change_files.pack(others))
+        if work.began_ns:
+            write_atomically(self._step_file("layout", step, "json"), self._scrub_files(change_files.pack_layout(work)))
+        write_atomically(self._step_file("changes", step, "patch"), patch_chunks(filter(fits_patch, changes)))
+
+    def load_work(self, step: int) -> Work:
+        others, layout = self._step_file("by-products", step, "tar"), self._step_file("layout", step, "json")
+        work = Work(self.load_changes(step), change_files.unpack(others) if others.exists() else ())
+        # Version 0.1 stored the changes alone.
+        return change_files.with_layout(work, layout.read_bytes()) if layout.exists() else work
 
     def load_changes(self, step: int) -> tuple[Change, ...]:
-        path = self._changes_file(step, "tar")
+        path = self._step_file("changes", step, "tar")
         if not path.exists():
             raise Fault(f"{path} is missing, so the work cannot be graded again", retry=False)
         return change_files.unpack(path)
 
     def save_artifacts(self, step: int, artifacts: Mapping[str, Blob]) -> None:
         if artifacts:
-            files = ((path.lstrip("/"), self._scrubbed(blob)) for path, blob in artifacts.items())
-            write_atomically(self._artifacts_file(step), change_files.pack_files(files))
+            files = ((path.lstrip("/"), self._scrub_files.blob(blob)) for path, blob in artifacts.items())
+            write_atomically(self._step_file("artifacts", step, "tar"), change_files.pack_files(files))
 
     def load_artifacts(self, step: int) -> dict[str, Blob]:
-        path = self._artifacts_file(step)
+        path = self._step_file("artifacts", step, "tar")
         return {f"/{name}": blob for name, blob in change_files.unpack_files(path)} if path.exists() else {}
 
     def stored_size(self, step: int) -> int:
-        paths = self._changes_file(step, "tar"), self._artifacts_file(step)
+        paths = (self._step_file(name, step, "tar") for name in ("changes", "by-products", "artifacts"))
         return sum(path.stat().st_size for path in paths if path.exists())
 
     def patch(self, step: int) -> bytes | None:
-        path = self._changes_file(step, "patch")
+        path = self._step_file("changes", step, "patch")
         return path.read_bytes() if path.exists() else None
 
     def recover(self) -> Attempt:
@@ -192,14 +203,12 @@ class AttemptFolder:
         # The message reaches published reports, so the path starts at trials/.
         return DamagedJournal(f"{Path(*self._journal.parts[-6:])} is damaged: {problem}.", retry=False)
 
-    def _scrubbed(self, blob: Blob | None) -> Blob | None:
-        return blob and Blob(self._scrub_files(blob.data), blob.kind)
+    def _scrubbed(self, changes: Sequence[Change]) -> list[Change]:
+        scrub = self._scrub_files.blob
+        return [Change(c.path, c.before and scrub(c.before), c.after and scrub(c.after)) for c in changes]
 
-    def _artifacts_file(self, step: int) -> Path:
-        return self.path / self._changes_file(step, "tar").name.replace("changes", "artifacts")
-
-    def _changes_file(self, step: int, suffix: str) -> Path:
-        return self.path / (f"changes.{suffix}" if step == 0 else f"changes.{step + 1}.{suffix}")
+    def _step_file(self, name: str, step: int, suffix: str) -> Path:
+        return self.path / (f"{name}.{suffix}" if step == 0 else f"{name}.{step + 1}.{suffix}")
 
 
 class _CappedLog:

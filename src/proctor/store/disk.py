@@ -4,8 +4,10 @@ import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, pairwise
 from pathlib import Path
 
+from proctor.core.blobs import CHUNK_BYTES, Blob, Spool
 from proctor.core.errors import RunStopped
 from proctor.core.handles import closing, write_bytes
 
@@ -13,6 +15,7 @@ PARTIAL_SUFFIX = ".partial"
 SCRUBBED = "[secret]"
 SHORTEST_KEY = 16
 """A shorter one is a stand-in for a server that needs none, such as "lm-studio", and may well be ordinary text."""
+_WRITE_BYTES = 1 << 16
 
 
 class Scrubber:
@@ -31,6 +34,27 @@ class Scrubber:
             data = data.replace(secret, SCRUBBED.encode())
         return data
 
+    def blob(self, blob: Blob) -> Blob:
+        """Return a file without the secrets. A large one is searched in chunks, and copied only if it has any."""
+        if not self.secrets:
+            return blob
+        if blob.size <= CHUNK_BYTES:
+            return Blob(self(blob.data), blob.kind)
+        pairs = pairwise(chain([b""], blob.chunks()))
+        texts = (last[-self.longest :] + chunk for last, chunk in pairs)
+        if any(secret in text for text in texts for secret in self._encoded):
+            return Spool().write(self._scrubbed(blob.chunks()), blob.kind)
+        return blob
+
+    def _scrubbed(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        held = b""
+        for chunk in chunks:
+            # The tail is held back, since a secret may lie across two chunks.
+            text = self(held + chunk)
+            held = text[-self.longest :]
+            yield text[: -self.longest]
+        yield held
+
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
@@ -42,15 +66,27 @@ def writing(path: Path) -> Iterator[None]:
         raise RunStopped(f"cannot write {path}: {error.strerror}. {fix}, then resume.") from error
 
 
-def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
-    """A reader sees the old file or the new one. A `durable` one also survives a power cut."""
+def write_atomically(path: Path, data: bytes | Iterable[bytes], *, durable: bool = False) -> None:
+    """Write a file so that a reader sees the old one or the new one. A `durable` one also survives a power cut."""
     partial = f"{path}{PARTIAL_SUFFIX}"
     with writing(path):
         with closing(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)) as handle:
-            write_bytes(handle, data)
+            for chunk in [data] if isinstance(data, bytes) else _gathered(data):
+                write_bytes(handle, chunk)
             if durable:
                 os.fsync(handle)
         os.replace(partial, path)
+
+
+def _gathered(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Join small chunks, since each write is a system call."""
+    waiting = bytearray()
+    for chunk in chunks:
+        waiting += chunk
+        if len(waiting) >= _WRITE_BYTES:
+            yield bytes(waiting)
+            waiting.clear()
+    yield bytes(waiting)
 
 
 class LineFile:

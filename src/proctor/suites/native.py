@@ -163,6 +163,7 @@ def _read_task(folder: Path, defaults: dict[str, Any], scan: Callable[[Path], Tr
         environment=environment,
         install=tuple(Install.scan(item.source, item.target, folder) for item in settings.install),
         git=settings.git,
+        repository=str(trees["input"].root) if os.path.exists(f"{folder}/input/.git") else None,
         tier=settings.tier,
         tags=settings.tags,
         metadata=metadata,

@@ -10,7 +10,7 @@ from proctor.graders.base import Evidence
 from proctor.trial.faults import explain
 
 # Parsing holds the interpreter's lock, and so the other trials.
-_MOST_BYTES = 2 << 20
+_MOST_BYTES = 4 << 20
 
 
 def diagnosed(grades: list[Grade], evidence: Evidence) -> list[Grade]:
@@ -33,7 +33,7 @@ def _cause(grades: Sequence[Grade], evidence: Evidence) -> str | None:
     # Without a comparison of files, the reference is one right answer of many, and differing from it explains nothing.
     compared = next(filter(None, (grade.typed_facts.files for grade in grades if not grade.passed)), None)
     files = _files(evidence, with_reference=compared is not None)
-    if sum(len(file.found or b"") + len(file.wanted or b"") for file in files) > _MOST_BYTES:
+    if files is None:
         return None
     if compared:
         # What the grader accepted is right, whatever its bytes.
@@ -43,10 +43,14 @@ def _cause(grades: Sequence[Grade], evidence: Evidence) -> str | None:
     return miss(files) if compared else None
 
 
-def _files(evidence: Evidence, *, with_reference: bool) -> list[FileVersions]:
+def _files(evidence: Evidence, *, with_reference: bool) -> list[FileVersions] | None:
+    """Return each changed file's versions, or None if they are too large to examine."""
     expected, number = evidence.step.expected, evidence.number
     reference = differences(evidence.task.input, expected) if expected and with_reference else ()
     earlier = evidence.journal.load_changes(number - 1) if number else ()
+    blobs = (blob for change in (*reference, *earlier, *evidence.changes) for blob in (change.before, change.after))
+    if sum(blob.size for blob in blobs if blob) > _MOST_BYTES:
+        return None
     given = {change.path: _data(change.before) for change in (*reference, *earlier, *evidence.changes)}
 
     def after(changes: Sequence[Change]) -> dict[str, bytes | None]:

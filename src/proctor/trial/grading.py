@@ -52,14 +52,15 @@ async def has_failed(context: TrialContext, done: Sequence[StepWork], sandbox: S
 async def evidence_for(context: TrialContext, number: int, work: StepWork, sandbox: Sandbox | None = None) -> Evidence:
     """Load what is stored of a step. `sandbox` is the agent's, while that is still open."""
     spec, journal = context.spec, context.journal
-    changes, artifacts = await offload(
-        lambda: (journal.load_changes(number), journal.load_artifacts(number)), journal.stored_size(number)
+    files, artifacts = await offload(
+        lambda: (journal.load_work(number), journal.load_artifacts(number)), journal.stored_size(number)
     )
     return Evidence(
         task=spec.task,
         step=spec.task.steps[number],
         number=number,
-        changes=changes,
+        changes=files.changes,
+        stored=files,
         artifacts=artifacts,
         work=work,
         journal=journal,

@@ -11,7 +11,8 @@ from proctor.core.clock import Clock
 from proctor.core.errors import WorkspaceTooLarge
 from proctor.core.records import StepWork, Stop
 from proctor.core.task import Task
-from proctor.core.trees import Blob, Change
+from proctor.core.trees import Blob
+from proctor.core.work import Work
 from proctor.gateway.gateway import Gateway
 from proctor.sandboxes import backend_for
 from proctor.sandboxes.base import Sandbox, SandboxSpec
@@ -25,11 +26,11 @@ if TYPE_CHECKING:
 class Collected:
     """What is stored of one step's work."""
 
-    changes: Sequence[Change] = ()
+    work: Work = field(default_factory=Work)
     artifacts: Mapping[str, Blob] = field(default_factory=dict)
     """Files from outside the workspace, by their absolute paths."""
     oversize: str | None = None
-    """Why the changes could not be kept. The step then fails."""
+    """Why the workspace could not be read. The step then fails."""
 
 
 class TrialHooks:
@@ -77,7 +78,7 @@ class TrialHooks:
     async def collect(self, number: int, sandbox: Sandbox) -> Collected:
         """Return the work to store, once the agent has stopped."""
         try:
-            return Collected(await sandbox.workspace.changes())
+            return Collected(await sandbox.workspace.snapshot())
         except WorkspaceTooLarge as error:
             return Collected(oversize=str(error))
 

@@ -24,10 +24,11 @@ from proctor.sandboxes.base import Sandbox
 from proctor.trial import network
 from proctor.trial.faults import explain
 from proctor.trial.gateway import gateway_for
+from proctor.trial.git import noting_commits
 from proctor.trial.grading import grade, has_failed, observe
 from proctor.trial.hooks import hooks_for
 from proctor.trial.sandbox import open_agent_sandbox
-from proctor.trial.setup import HookFailed, prepare_workspace
+from proctor.trial.setup import HookFailed
 from proctor.trial.spec import Services, TrialContext, TrialSpec
 from proctor.trial.step import StepRunner
 
@@ -59,12 +60,12 @@ async def _work(context: TrialContext) -> Attempt:
     try:
         agent = agent_for(spec.variant)
         hooks = hooks_for(spec.task)(context, agent, clock)
-        async with open_agent_sandbox(context, agent, hooks.adjust_sandbox) as sandbox:
+        async with open_agent_sandbox(context, agent, hooks) as sandbox:
             gateway = await gateway_for(context, agent.profile, sandbox.workspace, clock)
-            await prepare_workspace(sandbox, spec, agent, keep_git_history=hooks.keeps_git_history)
             if not agent.metered:
                 journal.append(Noted(topic=FACTS, data={METERED: False}))
-            await _run_steps(StepRunner(context, agent, hooks, sandbox, gateway, clock), steps)
+            async with noting_commits(sandbox, context):
+                await _run_steps(StepRunner(context, agent, hooks, sandbox, gateway, clock), steps)
     except RunStopped:
         raise
     except Exception as error:

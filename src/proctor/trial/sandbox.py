@@ -1,7 +1,7 @@
 """The sandboxes of an attempt: the agent's, and fresh ones for grading."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from proctor.agents.base import Agent
@@ -11,21 +11,29 @@ from proctor.core.trees import Tree
 from proctor.sandboxes import backend_for
 from proctor.sandboxes.base import Mount, Sandbox, SandboxSpec
 from proctor.sandboxes.provision import GpuRequest, open_sandbox
+from proctor.sandboxes.workspace import install
+from proctor.trial import git
+from proctor.trial.hooks import TrialHooks
 from proctor.trial.network import network_policy
 from proctor.trial.setup import await_health
 from proctor.trial.spec import TrialContext
 
 
-def open_agent_sandbox(
-    context: TrialContext, agent: Agent, adjust: Callable[[SandboxSpec], SandboxSpec]
-) -> AbstractAsyncContextManager[Sandbox]:
-    """Open the sandbox in which the agent works, with the task's input and the agent's own programs."""
+@asynccontextmanager
+async def open_agent_sandbox(context: TrialContext, agent: Agent, hooks: TrialHooks) -> AsyncIterator[Sandbox]:
+    """Open the sandbox in which the agent works, with the task's files, its repository and the agent's programs."""
     spec, task = context.spec, context.spec.task
-    wanted = _spec_for(context, task.environment, task.input)
+    history = await git.history_for(context) if agent.starts_processes else None
+    wanted = _spec_for(context, task.environment, task.input, history)
     programs = agent.mounts(in_container=backend_for(task.environment, spec.sandbox).runs_images)
     later = tuple(step.network for step in task.steps if step.network)
     wanted = replace(wanted, network=spec.network, later_networks=later, mounts=(*wanted.mounts, *programs))
-    return _open(context, adjust(wanted), task.environment.gpus)
+    async with _open(context, hooks.adjust_sandbox(wanted), task.environment.gpus) as sandbox:
+        if installs := (*task.install, *spec.variant.install):
+            await install(installs, sandbox.workspace, sandbox.home)
+        if agent.starts_processes:
+            await git.prepare_agent_git(sandbox, task, history, keep_future=hooks.keeps_git_history)
+        yield sandbox
 
 
 @asynccontextmanager
@@ -38,20 +46,26 @@ async def open_fresh_sandbox(
     """
     task = context.spec.task
     if environment:
-        wanted = replace(_spec_for(context, environment, files), changes="unused")
+        history, wanted = None, replace(_spec_for(context, environment, files), changes="unused")
     else:
-        wanted = _spec_for(context, task.environment, files or task.input)
+        history = await git.history_for(context)
+        wanted = _spec_for(context, task.environment, files or task.input, history)
     async with (
         _open(context, wanted, wanted.environment.grading_gpus, lender) as sandbox,
         network_policy(sandbox, wanted.network, context.journal),
     ):
+        if not environment:
+            await git.prepare_grader_git(sandbox, task, history)
         await await_health(sandbox, wanted.environment.health)
         await sandbox.protect_services()
         yield sandbox
 
 
-def _spec_for(context: TrialContext, environment: Environment, files: Tree | None) -> SandboxSpec:
+def _spec_for(
+    context: TrialContext, environment: Environment, files: Tree | None, history: git.History | None = None
+) -> SandboxSpec:
     spec, services = context.spec, context.services
+    mounts = [Mount(tree.root, target) for target, tree in environment.mounts.items()]
     return SandboxSpec(
         environment,
         spec.run_id,
@@ -59,7 +73,7 @@ def _spec_for(context: TrialContext, environment: Environment, files: Tree | Non
         services.resources,
         files=files,
         network=environment.network,
-        mounts=tuple(Mount(tree.root, target) for target, tree in environment.mounts.items()),
+        mounts=(*mounts, history.objects) if history else tuple(mounts),
         hidden=spec.hidden,
         host_variables=services.variables,
         overlay_min_files=None if spec.sandbox == "none" else spec.machine.overlay_min_files,
@@ -68,11 +82,16 @@ def _spec_for(context: TrialContext, environment: Environment, files: Tree | Non
     )
 
 
-def _open(
+@asynccontextmanager
+async def _open(
     context: TrialContext, wanted: SandboxSpec, gpus: int, lender: Sandbox | None = None
-) -> AbstractAsyncContextManager[Sandbox]:
+) -> AsyncIterator[Sandbox]:
     spec = context.spec
     backend = backend_for(wanted.environment, spec.sandbox)
     if wanted.persistent_workspace and not backend.keeps_folders:
         raise Fault(f"the {backend.name} sandbox cannot keep a workspace. Choose bubblewrap or docker.", retry=False)
-    return open_sandbox(backend, wanted, GpuRequest(gpus, spec.machine.pool_for(spec.task.id), spec.machine, lender))
+    request = GpuRequest(gpus, spec.machine.pool_for(spec.task.id), spec.machine, lender)
+    async with open_sandbox(backend, wanted, request) as sandbox:
+        if wanted.environment.set_up and not wanted.persistent_workspace:
+            await sandbox.workspace.mark_start()
+        yield sandbox

@@ -1,68 +1,22 @@
-"""What runs in a sandbox before and after the agent: installs, git, a step's own commands, and health checks."""
+"""What runs in a sandbox before and after the agent: a step's own commands, and health checks."""
 
 import asyncio
 import time
 from contextlib import AsyncExitStack
 
-from proctor.agents.base import Agent
 from proctor.core.errors import Fault
 from proctor.core.journal import Noted
 from proctor.core.task import HealthCheck, Hook
 from proctor.core.text import storable
 from proctor.sandboxes.base import Command, Sandbox
-from proctor.sandboxes.workspace import install
 from proctor.trial.network import network_policy
-from proctor.trial.spec import TrialContext, TrialSpec
+from proctor.trial.spec import TrialContext
 
-_FIRST_COMMIT = (
-    "git init -q && git config user.name Proctor && git config user.email proctor@localhost"
-    " && git add -A && git commit -q --allow-empty -m Start"
-)
-# Each repository is fetched into a new one, which so gets no later object, other branch, stash, reflog or remote.
-_CUT_HISTORY = """
-set -e
-while [ ! -e .git ] && [ "$PWD" != / ]; do cd ..; done
-[ -e .git ] || exit 0
-command -v git >/dev/null || exec rm -rf .git
-git rev-parse --git-dir >/dev/null
-git rev-parse -q --verify HEAD >/dev/null || { rm -rf .git; exec git init -q; }
-folders=$(pwd; git submodule foreach --quiet --recursive pwd)
-each() { echo "$folders" | while IFS= read -r folder; do cd "$folder"; "$1" </dev/null; done; }
-new() { git --git-dir=.git-new "$@"; }
-copy() {
-    git init -q --bare .git-new
-    branch=$(git symbolic-ref -q HEAD || echo refs/heads/main)
-    new symbolic-ref HEAD "$branch"
-    tags=$(git tag --merged HEAD | sed 's,.*,refs/tags/&:refs/tags/&,')
-    new fetch -q --no-tags --update-shallow "$PWD" "HEAD:$branch" $tags
-    new config core.bare false
-    new config user.name "$(git config user.name || echo Proctor)"
-    new config user.email "$(git config user.email || echo proctor@localhost)"
-    rm -f .git-new/FETCH_HEAD
-}
-swap() { rm -rf .git; mv .git-new .git; git reset -q; }
-each copy
-each swap
-"""
 _SHOWN_CHARACTERS = 1000
 
 
 class HookFailed(Fault):
     """A set-up command or a health check ran, and did not succeed."""
-
-
-async def prepare_workspace(sandbox: Sandbox, spec: TrialSpec, agent: Agent, *, keep_git_history: bool) -> None:
-    """Install the task's and the variant's files, and set up git for an agent that runs commands."""
-    if installs := (*spec.task.install, *spec.variant.install):
-        await install(installs, sandbox.workspace, sandbox.home)
-    if not agent.starts_processes:
-        return
-    if spec.task.git:
-        if sandbox.runs_images:
-            await run_hook(sandbox, Hook(command="rm -rf .git"), "removing the image's git repository")
-        await run_hook(sandbox, Hook(command=_FIRST_COMMIT), "making the task's git repository")
-    elif sandbox.runs_images and not keep_git_history:
-        await run_hook(sandbox, Hook(command=_CUT_HISTORY), "cutting the git history at its starting commit")
 
 
 async def prepare_step(sandbox: Sandbox, context: TrialContext, number: int) -> None:
@@ -74,10 +28,11 @@ async def prepare_step(sandbox: Sandbox, context: TrialContext, number: int) -> 
         if first_check or step.set_up or step.health:
             await stack.enter_async_context(network_policy(sandbox, environment.network, context.journal))
         await await_health(sandbox, first_check)
-        if step.given:
-            await sandbox.workspace.write_many(step.given.files())
-        if step.set_up:
-            await run_hook(sandbox, step.set_up, f"the set-up of step {step.name or number + 1}")
+        if step.given or step.set_up:
+            async with sandbox.workspace.giving():
+                await sandbox.workspace.write_many(step.given.files() if step.given else ())
+                if step.set_up:
+                    await run_hook(sandbox, step.set_up, f"the set-up of step {step.name or number + 1}")
         await await_health(sandbox, step.health)
         if step.set_up or number == 0:
             await sandbox.protect_services()

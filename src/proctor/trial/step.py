@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 
 from proctor.agents.base import Agent, Assignment
 from proctor.core.clock import Clock
+from proctor.core.diffs import fits_patch
 from proctor.core.logs import TrialLogger
 from proctor.core.records import StepWork, Stop
 from proctor.core.text import clip, storable
 from proctor.core.threads import offload
 from proctor.core.transcript import Transcript, failed_edits, tally
 from proctor.core.trees import size_of
+from proctor.core.work import Work
 from proctor.gateway.errors import MalformedRequest, Refused, UpstreamError
 from proctor.gateway.gateway import Gateway
 from proctor.sandboxes.base import Sandbox
@@ -54,9 +56,12 @@ class StepRunner:
         stop, seconds = self.gateway.conclude(stop), self.clock.elapsed - began
         _log.debug("the agent stopped after %.1f s (%s); storing its work", seconds, stop.reason)
         await run_collect_hooks(self.sandbox, self.context, number)
-        work = await self.hooks.collect(number, self.sandbox)
-        size = size_of(*work.changes, *work.artifacts.values()) + len(self.context.journal.events()) * _EVENT_BYTES
-        return await offload(partial(self._store, number, work, stop, seconds), size)
+        collected = await self.hooks.collect(number, self.sandbox)
+        for caveat in (*collected.work.caveats, *_unpatched(collected.work)):
+            self.context.add_caveat(caveat)
+        size = size_of(*collected.work.all_changes, *collected.artifacts.values())
+        size += len(self.context.journal.events()) * _EVENT_BYTES
+        return await offload(partial(self._store, number, collected, stop, seconds), size)
 
     async def _run_agent(self, number: int, began: float) -> Stop:
         """Give the agent its network and its assignment, and end all its processes once it stops."""
@@ -130,11 +135,11 @@ class StepRunner:
             # From a user's tool or agent. Leaving an asyncio task, it would end the whole run.
             raise RuntimeError(f"the agent's code called exit({error.code!r})") from error
 
-    def _store(self, number: int, work: Collected, stop: Stop, seconds: float) -> StepWork:
+    def _store(self, number: int, collected: Collected, stop: Stop, seconds: float) -> StepWork:
         """Save the step's files, and sum up what the agent did."""
         journal = self.context.journal
-        journal.save_artifacts(number, work.artifacts)
-        journal.save_changes(number, work.changes)
+        journal.save_artifacts(number, collected.artifacts)
+        journal.save_work(number, collected.work)
         transcript = Transcript.from_events(journal.events()).of_step(number)
         uses = transcript.tool_uses()
         return StepWork(
@@ -145,6 +150,11 @@ class StepRunner:
             tools=tally(uses, self.agent.profile),
             failed_edits=failed_edits(uses, self.agent.profile),
             last_reply=clip(transcript.last_reply, _REPLY_CHARACTERS),
-            changed=tuple(storable(change.path) for change in work.changes[:_NAMED_FILES]),
-            oversize=work.oversize,
+            changed=tuple(storable(change.path) for change in collected.work.changes[:_NAMED_FILES]),
+            oversize=collected.oversize,
         )
+
+
+def _unpatched(work: Work) -> list[str]:
+    paths = (storable(change.path) for change in work.changes if not fits_patch(change))
+    return [f"{path} is too large for changes.patch. It is in changes.tar, and was graded." for path in paths]

@@ -50,7 +50,7 @@ class Login:
                 with assignment.journal.log(name) as log:
                     log.write(self._scrub(kept.value()))
             with suppress(WorkspaceTooLarge):
-                left = [(c.path, c.after) for c in await sandbox.workspace.changes() if c.after]
+                left = [(c.path, c.after) for c in (await sandbox.workspace.snapshot()).all_changes if c.after]
                 clean = [(path, Blob(self._scrub(blob.data), blob.kind)) for path, blob in left]
                 await sandbox.workspace.write_many(new for new, old in zip(clean, left, strict=True) if new != old)
 

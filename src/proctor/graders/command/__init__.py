@@ -63,9 +63,12 @@ class CommandGrader(Grader):
     async def grade(self, evidence: Evidence) -> Grade:
         async with evidence.fresh_sandbox() as sandbox:
             work = await self._screened(evidence, sandbox)
-            await sandbox.workspace.write_many((change.path, change.after) for change in work.changes)
-            if tests := evidence.step.tests:
-                await sandbox.workspace.write_many(tests.files())
+            kept = {change.path: change.after for change in work.changes}
+            all_changes = (*evidence.changes, *evidence.by_products)
+            instead = {
+                c.path: kept.get(c.path, c.before) for c in all_changes if kept.get(c.path, c.before) is not c.after
+            }
+            await evidence.restore(sandbox, instead, over=evidence.step.tests)
             finished = await sandbox.run(Command.shell(self.options.run), timeout=self.options.timeout)
             if finished.exit_code == _NOT_FOUND:
                 programs = self._needed_programs(evidence, finished)
@@ -87,14 +90,14 @@ class CommandGrader(Grader):
     async def _screened(self, evidence: Evidence, sandbox: Sandbox) -> Screened:
         make_screen = partial(Screen, evidence.task, evidence.step, self.options.run, self.options.allow)
         screen = await offload(make_screen, evidence.size)
-        work = await offload(partial(screen.apply, evidence.changes), evidence.size)
+        work = await offload(partial(screen.apply, (*evidence.changes, *evidence.by_products)), evidence.size)
         if not (work.tampered and evidence.task.environment.image):
             return work
         # A module inside a package shadows nothing, and only the image knows which of its folders are packages.
         markers = [f"{folder}/__init__.py" for folder in screen.searched if folder]
         listed = await sandbox.run(Command(["ls", "-d", "--", *markers]))
         screen.searched -= {path.removesuffix("/__init__.py") for path in listed.stdout.decode().splitlines()}
-        return await offload(partial(screen.apply, evidence.changes), evidence.size)
+        return await offload(partial(screen.apply, (*evidence.changes, *evidence.by_products)), evidence.size)
 
     def _problem_with(self, finished: Finished) -> str | None:
         if finished.exit_code is None:

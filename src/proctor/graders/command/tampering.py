@@ -94,7 +94,7 @@ class Screen:
             return change.before is not None or any(map(_MAKEFILES.fullmatch, self._own)) or "GNUmakefile" in path
         if any(runner.search(self._command) and hooks.fullmatch(path) for runner, hooks in _HOOKS_BY_RUNNER.items()):
             return True
-        before, after = (blob.data if blob else b"\0" for blob in (change.before, change.after))
+        before, after = (next(blob.chunks(), b"") if blob else b"\0" for blob in (change.before, change.after))
         return any(
             path.endswith(ending) and hook.search(after) and not hook.search(before)
             for ending, hook in _HOOKS_BY_CONTENT.items()

@@ -14,6 +14,7 @@ from proctor.core.logs import TrialLogger
 from proctor.core.records import Spend
 from proctor.core.threads import offload
 from proctor.core.trees import Blob, Change, Tree, size_of
+from proctor.core.work import Work
 from proctor.gateway import providers
 from proctor.gateway.errors import UpstreamError
 from proctor.gateway.protocols import Guard
@@ -147,8 +148,11 @@ class Coordinator:
         # This is called on the agent's clock, where it must not queue behind other trials' file work.
         self._journal.save(name, data)
 
-    async def save_changes(self, step: int, changes: Sequence[Change]) -> None:
-        await offload(partial(self._journal.save_changes, step, changes), size_of(*changes))
+    async def save_work(self, step: int, work: Work) -> None:
+        await offload(partial(self._journal.save_work, step, work), size_of(*work.all_changes))
+
+    async def load_work(self, step: int) -> Work:
+        return await offload(partial(self._journal.load_work, step), self._journal.stored_size(step))
 
     async def load_changes(self, step: int) -> tuple[Change, ...]:
         return await offload(partial(self._journal.load_changes, step), self._journal.stored_size(step))

@@ -10,6 +10,7 @@ from proctor.core.clock import Clock
 from proctor.core.journal import Event, Log
 from proctor.core.records import Spend
 from proctor.core.trees import Blob, Change
+from proctor.core.work import Work
 from proctor.gateway.errors import UpstreamError
 from proctor.runner.workers.channel import Channel
 from proctor.runner.workers.protocol import Coordinator
@@ -50,8 +51,11 @@ class RemoteJournal:
     def save(self, name: str, data: bytes) -> None:
         self._channel.call(Coordinator.save, name, data)
 
-    def save_changes(self, step: int, changes: Sequence[Change]) -> None:
-        self._channel.call(Coordinator.save_changes, step, changes)
+    def save_work(self, step: int, work: Work) -> None:
+        self._channel.call(Coordinator.save_work, step, work)
+
+    def load_work(self, step: int) -> Work:
+        return self._channel.call(Coordinator.load_work, step)
 
     def load_changes(self, step: int) -> tuple[Change, ...]:
         return self._channel.call(Coordinator.load_changes, step)

@@ -1,28 +1,36 @@
 """One container: its processes, and its files as tar archives."""
 
 import asyncio
-import io
 import os
 import posixpath
 import secrets
 import socket
+import stat
 import tarfile
+import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 from typing import IO, Any
 
+from proctor.core.blobs import Extent, OpenFile, kind_of, tar_member
 from proctor.core.errors import Fault, WorkspaceTooLarge
 from proctor.core.trees import Blob
+from proctor.core.work import Attributes
 from proctor.sandboxes.base import BothEnds, Finished, Sink
+from proctor.sandboxes.baseline import Found
 from proctor.sandboxes.docker import scripts
 from proctor.sandboxes.docker.engine import Engine, EngineConnection, Refusal
-from proctor.sandboxes.snapshot import Found
 from proctor.sandboxes.workspace import MAX_FILE_BYTES
 
 ROOT = "0"
 _SCRIPT_SECONDS = 120
+_KILLED = 137
+_FILE_TYPES = {tarfile.DIRTYPE: stat.S_IFDIR, tarfile.SYMTYPE: stat.S_IFLNK}
+
+PackedFile = tuple[str, Blob, Attributes]
 
 
 class Container:
@@ -31,6 +39,8 @@ class Container:
         self.name = name
         self.owner = (0, 0)
         """The user and group of the files that are put in."""
+        self.kills = 0
+        """How often Proctor itself has begun to kill it."""
         self.restarts = 0
         """Each one ends its processes, and gives it a new loopback and new counts in its cgroup."""
 
@@ -76,17 +86,39 @@ class Container:
 
     async def restart(self) -> None:
         """The engine's own way to end every process, which nothing inside can get around."""
+        self.kills += 1
         with suppress(Refusal):
             await self.call("POST", "kill")
         await self.call("POST", "wait")
         await self.call("POST", "start")
         self.restarts += 1
 
+    async def is_running(self) -> bool:
+        """Say whether it can still start a command. The engine's own state lags behind a kill."""
+        try:
+            return (await self.script(":")).exit_code == 0
+        except Fault:
+            return False
+
     async def upload(self, files: Iterable[tuple[str, Blob]], emptied: Sequence[str] = ()) -> None:
-        await self.call("PUT", "archive", await asyncio.to_thread(self._pack, files, emptied), path="/")
+        """Write files by their absolute paths, having first replaced `emptied` by empty folders."""
+        now = time.time_ns()
+        await self.extract(((path, blob, Attributes(blob.mode, now)) for path, blob in files), emptied=emptied)
+
+    async def extract(
+        self, files: Iterable[PackedFile], folders: Mapping[str, int] | None = None, emptied: Sequence[str] = ()
+    ) -> None:
+        """Write files with their attributes, and give folders their modes."""
+        with tempfile.TemporaryFile() as archive:
+            await asyncio.to_thread(archive.writelines, self._pack(files, folders or {}, emptied))
+            await self.call("PUT", "archive", archive, path="/")
 
     async def download(self, path: str, file: IO[bytes], limit: int) -> list[Found]:
-        """The files at a path, named from its folder on. They can be read while `file` is open."""
+        """Return the files and links at a path, named from its folder on."""
+        return [found for found in await self.entries(path, file, limit) if not (found.is_folder or found.is_special)]
+
+    async def entries(self, path: str, file: IO[bytes], limit: int) -> list[Found]:
+        """Copy a path into `file`, and return all that it holds. The engine gives times in whole seconds."""
 
         def keep(data: bytes) -> None:
             if file.tell() + len(data) > limit:
@@ -103,46 +135,47 @@ class Container:
             return []
         return await asyncio.to_thread(_index, file)
 
-    def _pack(self, files: Iterable[tuple[str, Blob]], emptied: Sequence[str]) -> bytes:
-        packed = io.BytesIO()
-        with tarfile.open(fileobj=packed, mode="w") as archive:
+    def _pack(self, files: Iterable[PackedFile], folders: Mapping[str, int], emptied: Sequence[str]) -> Iterator[bytes]:
+        def member(path: str, kind: bytes = tarfile.REGTYPE, mode: int = 0o644) -> tarfile.TarInfo:
+            made = tarfile.TarInfo(path.lstrip("/"))
+            made.type, made.mode, made.mtime = kind, mode, int(time.time())
+            made.uid, made.gid = self.owner
+            return made
 
-            def add(path: str, kind: bytes, mode: int, data: bytes = b"", link: bytes = b"") -> None:
-                member = tarfile.TarInfo(path.lstrip("/"))
-                member.type, member.mode, member.size, member.linkname = kind, mode, len(data), os.fsdecode(link)
-                (member.uid, member.gid), member.mtime = self.owner, time.time()
-                archive.addfile(member, io.BytesIO(data))
-
-            for folder in emptied:
-                # To make room for the file, the engine removes what is there: no program of the agent's is trusted.
-                add(folder, tarfile.REGTYPE, 0o644)
-                add(folder, tarfile.DIRTYPE, 0o777)
-            for path, blob in files:
-                if blob.kind == "link":
-                    add(path, tarfile.SYMTYPE, 0o777, link=blob.data)
-                else:
-                    add(path, tarfile.REGTYPE, 0o755 if blob.kind == "executable" else 0o644, blob.data)
-        return packed.getvalue()
+        for folder in emptied:
+            # To make room for the file, the engine removes what is there: no program of the agent's is trusted.
+            yield member(folder).tobuf()
+            yield member(folder, tarfile.DIRTYPE, 0o777).tobuf()
+        for path, blob, (mode, modified_ns) in files:
+            file = member(path)
+            # A float would round the nanoseconds.
+            file.pax_headers = {"mtime": format(Decimal(modified_ns).scaleb(-9), "f")}
+            yield from tar_member(file, blob, mode)
+        for folder in sorted(folders, reverse=True):
+            yield member(folder, tarfile.DIRTYPE, folders[folder]).tobuf()
+        yield bytes(2 * tarfile.BLOCKSIZE)
 
 
 def _index(file: IO[bytes]) -> list[Found]:
+    file.seek(0)
+    source = OpenFile(os.dup(file.fileno()))
+
     def read(member: tarfile.TarInfo) -> Blob:
         if member.issym():
             return Blob(os.fsencode(member.linkname), "link")
-        data = os.pread(file.fileno(), member.size, member.offset_data)
-        return Blob(data, "executable" if member.mode & 0o100 else "file")
+        return Blob(Extent(source, member.offset_data, member.size), kind_of(member.mode))
 
-    file.seek(0)
+    def describe(name: str, member: tarfile.TarInfo) -> Found:
+        size = len(os.fsencode(member.linkname)) if member.issym() else member.size
+        kind = stat.S_IFREG if member.isreg() else _FILE_TYPES.get(member.type, stat.S_IFIFO)
+        return Found(name, size, partial(read, member), kind | stat.S_IMODE(member.mode), int(member.mtime) * 10**9)
+
     members: dict[str, tarfile.TarInfo] = {}
     with tarfile.open(fileobj=file, mode="r:") as archive:
         for member in archive:
-            content = members.get(_plain(member.linkname)) if member.islnk() else member
-            if content and (content.isreg() or content.issym()):
+            if content := members.get(_plain(member.linkname)) if member.islnk() else member:
                 members[_plain(member.name)] = content
-    return [
-        Found(name, len(os.fsencode(member.linkname)) if member.issym() else member.size, partial(read, member))
-        for name, member in sorted(members.items())
-    ]
+    return [describe(name, member) for name, member in sorted(members.items()) if name]
 
 
 def _plain(name: str) -> str:
@@ -207,6 +240,7 @@ class Exec:
         await asyncio.gather(self.ending, return_exceptions=True)
 
     async def _follow(self, name: str, sinks: Mapping[int, Sink]) -> int:
+        kills = self._container.kills
         try:
             while frame := await self._connection.read_frame():
                 sinks.get(frame[0], sinks[2])(frame[1])
@@ -217,6 +251,8 @@ class Exec:
         pause = 0.005
         while (state := await self._container.engine.call("GET", f"/exec/{name}/json"))["Running"]:
             await asyncio.sleep(pause := min(pause * 2, 0.5))
-        if state["ExitCode"] is None:
+        is_doubtful = state["ExitCode"] == _KILLED and kills == self._container.kills
+        # Being killed from outside looks like any other exit code, but says nothing about the command.
+        if state["ExitCode"] is None or (is_doubtful and not await self._container.is_running()):
             raise Fault("the container ended while a command was running")
         return int(state["ExitCode"])

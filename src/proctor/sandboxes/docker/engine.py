@@ -6,6 +6,7 @@ need the raw connection below, and plain calls reuse it in fewer lines than a se
 """
 
 import asyncio
+import io
 import json
 import os
 import shutil
@@ -41,6 +42,11 @@ class EngineConnection:
     async def send(self, data: bytes) -> None:
         with suppress(OSError):
             await asyncio.get_running_loop().sock_sendall(self.socket, data)
+
+    async def send_file(self, file: io.BufferedRandom) -> None:
+        file.seek(0)
+        while data := file.read(1 << 20):
+            await self.send(data)
 
     async def read(self, size: int = 1 << 18) -> bytes:
         """Up to `size` bytes, and none at the end."""
@@ -95,18 +101,22 @@ class Engine:
         self, method: str, path: str, body: Any = None, /, *, upgrade: bool = False, **query: Any
     ) -> EngineConnection:
         """A connection at the start of the answer's body."""
-        is_tar = isinstance(body, bytes)
-        data = body if is_tar else b"" if body is None else json.dumps(body).encode()
+        file = body if isinstance(body, io.BufferedRandom) else None
+        is_tar = file or isinstance(body, bytes)
+        data = b"" if file or body is None else body if is_tar else json.dumps(body).encode()
+        length = file.seek(0, os.SEEK_END) if file else len(data)
         # An answer to HTTP/1.0 is never sent in chunks.
         version = "1.1\r\nConnection: Upgrade\r\nUpgrade: tcp" if upgrade else "1.0"
         head = (
             f"{method} {path}?{urlencode(query, errors='surrogateescape')} HTTP/{version}\r\nHost: engine\r\n"
-            f"Content-Type: application/{'x-tar' if is_tar else 'json'}\r\nContent-Length: {len(data)}\r\n\r\n"
+            f"Content-Type: application/{'x-tar' if is_tar else 'json'}\r\nContent-Length: {length}\r\n\r\n"
         )
         connection = EngineConnection()
         try:
             await self._connect(connection.socket)
             await connection.send(head.encode() + data)
+            if file:
+                await connection.send_file(file)
             if (status := await connection.read_status()) >= 400:
                 said = (await connection.read()).decode(errors="replace").strip()
                 with suppress(ValueError, KeyError, TypeError):

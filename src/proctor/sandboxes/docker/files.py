@@ -4,25 +4,17 @@ import asyncio
 import os
 import posixpath
 import shlex
-import tempfile
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
+import time
+from collections.abc import Iterable, Sequence
 from functools import partial
-from pathlib import Path, PurePosixPath
-from typing import TypeVar
 
-from proctor.core.errors import Fault, WorkspaceError, WorkspaceTooLarge
-from proctor.core.threads import offload
-from proctor.core.trees import CACHES, Blob, Change
-from proctor.sandboxes.base import SandboxSpec
+from proctor.core.errors import Fault, WorkspaceError
+from proctor.core.trees import Blob
+from proctor.core.work import Attributes, Restoration
 from proctor.sandboxes.docker import scripts
 from proctor.sandboxes.docker.container import Container
-from proctor.sandboxes.ignore import Ignore
-from proctor.sandboxes.snapshot import Baseline, Found, digest_of
+from proctor.sandboxes.ignore import with_parents
 from proctor.sandboxes.workspace import MAX_FILE_BYTES, Entry, Files
-
-T = TypeVar("T")
-_MAX_OPTIONAL_BYTES = 256 << 20
 
 
 class ContainerFolder(Files):
@@ -65,25 +57,33 @@ class ContainerFolder(Files):
         return sorted(Entry(row[1:], row[0] == "d", row[0] == "l") for row in rows)
 
     async def write_many(self, files: Iterable[tuple[str, Blob | None]]) -> None:
-        wanted = await asyncio.to_thread(dict, files)
-        for path in wanted:
+        wanted, now = await asyncio.to_thread(dict, files), time.time_ns()
+        removed = tuple(path for path, blob in wanted.items() if blob is None)
+        written = {path: (blob, Attributes(blob.mode, now)) for path, blob in wanted.items() if blob}
+        await self._apply(Restoration(removed, {}, written))
+
+    async def _apply(self, steps: Restoration) -> None:
+        """Carry out steps whose files all have their content."""
+        for path in (*steps.removed, *steps.folders, *steps.files):
             if {"", ".", ".."} & set(path.split("/")):
                 raise WorkspaceError(f"{path} is outside the workspace")
-        folders = sorted({str(folder) for path in wanted for folder in PurePosixPath(path).parents[:-1]})
-        removed = [path for path, blob in wanted.items() if blob is None]
-        if folders or removed:
-            await self._make_way(folders, removed)
-        if kept := [(posixpath.join(self.path, path), blob) for path, blob in wanted.items() if blob]:
-            await self._container.upload(kept)
+        inner = {*steps.folders, *map(posixpath.dirname, steps.files)}
+        folders = sorted({folder for path in inner for folder in with_parents(path) if folder})
+        if folders or steps.removed:
+            await self._make_way(folders, steps.removed)
+        if steps.files or steps.folders:
+            absolute = partial(posixpath.join, self.path)
+            files = ((absolute(path), blob, attributes) for path, (blob, attributes) in steps.files.items() if blob)
+            await self._container.extract(files, {absolute(path): mode for path, mode in steps.folders.items()})
 
     async def _make_way(self, folders: Sequence[str], removed: Sequence[str]) -> None:
         owner = ":".join(map(str, self._container.owner))
         lines = [
             f'set -e; make() {{ [ -d "$1" ] && [ ! -L "$1" ] || {{ rm -f "$1"; mkdir "$1"; chown {owner} "$1"; }}; }}',
             f"mkdir -p {shlex.quote(self.path)}; cd {shlex.quote(self.path)}",
+            "umask 022",
+            *(_removal(path) for path in removed),
             *(f"make ./{shlex.quote(folder)}" for folder in folders),
-            # A removed file may have become one of the folders.
-            *(f"rm -rf ./{shlex.quote(path)}" for path in set(removed) - set(folders)),
         ]
         finished = await self._container.script("exec sh", stdin=os.fsencode("\n".join(lines) + "\n"))
         if finished.exit_code != 0:
@@ -108,69 +108,7 @@ class ContainerFolder(Files):
         return posixpath.normpath(posixpath.join(self.path, path))
 
 
-class ContainerWorkspace(ContainerFolder):
-    def __init__(self, container: Container, path: str, user: str, spec: SandboxSpec) -> None:
-        super().__init__(container, path, user)
-        self._spec = spec
-        self._sizes = spec.environment.sizes
-        self._limit = self._sizes.workspace_mb << 20 if spec.changes == "required" else _MAX_OPTIONAL_BYTES
-        self._baseline: Baseline | str = "this sandbox does not track changes"
-        self._ignore = Ignore({}, spec.never_ignored)
-
-    async def fill(self, image: str) -> None:
-        """Write the spec's files. What the image has in the workspace is read once for all its trials."""
-        spec = self._spec
-        files: dict[str, Blob] = {}
-        if spec.persistent_workspace:
-            # It began empty. What a resumed one holds is the agent's work, and may be huge.
-            self._baseline = Baseline()
-        elif spec.changes != "unused":
-            key = (ContainerWorkspace, image, self.path, self._limit, spec.changes, spec.environment.compose)
-            self._baseline = await spec.resources.get(key, self._read_start)
-        start = self._baseline if isinstance(self._baseline, Baseline) else Baseline()
-        start = await offload(partial(start.with_files, spec.files, files.__setitem__))
-        if isinstance(self._baseline, Baseline):
-            self._baseline, self._ignore = start, await offload(partial(Ignore, start.gitignores, spec.never_ignored))
-        await self.write_many(files.items())
-
-    async def install(self, files: Iterable[tuple[str, Blob]]) -> None:
-        installed = dict(files)
-        await self.write_many(installed.items())
-        self._ignore.add_installed(installed)
-
-    async def changes(self) -> tuple[Change, ...]:
-        if isinstance(self._baseline, str):
-            raise WorkspaceTooLarge(self._baseline)
-        return await self._survey(partial(self._baseline.changes, ignore=self._ignore, sizes=self._sizes))
-
-    async def digest(self) -> str:
-        return self._baseline if isinstance(self._baseline, str) else await self._survey(digest_of)
-
-    async def _survey(self, use: Callable[[Iterable[Found]], T]) -> T:
-        with tempfile.TemporaryFile(dir=self._spec.scratch) as file:
-            files = await self._container.download(f"{self.path}/.", file, self._limit)
-            return await offload(partial(use, (found for found in files if not self._ignore.covers(found.path))))
-
-    @asynccontextmanager
-    async def _read_start(self) -> AsyncIterator[Baseline | str]:
-        """Read what the image has in the workspace, or say why changes cannot be found."""
-        with tempfile.TemporaryFile(dir=self._spec.scratch) as file:
-            start: Baseline | str = "the workspace is the whole container"
-            try:
-                if self.path != "/":
-                    files = await self._container.download(f"{self.path}/.", file, self._limit)
-                    start = await offload(partial(_baseline_of, files))
-            except WorkspaceTooLarge as error:
-                start = str(error)
-                file.truncate(0)
-            if isinstance(start, str) and self._spec.changes == "required":
-                raise Fault(f"{start}, so its changes cannot be found. Choose a smaller workdir.", retry=False)
-            yield start
-
-
-def _baseline_of(files: Iterable[Found]) -> Baseline:
-    baseline = Baseline()
-    for found in files:
-        if CACHES.isdisjoint(Path(found.path).parts):
-            baseline.add(found, found.read())
-    return baseline
+def _removal(path: str) -> str:
+    """Return a shell line that removes a path, unless a link above it would lead elsewhere."""
+    links = (f"[ -L ./{shlex.quote(folder)} ] || " for folder in list(with_parents(path))[1:-1])
+    return f"{''.join(links)}rm -rf ./{shlex.quote(path)}"

@@ -21,10 +21,11 @@ from proctor.sandboxes.base import Command, Handler, Process, Sandbox, SandboxSp
 from proctor.sandboxes.docker import compose, images, limits, preflight, scripts
 from proctor.sandboxes.docker.container import ROOT, Container, Exec
 from proctor.sandboxes.docker.engine import LEASE_LABEL, RUN_LABEL, SANDBOX_LABEL, Engine
-from proctor.sandboxes.docker.files import ContainerFolder, ContainerWorkspace
+from proctor.sandboxes.docker.files import ContainerFolder
 from proctor.sandboxes.docker.resource_monitor import ResourceMonitor
 from proctor.sandboxes.docker.settings import settings_for
 from proctor.sandboxes.docker.tunnel import Tunnel
+from proctor.sandboxes.docker.workspace import ContainerWorkspace
 from proctor.sandboxes.resource_limits import ResourceLimits
 
 _SHARED_MEMORY_MB = 64

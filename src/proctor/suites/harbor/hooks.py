@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from proctor.core.errors import Fault, WorkspaceTooLarge
 from proctor.core.records import StepWork
-from proctor.core.trees import Blob, Change
+from proctor.core.trees import Blob
+from proctor.core.work import Work
 from proctor.sandboxes.base import Sandbox, SandboxSpec
 from proctor.suites.harbor import reward
 from proctor.suites.harbor.extension import Verification
@@ -26,9 +27,10 @@ class HarborHooks(TrialHooks):
 
     async def collect(self, number: int, sandbox: Sandbox) -> Collected:
         step = Verification.of(self.context.spec.task.steps[number])
-        changes: tuple[Change, ...] = ()
+        work = Work()
         with suppress(WorkspaceTooLarge):
-            changes = await sandbox.workspace.changes()
+            # The edits are for people to read. The verifier needs nothing else of the workspace.
+            work = Work(await sandbox.workspace.changes())
         artifacts: dict[str, Blob] = {}
         for artifact in step.artifacts:
             try:
@@ -37,7 +39,7 @@ class HarborHooks(TrialHooks):
                 if not step.shares_container:
                     raise Fault(f"an artifact cannot be kept for the verifier: {error}", retry=False) from None
                 self.context.add_caveat(f"An artifact was not kept: {error}.")
-        return Collected(changes, artifacts)
+        return Collected(work, artifacts)
 
     async def after_step(self, number: int, work: StepWork, sandbox: Sandbox) -> bool:
         step = Verification.of(self.context.spec.task.steps[number])

@@ -1,0 +1,160 @@
+"""The git repository in a workspace: the past of the task's files, and none of their future."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from proctor.core.errors import Fault, WorkspaceError
+from proctor.core.task import Hook, Task
+from proctor.core.threads import offload
+from proctor.core.trees import Blob
+from proctor.sandboxes.base import Mount, Sandbox
+from proctor.trial.setup import run_hook
+from proctor.trial.spec import TrialContext
+
+_FIRST_COMMIT = (
+    "git init -q && git config user.name Proctor && git config user.email proctor@localhost"
+    " && git add -A && git commit -q --allow-empty -m Start"
+)
+# Each repository is fetched into a new one, which so gets no later object, other branch, stash, reflog or remote.
+_CUT_HISTORY = """
+set -e
+while [ ! -e .git ] && [ "$PWD" != / ]; do cd ..; done
+[ -e .git ] || exit 0
+command -v git >/dev/null || exec rm -rf .git
+git rev-parse --git-dir >/dev/null
+git rev-parse -q --verify HEAD >/dev/null || { rm -rf .git; exec git init -q; }
+folders=$(pwd; git submodule foreach --quiet --recursive pwd)
+each() { echo "$folders" | while IFS= read -r folder; do cd "$folder"; "$1" </dev/null; done; }
+new() { git --git-dir=.git-new "$@"; }
+copy() {
+    git init -q --bare .git-new
+    branch=$(git symbolic-ref -q HEAD || echo refs/heads/main)
+    new symbolic-ref HEAD "$branch"
+    tags=$(git tag --merged HEAD | sed 's,.*,refs/tags/&:refs/tags/&,')
+    new fetch -q --no-tags --update-shallow "$PWD" "HEAD:$branch" $tags
+    new config core.bare false
+    new config user.name "$(git config user.name || echo Proctor)"
+    new config user.email "$(git config user.email || echo proctor@localhost)"
+    rm -f .git-new/FETCH_HEAD
+}
+swap() { rm -rf .git; mv .git-new .git; git reset -q; }
+each copy
+each swap
+"""
+_CONFIG = b"[core]\n\tfilemode = true\n[user]\n\tname = Proctor\n\temail = proctor@localhost\n"
+_NOT_HERE = "The git repository in a task's input is not sent to other machines, so trials there had none."
+_COMMITS_LEFT_OUT = (
+    "The agent's commits and checkouts were left out: graders get its files, in the starting repository."
+)
+
+
+@dataclass(frozen=True)
+class History:
+    """A copy of the repository in a task's input, with only its checked-out commit, the ancestors and their tags."""
+
+    objects: Mount
+    """They may be large, so all sandboxes share them read-only."""
+    files: dict[str, Blob]
+    """The rest of its `.git` folder."""
+
+
+async def history_for(context: TrialContext) -> History | None:
+    """Return the history of a task whose input is a repository. It is made once for the run."""
+    task, services = context.spec.task, context.services
+    if not task.repository or task.git:
+        return None
+    if not os.path.exists(task.repository):
+        context.add_caveat(_NOT_HERE)
+        return None
+
+    @asynccontextmanager
+    async def made() -> AsyncIterator[History]:
+        yield await offload(partial(_cut_history, str(task.repository), services.scratch))
+
+    return await services.resources.get((History, task.repository, services.scratch), made)
+
+
+async def prepare_agent_git(sandbox: Sandbox, task: Task, history: History | None, *, keep_future: bool) -> None:
+    """Give the agent its task's repository. An image's own is cut at its starting commit, unless `keep_future`."""
+    if task.git or history:
+        await _make_repository(sandbox, history, _FIRST_COMMIT)
+    elif sandbox.runs_images and not keep_future:
+        await run_hook(sandbox, Hook(command=_CUT_HISTORY), "cutting the git history at its starting commit")
+
+
+async def prepare_grader_git(sandbox: Sandbox, task: Task, history: History | None) -> None:
+    """Give a grader the repository that the agent began with. One that has no git cannot need it."""
+    if task.git or history:
+        await _make_repository(sandbox, history, f"command -v git >/dev/null || exit 0; {_FIRST_COMMIT}")
+
+
+@asynccontextmanager
+async def noting_commits(sandbox: Sandbox, context: TrialContext) -> AsyncIterator[None]:
+    """Add a caveat if HEAD moves inside the block, since the agent's `.git` is not stored."""
+
+    async def reflog() -> bytes | None:
+        with suppress(WorkspaceError):
+            return await sandbox.workspace.read(".git/logs/HEAD")
+        return None
+
+    task = context.spec.task
+    if not (task.git or task.repository):
+        yield
+        return
+    before = await reflog()
+    yield
+    if await reflog() != before:
+        context.add_caveat(_COMMITS_LEFT_OUT)
+
+
+async def _make_repository(sandbox: Sandbox, history: History | None, first_commit: str) -> None:
+    if history or sandbox.runs_images:
+        await sandbox.workspace.write_many([(".git", None)])
+    if history is None:
+        await run_hook(sandbox, Hook(command=first_commit), "making the task's git repository")
+        return
+    files = history.files | {"objects/info/alternates": Blob(os.fsencode(sandbox.locate(history.objects)) + b"\n")}
+    await sandbox.workspace.write_many((f".git/{name}", blob) for name, blob in files.items())
+
+
+def _cut_history(repository: str, scratch: Path) -> History:
+    """Fetch a repository's HEAD into a new one, which so gets no later object, other branch, stash or remote."""
+    copy = Path(tempfile.mkdtemp(dir=scratch, prefix="history-"))
+
+    def git(*arguments: str) -> str:
+        # A variable such as GIT_INDEX_FILE is set when Proctor is started from a git hook.
+        variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        line = ["git", "--git-dir", str(copy), "-c", "gc.auto=0", "-c", "maintenance.auto=false", *arguments]
+        try:
+            done = subprocess.run(line, env=variables, capture_output=True, check=True, umask=0o022)
+        except FileNotFoundError:
+            raise Fault(
+                f"{repository} is a git repository, and git is not installed. Install it", retry=False
+            ) from None
+        except subprocess.CalledProcessError as error:
+            said = error.stderr.decode(errors="replace").strip()
+            raise Fault(f"the git repository {repository} cannot be read: {said}", retry=False) from None
+        return os.fsdecode(done.stdout)
+
+    git("init", "--quiet", "--bare", "--template=")
+    head = git("ls-remote", "--symref", repository, "HEAD")
+    named = re.search(r"^ref: (\S+)\tHEAD$", head, re.MULTILINE)
+    branch = named[1] if named else "refs/heads/main"
+    git("symbolic-ref", "HEAD", branch)
+    files = {"config": Blob(_CONFIG), "refs/.keep": Blob(b"")}
+    if commit := re.search(r"^([0-9a-f]+)\tHEAD$", head, re.MULTILINE):
+        # It also fetches the tags that point into the fetched history.
+        git("fetch", "--quiet", "--update-shallow", "--no-recurse-submodules", repository, f"HEAD:{branch}")
+        git("read-tree", commit[1])
+        git("pack-refs", "--all")
+    files |= {
+        name: Blob.read(copy / name) for name in ("HEAD", "index", "packed-refs", "shallow") if (copy / name).exists()
+    }
+    return History(Mount(copy / "objects", "/opt/proctor/history"), files)
