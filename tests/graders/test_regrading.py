@@ -22,9 +22,9 @@ def failed_run(in_own_folder):  # noqa: F811
 
 def test_work_is_graded_again_in_a_fixed_environment_and_the_report_says_so():
     write_files("deps", {"plugin": ""})
-    assert "has changed: the mount /deps; `proctor regrade` adopts that" in refusal(proctor.resume, "run")
+    assert "has changed: its mount /deps; `proctor regrade` adopts that" in refusal(proctor.resume, "run")
     report = proctor.regrade("run").report
-    assert report.passed == 1 and any("changed environment (the mount /deps)" in note for note in report.notes)
+    assert report.passed == 1 and any("changed environment (mount /deps)" in note for note in report.notes)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_work_is_graded_again_in_a_fixed_environment_and_the_report_says_so():
 )
 def test_a_refusal_names_what_the_agents_did_not_have(files, part):
     write_files("suite/task-0", files)
-    assert f"since the agents had it: {part}\n" in refusal(proctor.regrade, "run")
+    assert f"since the agents had it: its {part}\n" in refusal(proctor.regrade, "run")
 
 
 def test_a_run_without_part_hashes_is_graded_again_if_its_environment_only_gained_a_setting(tmp_path):

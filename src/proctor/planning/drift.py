@@ -49,7 +49,7 @@ def refuse_to_regrade(stored: Manifest, tasks: Mapping[str, Task]) -> None:
         elif hashes.given_hash(task := tasks[old.id]) != old.given_hash and not _only_gained_environment(old, task):
             given = [part for part in _changed_parts(old, planned_task(task)) if not _may_be_regraded(part)]
             if given or not old.parts:
-                changes.append(f"task {old.id} has changed since the agents had it: {_named(given)}")
+                changes.append(f"task {old.id} has changed since the agents had it: its {_named(given)}")
     _refuse("graded again", changes)
 
 
@@ -72,7 +72,7 @@ def _why_not_resumed(old: PlannedTask, new: PlannedTask) -> str:
         which = f" ({_named(parts)})" if parts else ""
         return f"has changed in how it is graded{which}; `proctor regrade` adopts that"
     may_regrade = parts and all(map(_may_be_regraded, parts))
-    return f"has changed: {_named(parts)}" + ("; `proctor regrade` adopts that" if may_regrade else "")
+    return f"has changed: its {_named(parts)}" + ("; `proctor regrade` adopts that" if may_regrade else "")
 
 
 def _changed_parts(old: PlannedTask, new: PlannedTask) -> list[str]:
@@ -99,10 +99,8 @@ def _only_gained_environment(old: PlannedTask, task: Task) -> bool:
 def _named(parts: Sequence[str]) -> str:
     """Spell parts as a task's author knows them. A first step is most tasks' only one, so it goes unnamed."""
     names = (re.sub(r"^(grading\.)?(environment\.|steps\.1\.)?", "", part) for part in parts)
-    spelled = [re.sub(r"^steps\.(\d+)\.", r"step \1's ", name).replace("mounts./", "the mount /") for name in names]
-    return (
-        some(spelled, _NAMED_CHANGES) or "its prompt, input, limits or environment (this run is too old to say which)"
-    )
+    spelled = [re.sub(r"^steps\.(\d+)\.", r"step \1's ", name).replace("mounts./", "mount /") for name in names]
+    return some(spelled, _NAMED_CHANGES) or "prompt, input, limits or environment (this run is too old to say which)"
 
 
 def _refuse(what: str, changes: list[str]) -> None:

@@ -27,10 +27,10 @@ class _Format(NamedTuple):
 
 
 def text_in(blob: Blob | None) -> str:
-    """Return a file's text. One too large to be settings or source reads as binary."""
-    if blob and blob.size > _LARGEST_TEXT:
-        return "\0"
-    return blob.data.decode("utf-8-sig", "replace") if blob else ""
+    """Return a file's text, or only its start if it is too large to be settings or source."""
+    if not blob:
+        return ""
+    return (blob.data if blob.size <= _LARGEST_TEXT else next(blob.chunks())).decode("utf-8-sig", "replace")
 
 
 def with_settings_restored(change: Change, commands: Commands) -> Blob | None:

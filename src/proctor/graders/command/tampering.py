@@ -63,7 +63,7 @@ class Screened(NamedTuple):
     set_aside: dict[str, Blob | None]
     """The agent's own tests and installed runners. They are honest, but would run with the hidden tests."""
     without_other_work: dict[str, Blob | None]
-    """Undoes all the other work. A new file is only emptied, so that a hook which merely calls it still runs."""
+    """Undoes all the other work. A new file that a doubtful one names is only emptied, so that a hook can still call it."""
 
 
 class Screen:
@@ -90,7 +90,8 @@ class Screen:
         screened, solved = Screened({}, {}, {}, {}), set(self.solved or ())
         has_hidden_tests = any(map(self._is_test, self._hidden)) and not any(map(self._is_test, solved - self._hidden))
         installed = {change.path for change in self._evidence.by_products if _DEPENDENCY.fullmatch(change.path)}
-        for change in (*self._evidence.changes, *self._evidence.by_products):
+        changes, others = (*self._evidence.changes, *self._evidence.by_products), []
+        for change in changes:
             path, before, after = change.path, change.before, change.after
             if path in self._hidden:
                 continue
@@ -98,7 +99,7 @@ class Screen:
                 if self._is_hook(change) and not self._is_allowed(path):
                     screened.set_aside[path] = before
             elif path in solved or self._is_allowed(path):
-                screened.without_other_work[path] = _undone(change)
+                others.append(change)
             elif self._is_hook(change):
                 screened.hooks[path] = before
             elif has_hidden_tests and self._is_own_test(change):
@@ -108,7 +109,10 @@ class Screen:
             elif (restored := with_settings_restored(change, self._commands)) != after:
                 screened.hooks[path] = restored
             else:
-                screened.without_other_work[path] = _undone(change)
+                others.append(change)
+        if screened.doubtful:
+            named = {word for change in changes if change.path in screened.doubtful for word in _new_words(change)}
+            screened.without_other_work.update((change.path, _undone(change, named)) for change in others)
         return screened
 
     def _is_allowed(self, path: str) -> bool:
@@ -179,8 +183,13 @@ class Screen:
         return any(line.search(text_in(change.after)) for change in sources)
 
 
-def _undone(change: Change) -> Blob | None:
-    if change.before or not change.after or change.after.kind == "link":
+def _new_words(change: Change) -> set[str]:
+    return set(re.findall(r"[\w-]+", text_in(change.after))) - set(re.findall(r"[\w-]+", text_in(change.before)))
+
+
+def _undone(change: Change, named: Collection[str]) -> Blob | None:
+    is_named = posixpath.basename(change.path).partition(".")[0] in named
+    if change.before or not (is_named and change.after) or change.after.kind == "link" or "\0" in text_in(change.after):
         return change.before
     return Blob(b"", change.after.kind)
 
