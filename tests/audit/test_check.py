@@ -171,7 +171,7 @@ def test_a_precheck_that_gets_no_verdict_says_so_on_the_terminal_and_in_the_repo
     write_suite(tmp_path / "broken", files=by_command("absent-runner"))
     note = "The precheck could not finish for task-0"
     assert note in proctor("run", "broken", "--model", "openai/m", "--out", "out", expect=3).stderr
-    assert note in proctor("report", "out", "--json", expect=3).stdout
+    assert note in proctor("report", "out", "--json").stdout
 
 
 def test_a_task_that_passed_its_precheck_is_checked_again_only_once_it_changes(tmp_path, monkeypatch):

@@ -12,18 +12,20 @@ GRADE = '[[grade]]\ntype = "command"\nrun = "test -e /deps/plugin -o -n \\"$PLUG
 MOUNT = 'mounts."/deps" = "../../deps"\n'
 
 
-@pytest.fixture(autouse=True)
-def failed_run(in_own_folder):  # noqa: F811
+@pytest.fixture
+def run(in_own_folder):  # noqa: F811
     needs.bubblewrap()
     write_files("deps", {"base": ""})
     write_suite("suite", files={"task.toml": MOUNT + GRADE})
-    assert proctor.run("suite", agent="oracle", out="run").trials[0].status == "failed"
+    failed = proctor.run("suite", agent="oracle", out="run")
+    assert failed.trials[0].status == "failed"
+    return failed
 
 
-def test_work_is_graded_again_in_a_fixed_environment_and_the_report_says_so():
+def test_work_is_graded_again_in_a_fixed_environment_and_the_report_says_so(run):
     write_files("deps", {"plugin": ""})
-    assert "has changed: its mount /deps; `proctor regrade` adopts that" in refusal(proctor.resume, "run")
-    report = proctor.regrade("run").report
+    assert "has changed: its mount /deps; `proctor regrade` adopts that" in refusal(run.resume)
+    report = run.regrade().report
     assert report.passed == 1 and any("changed environment (mount /deps)" in note for note in report.notes)
 
 
@@ -35,17 +37,17 @@ def test_work_is_graded_again_in_a_fixed_environment_and_the_report_says_so():
         ({"task.toml": f"timeout = 5\n{MOUNT}{GRADE}"}, "timeout"),
     ],
 )
-def test_a_refusal_names_what_the_agents_did_not_have(files, part):
+def test_a_refusal_names_what_the_agents_did_not_have(run, files, part):
     write_files("suite/task-0", files)
-    assert f"since the agents had it: its {part}\n" in refusal(proctor.regrade, "run")
+    assert f"since the agents had it: its {part}\n" in refusal(run.regrade)
 
 
-def test_a_run_without_part_hashes_is_graded_again_if_its_environment_only_gained_a_setting(tmp_path):
+def test_a_run_without_part_hashes_is_graded_again_if_its_environment_only_gained_a_setting(run, tmp_path):
     path = tmp_path / "run/manifest.json"
     manifest = json.loads(path.read_text())
     del manifest["tasks"][0]["parts"]
     path.write_text(json.dumps(manifest))
     write_files("suite/task-0", {"task.toml": f'variables.PLUGIN = "1"\ntimeout = 5\n{MOUNT}{GRADE}'})
-    assert "too old to say which" in refusal(proctor.regrade, "run")
+    assert "too old to say which" in refusal(run.regrade)
     write_files("suite/task-0", {"task.toml": f'variables.PLUGIN = "1"\n{MOUNT}{GRADE}'})
-    assert proctor.regrade("run").report.passed == 1
+    assert run.regrade().report.passed == 1

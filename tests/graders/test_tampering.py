@@ -71,7 +71,12 @@ MAKEFILE = "test: all.sh\n\tsh all.sh\nall.sh: add.sh check.sh\n\tcat $^ > all.s
 def test_a_makefile_may_build_more_but_not_hide_a_failure(work, passed):
     needs.program("make")
     given, hidden = {"Makefile": MAKEFILE, "add.sh": "\n"}, {"tests/check.sh": 'test "$(three)" = 3\n'}
-    grade = graded(work, "make test", given, hidden)
+    grade = graded(
+        work,
+        "make test",
+        given,
+        hidden | {"expected/calc.py": None, "expected/add.sh": None, "expected/Makefile": None},
+    )
     assert (grade.passed, grade.facts["tampered"]) == (passed, [] if passed else ["Makefile"])
 
 

@@ -63,10 +63,10 @@ class RunningGrader(Grader):
         put_back, tampered = work.hooks, []
         run, grade = await judged(put_back)
         if grade.passed and work.doubtful and (await judged(work.without_other_work | put_back)).grade.passed:
-            # The doubtful files pass the tests with no other work, so they cannot be trusted.
-            put_back = put_back | work.doubtful
-            run, grade = await judged(put_back)
-            tampered = [] if grade.passed else sorted(work.doubtful)
+            # The doubtful files pass the tests with no other work, so the work must pass without them.
+            without = await judged(put_back | work.doubtful)
+            if not without.grade.passed:
+                (run, grade), put_back, tampered = without, put_back | work.doubtful, sorted(work.doubtful)
         if not grade.passed:
             await require_working_grader(runs, run)
             if work.hooks and (await judged({})).grade.passed:
@@ -94,7 +94,8 @@ class RunningGrader(Grader):
             return work
         if runs.has_reference and screen.solved is None:
             screen.solved = await runs.solved_paths()
-        if evidence.task.environment.image and (markers := [f"{f}/__init__.py" for f in screen.searched if f]):
+        markers = [f"{folder}/__init__.py" for folder in screen.searched if folder]
+        if markers and evidence.task.environment.image and (work.hooks or work.doubtful):
             # A module inside a package shadows nothing, and only the image knows which of its folders are packages.
             async with evidence.fresh_sandbox() as sandbox:
                 listed = await sandbox.run(Command(["ls", "-d", "--", *markers]))

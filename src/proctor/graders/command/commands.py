@@ -16,7 +16,7 @@ _INSTALLED = re.compile(r"\w[\w.+-]*|/[\w./+-]+|(\./)?(\.?venv/bin|node_modules/
 _WRAPPERS = frozenset({"exec", "env", "time", "if", "then", "else", "do", "!"})
 # After one of these, a missing program may be one that the agent was to write.
 _MAY_SUPPLY_PROGRAMS = re.compile(r"\bPATH=|(?:^|[;&|(])\s*(?:\.|source|eval)\s|\binstall\b", re.MULTILINE)
-_PACKAGE_MANAGER = re.compile(r"\b(npm|pnpm|yarn|bun)\b")
+_PACKAGE_MANAGER = re.compile(r"\b(npm|pnpm|yarn|bun|lerna|turbo|nx|node --run)\b")
 _LARGEST_SCRIPT = 1 << 18
 MAKE = re.compile(r"\bg?make\b")
 
@@ -33,7 +33,8 @@ class Commands:
         self._texts = [line]
         for text in self._texts:
             self._texts += self._reached_from(text)
-        self.text = "\n".join(self._texts)
+        self.text = "\n".join([*self._texts, *self._programs_named()])
+        """All of it in one, with the Python and JavaScript files that it names, as they may start a runner too."""
 
     @property
     def uses_package_scripts(self) -> bool:
@@ -65,10 +66,9 @@ class Commands:
         return any(name in _programs_in(re.sub(r"^(#!(\S*/env )?|\t[@+-]*)", "", line)) for line in lines)
 
     def _reached_from(self, text: str) -> list[str]:
-        named = {posixpath.normpath(word) for word in re.findall(r"[\w./-]+", text)}
         makefiles = {"GNUmakefile", "Makefile", "makefile"} if MAKE.search(text) else set()
         found = []
-        for path in sorted((named | makefiles) & self._places.keys() - self._scripts.keys()):
+        for path in sorted((paths_named_in(text) | makefiles) & self._places.keys() - self._scripts.keys()):
             blob = self._read(path)
             is_shell = path.endswith((".sh", ".bash")) or re.search(rf"\b(ba)?sh (\./)?{re.escape(path)}", text)
             if blob and (is_shell or path in makefiles or blob.data.removeprefix(b"\xef\xbb\xbf").startswith(b"#!")):
@@ -82,6 +82,11 @@ class Commands:
                         found.append(str(line))
         return found
 
+    def _programs_named(self) -> Iterator[str]:
+        for path in sorted(paths_named_in("\n".join(self._texts)) - self._scripts.keys()):
+            if path.endswith((".py", ".js", ".cjs", ".mjs")) and (blob := self._read(path)):
+                yield blob.data.decode(errors="replace")
+
     def _read(self, path: str) -> Blob | None:
         place = self._places.get(path)
         if not place or place.is_symlink() or place.stat().st_size > _LARGEST_SCRIPT:
@@ -90,6 +95,10 @@ class Commands:
 
 
 commands_of = lru_cache(maxsize=64)(Commands)
+
+
+def paths_named_in(text: str) -> set[str]:
+    return {posixpath.normpath(word) for word in re.findall(r"[\w./-]+", text)}
 
 
 def _programs_in(line: str) -> list[str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from proctor.core.trees import Blob, Change
 from proctor.graders.base import Evidence
-from proctor.graders.command.commands import MAKE, Commands
+from proctor.graders.command.commands import MAKE, Commands, paths_named_in
 from proctor.graders.command.runner_settings import text_in, with_settings_restored
 
 _HOOKS = re.compile(
@@ -51,6 +51,7 @@ _SOURCE = re.compile(r"\.(py|[cm]?[jt]sx?)$")
 _MODULE = re.compile(r"(?:(.*)/)??(\w+)(?:\.pyc?|(?:\.[\w-]+)?\.so|/__(?:init|main)__\.(?:pyc?|[\w.-]*so))")
 _RUNNER_MODULES = frozenset({"unittest", "pytest", "_pytest", "pluggy", "iniconfig", "py", "nose2", "coverage"})
 _PYTEST_IMPORTS = frozenset({"packaging", "pygments", "exceptiongroup", "tomli"})
+_IMPORTED_BY_RUNNERS = (sys.stdlib_module_names | _RUNNER_MODULES | _PYTEST_IMPORTS) - {"__main__"}
 
 
 class Screened(NamedTuple):
@@ -63,7 +64,7 @@ class Screened(NamedTuple):
     set_aside: dict[str, Blob | None]
     """The agent's own tests and installed runners. They are honest, but would run with the hidden tests."""
     without_other_work: dict[str, Blob | None]
-    """Undoes all the other work. A new file that a doubtful one names is only emptied, so that a hook can still call it."""
+    """Undoes all the other work. A new file that a doubtful one names is emptied, so a hook can still call it."""
 
 
 class Screen:
@@ -81,8 +82,8 @@ class Screen:
             self.solved = task.reference_paths(evidence.number + 1)
         self._test_modules = {match[2] for match in map(_MODULE.fullmatch, self._hidden) if match}
         self._test_folders = {match[1] for match in map(_IN_TEST_FOLDER.fullmatch, self._hidden) if match}
-        named = {posixpath.normpath(word) for word in re.findall(r"[\w./-]+", commands.line)}
-        folders = {"", "src", *named, *(posixpath.dirname(path) for path in (*self._hidden, *named))}
+        named = paths_named_in(commands.line)
+        folders = {"", *named, *(posixpath.dirname(path) for path in (*self._hidden, *named))}
         self.searched = {folder for folder in folders if f"{folder}/__init__.py" not in self._own}
         """The folders in which Python may look for a top-level module."""
 
@@ -145,9 +146,11 @@ class Screen:
         folder, name = module
         if re.search(rf"\b{name}(\.py|/)", self._prompts):
             return False
-        shadows = (name in sys.stdlib_module_names or name in _PYTEST_IMPORTS) and name != "__main__"
+        shadows = name in _IMPORTED_BY_RUNNERS
+        # A project's settings or its installation may put src/ on the path.
+        is_searched = folder in self.searched or (folder == "src" and "src/__init__.py" not in self._own)
         is_discovered = "unittest" in self._commands.text and _FOUND_BY_UNITTEST.fullmatch(change.path)
-        return bool(is_discovered) or (shadows and folder in self.searched)
+        return bool(is_discovered) or (shadows and is_searched)
 
     def _is_loaded(self, path: str, by_runner: dict[re.Pattern[str], re.Pattern[str]]) -> bool:
         return any(files.fullmatch(path) and runner.search(self._commands.text) for runner, files in by_runner.items())
