@@ -179,3 +179,13 @@ def test_a_new_module_in_a_package_of_the_image_is_honest_work(proctor, tmp_path
     }
     write_files(tmp_path / "task", task)
     assert statuses(proctor.run("task", "--agent", "oracle", "--no-precheck")) == ["passed"]
+
+
+def test_a_report_has_one_note_for_many_trials_with_their_own_tests():
+    task = {"task.toml": '[[grade]]\ntype = "command"\nrun = "true"', "tests/test_calc.py": TEST}
+    work = "touch test_$(tr -d - < /proc/sys/kernel/random/uuid).py"
+    report = run_command(write_suite("suite", files=task), work, repeats=4).report
+    assert [note for note in report.notes if "own tests" in note] == [
+        "The agent's own tests and runners were not used in grading: see the caveats of 4 trials."
+    ]
+    assert len({row.caveats for row in report.trials}) == 4

@@ -10,6 +10,7 @@ from statistics import fmean
 from pydantic import PrivateAttr, computed_field
 
 from proctor.analysis import sentences
+from proctor.analysis.caveats import caveat_notes
 from proctor.analysis.figures import Figures, figures
 from proctor.analysis.matchups import Matchup, compare
 from proctor.analysis.pairs import Pair
@@ -251,7 +252,7 @@ def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[Histo
             f"Simulated: {', '.join(simulated)}. A simulated model acts out the known answers. Its figures show that "
             "the set-up works, and say nothing about any real model or tool."
         )
-    yield from dict.fromkeys(caveat for row in rows for caveat in row.caveats)
+    yield from caveat_notes(rows)
     if any(planned.tasks is not None for planned in manifest.variants):
         yield DIFFERENT_TASKS
     if partial := sum(not row.usage_complete for row in rows):
