@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from proctor.core.trees import Tree
 from proctor.core.userfiles import read_json, read_text, read_toml
 from proctor.graders import grader_for
 from proctor.suites import archives, open_suite
@@ -40,7 +39,7 @@ UNREADABLE = {
 def without_trees(value):
     """A tree holds a path and a hash of raw bytes, which rightly differ."""
     if isinstance(value, dict):
-        is_tree = value.keys() >= Tree.model_fields.keys()
+        is_tree = value.keys() >= {"root", "digest"}
         return None if is_tree else {key: without_trees(item) for key, item in value.items()}
     return [without_trees(item) for item in value] if isinstance(value, list | tuple) else value
 
