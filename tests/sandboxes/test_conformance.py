@@ -8,7 +8,7 @@ import resource
 import socket
 import subprocess
 import sys
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import cache, wraps
 from pathlib import Path
@@ -248,6 +248,21 @@ async def test_commands_reach_an_exposed_handler(opened):
     async with opened() as sandbox, sandbox.expose(lambda: inbox) as url:
         assert (await sh(sandbox, connecting_to(url))).exit_code == 0
         assert await inbox.received.get() == b"hi"
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if not kind.overlay], ids=lambda kind: kind.id)
+@in_a_loop
+async def test_the_names_of_the_first_release_still_work(opened):
+    inbox = Inbox()
+    async with opened() as sandbox:
+        assert sandbox.problem() is None
+        await sandbox.sweep("another-run")
+        await sandbox.spare()
+        sandbox.tether()
+        listener = await sandbox.listen()
+        with closing(await asyncio.get_running_loop().create_server(lambda: inbox, sock=listener.socket)):
+            assert (await sh(sandbox, connecting_to(listener.url))).exit_code == 0
+            assert await inbox.received.get() == b"hi"
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if not kind.overlay], ids=lambda kind: kind.id)

@@ -135,6 +135,14 @@ class Finished:
         return (self.stdout + self.stderr).decode(errors="replace")
 
 
+@dataclass(frozen=True)
+class Listener:
+    """A listening socket on the host, and its address as commands see it."""
+
+    socket: socket.socket
+    url: str
+
+
 @asynccontextmanager
 async def accepting(listener: socket.socket, handler: Handler, url: str) -> AsyncIterator[str]:
     """Pass a host socket's connections to a handler inside the block, and give the URL that leads to the socket."""
@@ -313,6 +321,26 @@ class Sandbox(ABC):
             exit_code = None
         _log.debug("%s ended with %s", command.argv[0], exit_code)
         return Finished(exit_code, stdout.value(), stderr.value(), bool(stdout.dropped or stderr.dropped))
+
+    # The rest are the names of version 0.1, which plug-ins may call.
+
+    async def listen(self) -> Listener:
+        """Return a host socket that commands reach until `halt`. `expose` also works where there can be none."""
+        raise Fault(f"the {self.name} sandbox has no socket on this machine. Use `expose`.", retry=False)
+
+    @classmethod
+    def problem(cls) -> str | None:
+        return cls.unavailable_reason()
+
+    @classmethod
+    async def sweep(cls, run_id: str) -> None:
+        await cls.remove_orphans(run_id)
+
+    async def spare(self) -> None:
+        await self.protect_services()
+
+    def tether(self) -> None:
+        self.die_with_parent()
 
 
 class BothEnds:

@@ -14,7 +14,7 @@ from typing import Self
 
 from proctor.core.errors import Fault, RunStopped
 from proctor.core.network import Network
-from proctor.sandboxes.base import Command, Handler, Process, Sandbox, SandboxSpec, Sink, accepting
+from proctor.sandboxes.base import Command, Handler, Listener, Process, Sandbox, SandboxSpec, Sink, accepting
 from proctor.sandboxes.folder import Folder
 from proctor.sandboxes.overlay import Overlay, OverlayWorkspace, overlaid
 from proctor.sandboxes.pipes import Input, Output, readable
@@ -112,6 +112,11 @@ class SupervisedSandbox(Sandbox):
 
     @asynccontextmanager
     async def expose(self, handler: Handler) -> AsyncIterator[str]:
+        listener = await self.listen()
+        async with accepting(listener.socket, handler, listener.url) as url:
+            yield url
+
+    async def listen(self) -> Listener:
         with _request(await self._control(), b"L", ()) as channel:
             await readable(channel.fileno())
             handles = socket.recv_fds(channel, 1, 1)[1]
@@ -119,8 +124,7 @@ class SupervisedSandbox(Sandbox):
             raise Fault("the sandbox ended before it opened the trial's endpoint")
         listener = socket.socket(fileno=handles[0])
         listener.set_inheritable(False)
-        async with accepting(listener, handler, f"http://127.0.0.1:{listener.getsockname()[1]}") as url:
-            yield url
+        return Listener(listener, f"http://127.0.0.1:{listener.getsockname()[1]}")
 
     async def use_network(self, network: Network) -> None:
         if (network == "open") != self.is_online:

@@ -17,7 +17,7 @@ from proctor.core.network import Network
 from proctor.core.task import Artifact, Environment
 from proctor.core.threads import offload
 from proctor.core.trees import Blob
-from proctor.sandboxes.base import Command, Handler, Process, Sandbox, SandboxSpec, Sink, accepting
+from proctor.sandboxes.base import Command, Handler, Listener, Process, Sandbox, SandboxSpec, Sink, accepting
 from proctor.sandboxes.docker import compose, images, limits, preflight, scripts
 from proctor.sandboxes.docker.container import ROOT, Container, Exec
 from proctor.sandboxes.docker.engine import LEASE_LABEL, RUN_LABEL, SANDBOX_LABEL, Engine
@@ -125,9 +125,12 @@ class Docker(Sandbox):
 
     @asynccontextmanager
     async def expose(self, handler: Handler) -> AsyncIterator[str]:
-        listener, url = await (await self._live_tunnel()).listen()
-        async with accepting(listener, handler, url):
+        listener = await self.listen()
+        async with accepting(listener.socket, handler, listener.url) as url:
             yield url
+
+    async def listen(self) -> Listener:
+        return Listener(*await (await self._live_tunnel()).listen())
 
     async def halt(self) -> None:
         await self._monitor.explain_failure()
