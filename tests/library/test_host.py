@@ -11,8 +11,8 @@ import pytest
 
 import proctor
 
-from support import needs
-from support.inprocess import in_own_folder  # noqa: F401
+from support import needs, scoring, smoke
+from support.inprocess import in_own_folder, refusal  # noqa: F401
 from support.model import Say, call, in_turn
 from support.suites import write_files, write_suite
 
@@ -64,6 +64,27 @@ print(*sorted({{path.split("/suite/")[1].split("/")[0] for path in opened if pat
 def test_only_the_chosen_tasks_files_are_read(proctor, choice):
     write_files(write_suite("suite", 3), {"task-1/task.toml": 'tags = ["mine"]'})
     assert subprocess.check_output([sys.executable, "-c", OPENED.format(choice)], env=proctor.env) == b"task-1\n"
+
+
+def test_a_smoke_case_that_is_not_chosen_is_not_read():
+    suite = smoke.write_smoke(Path("repository"), [smoke.case(), smoke.case("two", source="b.prose.md")])
+    write_files(suite, {"b.prose.md": ""})
+    assert [task.id for task in proctor.load_suite(suite, tasks="one").tasks] == ["one"]
+    assert "b.prose.md: is blank" in refusal(proctor.load_suite, suite)
+
+
+def test_resume_reads_only_the_packages_that_a_session_ran():
+    needs.bubblewrap()
+    scoring.package(Path("suite/a")), scoring.package(Path("suite/b"))
+    task = proctor.load_suite("suite", skip_judge=True).tasks[0]
+
+    async def main():
+        async with proctor.Session(out="run") as session:
+            await session.trial(task, agent="noop")
+
+    asyncio.run(main())
+    write_files("suite", {"b/metadata.json": "broken"})
+    assert proctor.load("run").resume().report.complete
 
 
 def test_large_files_are_never_opened_on_the_event_loop():

@@ -48,6 +48,7 @@ def test_the_oracle_passes_every_grader_and_noop_none(bench):
 def test_missing_fixtures_name_the_command_that_makes_them(bench):
     shutil.rmtree(bench / "fixtures_v2")
     assert refusal(task_ids, bench).endswith(f"python3 {bench}/make_fixtures_v2.py")
+    assert [task.id for task in proctor.load_suite(bench, tasks="t1_*").tasks] == ["t1_rename"]
 
 
 @pytest.mark.parametrize(

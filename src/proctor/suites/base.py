@@ -16,7 +16,7 @@ Wants = Callable[[Task], bool]
 """Says, from a task's id and tags alone, whether it will be used."""
 
 
-def _wants_all(task: Task) -> bool:
+def wants_all(task: Task) -> bool:
     return True
 
 
@@ -27,7 +27,7 @@ class Reader(ABC):
     """The settings that only this format has. Each needs a default."""
     scratch: Path
     """A path under which `read` may make folders, as with `Tree.from_files`. They last as long as the tasks."""
-    wants: Wants = staticmethod(_wants_all)
+    wants: Wants = staticmethod(wants_all)
     """A task that this rejects can be returned with only its id and tags, which spares reading its files."""
 
     def __init__(self, root: Path, name: str, shown_as: Mapping[str, str]) -> None:

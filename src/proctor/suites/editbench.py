@@ -59,6 +59,8 @@ class EditbenchReader(Reader):
         )
 
     def _task(self, layout: _Layout, constants: Mapping[str, str]) -> Task:
+        if not self.wants(unread := Task(id=layout.id, steps=())):
+            return unread
         if layout.prompt not in constants:
             raise BadInput(f"{self.root / _RUNNER}: has no {layout.prompt} that is plain text. Restore that file.")
         if layout.id == "t1_rename":

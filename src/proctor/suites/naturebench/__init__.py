@@ -28,16 +28,19 @@ class NatureBenchReader(Reader):
 
     def read(self, options: NatureBenchOptions) -> Suite:
         mapping = read_mapping(options.eval_env_mapping) if options.eval_env_mapping else None
+        packages = read_packages(self.root, options, self.wants)
         return Suite(
             name=self.name,
             format="naturebench",
-            tasks=tuple(_task(package, options, mapping) for package in read_packages(self.root, options)),
+            tasks=tuple(_task(package, options, mapping) for package in packages),
             agent_defaults={"builtin": {"tools": "read,ls,replace,write,bash", "max_turns": None}},
         )
 
 
 def _task(package: Package, options: NatureBenchOptions, mapping: EnvironmentMapping | None) -> Task:
     task, scoring = package
+    if scoring is None:
+        return task
     if mapping and not (scoring.interpreter or scoring.image):
         routed = mapping.of(task.id)
         scoring = scoring.model_copy(update={"interpreter": routed.python, "image": routed.image})

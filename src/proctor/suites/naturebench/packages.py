@@ -16,6 +16,7 @@ from proctor.core.values import Duration, Settings, Texts, UserPath
 from proctor.scored import policy
 from proctor.scored.targets import read_targets
 from proctor.scored.task import Scoring, SubmissionLimits
+from proctor.suites.base import Wants, wants_all
 from proctor.suites.filters import TaskFilter
 from proctor.suites.naturebench import listings
 from proctor.suites.naturebench.data import ARCHIVES, large_tree, problem_folder
@@ -74,15 +75,16 @@ class PackageOptions(Settings):
 class Package(NamedTuple):
     task: Task
     """Complete but for its scoring, its image and its mounts, which all follow from `scoring`."""
-    scoring: Scoring
+    scoring: Scoring | None
+    """None for a package that was not read, whose task has only its id."""
 
 
 def holds_packages(root: Path) -> bool:
     return root.is_dir() and any(map(_is_package, _folders(root).values()))
 
 
-def read_packages(root: Path, options: PackageOptions) -> list[Package]:
-    """`root` is a data root, its tasks folder or one package. One `BadInput` lists every package that is unusable."""
+def read_packages(root: Path, options: PackageOptions, wants: Wants = wants_all) -> list[Package]:
+    """Read a data root, its tasks folder or one package. One `BadInput` lists every package that is unusable."""
     folders = _folders(root)
     unread = [Task(id=name, steps=()) for name in _chosen(root, folders, options.task_set)]
     wanted = TaskFilter.model_validate(options.model_dump(include={"tasks", "exclude"}, exclude_defaults=True))
@@ -90,9 +92,12 @@ def read_packages(root: Path, options: PackageOptions) -> list[Package]:
     listing = options.source_papers or _nearby(root, "judge_source_papers.jsonl")
     domains, papers = listings.domains(table) if table else {}, listings.papers(listing) if listing else {}
     packages, problems = [], []
-    for name in (task.id for task in wanted.apply(unread)):
+    for task in wanted.apply(unread):
+        if not wants(task):
+            packages.append(Package(task, None))
+            continue
         try:
-            packages.append(read_package(folders[name], options, domains.get(name), papers.get(name)))
+            packages.append(read_package(folders[task.id], options, domains.get(task.id), papers.get(task.id)))
         except BadInput as error:
             problems.append(str(error))
     if problems:

@@ -59,10 +59,14 @@ class SmokeReader(Reader):
         cases = read_cases(manifest)
         july = options.dialect == "july" if options.dialect else any(case.outputRoot for case in cases)
         skill = _skill(options, manifest)
+        tasks = []
+        for case in cases:
+            unread = Task(id=case.id, steps=(), tier=case.tier)
+            tasks.append(_task(case, manifest, skill, july=july) if self.wants(unread) else unread)
         return Suite(
             name=manifest.resolve().parent.name if self.root.name == _MANIFEST else self.name,
             format="smoke",
-            tasks=tuple(_task(case, manifest, skill, july=july) for case in cases),
+            tasks=tuple(tasks),
             defaults={"agent": "claude-code"},
             agent_defaults={"claude-code": {**_CLAUDE_CODE}, "builtin": {**_BUILTIN}},
             lacks=() if skill or options.skill is False else (f"{manifest}: {_NO_SKILL}",),
