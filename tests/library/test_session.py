@@ -16,6 +16,7 @@ import pytest
 import proctor
 from proctor.plugin import GraderSpec, Step, Suite, Task, Tree
 
+from support import containers, needs
 from support.cli import wait_until
 from support.inprocess import in_own_folder, refusal  # noqa: F401
 from support.model import FIX, Fail, Say, ScriptedModel, in_turn
@@ -98,6 +99,43 @@ def test_suites_and_trials_share_one_run():
     assert proctor.load("run").regrade().report.passed == 3
 
 
+def test_a_name_keeps_the_settings_in_a_variants_table():
+    (task,) = proctor.load_suite(write_suite("suite")).tasks
+    row = in_session(lambda session: session.trial(task, name="mine"), variants=[{"agent": "oracle"}])
+    assert (row.variant, row.status) == ("mine", "passed")
+
+
+def test_a_renamed_variant_does_not_take_the_name_of_another_in_its_call():
+    async def use(session):
+        await session.run(write_suite("suite"), agent="noop")
+        variants = [{"agent": "noop", "timeout": 5}, {"agent": "oracle", "name": "noop #2"}]
+        return await session.run("suite", variants=variants)
+
+    rates = {variant.name: variant.pass_rate for variant in in_session(use).variants}
+    assert rates == {"noop": 0, "noop #2": 1, "noop #3": 0}
+
+
+def test_a_variant_that_the_filters_left_no_task_does_not_block_resume():
+    async def use(session):
+        await session.run(write_suite("suite", 2), agent="noop")
+        variants = [{"name": "a", "agent": "oracle"}, {"name": "b", "agent": "noop", "tasks": ["task-1"]}]
+        return await session.run("suite", tasks="task-0", variants=variants)
+
+    assert in_session(use).resume().report.planned == 3
+
+
+def test_a_session_that_later_needs_containers_can_be_regraded():
+    containers.need(), needs.bubblewrap()
+
+    async def use(session):
+        await session.run(write_suite("suite"), agent="command", command="sed -i s/-/+/ calc.py")
+        await session.run(containers.harbor_task(Path("harbor")), agent="oracle")
+        return await session.run("suite", agent="command", command="sed -i s/-/+/ calc.py")
+
+    run = in_session(use).regrade()
+    assert (run.manifest.sandbox, run.report.passed) == ("docker", 3)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -105,6 +143,7 @@ def test_suites_and_trials_share_one_run():
         ({"agent": "noop", "repeats": 2}, "more than one trial"),
         ({"agent": "noop", "jobs": 1}, "'jobs' is the same for a whole session"),
         ({"agent": "noop", "max_cost": 1}, "'max_cost' is the same for a whole session"),
+        ({"agent": "noop", "require_clean": True}, "'require_clean' is the same for a whole session"),
         ({"agent": "noop", "format": "harbor"}, "Give it to `load_suite`"),
         ({"agent": "noop", "timout": 1}, "Did you mean 'timeout'"),
     ],
@@ -163,6 +202,18 @@ def test_the_budget_covers_all_calls_and_resume_finishes_the_rest(served):
     run = proctor.load("run")
     assert 1 <= run.variants[0].cost_usd < 2 and 0 < run.report.passed < 20
     assert run.resume(max_cost=100).report.passed == run.report.planned
+
+
+def test_trials_asked_for_after_the_cap_stay_pending(served):
+    tasks = proctor.load_suite(write_suite("suite", 3)).tasks
+
+    async def use(session):
+        await session.trial(tasks[0], **PRICED)
+        return await asyncio.gather(*(session.trial(task, **PRICED) for task in tasks[1:]), return_exceptions=True)
+
+    served.script = lambda request: Say("No.")
+    assert all(isinstance(error, proctor.RunStopped) for error in in_session(use, max_cost=0.001))
+    assert [row.status for row in proctor.load("run").trials] == ["failed", "pending", "pending"]
 
 
 def test_an_outage_is_a_row_and_a_bad_key_is_raised(served):

@@ -83,8 +83,9 @@ class Session:
         """
         if not isinstance(task, Task):
             raise BadInput(f"`trial` takes a task, such as load_suite(path).tasks[0], and not {task!r:.80}.")
-        named = {"variants": [{"name": name}]} if name is not None else {}
-        run, request = self._opened(), self._request(None, settings | named)
+        if name is not None:
+            settings["variants"] = _named((self._settings | storable_flags(settings)).get("variants"), name)
+        run, request = self._opened(), self._request(None, settings)
         return trial_row(await self._call(run.trial(request, task)))
 
     def _opened(self) -> NewRun:
@@ -108,6 +109,15 @@ class Session:
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
         return await call
+
+
+def _named(tables: Any, name: str) -> Any:
+    """Return the `variants` setting with this name in each table. Planning refuses one of the wrong shape."""
+    if not tables:
+        return [{"name": name}]
+    if not isinstance(tables, list):
+        return tables
+    return [table | {"name": name} if isinstance(table, dict) else table for table in tables]
 
 
 def run(suite: AnyPath | Suite, *, watcher: Watcher | None = None, **settings: Any) -> Run:

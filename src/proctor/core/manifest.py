@@ -70,6 +70,8 @@ class Addition(Value):
 
     segment: int
     new_segment: Segment | None = None
+    sandbox: str | None = None
+    """The run's sandbox from now on, if these trials need more than the earlier ones."""
     variants: tuple[PlannedVariant, ...] = ()
     tasks: tuple[PlannedTask, ...] = ()
     trials: tuple[TrialKey, ...]
@@ -137,7 +139,7 @@ class Manifest(Value):
             taken[key.variant][key.task] = None
         own_tasks = {name: None if len(ids) == len(tasks) else tuple(ids) for name, ids in taken.items()}
         changed = {
-            "sandbox": next((segment.sandbox for segment in segments if segment.sandbox), self.sandbox),
+            "sandbox": next((added.sandbox for added in reversed(additions) if added.sandbox), self.sandbox),
             "repeats": 1 + max(key.repeat for key in chain.from_iterable(trials)),
             "variants": tuple(p.model_copy(update={"tasks": own_tasks[name]}) for name, p in variants.items()),
             "tasks": tuple(tasks.values()),

@@ -28,7 +28,8 @@ def refuse_to_resume(stored: Manifest, fresh: Manifest) -> None:
         else:
             found = _differences(_content(variant), _content(variants[variant.name]))
             changes += (f"variant {variant.name} has changed: {difference}" for difference in found)
-    changes += (f"variant {name} is new" for name in variants.keys() - {p.variant.name for p in stored.variants})
+    with_trials = {planned.variant.name for planned in fresh.variants if planned.tasks != ()}
+    changes += (f"variant {name} is new" for name in with_trials - {p.variant.name for p in stored.variants})
     if fresh.repeats != stored.repeats:
         changes.append(f"repeats was {stored.repeats}, and is now {fresh.repeats}")
     _refuse("resumed", changes)

@@ -10,9 +10,11 @@ from proctor.core.machine import MachineSettings
 from proctor.core.manifest import Addition, Segment
 from proctor.core.variant import Variant
 from proctor.planning.plan import MAX_TRIALS, Plan
+from proctor.sandboxes import SANDBOXES
 
 WHOLE_RUN_KEYS = (
     *("out", "jobs", "retries", "max_cost", "seed", "sandbox", "providers", "executor", "ray_address"),
+    "require_clean",
     *MachineSettings.model_fields,
 )
 """The settings that are the same for all the plans of a run."""
@@ -33,6 +35,7 @@ class RunIndex:
 
     def __init__(self, first: Plan) -> None:
         self._settings = first.settings
+        self._sandbox = first.manifest.sandbox
         self._hashes: dict[str, str] = {}
         self._variants: dict[str, Variant] = {}
         self._segments: dict[str, int] = {}
@@ -58,6 +61,7 @@ class RunIndex:
         return Addition(
             segment=self._segments.get(fitted.identity, len(self._segments)),
             new_segment=None if fitted.identity in self._segments else fitted.segment,
+            sandbox=manifest.sandbox if self._needs_other_sandbox(manifest.sandbox) else None,
             variants=tuple(planned for planned in manifest.variants if planned.variant.name not in self._variants),
             tasks=tuple(task for task in manifest.tasks if task.id not in self._hashes),
             trials=tuple(trials),
@@ -65,10 +69,17 @@ class RunIndex:
 
     def add(self, fitted: Fitted, addition: Addition) -> None:
         self._segments[fitted.identity] = addition.segment
+        self._sandbox = addition.sandbox or self._sandbox
         self._variants |= {planned.variant.name: planned.variant for planned in addition.variants}
         self._hashes |= {task.id: task.hash for task in addition.tasks}
         self._repeats.update(key[:2] for key in addition.trials)
         self._trials += len(addition.trials)
+
+    def _needs_other_sandbox(self, wanted: str | None) -> bool:
+        """Say whether `wanted` must become the run's sandbox. As in a single plan, one that runs images wins."""
+        if wanted is None or wanted == self._sandbox:
+            return False
+        return self._sandbox is None or SANDBOXES.load(wanted).runs_images
 
     def _refuse_conflicts(self, plan: Plan) -> None:
         for key in WHOLE_RUN_KEYS:
@@ -82,8 +93,11 @@ class RunIndex:
 
     def _name_for(self, variant: Variant, plan: Plan) -> str:
         is_chosen = any(table.get("name") == variant.name for table in plan.settings.variants)
+        siblings = {planned.variant.name for planned in plan.manifest.variants} - {variant.name}
         for number in count(1):
             name = variant.name if number == 1 else f"{variant.name} #{number}"
+            if name in siblings:
+                continue
             known = self._variants.get(name)
             if known is None or known == variant.model_copy(update={"name": name}):
                 return name

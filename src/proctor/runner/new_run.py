@@ -66,8 +66,6 @@ class NewRun:
     async def trial(self, request: RunRequest, task: Task) -> TrialRecord:
         """Add one trial to the run, and run it. Raises `RunStopped` if it is left without a verdict or an error."""
         async with self._planning:
-            if self._open and self._open[0].budget.exhausted:
-                raise self._open[0].cap_reached()
             fitted, key = await self._plan_trial(request, task)
         assert self._open
         scheduler = self._open[0]
