@@ -10,7 +10,7 @@ from proctor.store.directory import RunDirectory
 
 
 def compare(run: Run | AnyPath, other: Run | AnyPath | None = None, *, variants: Sequence[str] = ()) -> Comparison:
-    """Every two variants of one run, or those of `run` (a) against those of `other` (b). `variants` keeps only some."""
+    """Compare every two variants of a run, or those of `run` (a) with those of `other` (b). `variants` keeps some."""
     runs = [given if isinstance(given, Run) else load(given) for given in (run, other) if given is not None]
     chosen = [variants] if isinstance(variants, str) else variants
     known = [variant.name for loaded in runs for variant in loaded.variants]

@@ -11,7 +11,7 @@ from proctor.store.directory import RunDirectory
 
 
 def export(run: Run | AnyPath, format: str, out: AnyPath, **options: Any) -> str:
-    """Returns a sentence on what was written."""
+    """Write a run in another format, and return a sentence on what was written."""
     if out == "-":
         raise BadInput("an export cannot go to stdout. Name a file or a folder in place of -.")
     loaded, chosen = run if isinstance(run, Run) else load(run), format_named(format)

@@ -68,12 +68,12 @@ def ci(
 
 
 def gate_tasks(suite: AnyPath, *, tier: str = "all", **settings: Any) -> list[str]:
-    """The ids of the tasks that `ci` would run."""
+    """Return the ids of the tasks that `ci` would run."""
     return tasks_in_tier(read_suite(make_request(Path(suite), settings)), tier)
 
 
 def gate_settings(suite: AnyPath, *, tier: str = "all", **settings: Any) -> dict[str, Any]:
-    """The settings of the run that `ci` would start."""
+    """Return the settings of the run that `ci` would start."""
     return _narrowed(settings, tier, gate_tasks(suite, tier=tier, **settings))
 
 

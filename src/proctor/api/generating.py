@@ -77,7 +77,7 @@ def _top_names(files: Mapping[str, object]) -> list[str]:
 
 
 def _write(folder: Path, files: Mapping[str, bytes]) -> None:
-    """All or nothing, as part of a suite would pass for the whole. None of the top names may exist yet."""
+    """Write all the files or none, as part of a suite would pass for the whole. No top name may exist yet."""
     try:
         for path, data in files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)

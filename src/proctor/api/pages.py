@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def viewer(run: Run | AnyPath, port: int = 0) -> "Viewer":
-    """A server on loopback, with a `url` and `serve_forever()`. Use it in a `with`. Port 0 is any free one."""
+    """Return a loopback server of a run's pages, to use in a `with`. Port 0 is any free one."""
     from proctor.reports.html.server import Viewer
 
     directory = RunDirectory(run.path if isinstance(run, Run) else Path(run).expanduser())

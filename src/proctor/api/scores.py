@@ -9,7 +9,7 @@ from proctor.planning.settings import storable_flags
 
 
 def serve_scores(*, listening: Callable[[str], None] = print, **settings: Any) -> None:
-    """Serve until Ctrl-C. Settings have the names of the flags of `proctor serve-scores`."""
+    """Score submissions until Ctrl-C. Settings have the names of the flags of `proctor serve-scores`."""
     from proctor.scored.server import ServerSettings, serve
 
     checked = validate(ServerSettings, storable_flags(settings), "")

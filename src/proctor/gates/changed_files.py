@@ -26,7 +26,7 @@ class GateDecision(NamedTuple):
 def decide(
     request: RunRequest, loaded: LoadedSuite, given: Sequence[str] | None, patterns: Sequence[str]
 ) -> GateDecision:
-    """`given` are the changed files in place of the event's, and `patterns` are watched besides the usual paths."""
+    """Decide whether a change concerns the gate. `given` replaces the event's files, and `patterns` adds paths."""
     event, root = github.GitHubEvent.current(), repository_root(request.directory)
     if event and event.is_manual:
         return GateDecision(True, "it was started by hand")
@@ -57,14 +57,14 @@ def decide(
 
 
 def _touches(changed: PurePosixPath, pattern: str) -> bool:
-    """A submodule or a link shows as one entry, which may lie above what is watched."""
+    """Say whether a changed path affects a watched one. A submodule or a link is one entry, and may lie above it."""
     watched = PurePosixPath(pattern)
     above = (changed, *changed.parents)
     return watched in above or changed in watched.parents or any(fnmatchcase(str(p), str(watched)) for p in above)
 
 
 def _used_paths(request: RunRequest, loaded: LoadedSuite) -> Iterator[Path]:
-    """The experiment, what the tasks install, and whatever a setting names: the suite, installs, mounts, tools."""
+    """Yield the experiment, what the tasks install, and each path that a setting names, such as the suite."""
     yield from filter(None, [request.experiment_file])
     yield from {item.source.root for task in loaded.suite.tasks for item in task.install}
     for layer in loaded.layers:

@@ -35,12 +35,12 @@ class GitHubEvent:
 
     @property
     def from_fork(self) -> bool:
-        """A fork that has been deleted has no name."""
+        """Whether the event is a pull request from a fork. A fork that has been deleted has no name."""
         head, base = (self._at("pull_request", side, "repo", "full_name") for side in ("head", "base"))
         return base is not None and head != base
 
     def changed_files(self, root: Path) -> list[str] | None:
-        """From the repository's root. None if that cannot be told."""
+        """Return the event's changed files, from the repository's root, or None if they are unknown."""
         if self._at("pull_request"):
             base, head = (self._at("pull_request", side, "sha") for side in ("base", "head"))
             # Three dots leave out what the base branch has gained since.
@@ -72,7 +72,7 @@ class GitHubEvent:
 
 
 def workflow_file() -> str | None:
-    """That of this job, from the repository's root."""
+    """Return the path of this job's workflow file, from the repository's root."""
     named = re.search(r"\.github/workflows/[^@]+", os.environ.get("GITHUB_WORKFLOW_REF", ""))
     return named[0] if named else None
 

@@ -46,7 +46,7 @@ class SourceFile:
 
     def saved(self, data: bytes) -> bytes:
         """A version of the text, with the file's own line ends and byte-order mark."""
-        return codecs.BOM_UTF8 * self.bom + (data.replace(b"\n", b"\r\n") if self.crlf else data)
+        return (codecs.BOM_UTF8 if self.bom else b"") + (data.replace(b"\n", b"\r\n") if self.crlf else data)
 
 
 def read_sources(root: Path, suffixes: Collection[str], skipped: Counter[str]) -> list[SourceFile]:

@@ -11,7 +11,7 @@ _NAMED_FILES = 50
 
 
 def inspect(directory: Path, out: Path) -> Checkout:
-    """Untracked files count as changes, but for the run's own directory."""
+    """Return a directory's git state. Untracked files count as changes, except in the run's own directory."""
     commit = git(directory, "rev-parse", "--verify", "HEAD") if repository_of(directory) else None
     if commit is None:
         return Checkout()
@@ -24,7 +24,7 @@ def inspect(directory: Path, out: Path) -> Checkout:
 
 
 def refusal(checkout: Checkout) -> str | None:
-    """Why `--require-clean` does not let the run start."""
+    """Say why `--require-clean` does not let the run start, or return None."""
     if checkout.dirty is None:
         return "--require-clean needs a git checkout with a commit, and the run was not started in one."
     if checkout.dirty:
@@ -33,18 +33,18 @@ def refusal(checkout: Checkout) -> str | None:
 
 
 def repository_of(path: Path) -> Path | None:
-    """The `.git` that holds a path's history."""
+    """Return the `.git` that holds a path's history."""
     return next((folder / ".git" for folder in (path, *path.parents) if (folder / ".git").exists()), None)
 
 
 def repository_root(directory: Path) -> Path:
-    """The directory itself, outside a repository."""
+    """Return the top folder of a directory's repository, or the directory itself if it is in none."""
     top = git(directory, "rev-parse", "--show-toplevel")
     return Path(top.removesuffix("\n") if top else directory).resolve()
 
 
 def git(directory: Path, *arguments: str) -> str | None:
-    """What it printed, or None if it failed."""
+    """Run git, and return what it printed, or None if it failed."""
     line = ["git", "--no-optional-locks", "-C", str(directory), *arguments]
     try:
         done = subprocess.run(line, capture_output=True, stdin=subprocess.DEVNULL, check=True, timeout=120)

@@ -42,7 +42,7 @@ def preview(request: RunRequest, suite: Suite | None = None) -> CostedPreview:
 
 
 def _basis(plan: planning.Plan) -> RunDirectory | None:
-    """A replay is free, so it needs no estimate and gives none."""
+    """Return the earlier run to estimate costs from. A replay is free, so it needs no estimate and gives none."""
     if _is_replay(plan.manifest):
         return None
     if not plan.settings.estimate_from:
@@ -58,7 +58,7 @@ def _is_replay(manifest: Manifest) -> bool:
 
 
 def _latest_alike(plan: Manifest) -> RunDirectory | None:
-    """The newest run in the default folder that has one of the plan's tasks, and one of its agents and models."""
+    """Return the newest run in the default folder that shares a task, and an agent and model, with the plan."""
 
     def set_ups(manifest: Manifest) -> set[tuple[str, ...]]:
         return {(p.variant.agent, *(model.ref for model in p.variant.models)) for p in manifest.variants}

@@ -110,7 +110,7 @@ def _from_files(request: RunRequest, scratch: Path, only: Container[str] | None)
 
 
 def _from_value(request: RunRequest, suite: Suite, only: Container[str] | None) -> LoadedSuite:
-    """The stored request also has the settings that the suite was read with, so that `resume` can read it again."""
+    """Apply a request to a loaded suite. The request gains the settings that `resume` needs to read it again."""
     refuse_repeated_ids(suite)
     origin = suite.tasks[0].origin if suite.tasks else None
     if any(task.origin is not origin for task in suite.tasks):

@@ -28,7 +28,7 @@ class RecordedRun:
             raise self._error("called no model, so it has no replies to replay. Name another run.")
 
     def models(self, variant_name: str | None) -> dict[str, Model]:
-        """Those of the variant of this name, or else all of them."""
+        """Return the recorded model of the variant of this name, or else those of all variants."""
         named = self._variants.get(variant_name or "")
         return {v.model.ref: v.model for v in ([named] if named else self._variants.values()) if v.model}
 
@@ -52,7 +52,7 @@ class RecordedRun:
         return Tree.scan(self._directory.path)
 
     def _counterpart(self, variant: Variant) -> Variant:
-        """A name that Proctor makes up depends on the other variants, so one that is run alone may have another."""
+        """Find the recorded variant by name, or else by settings, since a generated name depends on the others."""
         if variant.name in self._variants:
             return self._variants[variant.name]
         alike = [v for v in self._variants.values() if (_set_up(v), v.tools) == (_set_up(variant), variant.tools)]
@@ -91,7 +91,7 @@ def _require_work(run: RunDirectory, key: TrialKey) -> None:
 
 
 def _set_up(variant: Variant) -> dict[str, object]:
-    """What decides the replies, but is no part of a recorded request."""
+    """Return the settings that decide the replies, but are no part of a recorded request."""
     model = variant.model
     return {"agent": variant.agent, "model": model and model.ref} | {
         key: getattr(model, key, None) for key in _SHAPES_REPLIES

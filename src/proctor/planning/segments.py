@@ -31,7 +31,7 @@ class Fitted:
 
 
 class RunIndex:
-    """What a run holds so far, in a form to which adding a plan costs only what that plan holds."""
+    """An index of a run's tasks, variants and repeats, so that adding a plan costs only what that plan holds."""
 
     def __init__(self, first: Plan) -> None:
         self._settings = first.settings

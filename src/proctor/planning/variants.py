@@ -21,7 +21,7 @@ from proctor.takeover import settings as takeovers
 
 
 def _as_tool_sets(value: object) -> object:
-    """`"a,b"` and `["a", "b"]` are one set of tools; `["a,b", "a,c"]` and lists of lists are several."""
+    """Return a list of tool sets. `"a,b"` and `["a", "b"]` are one; `["a,b", "a,c"]` and nested lists are several."""
     several = isinstance(value, list) and any(isinstance(item, list) or "," in str(item) for item in value)
     return value if several else [value]
 
@@ -96,7 +96,7 @@ def _refuse_idle_takeover_keys(layers: Sequence[Layer]) -> None:
 
 
 def refuse_unknown(layer: Layer, known: set[str]) -> None:
-    """A key that exists, but elsewhere, is no typing slip, and gets its own message."""
+    """Raise `BadInput` for an unknown key. One that belongs elsewhere gets its own message."""
     for key in sorted(layer.values.keys() - known):
         if key in RunSettings.model_fields:
             raise layer.error(f"{key!r} is a setting of the whole run. Move it above the first table.")
@@ -106,7 +106,7 @@ def refuse_unknown(layer: Layer, known: set[str]) -> None:
 
 
 class _VariantTable:
-    """One [[variants]] table, or the lack of any."""
+    """Resolves one [[variants]] table into variants. A run with no such table has an empty one."""
 
     def __init__(
         self,
@@ -156,7 +156,7 @@ class _VariantTable:
         return self._recorded.attach(variant, ignored) if self._recorded else variant
 
     def takeover_label(self, pick: _Pick) -> str:
-        """A teacher's passes must not go by the student's name alone."""
+        """Return the takeover's part of a name, so that a teacher's passes are not credited to the student."""
         choice = merge(takeovers.TakeoverChoice, self._layers(pick.agent, pick.model))
         if not (pick.model and choice.kind):
             return ""
@@ -173,7 +173,7 @@ class _VariantTable:
             raise self._error(error) from None
 
     def _teacher(self, ref: str, layers: Sequence[Layer]) -> Model:
-        """It shares no setting with the student: it has its [models] table, and the keys that start with teacher_."""
+        """Build the teacher from its [models] table and the teacher_ keys. It shares no setting with the student."""
         prefix = takeovers.TEACHER_PREFIX
         own = [
             Layer(
@@ -189,7 +189,7 @@ class _VariantTable:
         return Layer(settings.model_dump(exclude_unset=True) if settings else {})
 
     def _recorded_layer(self, ref: str | None) -> Layer:
-        """A replay that names no model takes the recording's, with their settings."""
+        """Return a recorded model's settings, for a replay that names no model."""
         if model := self._inherited.get(ref or ""):
             return Layer(model.model_dump(exclude={"provider", "name"}, exclude_defaults=True))
         return Layer({"model": list(self._inherited)} if self._inherited else {})
@@ -235,7 +235,7 @@ def _model(ref: str, settings: ModelSettings) -> Model:
 
 
 def _label(pick: _Pick, among: Sequence[_Pick]) -> str:
-    """What tells a variant from its siblings."""
+    """Return the label that tells a variant from its siblings."""
     tool_sets = {other.tools for other in among if other.tools is not None}
     parts = []
     if len({other.agent for other in among}) > 1 or len(among) == 1:

@@ -35,7 +35,7 @@ _log = TrialLogger(__name__)
 
 
 class NewRun:
-    """Its directory is made, and locked until `stack` closes, when the first plan has passed its checks."""
+    """A run that plans can be added to. The first valid plan makes its directory, locked until `stack` closes."""
 
     def __init__(self, stack: AsyncExitStack, precheck: Precheck) -> None:
         run_id = secrets.token_hex(6)
@@ -80,7 +80,7 @@ class NewRun:
         return record
 
     async def _plan_trial(self, request: RunRequest, task: Task) -> tuple[Fitted, TrialKey]:
-        """A task that comes again with the same settings is not planned or checked again."""
+        """Plan one trial and store it. A task that comes again with the same settings is not checked again."""
         # The entry holds the task, so that no other object can get its id.
         identity = id(task), request.model_dump_json()
         if known := self._trial_plans.get(identity):

@@ -43,11 +43,11 @@ class Evaluator:
     resources: Resources
 
     async def evaluate(self, output: Path) -> Any:
-        """What it returned. Raises `EvaluationFailed`, or `Fault` if it could not be started."""
+        """Run the evaluator and return its result. Raises `EvaluationFailed`, or `Fault` if it cannot start."""
         return await self._run(output, "evaluate")
 
     async def problem(self) -> str | None:
-        """Why it cannot be loaded, and the fix."""
+        """Say why the evaluator cannot be loaded, and how to fix that."""
         if problem := await asyncio.to_thread(SANDBOXES.load(self.sandbox).unavailable_reason):
             fix = "" if self.scoring.image else " Or name an image for it: --set evaluator_image=IMAGE."
             return f"the evaluator needs a sandbox, and {problem}{fix}"
@@ -89,7 +89,7 @@ class Evaluator:
 
 @cache
 def _installation(interpreter: str) -> tuple[str, tuple[Mount, ...]]:
-    """A Python of the host, and the folders of its virtual environment and its library."""
+    """Return a Python of the host, and the folders of its virtual environment and its library."""
     if not (found := shutil.which(os.path.expanduser(interpreter))):
         raise Fault(f"{interpreter} is no program", retry=False)
     line = "import sys; print(sys.executable); print(sys.prefix); print(sys.base_prefix)"

@@ -34,7 +34,7 @@ class EnvironmentMapping(Settings):
 
 
 def read_mapping(path: Path) -> EnvironmentMapping:
-    """Each conda environment that a task can be routed to is found, and given as its Python."""
+    """Read a mapping file, and resolve each conda environment that a task can be routed to into its Python."""
     if not isinstance(data := read_json(path), dict):
         raise BadInput(f"{path}: is not a JSON object. It needs the key environments.")
     mapping = validate(EnvironmentMapping, data, path)

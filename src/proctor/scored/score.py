@@ -23,7 +23,7 @@ class Score(NamedTuple):
 
 
 def score(targets: Sequence[Target], result: Any) -> Score:
-    """`result` is the evaluator's parsed JSON. Anything but an object counts as an empty one."""
+    """Score the evaluator's parsed JSON against the targets. Anything but an object counts as an empty one."""
     result = result if isinstance(result, dict) else {}
     improvements = {target.instance: _improvement(target, result.get(target.instance)) for target in targets}
     # Divided first, so that huge scores cannot overflow the sum.
@@ -43,7 +43,7 @@ def _improvement(target: Target, scores: Any) -> float:
 
 
 def _find(scores: Any, metric: str, depth: int = 0) -> float | None:
-    """A level's own keys come first, then the objects in it."""
+    """Return a metric's value from nested results. A level's own keys come before the objects in it."""
     if not isinstance(scores, dict) or depth > _MAX_DEPTH:
         return None
     for name, value in scores.items():
@@ -58,7 +58,7 @@ def _normal(metric: str) -> str:
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
-    """Without what JSON or UTF-8 cannot hold."""
+    """Return a copy of the value without what JSON or UTF-8 cannot hold."""
     if depth > _MAX_DEPTH or (isinstance(value, float) and not math.isfinite(value)):
         return None
     if isinstance(value, dict):

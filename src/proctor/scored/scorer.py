@@ -18,7 +18,7 @@ _MOST_WAITING = 16
 
 
 class NotAccepted(ProctorError):
-    """A request for a score that uses up no number."""
+    """A request for a score was refused, and does not count as a submission."""
 
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
@@ -26,7 +26,7 @@ class NotAccepted(ProctorError):
 
 
 class Scorer:
-    """It goes on from the `earlier` submissions and the kept clock. Evaluations run one at a time, in order."""
+    """Evaluates a trial's submissions one at a time, continuing from the `earlier` ones and the saved clock."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Scorer:
 
     @property
     def evaluations(self) -> int:
-        """Those under way."""
+        """The number of evaluations that are running or waiting."""
         return len(self._under_way)
 
     @property
@@ -95,7 +95,7 @@ class Scorer:
 
     @asynccontextmanager
     async def saving(self) -> AsyncIterator[None]:
-        """Keep the clock on disk. Leaving it drops the evaluations that have not been waited for."""
+        """Save the clock repeatedly inside the block. Leaving it drops the evaluations that are not waited for."""
 
         async def repeatedly() -> None:
             saved = None
@@ -119,7 +119,7 @@ class Scorer:
             self.save()
 
     async def submit(self) -> tuple[Submission, OutputSnapshot]:
-        """Once asked for in time, it is evaluated even if the asker goes away."""
+        """Evaluate the present output. A request that came in time is finished even if its caller goes away."""
         if not self.is_open or self.remaining == 0:
             raise NotAccepted(409, "the time is up" if self.remaining == 0 else "the clock is stopped")
         if self.evaluations >= _MOST_WAITING:
@@ -131,7 +131,7 @@ class Scorer:
         return await asyncio.shield(task)
 
     async def drain(self) -> None:
-        """Accept no more, and wait for those under way."""
+        """Accept no more submissions, and wait for the evaluations under way."""
         self.is_open = False
         for ending in await asyncio.gather(*self._under_way, return_exceptions=True):
             if isinstance(ending, BaseException) and not isinstance(ending, NotAccepted):

@@ -92,7 +92,7 @@ class _ExternalState(PersistentState):
 
 
 class _RegisteredTask:
-    """One task of one batch, as its folder has it."""
+    """The state of one task of one batch, as stored in its folder."""
 
     def __init__(self, folder: Path, evaluator_for: Callable[[_Registration], Evaluator]) -> None:
         self.folder = folder
@@ -268,7 +268,7 @@ def _control_token(path: Path) -> str:
 
 
 async def serve(settings: ServerSettings, listening: Callable[[str], None]) -> None:
-    """Until it is cancelled. `listening` hears each address."""
+    """Run the score server until it is cancelled. `listening` is called with each address."""
     run_id = hashlib.sha256(os.fsencode(settings.state.absolute())).hexdigest()[:12]
     async with AsyncExitStack() as stack:
         stack.enter_context(RunDirectory(settings.state).locked())

@@ -58,7 +58,7 @@ class PersistentState:
 
     @property
     def session(self) -> Path:
-        """An agent CLI's saved conversations, and nothing else of its home."""
+        """The folder with an agent CLI's saved conversations, and nothing else of its home."""
         return self.root / "session"
 
     @property
@@ -67,7 +67,7 @@ class PersistentState:
 
     @property
     def has_session(self) -> bool:
-        """A container's user may have made a folder that is closed to this one. It counts as holding a session."""
+        """Whether a conversation is saved. A folder that a container's user made unreadable counts as one."""
         closed: list[OSError] = []
         has_files = any(files for _, _, files in os.walk(self.session, onerror=closed.append))
         return has_files or any(isinstance(error, PermissionError) for error in closed)
@@ -82,7 +82,7 @@ class PersistentState:
                     folder.chmod(0o777)
 
     def load(self) -> ClockState | None:
-        """None if the agent never began."""
+        """Return the saved clock, or None if the agent never began."""
         try:
             return ClockState.model_validate_json((self.root / "clock.json").read_bytes())
         except FileNotFoundError:
@@ -118,7 +118,7 @@ class PersistentState:
                 remove_tree(folder)
 
     def source(self) -> list[Change]:
-        """The workspace's code. Data and checkpoints stay where they are, whatever their size."""
+        """Return the workspace's source files. Data and checkpoints are left out, whatever their size."""
         found: list[Change] = []
         room = _SOURCE_BYTES
         for path, file, size in _files(self.workspace, is_source):

@@ -35,7 +35,7 @@ class Targets(NamedTuple):
 
 
 class NoTargets(BadInput):
-    """NatureBench's `incomplete_metadata`."""
+    """A task has no usable targets, which NatureBench calls `incomplete_metadata`."""
 
 
 class Unclear(ValueError):
@@ -43,7 +43,7 @@ class Unclear(ValueError):
 
 
 def read_targets(path: Path) -> Targets:
-    """From a metadata.json. Raises `NoTargets` if there is none, or if one would have to be guessed."""
+    """Read a metadata.json's targets. Raises `NoTargets` if there is none, or if one would have to be guessed."""
     metadata = read_json(path)
     entries = metadata.get("performance_entries") if isinstance(metadata, dict) else None
     targets: dict[str, Target] = {}
@@ -57,7 +57,7 @@ def read_targets(path: Path) -> Targets:
         except Unclear as error:
             raise NoTargets(f"{path}: {label}: the target {error} is unclear. Write it as a plain number.") from None
         if target:
-            remarks += ["is listed twice, and the later target counts"] * (instance in targets)
+            remarks += ["is listed twice, and the later target counts"] if instance in targets else []
             targets[instance] = target
         warnings += (f"{label}: {remark}" for remark in remarks)
     if not targets:
@@ -99,7 +99,7 @@ def _scores(given: Any) -> Iterator[Any]:
 
 
 def parse_value(written: object, larger_is_better: bool) -> float | None:
-    """A published figure, or None if there is none. Raises `Unclear`."""
+    """Return a published figure as a number, or None if there is none. Raises `Unclear`."""
     if isinstance(written, bool) or not isinstance(written, int | float | str):
         return None
     if len(text := str(written)) > MAX_CHARACTERS:
@@ -123,11 +123,12 @@ def parse_value(written: object, larger_is_better: bool) -> float | None:
 
 
 def _as_exponent(power: re.Match[str]) -> str:
-    return f"{'1' * power[0].startswith('10')}e{(power[1] or power[2]).replace('–', '-')}"
+    mantissa = "1" if power[0].startswith("10") else ""
+    return f"{mantissa}e{(power[1] or power[2]).replace('–', '-')}"
 
 
 def _as_the_original(written: str, larger_is_better: bool) -> float | None:
-    """What NatureBench makes of a text, so that every departure from it can be reported."""
+    """Parse a text as NatureBench does, so that every departure from its value can be reported."""
     text = written.lower().partition("(")[0].strip().lstrip("~ ")
     if mean := re.search(rf"mean\s*=\s*({_ORIGINAL})", written.lower()):
         return float(mean[1])

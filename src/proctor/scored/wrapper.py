@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def required_modules(node: ast.AST) -> "Iterator[str]":
-    """Those in functions too, which loading the evaluator does not reach. One under `try` or `if` is optional."""
+    """Yield the modules that code imports, also in functions. One under `try` or `if` is optional, and left out."""
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and node.module and not node.level:

@@ -22,9 +22,10 @@ def command(source: str, out: str, kind: str, count: int, seed: int) -> None:
     from proctor.core import text
 
     made = generate_suite(source, out, kind=kind, count=count, seed=seed)
+    shortfall = f"That is fewer than the {count:,} asked for: no more were found in {source}."
     lines = [
         f"Wrote {text.count(made.tasks, 'task')} to {out}.",
-        f"That is fewer than the {count:,} asked for: no more were found in {source}." * (made.tasks < count),
+        shortfall if made.tasks < count else "",
         left_out(made.skipped),
         f"Next: proctor check {shlex.quote(out)}",
     ]

@@ -68,7 +68,7 @@ class _Target:
         if not self._parsed:
             syntax = Syntax(self.file.text, BY_SUFFIX[self.file.suffix])
             self._parsed = syntax, Features(syntax)
-            self._skipped.update(["unparsable"] * (not syntax.parses))
+            self._skipped.update([] if syntax.parses else ["unparsable"])
         syntax, features = self._parsed
         if not syntax.parses:
             return None

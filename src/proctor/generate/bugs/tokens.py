@@ -55,7 +55,8 @@ def steps(syntax: Syntax) -> Iterator[Site]:
 
 
 def nullish(syntax: Syntax) -> Iterator[Site]:
-    for node, site in _swaps(syntax, syntax.language.binary * syntax.language.nullish, (b"??", b"||")):
+    kinds = syntax.language.binary if syntax.language.nullish else ""
+    for node, site in _swaps(syntax, kinds, (b"??", b"||")):
         # `??` beside `||` or `&&` is a syntax error that the grammar lets through.
         around = (near.child_by_field_name("operator") for near in (node.parent, *node.children) if near)
         if not any(syntax.source(operator) in (b"??", b"||", b"&&") for operator in around):
@@ -65,7 +66,7 @@ def nullish(syntax: Syntax) -> Iterator[Site]:
 def negations(syntax: Syntax) -> Iterator[Site]:
     for node in syntax.find(syntax.language.negations):
         if node.children[0].type in ("!", "not"):
-            gap = b" " * syntax.text.data[node.start_byte - 1 : node.start_byte].isalnum()
+            gap = b" " if syntax.text.data[node.start_byte - 1 : node.start_byte].isalnum() else b""
             yield change(node.start_byte, node.children[1].start_byte, gap)
 
 

@@ -84,7 +84,7 @@ def _to_new_module(project: Project, module: Module, node: Function) -> Refactor
     path, header = posixpath.join(folder, f"{stem}.py"), _header(module)
     if not header or path in project.modules or (imports := _imports_for(module, node)) is None:
         return None
-    dot = "." * (posixpath.join(folder, "__init__.py") in project.modules)
+    dot = "." if posixpath.join(folder, "__init__.py") in project.modules else ""
     if dot and b"__main__" in module.text.data:
         # A relative import would stop the file from running as a script.
         return None
@@ -97,11 +97,11 @@ def _to_new_module(project: Project, module: Module, node: Function) -> Refactor
         "Leave the other imports, used or not.",
         f"- Create `{path}`, holding {content}, unchanged, with a final newline.",
     ]
-    steps[-1] += " Give it CRLF line ends." * module.file.crlf
+    steps[-1] += " Give it CRLF line ends." if module.file.crlf else ""
     task = f"Move the function `{node.name}` from `{module.path}` to a module of its own."
     paragraphs = [task, "\n".join(steps), *([fenced(opening, "python")] if imports else [])]
     edits = [_removal(module, node), module.text.replacing(row, row, f"{line}\n".encode())]
-    created = opening + b"\n\n" * bool(imports) + module.source(node)
+    created = opening + (b"\n\n" if imports else b"") + module.source(node)
     return Refactor(paragraphs, {module: edits}, {path: created}) if is_quotable(module.source(node)) else None
 
 
@@ -109,7 +109,7 @@ def _to_its_user(project: Project, module: Module, node: Function) -> Refactor |
     others = [user for user in project.users(node.name) if user is not module]
     if len(others) != 1 or others[0].file.is_test or others[0].file.crlf != module.file.crlf:
         return None
-    user, private = others[0], "_" + node.name.lstrip("_") + "_local" * node.name.startswith("_")
+    user, private = others[0], "_" + node.name.lstrip("_") + ("_local" if node.name.startswith("_") else "")
     imports = [n for n in _header(user) if isinstance(n, ast.ImportFrom) and node.name in bound_in(n)]
     landing = next((n for n in user.body if isinstance(n, Function | ast.ClassDef)), None)
     if len(imports) != 1 or not landing or landing.decorator_list or user.text.lines[landing.lineno - 2] != b"\n":

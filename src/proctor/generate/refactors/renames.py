@@ -55,7 +55,7 @@ def rename(project: Project, home: Module, definition: tuple[str, str, int], new
     try:
         for user in users:
             _refuse_strings(user, old)
-        starts = {user: _uses(project, home, user, old) + [start] * (user is home) for user in users}
+        starts = {user: _uses(project, home, user, old) + ([start] if user is home else []) for user in users}
     except Untraceable:
         return None
     return Rename(old, new, noun, {user: renaming(found, old, new) for user, found in starts.items()})
@@ -92,7 +92,7 @@ def _uses(project: Project, home: Module, module: Module, name: str) -> list[int
                 if node not in module.body or not project.names(home, module.imported_from(node)):
                     raise Untraceable
                 starts.append(module.start(alias))
-                imports += [alias] * (not alias.asname)
+                imports += [] if alias.asname else [alias]
         elif isinstance(node, ast.Global) and name in node.names:
             raise Untraceable
     bound = module.bound[name]

@@ -65,7 +65,7 @@ def problem_folder(problem: Path) -> Path:
         with tempfile.TemporaryDirectory(dir=unpacked.parent, prefix="unpacking-") as scratch:
             copy = Path(scratch) / "problem"
             shutil.copytree(
-                problem, copy, symlinks=True, ignore=lambda at, _: ("data", ARCHIVES) * (at == str(problem))
+                problem, copy, symlinks=True, ignore=lambda at, _: ("data", ARCHIVES) if at == str(problem) else ()
             )
             copy.chmod(0o755)
             for archive in archives:

@@ -101,7 +101,8 @@ def read_packages(root: Path, options: PackageOptions, wants: Wants = wants_all)
         except BadInput as error:
             problems.append(str(error))
     if problems:
-        raise BadInput("\n".join([*problems, *["--exclude or a task_set can leave such tasks out."] * bool(packages)]))
+        advice = ["--exclude or a task_set can leave such tasks out."] if packages else []
+        raise BadInput("\n".join([*problems, *advice]))
     return packages
 
 

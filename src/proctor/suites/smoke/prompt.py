@@ -33,6 +33,7 @@ def prompt_for(case: SmokeCase, root: str, *, july: bool) -> str:
         method = _TEST if july else f"{_TEST} {_MAY_TEST}"
     else:
         method = _WORLD_MODEL if root == "world-model" else _BINDINGS if july else ""
-    leaves = "The run keeps its files in runs/<run-id>/." + " It must leave these, none of them empty:" * bool(files)
+    leaves = "The run keeps its files in runs/<run-id>/."
+    leaves += " It must leave these, none of them empty:" if files else ""
     parts = (_ROLE, "\n".join([order, *inputs]), _RULES, method, "\n".join([leaves, *files]), _ENDING)
     return "\n\n".join(filter(None, parts))
