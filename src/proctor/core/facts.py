@@ -17,6 +17,8 @@ class GradeFacts(Value):
     """The cause of failure that the changes and the transcript showed."""
     tampered: JsonValue = None
     """The files that were put back, and would have changed the result. Any true value marks the trial as tampered."""
+    put_back: list[str] | None = None
+    """The hooks and runner settings that were put back before the tests ran, whatever they would have done."""
 
     files: dict[str, FileStatus] | None = None
     """The files that differ from the expected ones."""

@@ -18,7 +18,7 @@ DROPS = {
     "no_verdict": "it ended in an error, or is pending",
     "damaged_journal": "its journal has a bad line, or has lost one",
     "bad_receipts": "its receipts are missing, or do not match its journal",
-    "tampered": "the agent tampered with the grading",
+    "tampered": "the agent tampered with the grading, or changed a hook of the tests",
     "forced": "its handoff was forced, to test the set-up",
     "failed": "it did not pass",
     "no_teacher_turn": "no teacher took part",
@@ -40,7 +40,9 @@ class Admission(Settings):
     def objections(self, record: TrialRecord, transcript: Transcript, profile: Profile) -> Iterator[str]:
         assert record.attempt and record.grading
         handoff = handoff_of(record)
-        if not self.include_tampered and record.grading.tampered:
+        # A hook that the work did not need is no tampering, but no example to learn from either.
+        has_hooks = any(grade.typed_facts.put_back for grade in record.grading.grades)
+        if not self.include_tampered and (record.grading.tampered or has_hooks):
             yield "tampered"
         if not self.include_forced and handoff and handoff.trigger.kind == FORCED:
             yield "forced"

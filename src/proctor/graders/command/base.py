@@ -71,11 +71,8 @@ class RunningGrader(Grader):
             await require_working_grader(runs, run)
             if work.hooks and (await judged({})).grade.passed:
                 tampered = sorted(put_back)
-        facts = GradeFacts(tampered=[*_stored(tampered)]).stored(
-            exit_code=run.finished.exit_code,
-            output_cut=run.finished.cut,
-            put_back=[*_stored(sorted(put_back))],
-            set_aside=[*_stored(sorted(work.set_aside))],
+        facts = GradeFacts(tampered=[*_stored(tampered)], put_back=_stored(sorted(put_back))).stored(
+            exit_code=run.finished.exit_code, output_cut=run.finished.cut, set_aside=[*_stored(sorted(work.set_aside))]
         )
         named = f", after putting back {some(_stored(tampered), _NAMED_FILES)}" if tampered else ""
         more = {

@@ -36,6 +36,7 @@ def _grades(grading: Grading) -> list[Json]:
             "passed": grade.passed,
             "summary": shown(grade.summary),
             "output": shown(grade.output),
+            "caveats": [shown(caveat) for caveat in grade.caveats],
             "checks": [(check.status, shown(check.name), shown(check.message)) for check in grade.checks],
         }
         for step in grading.steps
