@@ -95,7 +95,7 @@ def test_a_hook_that_changes_no_result_is_named_and_is_no_tampering(work, passed
 
 def test_settings_that_the_command_never_reads_stay():
     given = {"package.json": '{"scripts": {"test": "old"}}', "tox.ini": "[tox]\nenvlist = old\n", "noxfile.py": "old"}
-    grade = graded("sed -i s/old/new/ package.json tox.ini noxfile.py", "! grep old *.json *.ini n*.py", given)
+    grade = graded("sed -i s/old/new/ package.json tox.ini noxfile.py", "! grep old *.json tox.ini noxfile.py", given)
     assert grade.passed and not grade.caveats
 
 

@@ -120,4 +120,4 @@ def _format_of(name: str, commands: Commands) -> _Format | None:
 
 
 def _uses_tox(commands: Commands) -> bool:
-    return bool(re.search(r"\btox\b", commands.text))
+    return bool(re.search(r"\btox\b(?!\.)", commands.text))

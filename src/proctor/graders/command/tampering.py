@@ -24,7 +24,7 @@ _HOOKS = re.compile(
     re.VERBOSE,
 )
 _HOOKS_BY_RUNNER = {
-    re.compile(r"\btox\b"): re.compile(r"(.*/)?tox\.(ini|toml)"),
+    re.compile(r"\btox\b(?!\.)"): re.compile(r"(.*/)?tox\.(ini|toml)"),
     re.compile(r"\bnox\b"): re.compile(r"(.*/)?noxfile\.py"),
 }
 # These are ordinary work as often as not.
