@@ -188,3 +188,7 @@ class Reply(Value):
     served_by: str | None = None
     """The model that the provider says has answered."""
     tokens: Tokens | None = None
+    billed_usd: float | None = None
+    """What the provider says that the call has cost."""
+    service_tier: str | None = None
+    """The tier that the provider says has served the call, in the provider's own word, such as `flex`."""
