@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from proctor.agents.base import Agent, Assignment
 from proctor.agents.tools import Toolbox
 from proctor.agents.tools.context import ToolSettings
-from proctor.core.conversation import Message, Request, Text, ToolCall, ToolResult
+from proctor.core.conversation import Message, Reply, Request, Text, ToolResult
 from proctor.core.errors import BadInput, Fault
 from proctor.core.profile import Profile
 from proctor.core.records import Stop
@@ -23,6 +23,7 @@ SYSTEM_PROMPT = (
     "them; paths are relative to that folder. Nobody can answer questions, so carry the task through. "
     "When it is done, reply without a tool call and say in a sentence what you changed."
 )
+_CUT_SHORT = "Error: your reply reached the output limit before this call was whole. Send a shorter call."
 _STOPS = {"length": "output_limit", "refusal": "refused"}
 
 
@@ -86,13 +87,17 @@ class Builtin(Agent):
             self._messages.append(reply.message)
             if not reply.message.tool_calls:
                 return Stop(reason=_STOPS.get(reply.finish, "finished"))
-            await self._answer(reply.message.tool_calls, assignment)
+            await self._answer(reply, assignment)
 
-    async def _answer(self, calls: list[ToolCall], assignment: Assignment) -> None:
+    async def _answer(self, reply: Reply, assignment: Assignment) -> None:
+        calls = reply.message.tool_calls
         results: list[ToolResult] = []
         try:
             for call in calls:
-                results.append(await self._toolbox.call(call, assignment.sandbox))
+                if reply.finish == "length" and call is calls[-1] and not call.parsed():
+                    results.append(ToolResult(call_id=call.id, content=(Text(text=_CUT_SHORT),), is_error=True))
+                else:
+                    results.append(await self._toolbox.call(call, assignment.sandbox))
         finally:
             # A later step may continue this conversation, and providers refuse a call with no result.
             cut_off = (Text(text="Error: the time ran out."),)

@@ -11,6 +11,7 @@ CAUSES = {
     "out_of_time": "out of time",
     "out_of_turns": "out of turns",
     "out_of_budget": "out of tokens or money",
+    "malformed_calls": "malformed tool calls",
     "edits_rejected": "edit calls rejected",
     "no_edit": "no edit made",
     "syntax_broken": "syntax broken",
@@ -29,6 +30,7 @@ _STOPS = {
     **dict.fromkeys(("crashed", "out_of_memory"), "crashed"),
     "timeout": "out_of_time",
     "turn_limit": "out_of_turns",
+    "malformed_calls": "malformed_calls",
     **dict.fromkeys(
         ("cost_limit", "token_limit", "output_limit", "context_overflow", "student_prefix_limit"), "out_of_budget"
     ),

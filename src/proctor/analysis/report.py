@@ -15,6 +15,7 @@ from proctor.analysis.matchups import Matchup, compare
 from proctor.analysis.pairs import Pair
 from proctor.analysis.scored import ScoredReport, scored_report
 from proctor.analysis.sequential import EarlyStopping, is_sequential
+from proctor.analysis.servers import server_notes
 from proctor.analysis.takeover import Funnel, funnel
 from proctor.analysis.tallies import Tally, tallies
 from proctor.analysis.trials import TrialRow, trial_row
@@ -250,6 +251,7 @@ def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[Histo
             "the set-up works, and say nothing about any real model or tool."
         )
     yield from dict.fromkeys(caveat for row in rows for caveat in row.caveats)
+    yield from server_notes(rows)
     if any(planned.tasks is not None for planned in manifest.variants):
         yield DIFFERENT_TASKS
     if partial := sum(not row.usage_complete for row in rows):

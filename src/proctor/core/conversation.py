@@ -1,6 +1,7 @@
 """The neutral conversation that every wire protocol is read into and written from."""
 
 import json
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, JsonValue
@@ -8,7 +9,22 @@ from pydantic import Field, JsonValue
 from proctor.core.values import Value
 
 
-class Text(Value):
+class Unknown(Value):
+    """The fields of a message or a part that Proctor does not know. They go back in the protocol that they came in."""
+
+    protocol: str
+    fields: str
+    """A JSON object, kept as text so that a message can be hashed."""
+
+
+class _Carrier(Value):
+    unknown: Unknown | None = Field(default=None, exclude_if=lambda unknown: unknown is None, repr=False)
+
+    def unknown_in(self, protocol: str) -> dict[str, Any]:
+        return json.loads(self.unknown.fields) if self.unknown and self.unknown.protocol == protocol else {}
+
+
+class Text(_Carrier):
     type: Literal["text"] = "text"
     text: str
 
@@ -19,7 +35,7 @@ class Image(Value):
     """A `data:` URL, or an address that the provider fetches."""
 
 
-class Reasoning(Value):
+class Reasoning(_Carrier):
     type: Literal["reasoning"] = "reasoning"
     text: str
     origin: str = ""
@@ -29,7 +45,7 @@ class Reasoning(Value):
     """Whether the text is the provider's account of the reasoning, and not what the model wrote."""
 
 
-class ToolCall(Value):
+class ToolCall(_Carrier):
     type: Literal["tool_call"] = "tool_call"
     id: str
     name: str
@@ -69,7 +85,7 @@ Part = Annotated[Text | Image | Reasoning | ToolCall | ToolResult, Field(discrim
 Role = Literal["system", "user", "assistant", "tool"]
 
 
-class Message(Value):
+class Message(_Carrier):
     """Hashable, so that a transcript stores each message once."""
 
     role: Role
@@ -78,6 +94,9 @@ class Message(Value):
     @classmethod
     def of(cls, role: Role, text: str) -> "Message":
         return cls(role=role, parts=(Text(text=text),))
+
+    def with_parts(self, parts: Iterable[Part]) -> "Message":
+        return Message(role=self.role, parts=tuple(parts), unknown=self.unknown)
 
     @property
     def text(self) -> str:
@@ -170,6 +189,8 @@ class Request(Value):
 
 
 Finish = Literal["stop", "tool_calls", "length", "refusal"]
+Trouble = Literal["outage", "overflow", "rejected", "malformed_call", "credentials", "no_credit", "unknown_model"]
+"""Why a provider gave no reply."""
 
 
 class Tokens(Value):

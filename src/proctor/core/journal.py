@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Protocol
 
 from pydantic import Field, JsonValue
 
-from proctor.core.conversation import Finish, Message, Tokens, ToolSpec
+from proctor.core.conversation import Finish, Message, Tokens, ToolSpec, Trouble
 from proctor.core.records import Attempt, Spend
 from proctor.core.trees import Blob, Change
 from proctor.core.values import Value, now
@@ -53,6 +53,8 @@ class CallEnded(Value):
     spend: Spend
     seconds: float = 0.0
     error: str | None = None
+    trouble: Trouble | None = Field(default=None, exclude_if=lambda trouble: trouble is None)
+    """The class of the error, if it was the provider's."""
     tokens: Tokens | None = None
     prompt_ids_kept: int = 0
     """How many prompt ids are left out, being the first of call `after`. A `Transcript` puts them back."""
@@ -83,6 +85,12 @@ CONTINUED = "continued"
 """The topic of the note that follows the events copied from the attempt before."""
 METERED = "metered"
 """A fact, which is false once an agent starts whose model calls do not cross the gateway."""
+SERVED_BY = "served_by"
+"""A fact: for each model that was asked, the names under which the server answered."""
+CALLS_AS_TEXT = "calls_as_text"
+"""A fact: the model that wrote a tool call which its server left in the text."""
+PROMPT_CUT = "prompt_cut"
+"""A fact: the model whose server counted too few tokens for the prompt that it was sent."""
 
 
 def dangling(lines: Iterable[tuple[int, Event]]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from proctor.core.conversation import Message, Reply, Request, ToolCall, Wire
+from proctor.core.conversation import Reply, Request, ToolCall, Wire
 from proctor.gateway.codecs import CODECS
 from proctor.gateway.errors import MalformedRequest
 from proctor.gateway.protocols import Relay
@@ -40,7 +40,7 @@ def disarm(reply: Reply, forbidden: Collection[str]) -> Reply:
         else part
         for part in reply.message.parts
     )
-    return reply.model_copy(update={"message": Message(role="assistant", parts=parts)})
+    return reply.model_copy(update={"message": reply.message.with_parts(parts)})
 
 
 class HeldRelay:

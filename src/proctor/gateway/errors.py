@@ -2,30 +2,28 @@
 
 import json
 import re
-from typing import Literal
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
 
+from proctor.core.conversation import Trouble, Usage
 from proctor.core.errors import ProctorError
 from proctor.core.records import Stop
 from proctor.core.text import clip, storable
-
-Trouble = Literal["outage", "overflow", "rejected", "credentials", "unknown_model"]
+from proctor.gateway.servers import SIGNS, STATUS_OF_CODE, Sign
 
 CUT_OFF = "cut off"
 """The recorded error of a call that was still open when its step ended."""
 
-_OVERFLOW = re.compile(
-    r"context[_ ](length|window|size|limit)|prompt is too long|too many (input )?tokens"
-    r"|exceeds? the maximum number of tokens|input is too long|maximum prompt length",
-    re.IGNORECASE,
+_QUOTED = re.compile(
+    r"""(\b(raw|input_value)=|\b(last read|failed generation|at pos \d+):).*|(?<!\w)(['"`]).*?(\4(?!\w)|$)""",
+    re.IGNORECASE | re.DOTALL,
 )
-_ANOTHER_LIMIT = re.compile(r"rate.?limit|throttl|per (minute|day)|please wait|<html", re.IGNORECASE)
-"""An account's quota or a proxy's cap on a request's size, which may be worded like a full context."""
-_NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low", re.IGNORECASE)
-_BAD_KEY = re.compile(r"API_KEY_INVALID|api key not valid|invalid_api_key|incorrect api key", re.IGNORECASE)
-_NO_MODEL = re.compile(
-    r"model_not_found|not a valid model|invalid model|unknown model|model .{0,100}(not found|does not exist)",
-    re.IGNORECASE,
-)
+"""Where a message repeats what the model or the task wrote."""
+_FORWARDED = re.compile(r"(?:[\w.: ]{0,200}(?:Exception|Error) - )?(?=[\[{])")
+"""What a proxy puts before the error that it got from the provider."""
+_SEARCHED_CHARACTERS = 2000
+_DEEPEST = 8
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
 
 
@@ -62,32 +60,83 @@ class UpstreamError(ProctorError):
         self.billed = billed
         self.protocol: str | None = None
         """The one that `body` is in."""
+        self.usage: Usage | None = None
+        """What the call has used, where the provider said so beside the error."""
 
     @classmethod
     def from_response(cls, status: int, body: bytes, retry_after: float | None = None) -> "UpstreamError":
         text = body.decode(errors="replace")
-        message = f"HTTP {status}: {clip(storable(_message_in(text)), 600)}"
+        said = _ErrorBody.parse(text)
+        message = f"HTTP {status}: {clip(storable(said.message or ' '.join(text.split())), 600)}"
+        if said.generation:
+            message += f" The model wrote: {clip(storable(said.generation), 600)}"
         # Google says how long to wait in the body, and not in a header.
         if retry_after is None and (delay := _RETRY_DELAY.search(text)):
             retry_after = float(delay[1])
-        return cls(_classify(status, text), message, status=status, body=body, retry_after=retry_after)
+        return cls(said.trouble(status), message, status=status, body=body, retry_after=retry_after)
+
+    @classmethod
+    def from_reply(cls, error: Any) -> "UpstreamError":
+        """Read a failure that was sent with status 200."""
+        text = json.dumps({"error": error or "the reply failed"})
+        said = _ErrorBody.parse(text)
+        stated = (int(code) for code in said.codes if re.fullmatch(r"[45][0-9][0-9]", code))
+        implied = (
+            status for code in said.codes for known, status in STATUS_OF_CODE.items() if re.fullmatch(known, code)
+        )
+        status = next(stated, None) or next(implied, None) or (502 if said.trouble(502) == "outage" else 400)
+        return cls.from_response(status, text.encode())
 
 
-def _classify(status: int, text: str) -> Trouble:
-    if status in (401, 402, 403) or (status < 500 and (_NO_CREDIT.search(text) or _BAD_KEY.search(text))):
-        return "credentials"
-    if status in (408, 409, 425, 429):
-        return "outage"
-    if status == 413 or _OVERFLOW.search(text):
-        return "outage" if _ANOTHER_LIMIT.search(text) else "overflow"
-    if status >= 500:
-        return "outage"
-    return "unknown_model" if status == 404 or _NO_MODEL.search(text) else "rejected"
+@dataclass
+class _ErrorBody:
+    """The parts of an error that the server itself wrote, however it and any proxies have wrapped them."""
 
+    messages: list[str] = field(default_factory=list)
+    codes: list[str] = field(default_factory=list)
+    fields: set[str] = field(default_factory=set)
+    generation: str = ""
 
-def _message_in(text: str) -> str:
-    try:
-        error = json.loads(text)["error"]
-        return str(error["message"] if isinstance(error, dict) else error)
-    except (ValueError, LookupError, TypeError):
-        return " ".join(text.split())
+    @classmethod
+    def parse(cls, text: str) -> "_ErrorBody":
+        body = cls()
+        body._add(text, _DEEPEST)
+        return body
+
+    @property
+    def message(self) -> str:
+        return ": ".join(dict.fromkeys(self.messages))
+
+    def trouble(self, status: int) -> Trouble:
+        own_words = [_QUOTED.sub(r"\3", message[:_SEARCHED_CHARACTERS]) for message in self.messages]
+        return next((sign.trouble for sign in SIGNS if self._fits(sign, status, own_words)), "rejected")
+
+    def _fits(self, sign: Sign, status: int, own_words: list[str]) -> bool:
+        return (
+            (not sign.statuses or status in sign.statuses)
+            and (not sign.field or sign.field in self.fields)
+            and (not sign.code or any(re.fullmatch(sign.code, code, re.IGNORECASE) for code in self.codes))
+            and (not sign.words or any(re.search(sign.words, words, re.IGNORECASE) for words in own_words))
+        )
+
+    def _add(self, value: Any, depth: int) -> None:
+        if not depth:
+            return
+        if isinstance(value, str):
+            if start := _FORWARDED.match(value.strip()):
+                with suppress(ValueError, RecursionError):
+                    self._add(json.JSONDecoder().raw_decode(value.strip(), start.end())[0], depth - 1)
+                    return
+            self.messages += filter(None, [value.strip()])
+        elif isinstance(value, list):
+            for item in value[:5]:
+                self._add(item, depth - 1)
+        elif isinstance(value, dict):
+            self.fields.update(name for name, inner in value.items() if inner is not None)
+            named = (value.get(name) for name in ("code", "type", "status", "status_code", "reason"))
+            self.codes += [str(code)[:100] for code in named if isinstance(code, str | int)]
+            self.generation = self.generation or str(value.get("failed_generation") or "")
+            for name in ("message", "Message", "msg", "error", "errors", "detail", "innererror", "metadata", "raw"):
+                self._add(value.get(name), depth - 1)
+            if isinstance(details := value.get("details"), list):
+                self.codes += [str(item["reason"]) for item in details if isinstance(item, dict) and "reason" in item]

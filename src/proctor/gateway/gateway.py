@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from typing import TypeGuard
 
 from pydantic import JsonValue
 
 from proctor.core.clock import Clock
 from proctor.core.conversation import Reply, Request, Usage
 from proctor.core.errors import Fault, RunStopped
-from proctor.core.journal import CAVEAT, Event, Journal, Noted
+from proctor.core.journal import CAVEAT, FACTS, Event, Journal, Noted
 from proctor.core.logs import TrialLogger
 from proctor.core.records import NO_SPEND, UNKNOWN_SPEND, Spend, Stop
 from proctor.core.text import storable
@@ -18,6 +19,8 @@ from proctor.core.variant import Model
 from proctor.gateway import allowlist, prices
 from proctor.gateway.errors import CUT_OFF, MalformedRequest, Refused, UpstreamError
 from proctor.gateway.guards import TURN_LIMIT
+from proctor.gateway.malformed import MALFORMED_CALLS, MalformedCalls
+from proctor.gateway.observations import Observations
 from proctor.gateway.protocols import Exchange, FixedRouter, Guard, Relay, Route, Router
 from proctor.gateway.recorder import Recorder
 from proctor.gateway.stalls import Stalls
@@ -42,6 +45,8 @@ class Gateway:
         self._clock = clock
         self._recorder = Recorder(journal)
         self._originals = Originals()
+        self._malformed = MalformedCalls()
+        self._observations = Observations()
         self._in_flight = 0
         self._halted = asyncio.Event()
         self._halt_cause: BaseException | None = None
@@ -61,7 +66,7 @@ class Gateway:
         self._stalls.begin_step()
         self._step, self._step_began = step, self._clock.elapsed
         self._calls_before = self.spent.calls if step else 0
-        if isinstance(self._halt_cause, Refused) and self._halt_cause.stop.reason == TURN_LIMIT:
+        if isinstance(self._halt_cause, Refused) and self._halt_cause.stop.reason in (TURN_LIMIT, MALFORMED_CALLS):
             self._halt_cause = None
             self._halted.clear()
 
@@ -96,29 +101,48 @@ class Gateway:
         return reply
 
     async def _call(self, request: Request, relay: Relay | None) -> Reply:
+        """Ask until the server can parse the model's reply. Each try is a turn."""
+        while True:
+            try:
+                reply = await self._turn(request, relay)
+            except UpstreamError as error:
+                if error.trouble != "malformed_call":
+                    raise
+                self._malformed.add(request, error)
+                # The client has a part of the reply. The model is told when that client asks again.
+                if relay and relay.started:
+                    raise
+            else:
+                self._malformed.forget(request)
+                return reply
+
+    async def _turn(self, asked: Request, relay: Relay | None) -> Reply:
+        request = self._malformed.with_notices(asked)
         number = self._recorder.asked(request, self.step)
         exchange = Exchange(request, self.step, self._clock, self.note, relay, self._originals, unbilled=True)
         route, failure_before = None, self._last_failure
         try:
+            self._malformed.check(asked)
             route = await self._admit(request)
             _log.debug("call %d: asking %s", number, route.model.ref)
             reply = as_offered(await self._forward(route, exchange), request)
         except BaseException as error:
-            spend = (
-                _lost(route.model, exchange) if route and (exchange.lost_tries or not exchange.unbilled) else NO_SPEND
-            )
+            spend = _failed(route.model, exchange, error) if route else NO_SPEND
             self._note_failure(error, exchange)
             cause, seconds = storable(str(error)) or CUT_OFF, time.monotonic() - exchange.began
             _log.debug("call %d: %s after %.1f s", number, type(error).__name__, seconds)
-            self._recorder.failed(number, route.model.ref if route else None, cause, spend, seconds)
+            trouble = error.trouble if isinstance(error, UpstreamError) else None
+            self._recorder.failed(number, route.model.ref if route else None, cause, spend, seconds, trouble)
             self._charge(spend)
             raise
         spend = _priced(route.model, reply.usage).model_copy(update={"calls": 1})
         if exchange.lost_tries:
             spend = Spend.total([spend, _lost(route.model, exchange)])
-        self._originals.keep(reply.message)
+        self._originals.keep(reply.message, asked, route.model)
         self._recorder.answered(number, route.model.ref, reply, spend, time.monotonic() - exchange.began)
         _log.debug("call %d: answered", number)
+        if not route.model.simulated and (facts := self._observations.new_facts(route.model.ref, request, reply)):
+            self.note(FACTS, facts)
         self._stalls.answered(exchange)
         # A call that was already under way does not show that the agent has got over an outage.
         if self._last_failure is failure_before or not _is_outage(self._last_failure):
@@ -157,6 +181,8 @@ class Gateway:
         if isinstance(failure, UpstreamError):
             if failure.trouble == "overflow":
                 return Stop(reason="context_overflow", detail=str(failure))
+            if failure.trouble == "malformed_call":
+                return stop if stop.reason == "timeout" else Stop(reason=MALFORMED_CALLS, detail=str(failure))
             raise Fault(f"the model call failed: {failure}", retry=_is_outage(failure))
         if isinstance(failure, MalformedRequest):
             raise Fault(f"the agent's request was refused: {failure}", retry=False)
@@ -198,6 +224,7 @@ class Gateway:
                 self._note_once("translation", exchange.translation)
 
     def _note_failure(self, error: BaseException, exchange: Exchange) -> None:
+        exchange.heard |= _is_malformed_call(error)
         self._stalls.failed(exchange, cut_off=isinstance(error, asyncio.CancelledError))
         if isinstance(error, MalformedRequest | UpstreamError):
             self._last_failure = error
@@ -213,6 +240,19 @@ class Gateway:
 
 def _is_outage(error: Exception | None) -> bool:
     return isinstance(error, UpstreamError) and error.trouble == "outage"
+
+
+def _is_malformed_call(error: BaseException) -> TypeGuard[UpstreamError]:
+    return isinstance(error, UpstreamError) and error.trouble == "malformed_call"
+
+
+def _failed(model: Model, exchange: Exchange, error: BaseException) -> Spend:
+    """What a call without a reply has cost. A malformed one is a turn, and was paid for like any other."""
+    if not _is_malformed_call(error):
+        return _lost(model, exchange) if exchange.lost_tries or not exchange.unbilled else NO_SPEND
+    counted = error.usage if exchange.lost_tries == 1 else None
+    least = _priced(model, counted or sum(exchange.lost_usage, Usage()))
+    return least.model_copy(update={"calls": 1, "complete": counted is not None})
 
 
 def _priced(model: Model, usage: Usage | None) -> Spend:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 
-from proctor.core.conversation import Message, Reply, Request, ToolSpec
+from proctor.core.conversation import Message, Reply, Request, ToolSpec, Trouble
 from proctor.core.journal import CallAsked, CallEnded, Event, Journal, MessageSeen, ToolsSeen
 from proctor.core.records import Spend
 
@@ -72,8 +72,11 @@ class Recorder:
             )
         )
 
-    def failed(self, call: int, model: str | None, error: str, spend: Spend, seconds: float) -> None:
-        self._journal.append(CallEnded(call=call, model=model, error=error, spend=spend, seconds=seconds))
+    def failed(
+        self, call: int, model: str | None, error: str, spend: Spend, seconds: float, trouble: Trouble | None = None
+    ) -> None:
+        ended = CallEnded(call=call, model=model, error=error, trouble=trouble, spend=spend, seconds=seconds)
+        self._journal.append(ended)
 
     def _continued(self, ids: list[int]) -> tuple[int, int]:
         """The most messages that a recent call began with too, and the latest such call."""

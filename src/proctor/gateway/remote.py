@@ -128,7 +128,7 @@ class Remote:
             except UpstreamError as error:
                 exchange.unbilled, exchange.silent_since, error.protocol = True, None, codec.name
                 exchange.lost_tries += error.billed
-                about_the_protocol = error.trouble not in ("overflow", "credentials") and not error.billed
+                about_the_protocol = error.trouble in ("outage", "rejected", "unknown_model") and not error.billed
                 if probing and about_the_protocol and error.status in _SIGNS_OF_NO_PROTOCOL:
                     exchange.note("protocol_refused", {"protocol": codec.name, "error": str(error)})
                     raise _Unspoken(error.status) from None
@@ -157,7 +157,15 @@ class Remote:
 
     def _stop_run_if_hopeless(self, model: Model, error: UpstreamError) -> None:
         connection = self._connection
-        if model.name in self._proven and error.status in (403, 404):
+        if error.trouble == "no_credit":
+            raise RunStopped(
+                f"{connection.public_url} will serve no more ({error}). Add credit or raise the limit, then resume."
+            )
+        if (
+            model.name in self._proven
+            and error.status in (403, 404)
+            and error.trouble in ("credentials", "unknown_model")
+        ):
             # The key and the model have worked, so this is about one request, or a server that is restarting.
             error.trouble = "rejected" if error.status == 403 else "outage"
         elif error.trouble == "credentials":
@@ -244,7 +252,9 @@ class Remote:
             return reader.finish()
         except BaseException as error:
             exchange.lost_usage += filter(None, [reader.usage])
-            if isinstance(error, UpstreamError) and relay and relay.started and unsent:
+            # A client asks again after a cut stream, and the model is then told of its malformed call.
+            is_for_client = isinstance(error, UpstreamError) and error.trouble != "malformed_call"
+            if is_for_client and relay and relay.started and unsent:
                 await relay.send(self._without_key(unsent), "text/event-stream")
             raise
 

@@ -1,35 +1,85 @@
 """A request on its way to a provider: as it came where the protocols match, and translated where they do not."""
 
-from collections.abc import Hashable
+import re
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
-from proctor.core.conversation import Message, Part, Reasoning, Reply, Request, ToolCall
+from proctor.core.conversation import Message, Part, Reasoning, Reply, Request, ToolCall, ToolSpec
 from proctor.core.values import Json
 from proctor.core.variant import Model
+from proctor.gateway import servers
 from proctor.gateway.codecs.base import SHAPE_ERRORS, Codec, Outgoing
 from proctor.gateway.errors import MalformedRequest
 from proctor.gateway.providers import ProviderConnection
 
 _OTHER_MODELS = ("models", "fallbacks")
 """Fields with which a client could have a model other than the variant's answer."""
+_CHAT_REASONING = ("reasoning_content", "reasoning")
+
+
+class _Original(NamedTuple):
+    message: Message
+    provider: str
+    prefix: int | None
+    """A hash of all that came before it, where the model binds its thinking to that."""
 
 
 class Originals:
     """An attempt's replies. A client of another protocol sends them back without their signatures."""
 
     def __init__(self) -> None:
-        self._replies: dict[Hashable, Message] = {}
+        self._replies: dict[Hashable, _Original] = {}
 
-    def keep(self, message: Message) -> None:
-        if message.tool_calls:
-            self._replies[_key(message)] = message
+    def keep(self, message: Message, request: Request, model: Model) -> None:
+        prefix = None
+        if request.wire and re.search(servers.BINDS_THINKING, model.name):
+            prefix = _hash_of(self.restore(request, model).messages, request.tools)
+        self._replies[_key(message, request.messages[-1:])] = _Original(message, model.provider, prefix)
 
-    def restore(self, request: Request) -> Request:
-        messages = tuple(self._replies.get(_key(m), m) if m.tool_calls else m for m in request.messages)
-        return request.model_copy(update={"messages": messages})
+    def restore(self, request: Request, model: Model) -> Request:
+        """Put each reply back as it came, with no more of it than this model's server will take."""
+        messages: list[Message] = []
+        prefix = _hash_of((), request.tools) if any(kept.prefix for kept in self._replies.values()) else None
+        for index, message in enumerate(request.messages):
+            restored = message
+            if message.role == "assistant" and (
+                kept := self._replies.get(_key(message, request.messages[:index][-1:]))
+            ):
+                restored = kept.message if request.wire else message
+                if kept.provider != model.provider:
+                    restored = _as_foreign(restored)
+                elif kept.prefix not in (None, prefix):
+                    restored = restored.with_parts(p for p in restored.parts if not isinstance(p, Reasoning))
+            messages.append(restored)
+            prefix = prefix and hash((prefix, restored))
+        return request.model_copy(update={"messages": tuple(messages)})
+
+    def all_from(self, provider: str) -> bool:
+        return all(kept.provider == provider for kept in self._replies.values())
 
 
-def _key(message: Message) -> Hashable:
-    return "".join(message.text.split()), tuple((call.id, call.gist) for call in message.tool_calls)
+def _key(message: Message, before: tuple[Message, ...]) -> Hashable:
+    """A reply without calls has no id, so the message before it tells it from others with the same words."""
+    calls = tuple((call.id, call.gist) for call in message.tool_calls)
+    return "".join(message.text.split()), calls or before
+
+
+def _hash_of(messages: tuple[Message, ...], tools: tuple[ToolSpec, ...]) -> int:
+    prefix = hash(repr(tools))
+    for message in messages:
+        prefix = hash((prefix, message))
+    return prefix
+
+
+def _as_foreign(message: Message) -> Message:
+    """Another provider's message, without what only that provider understands."""
+    parts = (
+        Reasoning(text=part.text, signature=part.signature, summary=part.summary)
+        if isinstance(part, Reasoning)
+        else part.model_copy(update={"unknown": None})
+        for part in message.parts
+    )
+    return Message(role=message.role, parts=tuple(parts))
 
 
 def prepare(
@@ -45,9 +95,13 @@ def prepare(
             if wire.untranslatable:
                 what = ", ".join(wire.untranslatable)
                 raise MalformedRequest(f"{what:.500} cannot be translated from {wire.protocol} to {codec.name}")
-            request = originals.restore(request)
             dropped = {*wire.hints, *wire.headers}
-        dropped |= _foreign_reasoning(request, codec.name)
+        if wire or not originals.all_from(model.provider):
+            request = originals.restore(request, model)
+        takes_any = codec.name == "chat" and bool(re.search(servers.WANTS_ANY_REASONING, model.name.lower()))
+        dropped |= set(_left_out(request, codec.name, takes_any_reasoning=takes_any))
+        if "foreign reasoning" in dropped:
+            request = _without_foreign_reasoning(request, codec.name)
         body = codec.translate(request, model)
     try:
         call = codec.address(body, model, connection.key, stream=request.stream, is_vendor=connection.is_vendor)
@@ -57,12 +111,28 @@ def prepare(
     return Outgoing(call.path, call.headers | headers, _merged(call.body, model.extra)), dropped
 
 
-def _foreign_reasoning(request: Request, protocol: str) -> set[str]:
-    thoughts = [p for message in request.messages for p in message.parts if isinstance(p, Reasoning)]
-    foreign = [thought for thought in thoughts if thought.origin.partition("/")[0] != protocol]
-    # Only Chat Completions has a place for reasoning that the provider has not signed.
-    lost = {"foreign reasoning" for thought in foreign if thought.text and protocol != "chat"}
-    return lost | {"foreign signature" for thought in foreign if thought.signature}
+def _is_foreign_reasoning(part: Part, protocol: str) -> bool:
+    if not isinstance(part, Reasoning):
+        return False
+    return protocol != ("chat" if part.origin in _CHAT_REASONING else part.origin.partition("/")[0])
+
+
+def _left_out(request: Request, protocol: str, *, takes_any_reasoning: bool) -> Iterator[str]:
+    for message in request.messages:
+        for holder in (message, *message.parts):
+            if (unknown := getattr(holder, "unknown", None)) and unknown.protocol != protocol:
+                yield "foreign fields"
+        for part in message.parts:
+            if isinstance(part, Reasoning) and _is_foreign_reasoning(part, protocol):
+                if part.text and not takes_any_reasoning:
+                    yield "foreign reasoning"
+                if part.signature:
+                    yield "foreign signature"
+
+
+def _without_foreign_reasoning(request: Request, protocol: str) -> Request:
+    messages = (m.with_parts(p for p in m.parts if not _is_foreign_reasoning(p, protocol)) for m in request.messages)
+    return request.model_copy(update={"messages": tuple(messages)})
 
 
 def _merged(body: Json, extra: Json) -> Json:
@@ -79,7 +149,7 @@ def with_fresh_ids(reply: Reply, request: Request) -> Reply:
             if part.id in taken:
                 parts[index] = part.model_copy(update={"id": f"{part.id}_{len(request.messages)}_{index}"})
             taken.add(part.id)
-    return reply.model_copy(update={"message": Message(role="assistant", parts=tuple(parts))})
+    return reply.model_copy(update={"message": reply.message.with_parts(parts)})
 
 
 def as_offered(reply: Reply, request: Request) -> Reply:
@@ -93,8 +163,6 @@ def as_offered(reply: Reply, request: Request) -> Reply:
             return part
         values = list((part.parsed() or {}).values())
         text = values[0] if len(values) == 1 and isinstance(values[0], str) else part.arguments
-        return ToolCall(id=part.id, name=part.name, arguments=text, freeform=True)
+        return part.model_copy(update={"arguments": text, "freeform": True})
 
-    return reply.model_copy(
-        update={"message": Message(role="assistant", parts=tuple(map(restored, reply.message.parts)))}
-    )
+    return reply.model_copy(update={"message": reply.message.with_parts(map(restored, reply.message.parts))})

@@ -8,7 +8,7 @@ from proctor.core.values import Json
 from proctor.core.variant import Model
 from proctor.gateway.codecs.sse import ServerEvent
 
-SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
+SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
 """What reading JSON of the wrong shape raises."""
 
 

@@ -26,10 +26,13 @@ from proctor.core.conversation import (
 from proctor.core.text import storable
 from proctor.core.values import Json
 from proctor.core.variant import Model
-from proctor.gateway.codecs import openai, sse
+from proctor.gateway import servers
+from proctor.gateway.codecs import accounting, openai, sse
 from proctor.gateway.codecs.base import Codec, Outgoing, StreamReader
 from proctor.gateway.codecs.shared import (
     Losses,
+    accepted_arguments,
+    checked,
     cut_off,
     freeform_tool,
     function_tool,
@@ -38,17 +41,28 @@ from proctor.gateway.codecs.shared import (
     raise_error,
     split_system,
     text_parts,
+    unknown_fields,
     with_images_apart,
     with_tools,
 )
+from proctor.gateway.errors import UpstreamError
 
 _TRANSLATED = """messages tools stream stream_options model temperature top_p max_tokens max_completion_tokens stop
     tool_choice parallel_tool_calls response_format"""
 _HINTS = f"""{openai.HINTS} reasoning_effort verbosity seed frequency_penalty presence_penalty top_k min_p logprobs
     prediction thinking enable_thinking chat_template_kwargs usage provider return_token_ids"""
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
+_IN_CONTENT = "chat/content"
+"""The origin of reasoning that came as a part of `content`, as Mistral's does."""
+_MESSAGE_FIELDS = servers.NOT_FOR_HISTORY.union(
+    _REASONING_FIELDS, ("role", "content", "refusal", "name", "index", "tool_calls", "reasoning_details")
+)
+_CALL_FIELDS = ("id", "type", "index", "function", "custom")
+_FUNCTION_FIELDS = ("name", "arguments", "input")
+_NO_REPLY = "(no reply)"
+"""Stands for an empty turn of the model's, which some servers refuse."""
 _GROWING_DETAILS = {"reasoning.text": "text", "reasoning.summary": "summary"}
-_FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
+_FINISHES: dict[str, Finish] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _PLAIN_FIELDS = frozenset({"role", "content", "tool_call_id"})
 _PLAIN_MESSAGES: WeakValueDictionary[tuple[object, ...], Message] = WeakValueDictionary()
 """Each lasts as long as the trial that holds it."""
@@ -104,6 +118,8 @@ class Chat:
 
     def address(self, body: Json, model: Model, key: str | None, *, stream: bool, is_vendor: bool) -> Outgoing:
         body = body | present(model=model.name, temperature=model.temperature)
+        if "messages" in body:
+            body["messages"] = [_as_accepted(message) for message in body["messages"]]
         if stream:
             body["stream"] = True
             body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
@@ -118,10 +134,12 @@ class Chat:
         return Outgoing("/chat/completions", openai.headers(key), body)
 
     def read_reply(self, body: Json) -> Reply:
-        _raise_error_in(body)
-        choice, tokens = body["choices"][0], _TokenReader()
-        tokens.add(body, choice)
-        return _reply(choice["message"], choice.get("finish_reason"), body.get("usage"), body.get("model"), tokens)
+        totals = _Totals()
+        totals.add(body)
+        _raise_error_in(body, totals)
+        choice = body["choices"][0]
+        totals.tokens.add(body, choice)
+        return totals.reply(choice["message"], choice.get("finish_reason"))
 
     def write_reply(self, reply: Reply, request: Request) -> Json:
         choice = {"index": 0, "message": _write_answer(reply.message), "finish_reason": _finish(reply)}
@@ -164,64 +182,118 @@ class _TokenReader:
         return Tokens(**found) if found else None
 
 
+class _Totals:
+    """What a reply, or the chunks of one, say beside the message."""
+
+    def __init__(self) -> None:
+        self._counts: Json = {}
+        self._model: str | None = None
+        self._tier: str | None = None
+        self.tokens = _TokenReader()
+
+    @property
+    def usage(self) -> Usage | None:
+        return accounting.read_usage(self._counts)
+
+    def add(self, body: Json) -> None:
+        self._model = body.get("model") or self._model
+        for path in servers.CHAT_USAGE:
+            counts = accounting.at(body, path) or {}
+            # Some servers follow the real counts with a chunk of zeros.
+            self._counts |= {name: value for name, value in counts.items() if value or name not in self._counts}
+        self._tier = accounting.service_tier(body.get("service_tier"), self._counts.get("service_tier"), self._tier)
+
+    def reply(self, wire: Json, finish: str | None) -> Reply:
+        message = _read_message(wire | {"role": "assistant"}, Losses())
+        usual: Finish = "refusal" if wire.get("refusal") else "tool_calls" if message.tool_calls else "stop"
+        reply = Reply(
+            message=message,
+            finish=_FINISHES.get(finish or "", usual),
+            usage=self.usage,
+            served_by=self._model,
+            tokens=self.tokens.finish(),
+            billed_usd=accounting.billed_usd(self._counts),
+            service_tier=self._tier,
+        )
+        return checked(reply, announces_calls=finish == "tool_calls")
+
+
 class _ChatStreamReader:
     def __init__(self) -> None:
         self._texts: dict[str, list[str]] = {}
         self._details: list[Json] = []
         self._calls: list[Json] = []
         self._call_at: dict[int | None, Json] = {}
+        self._unknown: Json = {}
         self._finish: str | None = None
-        self._usage: Json | None = None
-        self._model: str | None = None
-        self._tokens = _TokenReader()
+        self._totals = _Totals()
         self.done = False
 
     @property
     def usage(self) -> Usage | None:
-        return _read_usage(self._usage)
+        return self._totals.usage
 
     def feed(self, event: sse.ServerEvent) -> None:
         if event.data.strip() == "[DONE]":
             self.done = True
             return
         chunk = json.loads(event.data)
-        _raise_error_in(chunk)
-        self._model = chunk.get("model") or self._model
-        # Some servers follow the real counts with a chunk of zeros.
-        if (usage := chunk.get("usage")) and (usage.get("prompt_tokens") or usage.get("completion_tokens")):
-            self._usage = (self._usage or {}) | {name: value for name, value in usage.items() if value}
+        self._totals.add(chunk)
+        # OpenRouter may follow a reply that has reached its output limit with an error which says so.
+        if self._finish != "length":
+            _raise_error_in(chunk, self._totals)
         for choice in chunk.get("choices") or ():
             if not choice.get("index"):
                 self._finish = choice.get("finish_reason") or self._finish
                 self._add(choice.get("delta") or {})
-                self._tokens.add(chunk, choice)
+                self._totals.tokens.add(chunk, choice)
 
     def finish(self) -> Reply:
         if not self._finish and not (self.done and (self._texts or self._calls)):
             raise cut_off()
-        message: Json = {name: "".join(pieces) for name, pieces in self._texts.items()}
+        message: Json = self._unknown | {name: "".join(pieces) for name, pieces in self._texts.items()}
+        if thought := message.pop(_IN_CONTENT, None):
+            message["content"] = [_thinking_part(thought), {"type": "text", "text": message.get("content")}]
         message |= {"tool_calls": self._calls, "reasoning_details": self._details}
-        return _reply(message, self._finish, self._usage, self._model, self._tokens)
+        return self._totals.reply(message, self._finish)
 
     def _add(self, delta: Json) -> None:
         for name in ("content", "refusal", *_REASONING_FIELDS):
-            if delta.get(name):
+            if isinstance(delta.get(name), list):
+                for part in _read_content(delta[name], Losses()):
+                    if not isinstance(part, Image):
+                        self._texts.setdefault(name if part.type == "text" else _IN_CONTENT, []).append(part.text)
+            elif delta.get(name):
                 self._texts.setdefault(name, []).append(delta[name])
+        _add_unknown(self._unknown, delta, _MESSAGE_FIELDS)
         for piece in delta.get("reasoning_details") or ():
             _add_detail(self._details, piece)
         for piece in delta.get("tool_calls") or ():
             call, function = self._call_at.get(piece.get("index")), piece.get("function") or piece.get("custom") or {}
             # Some servers give every call the same index, or none, and only a new id tells them apart.
             if call is None or (piece.get("id") and piece["id"] != call["id"] and function.get("name")):
-                call = {
-                    "id": piece.get("id"),
-                    "custom" if piece.get("custom") else "function": {"name": "", "arguments": ""},
-                }
+                kind = "custom" if piece.get("custom") and not piece.get("function") else "function"
+                call = {"id": piece.get("id"), kind: {"name": "", "arguments": ""}}
                 self._call_at[piece.get("index")] = call
                 self._calls.append(call)
             so_far = call.get("custom") or call["function"]
             so_far["name"] = function.get("name") or so_far["name"]
             so_far["arguments"] += _arguments(function)
+            _add_unknown(call, piece, _CALL_FIELDS)
+            _add_unknown(so_far, function, _FUNCTION_FIELDS)
+
+
+def _add_unknown(whole: Json, piece: Json, known: Collection[str] = ()) -> None:
+    """Join streamed fields as SDKs do: texts and lists grow, and objects merge. A repeated value is kept once."""
+    for name, value in piece.items():
+        if name in known or value is None or value == (so_far := whole.get(name)):
+            continue
+        if isinstance(value, dict) and isinstance(so_far, dict):
+            _add_unknown(so_far, value)
+        elif isinstance(value, str | list) and type(value) is type(so_far):
+            whole[name] += value
+        else:
+            whole[name] = value
 
 
 def _add_detail(details: list[Json], piece: Json) -> None:
@@ -234,24 +306,19 @@ def _add_detail(details: list[Json], piece: Json) -> None:
         details.append(dict(piece))
 
 
-def _raise_error_in(body: Json) -> None:
-    choices = body.get("choices") or [{}]
-    error = body.get("error") or choices[0].get("error")
-    reason = choices[0].get("finish_reason")
+def _raise_error_in(body: Json, totals: _Totals) -> None:
+    choice = (body.get("choices") or [{}])[0]
+    error, reason = body.get("error") or choice.get("error"), choice.get("finish_reason")
+    if not error and not reason:
+        return
+    # A proxy passes on the vendor's own reason, which may say more.
+    cause = choice.get("native_finish_reason") or reason
+    ending = {"code": cause, "message": f"the reply ended with {cause}"}
+    is_usual = cause in ("stop", "length", "tool_calls")
+    if cause and not is_usual and UpstreamError.from_reply(ending).trouble == "malformed_call":
+        raise_error(ending, totals.usage)
     if error or reason in _FAILURES:
-        raise_error(error or f"the reply ended with {reason}")
-
-
-def _reply(wire: Json, finish: str | None, usage: Json | None, model: str | None, tokens: _TokenReader) -> Reply:
-    message = _read_message(wire | {"role": "assistant"}, Losses())
-    usual: Finish = "refusal" if wire.get("refusal") else "tool_calls" if message.tool_calls else "stop"
-    return Reply(
-        message=message,
-        finish=_FINISHES.get(finish or "", usual),
-        usage=_read_usage(usage),
-        served_by=model,
-        tokens=tokens.finish(),
-    )
+        raise_error(error or ending, totals.usage)
 
 
 def _read_tool(tool: Json, losses: Losses) -> ToolSpec:
@@ -278,22 +345,30 @@ def _read_message(wire: Json, losses: Losses) -> Message:
     losses.untranslatable += [f"a message's {name}" for name in ("audio", "function_call") if wire.get(name)]
     losses.hints += [name for name in ("name", "reasoning_details") if wire.get(name)]
     if role == "tool":
-        return Message(role="tool", parts=(ToolResult(call_id=wire.get("tool_call_id") or "", content=content),))
+        shown = tuple(part for part in content if not isinstance(part, Reasoning))
+        return Message(role="tool", parts=(ToolResult(call_id=wire.get("tool_call_id") or "", content=shown),))
     field = next((name for name in _REASONING_FIELDS if isinstance(wire.get(name), str) and wire[name]), None)
     parts: list[Part] = [Reasoning(text=storable(wire[field]), origin=field)] if field else []
     if details := wire.get("reasoning_details"):
         # OpenRouter's signed reasoning, which it needs back unchanged for the model to go on after a tool call.
         parts.append(Reasoning(text="", origin=Chat.name, signature=json.dumps(details)))
     parts += content
-    for index, call in enumerate(wire.get("tool_calls") or ()):
-        function = call.get("function") or call["custom"]
-        name, arguments = storable(function["name"]), storable(_arguments(function))
-        parts.append(
-            ToolCall(
-                id=call.get("id") or f"call_{index}", name=name, arguments=arguments, freeform=not call.get("function")
-            )
-        )
-    return Message(role=role, parts=tuple(parts))
+    parts += (_read_call(call, index) for index, call in enumerate(wire.get("tool_calls") or ()))
+    unknown = unknown_fields(Chat.name, wire, _MESSAGE_FIELDS) if role == "assistant" else None
+    return Message(role=role, parts=tuple(parts), unknown=unknown)
+
+
+def _read_call(call: Json, index: int) -> ToolCall:
+    function = call.get("function") or call["custom"]
+    others = {name: value for name, value in call.items() if name not in _CALL_FIELDS}
+    others["function"] = present(**{name: value for name, value in function.items() if name not in _FUNCTION_FIELDS})
+    return ToolCall(
+        id=call.get("id") or f"call_{index}",
+        name=storable(function.get("name") or ""),
+        arguments=storable(_arguments(function)),
+        freeform=not call.get("function"),
+        unknown=unknown_fields(Chat.name, present(**others)),
+    )
 
 
 def _arguments(function: Json) -> str:
@@ -301,18 +376,42 @@ def _arguments(function: Json) -> str:
     return "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
-def _read_content(content: Any, losses: Losses) -> tuple[Text | Image, ...]:
+def _read_content(content: Any, losses: Losses) -> tuple[Text | Image | Reasoning, ...]:
     if not content or isinstance(content, str):
         return text_parts(content)
-    parts: list[Text | Image] = []
+    parts: list[Text | Image | Reasoning] = []
     for part in content:
         if part["type"] == "image_url":
             parts.append(Image(url=part["image_url"]["url"]))
         elif part["type"] in ("text", "refusal"):
             parts += text_parts(part[part["type"]])
+        elif part["type"] == "thinking":
+            pieces = _read_content(part["thinking"], Losses())
+            parts.append(Reasoning(text="".join(p.text for p in pieces if isinstance(p, Text)), origin=_IN_CONTENT))
         else:
             parts.append(losses.foreign_content(part["type"]))
     return tuple(parts)
+
+
+def _thinking_part(text: str) -> Json:
+    return {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
+
+
+def _as_accepted(message: Json) -> Json:
+    """Mend what a model may write but its server may refuse to read back. Any other message is left as it is."""
+    if message.get("role") != "assistant":
+        return message
+    if calls := message.get("tool_calls"):
+        return message | {"tool_calls": [_call_as_accepted(call) for call in calls]}
+    is_empty = not any(message.get(name) for name in ("content", "refusal", "audio", "function_call"))
+    return message | {"content": _NO_REPLY} if is_empty else message
+
+
+def _call_as_accepted(call: Json) -> Json:
+    if not (function := call.get("function")):
+        return call
+    mended = {"name": function.get("name") or "unnamed", "arguments": accepted_arguments(function.get("arguments", ""))}
+    return call | {"function": function | mended}
 
 
 def _in_order(messages: tuple[Message, ...]) -> Iterator[Message]:
@@ -337,7 +436,7 @@ def _write_message(message: Message) -> Iterator[Json]:
         yield {"role": "tool", "tool_call_id": result.call_id, "content": result.text}
     if message.role == "tool":
         return
-    wire: Json = {"role": message.role, "content": message.text}
+    wire: Json = message.unknown_in(Chat.name) | {"role": message.role, "content": message.text}
     if any(isinstance(part, Image) for part in message.parts):
         wire["content"] = [
             {"type": "text", "text": p.text}
@@ -347,31 +446,25 @@ def _write_message(message: Message) -> Iterator[Json]:
             if isinstance(p, Text | Image)
         ]
     if thoughts := [part for part in message.parts if isinstance(part, Reasoning) and part.text]:
-        field = thoughts[0].origin if thoughts[0].origin in _REASONING_FIELDS else _REASONING_FIELDS[0]
-        wire[field] = "\n".join(thought.text for thought in thoughts)
+        origin, thought = thoughts[0].origin, "\n".join(thought.text for thought in thoughts)
+        if origin == _IN_CONTENT:
+            said = [{"type": "text", "text": message.text}] if message.text else []
+            wire["content"] = [_thinking_part(thought), *said]
+        else:
+            wire[origin if origin in _REASONING_FIELDS else _REASONING_FIELDS[0]] = thought
     for part in message.parts:
         if isinstance(part, Reasoning) and part.origin == Chat.name and part.signature:
             wire["reasoning_details"] = json.loads(part.signature)
     if calls := message.tool_calls:
         wire["content"] = wire["content"] or None
-        wire["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": json_arguments(call)}}
-            for call in calls
-        ]
+        wire["tool_calls"] = [_write_call(call) for call in calls]
     yield wire
 
 
-def _read_usage(usage: Json | None) -> Usage | None:
-    # A prompt always has tokens, so a server that says 0 has not counted.
-    if not usage or not usage.get("prompt_tokens"):
-        return None
-    details = usage.get("prompt_tokens_details") or {}
-    read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0
-    written = details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0
-    prompt, output = usage["prompt_tokens"], usage.get("completion_tokens") or 0
-    # Some servers count reasoning in the total alone, and bill it as output all the same.
-    output = max(output, (usage.get("total_tokens") or 0) - prompt)
-    return Usage(input=max(prompt - read - written, 0), cache_read=read, cache_write=written, output=output)
+def _write_call(call: ToolCall) -> Json:
+    unknown = call.unknown_in(Chat.name)
+    function = unknown.get("function", {}) | {"name": call.name, "arguments": json_arguments(call)}
+    return unknown | {"id": call.id, "type": "function", "function": function}
 
 
 def _write_usage(usage: Usage | None) -> Json | None:

@@ -26,12 +26,13 @@ from proctor.core.conversation import (
 from proctor.core.text import storable
 from proctor.core.values import Json
 from proctor.core.variant import Model
-from proctor.gateway.codecs import sse
+from proctor.gateway.codecs import accounting, sse
 from proctor.gateway.codecs.base import Codec, Outgoing, StreamReader
 from proctor.gateway.codecs.shared import (
     THINKING_BUDGETS,
     Losses,
     by_speaker,
+    checked,
     cut_off,
     dump_arguments,
     function_tool,
@@ -41,6 +42,7 @@ from proctor.gateway.codecs.shared import (
     split_data_url,
     split_system,
     text_parts,
+    unknown_fields,
     user_turn,
     with_images_apart,
     with_tools,
@@ -57,11 +59,19 @@ _FINISHES: dict[str, Finish] = {
     "CONTINUATION": "length",
     **dict.fromkeys(_REFUSALS.split(), "refusal"),
 }
-_FAILURES = {"MISSING_THOUGHT_SIGNATURE": 400, "PUP_LIMITED_DISABLED": 403}
-"""Reasons that are about the request or the account, with the status that each stands for."""
+_FAILURES = {
+    "MISSING_THOUGHT_SIGNATURE": 400,
+    "PUP_LIMITED_DISABLED": 403,
+    "MALFORMED_FUNCTION_CALL": 400,
+    "UNEXPECTED_TOOL_CALL": 400,
+}
+"""Reasons that leave no reply, with the status that each stands for."""
 _STATUSES = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
 _UNSIGNED = "skip_thought_signature_validator"
 """What Google takes in place of a signature, on a call that another model made."""
+_PART_FIELDS = ("text", "functionCall")
+_WHOLE = "whole"
+"""The key under which a part of an unknown kind is kept."""
 _LEVELS = {"off": "minimal", "xhigh": "high"}
 
 
@@ -217,7 +227,9 @@ class _GeminiStreamReader:
         self._latest |= present(reason=reason, model=chunk.get("modelVersion"), id=chunk.get("responseId"))
         self._counts |= {name: value for name, value in (chunk.get("usageMetadata") or {}).items() if value}
         if reason in _FAILURES:
-            raise_error({"code": _FAILURES[reason], "message": f"the reply ended with {reason}"})
+            message = f"the reply ended with {reason}. {candidate.get('finishMessage') or ''}".strip()
+            # The message quotes the call, so the reason must be what decides.
+            raise_error({"code": _FAILURES[reason], "status": reason, "message": message}, self.usage)
         chosen = (candidate.get("logprobsResult") or {}).get("chosenCandidates") or ()
         self._logprobs += [token.get("logProbability", 0.0) for token in chosen]
         for part in (candidate.get("content") or {}).get("parts") or ():
@@ -233,13 +245,15 @@ class _GeminiStreamReader:
         message = Message(
             role="assistant", parts=_read_parts(self._parts, self._latest.get("id") or uuid.uuid4().hex, [], Losses())
         )
-        return Reply(
+        reply = Reply(
             message=message,
             finish=_FINISHES.get(self._latest["reason"], "tool_calls" if message.tool_calls else "stop"),
             usage=self.usage,
             served_by=self._latest.get("model"),
             tokens=Tokens(logprobs=tuple(self._logprobs)) if self._logprobs else None,
+            service_tier=accounting.service_tier(self._counts.get("serviceTier"), self._counts.get("trafficType")),
         )
+        return checked(reply)
 
 
 def _camel(fields: Json) -> Json:
@@ -251,7 +265,12 @@ def _joined(parts: Iterable[Part]) -> tuple[Part, ...]:
     """Neighbouring texts of a model's turn are the pieces of one."""
     whole: list[Part] = []
     for part in parts:
-        if isinstance(part, Text) and whole and isinstance(last := whole[-1], Text):
+        if (
+            isinstance(part, Text)
+            and whole
+            and isinstance(last := whole[-1], Text)
+            and not (last.unknown or part.unknown)
+        ):
             whole[-1] = Text(text=last.text + part.text)
         else:
             whole.append(part)
@@ -312,10 +331,12 @@ def _read_parts(given: Iterable[Json], turn: str, awaited: list[ToolCall], losse
         if part.pop("thought", False) and part.get("text"):
             parts.append(Reasoning(text=storable(part["text"]), origin="gemini", summary=True))
         elif "text" in part or not part:
-            parts += text_parts(part.get("text"))
+            parts += text_parts(part.get("text"), unknown_fields(Gemini.name, part, _PART_FIELDS))
         elif call := part.get("functionCall"):
             call_id = _own_id(call) or f"call_{turn}_{index}"
-            parts.append(ToolCall(id=call_id, name=storable(call["name"]), arguments=dump_arguments(call.get("args"))))
+            name, arguments = storable(call["name"]), dump_arguments(call.get("args"))
+            unknown = unknown_fields(Gemini.name, part, _PART_FIELDS)
+            parts.append(ToolCall(id=call_id, name=name, arguments=arguments, unknown=unknown))
         elif response := part.get("functionResponse"):
             parts.append(_read_result(response, awaited, losses))
         elif (inline := _camel(part.get("inlineData") or {})).get("mimeType", "").startswith("image/"):
@@ -324,7 +345,8 @@ def _read_parts(given: Iterable[Json], turn: str, awaited: list[ToolCall], losse
                 Image(url=f"data:{inline['mimeType']};base64,{inline['data'].replace('-', '+').replace('_', '/')}")
             )
         else:
-            parts.append(losses.foreign_content(inline.get("mimeType") or next(iter(part))))
+            whole = None if inline else unknown_fields(Gemini.name, {_WHOLE: part})
+            parts.append(losses.foreign_content(inline.get("mimeType") or next(iter(part)), whole))
     return tuple(parts)
 
 
@@ -354,7 +376,8 @@ def _write_parts(parts: Iterable[Part], names: dict[str, str]) -> list[Json]:
         if isinstance(part, Reasoning) and not part.text:
             signature = present(thoughtSignature=part.signature) if part.origin == "gemini" else signature
         else:
-            written.append(_write_part(part, names) | signature)
+            unknown = part.unknown_in(Gemini.name) if isinstance(part, Text | ToolCall) else {}
+            written.append((unknown.get(_WHOLE) or _write_part(part, names) | unknown) | signature)
             signature = {}
     return [*written, {"text": ""} | signature] if signature else written
 

@@ -25,12 +25,13 @@ from proctor.core.conversation import (
 from proctor.core.text import storable
 from proctor.core.values import Json
 from proctor.core.variant import Model
-from proctor.gateway.codecs import sse
+from proctor.gateway.codecs import accounting, sse
 from proctor.gateway.codecs.base import Codec, Outgoing, StreamReader
 from proctor.gateway.codecs.shared import (
     THINKING_BUDGETS,
     Losses,
     by_speaker,
+    checked,
     cut_off,
     dump_arguments,
     function_tool,
@@ -40,6 +41,7 @@ from proctor.gateway.codecs.shared import (
     split_data_url,
     split_system,
     text_parts,
+    unknown_fields,
     user_turn,
     with_tools,
 )
@@ -56,6 +58,9 @@ _UNSIGNED = "unsigned"
 _BILLING_LINE = "x-anthropic-billing-header:"
 _TAKES_A_BUDGET = re.compile(r"claude-3|claude-[a-z]+-4([-.][0-5])?(-\d{8}|@|$)|^(?!.*claude)")
 _LACKS_XHIGH = re.compile(r"claude-[a-z]+-4[-.]6")
+_BLOCK_FIELDS = ("type", "text", "thinking", "signature", "id", "name", "input", "partial_json")
+_WITH_FIELDS = ("text", "thinking", "tool_use")
+_FROM_THE_USER = ("image", "document", "search_result")
 _STREAMED_FIELD = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -153,7 +158,18 @@ class Messages:
             raise_error(body["error"])
         message = Message(role="assistant", parts=_read_blocks(body["content"], Losses()))
         finish = _FINISHES.get(body.get("stop_reason") or "", "tool_calls" if message.tool_calls else "stop")
-        return Reply(message=message, finish=finish, usage=_read_usage(body.get("usage")), served_by=body.get("model"))
+        counts = body.get("usage") or {}
+        reply = Reply(
+            message=message,
+            finish=finish,
+            usage=_read_usage(counts),
+            served_by=body.get("model"),
+            billed_usd=accounting.billed_usd(counts),
+            service_tier=accounting.service_tier(
+                "fast" if counts.get("speed") == "fast" else counts.get("service_tier")
+            ),
+        )
+        return checked(reply, announces_calls=body.get("stop_reason") == "tool_use")
 
     def write_reply(self, reply: Reply, request: Request) -> Json:
         # Clients cannot do without counts. The record still says that they are unknown.
@@ -226,6 +242,8 @@ class _MessagesStreamReader:
                 self._blocks[data["index"]] = data["content_block"]
             case "content_block_delta" if name := _STREAMED_FIELD.get(data["delta"]["type"]):
                 self._pieces.setdefault((data["index"], name), []).append(data["delta"][name])
+            case "content_block_delta" if data["delta"]["type"] == "compaction_delta":
+                self._blocks[data["index"]] |= {name: value for name, value in data["delta"].items() if name != "type"}
             case "message_delta":
                 self._message |= present(**data["delta"])
                 self._count(data.get("usage"))
@@ -263,12 +281,13 @@ def _read_blocks(content: Any, losses: Losses) -> tuple[Any, ...]:
 def _read_block(block: Json, losses: Losses) -> Iterator[Part]:
     if block.get("cache_control"):
         losses.hints.append("cache_control")
+    unknown = unknown_fields(Messages.name, block, _BLOCK_FIELDS) if block["type"] in _WITH_FIELDS else None
     match block["type"]:
         case "text" if block["text"].startswith(_BILLING_LINE) and "\n" not in block["text"].strip():
             # It differs in each request, so it would defeat another server's prompt cache.
             losses.hints.append(_BILLING_LINE.rstrip(":"))
         case "text":
-            yield from text_parts(block["text"])
+            yield from text_parts(block["text"], unknown)
         case "image" if (source := block["source"])["type"] in ("base64", "url"):
             yield Image(url=source.get("url") or f"data:{source['media_type']};base64,{source['data']}")
         case "thinking" if block.get("signature") == _UNSIGNED:
@@ -276,7 +295,11 @@ def _read_block(block: Json, losses: Losses) -> Iterator[Part]:
         case "thinking":
             signature = block.get("signature") or None
             yield Reasoning(
-                text=storable(block["thinking"]), origin="messages", signature=signature, summary=bool(signature)
+                text=storable(block["thinking"]),
+                origin="messages",
+                signature=signature,
+                summary=bool(signature),
+                unknown=unknown,
             )
         case "redacted_thinking":
             yield Reasoning(text="", origin=_REDACTED, signature=block["data"])
@@ -285,6 +308,7 @@ def _read_block(block: Json, losses: Losses) -> Iterator[Part]:
                 id=block["id"],
                 name=storable(block["name"]),
                 arguments=storable(block.get("partial_json") or dump_arguments(block.get("input"))),
+                unknown=unknown,
             )
             # Spelled one way, so that a streamed call, a plain one and the client's copy are one message.
             yield (
@@ -297,8 +321,13 @@ def _read_block(block: Json, losses: Losses) -> Iterator[Part]:
             yield ToolResult(call_id=block["tool_use_id"], content=content, is_error=bool(block.get("is_error")))
         case "tool_reference":
             yield Text(text=f"The tool {block['tool_name']} is now available.")
-        case kind:
+        case kind if kind in _FROM_THE_USER:
             yield losses.foreign_content(kind)
+        case kind:
+            whole = {name: value for name, value in block.items() if name != "partial_json"}
+            if streamed := block.get("partial_json"):
+                whole["input"] = object_arguments(ToolCall(id="", name="", arguments=storable(streamed)))
+            yield losses.foreign_content(kind, unknown_fields(Messages.name, whole))
 
 
 def _is_accepted(part: Part) -> bool:
@@ -308,6 +337,12 @@ def _is_accepted(part: Part) -> bool:
 
 
 def _write_block(part: Part) -> Json:
+    unknown = part.unknown_in(Messages.name) if isinstance(part, Text | Reasoning | ToolCall) else {}
+    # With a type, it is a whole block of which the text is only a placeholder.
+    return unknown if "type" in unknown else _write_known(part) | unknown
+
+
+def _write_known(part: Part) -> Json:
     match part:
         case Text():
             return {"type": "text", "text": part.text}
@@ -363,11 +398,13 @@ def _with_thinking(body: Json, level: str, name: str) -> Json:
         # Anthropic allows no thinking in so short a reply, or with a forced call.
         return body
     body = {key: value for key, value in body.items() if key not in ("temperature", "top_p", "top_k")}
+    # The level replaces only the client's own depth, and not such settings as `block_binding`.
+    others = {key: value for key, value in (body.get("thinking") or {}).items() if key != "budget_tokens"}
     if _TAKES_A_BUDGET.search(name):
-        return body | {"thinking": {"type": "enabled", "budget_tokens": min(budget, room)}}
+        return body | {"thinking": others | {"type": "enabled", "budget_tokens": min(budget, room)}}
     efforts = {"minimal": "low", "xhigh": "max" if _LACKS_XHIGH.search(name) else "xhigh"}
     output = (body.get("output_config") or {}) | {"effort": efforts.get(level, level)}
-    return body | {"thinking": {"type": "adaptive"}, "output_config": output}
+    return body | {"thinking": others | {"type": "adaptive"}, "output_config": output}
 
 
 def _read_usage(usage: Json | None) -> Usage | None:

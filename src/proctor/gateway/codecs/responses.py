@@ -25,10 +25,12 @@ from proctor.core.conversation import (
 from proctor.core.text import storable
 from proctor.core.values import Json
 from proctor.core.variant import Model
-from proctor.gateway.codecs import openai, sse
+from proctor.gateway.codecs import accounting, openai, sse
 from proctor.gateway.codecs.base import Codec, Outgoing, StreamReader
 from proctor.gateway.codecs.shared import (
     Losses,
+    accepted_arguments,
+    checked,
     cut_off,
     dump_arguments,
     freeform_tool,
@@ -38,6 +40,7 @@ from proctor.gateway.codecs.shared import (
     present,
     raise_error,
     text_parts,
+    unknown_fields,
     with_tools,
 )
 from proctor.gateway.errors import MalformedRequest
@@ -49,6 +52,24 @@ _HINTS = f"{openai.HINTS} include truncation client_metadata stream_options max_
 _INCOMPLETE = {"length": "max_output_tokens", "refusal": "content_filter"}
 _TOOL_SEARCH = "tool_search"
 _HOLD_TOOLS = ("additional_tools", "tool_search_output")
+_ITEM_FIELDS = frozenset(
+    [
+        "type",
+        "id",
+        "status",
+        "role",
+        "content",
+        "summary",
+        "encrypted_content",
+        "call_id",
+        "name",
+        "arguments",
+        "input",
+        "item_id",
+        "output_index",
+    ]
+)
+"""An item's id does not go back, since the provider has stored nothing under it."""
 _STREAMED_FIELD = {"function_call": "arguments", "custom_tool_call": "input"}
 
 
@@ -117,13 +138,15 @@ class Responses:
             max_output_tokens=model.max_output_tokens,
             stream=stream or None,
         )
+        if isinstance(body.get("input"), list):
+            body["input"] = [_as_accepted(item) for item in body["input"]]
         if model.thinking:
             body["reasoning"] = (body.get("reasoning") or {}) | {"effort": openai.effort(model.thinking)}
         return Outgoing("/responses", openai.headers(key), body)
 
     def read_reply(self, body: Json) -> Reply:
         if body.get("error") or body.get("status") in ("failed", "cancelled"):
-            raise_error(body.get("error"))
+            raise_error(body.get("error"), accounting.read_usage(body.get("usage")))
         message = Message(
             role="assistant", parts=tuple(p for item in body["output"] for p in _read_item(item, Losses()).parts)
         )
@@ -137,13 +160,16 @@ class Responses:
             finish = "length"
         logprobs = tuple(entry["logprob"] for part in content for entry in part.get("logprobs") or ())
         tokens = Tokens(logprobs=logprobs) if logprobs else None
-        return Reply(
+        reply = Reply(
             message=message,
             finish=finish,
-            usage=_read_usage(body.get("usage")),
+            usage=accounting.read_usage(body.get("usage")),
             served_by=body.get("model"),
             tokens=tokens,
+            billed_usd=accounting.billed_usd(body.get("usage")),
+            service_tier=accounting.service_tier(body.get("service_tier")),
         )
+        return checked(reply)
 
     def write_reply(self, reply: Reply, request: Request) -> Json:
         offered = {_name_of(tool): (home, tool) for home, tool in _offered(request.wire.body if request.wire else {})}
@@ -182,7 +208,7 @@ class _ResponsesStreamReader:
 
     @property
     def usage(self) -> Usage | None:
-        return _read_usage(self._response.get("usage"))
+        return accounting.read_usage(self._response.get("usage"))
 
     def feed(self, event: sse.ServerEvent) -> None:
         data = {} if event.data.strip() == "[DONE]" else json.loads(event.data)
@@ -193,7 +219,7 @@ class _ResponsesStreamReader:
                 self._response, self.done = data["response"], True
             case "response.failed":
                 self._response = data["response"]
-                raise_error(self._response.get("error"))
+                raise_error(self._response.get("error"), self.usage)
             case kind if kind == "error" or data.get("error"):
                 raise_error(data.get("error") or data)
 
@@ -266,11 +292,15 @@ def _append(messages: list[Message], message: Message) -> None:
 
 def _read_item(item: Json, losses: Losses) -> Message:
     part: Part
+    unknown = unknown_fields(Responses.name, item, _ITEM_FIELDS)
     match kind := item.get("type") or "message":
         case "message":
             role = "system" if item["role"] == "developer" else item["role"]
-            return Message(role=role, parts=_read_content(item["content"], losses))
-        case "function_call_output" | "custom_tool_call_output" | "tool_search_output":
+            parts = _read_content(item["content"], losses)
+            if unknown and role == "assistant":
+                parts = tuple(p.model_copy(update={"unknown": unknown}) if isinstance(p, Text) else p for p in parts)
+            return Message(role=role, parts=parts)
+        case "function_call_output" | "custom_tool_call_output" | "tool_search_output" if item.get("call_id"):
             output = item["output"] if "output" in item else json.dumps(item["tools"])
             return Message(
                 role="tool", parts=(ToolResult(call_id=item["call_id"], content=_read_content(output, losses)),)
@@ -278,7 +308,11 @@ def _read_item(item: Json, losses: Losses) -> Message:
         case "function_call" | "custom_tool_call":
             arguments = storable(item[_STREAMED_FIELD[kind]])
             part = ToolCall(
-                id=item["call_id"], name=storable(item["name"]), arguments=arguments, freeform=kind != "function_call"
+                id=item["call_id"],
+                name=storable(item["name"]),
+                arguments=arguments,
+                freeform=kind != "function_call",
+                unknown=unknown,
             )
         case "tool_search_call" if item.get("call_id"):
             part = ToolCall(id=item["call_id"], name=_TOOL_SEARCH, arguments=dump_arguments(item["arguments"]))
@@ -289,9 +323,10 @@ def _read_item(item: Json, losses: Losses) -> Message:
                 origin="responses",
                 signature=item.get("encrypted_content"),
                 summary=not raw,
+                unknown=unknown,
             )
         case _:
-            part = losses.foreign_content(kind)
+            part = losses.foreign_content(kind, unknown_fields(Responses.name, item))
     return Message(role="assistant", parts=(part,))
 
 
@@ -326,11 +361,14 @@ def _write_input(message: Message) -> Iterator[Json]:
     for part in message.parts:
         match part:
             case Text():
-                yield {"type": "message", "role": "assistant", "content": part.text}
+                unknown = part.unknown_in(Responses.name)
+                # With a type, it is a whole item of which the text is only a placeholder.
+                said = {"type": "message", "role": "assistant", "content": part.text}
+                yield unknown if "type" in unknown else unknown | said
             case Reasoning(origin="responses") if part.signature or not part.summary:
-                yield _write_reasoning(part)
+                yield part.unknown_in(Responses.name) | _write_reasoning(part)
             case ToolCall():
-                yield {
+                yield part.unknown_in(Responses.name) | {
                     "type": "function_call",
                     "call_id": part.id,
                     "name": part.name,
@@ -354,7 +392,9 @@ def _write_output(part: Part, offered: dict[str, tuple[str | None, Json]]) -> It
     match part:
         case Text():
             content = [{"type": "output_text", "text": part.text, "annotations": []}]
-            yield {"type": "message", "id": f"msg_{unique}", "role": "assistant", "content": content} | done
+            said = {"type": "message", "id": f"msg_{unique}", "role": "assistant", "content": content}
+            unknown = part.unknown_in(Responses.name)
+            yield ({} if "type" in unknown else unknown) | said | done
         case Reasoning() if part.text or part.origin == "responses":
             yield _write_reasoning(part) | {"id": f"rs_{unique}"}
         case ToolCall():
@@ -371,13 +411,10 @@ def _write_output(part: Part, offered: dict[str, tuple[str | None, Json]]) -> It
                 )
 
 
-def _read_usage(usage: Json | None) -> Usage | None:
-    if not usage or not usage.get("input_tokens"):
-        return None
-    details = usage.get("input_tokens_details") or {}
-    read, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
-    fresh = max(usage["input_tokens"] - read - written, 0)
-    return Usage(input=fresh, cache_read=read, cache_write=written, output=usage.get("output_tokens") or 0)
+def _as_accepted(item: Json) -> Json:
+    if item.get("type") != "function_call":
+        return item
+    return item | {"arguments": accepted_arguments(item.get("arguments", ""))}
 
 
 def _write_usage(usage: Usage | None) -> Json | None:

@@ -1,28 +1,32 @@
 """What every codec needs to read a request into the neutral conversation, and to write one from it."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, takewhile
 from typing import Any, NoReturn
 
-from proctor.core.conversation import Image, Message, Part, Text, ToolCall, ToolSpec, Wire
+from pydantic_core import from_json
+
+from proctor.core.conversation import (
+    Image,
+    Message,
+    Part,
+    Reasoning,
+    Reply,
+    Text,
+    ToolCall,
+    ToolSpec,
+    Unknown,
+    Usage,
+    Wire,
+)
 from proctor.core.text import storable
 from proctor.core.values import Json
 from proctor.gateway.errors import UpstreamError
 
 THINKING_BUDGETS = {"off": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576}
 """Tokens for each level, for the models that take a budget."""
-
-_STATUS_OF = {
-    "invalid_request_error": 400,
-    "invalid_prompt": 400,
-    "context_length_exceeded": 400,
-    "insufficient_quota": 402,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
-    "overloaded_error": 529,
-}
 
 
 @dataclass
@@ -39,10 +43,10 @@ class Losses:
             else:
                 self.untranslatable.append(f"the field {name}")
 
-    def foreign_content(self, kind: str) -> Text:
-        """Its placeholder in the transcript."""
+    def foreign_content(self, kind: str, whole: Unknown | None = None) -> Text:
+        """Its placeholder in the transcript. With `whole`, it can go back to its server."""
         self.untranslatable.append(f"content of type {kind}")
-        return Text(text=storable(f"[{kind}]"))
+        return Text(text=storable(f"[{kind}]"), unknown=whole)
 
     def foreign_tool(self, name: str) -> ToolSpec:
         self.untranslatable.append(f"the provider's own tool {name}")
@@ -60,8 +64,15 @@ def present(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
 
 
-def text_parts(text: str | None) -> tuple[Text, ...]:
-    return (Text(text=storable(text)),) if text else ()
+def unknown_fields(protocol: str, wire: Json, known: Collection[str] = ()) -> Unknown | None:
+    # Cache marks move from one request to the next, and are no part of a message.
+    others = {name: value for name, value in wire.items() if name not in known and name != "cache_control"}
+    fields = present(**others) if known else others
+    return Unknown(protocol=protocol, fields=json.dumps(fields, sort_keys=True)) if fields else None
+
+
+def text_parts(text: str | None, unknown: Unknown | None = None) -> tuple[Text, ...]:
+    return (Text(text=storable(text), unknown=unknown),) if text else ()
 
 
 def function_tool(tool: Json, schema: Json | None, losses: Losses) -> ToolSpec:
@@ -102,6 +113,21 @@ def object_arguments(call: ToolCall) -> Json:
     return {"invalid_json": call.arguments} if parsed is None else parsed
 
 
+def accepted_arguments(arguments: Any) -> Any:
+    """Return an earlier call's arguments as a strict JSON object. Many servers parse them, and refuse anything else."""
+    if not isinstance(arguments, str) or _is_strict_object(arguments):
+        return arguments
+    mended = dump_arguments(object_arguments(ToolCall(id="", name="", arguments=storable(arguments))))
+    return mended if _is_strict_object(mended) else dump_arguments({"invalid_json": arguments})
+
+
+def _is_strict_object(text: str) -> bool:
+    try:
+        return isinstance(from_json(text, allow_inf_nan=False), dict)
+    except (ValueError, TypeError):
+        return False
+
+
 def split_data_url(image: Image) -> tuple[str, str] | None:
     """The media type and the base64 text, unless the image is at an address."""
     head, found, data = image.url.partition(";base64,")
@@ -140,12 +166,27 @@ def user_turn(parts: Iterable[Part]) -> Iterator[Message]:
             yield Message(role="user", parts=tuple(run))
 
 
-def raise_error(error: Any) -> NoReturn:
+def raise_error(error: Any, usage: Usage | None = None) -> NoReturn:
     """For a failure that was sent with status 200."""
-    code, kind = (error.get("code"), error.get("type")) if isinstance(error, dict) else (None, None)
-    named = _STATUS_OF.get(str(code)) or _STATUS_OF.get(str(kind), 502)
-    status = code if isinstance(code, int) and 400 <= code < 600 else named
-    raise UpstreamError.from_response(status, json.dumps({"error": error or "the reply failed"}).encode())
+    failure = UpstreamError.from_reply(error)
+    failure.usage = usage
+    raise failure
+
+
+def checked(reply: Reply, *, announces_calls: bool = False) -> Reply:
+    """Return the reply, unless the server has lost it or the call in it."""
+    message = reply.message
+    if reply.finish != "stop":
+        return reply
+    has_words = message.text.strip() or any(isinstance(part, Reasoning) and part.text for part in message.parts)
+    has_image = any(isinstance(part, Image) for part in message.parts)
+    if not (has_words or has_image or (reply.usage and reply.usage.output)):
+        raise UpstreamError("outage", "the reply is empty, and no output was counted")
+    if announces_calls and not message.text.strip():
+        raise_error(
+            {"code": "malformed_tool_call", "message": "the reply ended in a call, and holds none"}, reply.usage
+        )
+    return reply
 
 
 def cut_off() -> UpstreamError:

@@ -43,7 +43,10 @@ class EventSplitter:
             self._name, self._data = "", []
             return event
         field, _, value = line.partition(":")
-        if field == "data":
+        # Older llama.cpp servers send an error under a field of that name.
+        if field == "error":
+            self._data.append(f'{{"error": {value}}}')
+        elif field == "data":
             self._data.append(value.removeprefix(" "))
         elif field == "event":
             self._name = value.strip()

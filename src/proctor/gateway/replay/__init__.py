@@ -114,9 +114,18 @@ def _was_cut(call: Call) -> bool:
 
 def _rejection(call: Call) -> UpstreamError | None:
     """A provider's refusal of the request itself is part of what the agent met. An outage is not."""
-    found = _HTTP_ERROR.match(call.ended.error or "") if call.ended else None
+    ended = call.ended
+    if ended is None or ended.error is None:
+        return None
+    found = _HTTP_ERROR.match(ended.error)
     error = UpstreamError.from_response(int(found[1]), found[2].encode()) if found else None
-    return error if error and error.trouble in ("overflow", "rejected") else None
+    if ended.trouble == "malformed_call":
+        # The model is told in these very words.
+        error = UpstreamError(ended.trouble, ended.error, status=400)
+    elif error:
+        # Older runs did not store the class.
+        error.trouble = ended.trouble or error.trouble
+    return error if error and error.trouble in ("overflow", "rejected", "malformed_call") else None
 
 
 class _RecordedLimits:

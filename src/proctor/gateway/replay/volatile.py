@@ -63,4 +63,4 @@ def with_swaps(message: Message, swaps: Mapping[str, str]) -> Message:
         field = "text" if isinstance(part, Text) else "arguments"
         return part.model_copy(update={field: pattern.sub(lambda found: swaps[found[0]], getattr(part, field))})
 
-    return Message(role=message.role, parts=tuple(map(swapped, message.parts)))
+    return message.with_parts(map(swapped, message.parts))
