@@ -4,9 +4,13 @@ import json
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import AfterValidator, Field, JsonValue
 
+from proctor.core.text import storable
 from proctor.core.values import Value
+
+_Label = Annotated[str, AfterValidator(storable)]
+"""An id, name or signature from a server, whose JSON may hold half of a surrogate pair."""
 
 
 class Unknown(Value):
@@ -40,14 +44,14 @@ class Reasoning(_Carrier):
     text: str
     origin: str = ""
     """The protocol or field that it came in. Only that one can take its signature back."""
-    signature: str | None = None
+    signature: _Label | None = None
     summary: bool = False
     """Whether the text is the provider's account of the reasoning, and not what the model wrote."""
 
 
 class ToolCall(_Carrier):
     type: Literal["tool_call"] = "tool_call"
-    id: str
+    id: _Label
     name: str
     arguments: str
     """As the model wrote them: usually a JSON object, but not always a valid one."""
@@ -72,7 +76,7 @@ class ToolCall(_Carrier):
 
 class ToolResult(Value):
     type: Literal["tool_result"] = "tool_result"
-    call_id: str
+    call_id: _Label
     content: tuple[Annotated[Text | Image, Field(discriminator="type")], ...]
     is_error: bool = False
 
@@ -206,10 +210,10 @@ class Reply(Value):
     finish: Finish = "stop"
     usage: Usage | None = None
     """None when the provider did not say."""
-    served_by: str | None = None
+    served_by: _Label | None = None
     """The model that the provider says has answered."""
     tokens: Tokens | None = None
     billed_usd: float | None = None
     """What the provider says that the call has cost."""
-    service_tier: str | None = None
+    service_tier: _Label | None = None
     """The tier that the provider says has served the call, in the provider's own word, such as `flex`."""

@@ -48,6 +48,8 @@ SIGNS = (
     Sign("unknown_model", _RECORDED, statuses=_CLIENT, code="model_not_found"),
     # Words, for the servers that give no code.
     Sign("malformed_call", "gh:ollama/ollama/issues/17638", words=r"error parsing (the )?tool call"),
+    Sign("malformed_call", "gh:ollama/ollama/issues/18563", words=r"^(failed to parse XML|XML syntax error on line)"),
+    Sign("malformed_call", "gh:continuedev/continue/issues/10896", words=r"^expected element type <\w+> but have"),
     Sign("malformed_call", "gh:ggml-org/llama.cpp/pull/18675", words=r"^failed to parse input at pos"),
     Sign("malformed_call", "gh:ggml-org/llama.cpp/issues/27025", words=r"model produced (output that|invalid)"),
     Sign("malformed_call", "gh:ggml-org/llama.cpp, common/chat.cpp", words=r"^invalid diff:"),
