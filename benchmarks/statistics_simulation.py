@@ -111,11 +111,11 @@ def check_stops(differences, repeats, gap, stopped, missed):
     for draw, stop, miss in zip(differences / repeats, stopped, missed, strict=True):
         duel = Duel(ALPHA)
         for difference in draw.tolist():
-            duel.add(difference)
+            duel.add(difference, difference)
             if duel.settled:
                 break
         assert stop == (duel.seen if duel.settled else np.inf), "the product stops elsewhere"
-        low, high = sequential_interval(duel.differences)
+        low, high = sequential_interval(duel.worst_for_a)
         assert low <= gap <= high or miss <= duel.seen, "the product's interval is another"
 
 

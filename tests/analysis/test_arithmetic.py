@@ -150,3 +150,15 @@ def test_the_promises_hold_in_a_quick_simulation():
     sequential = list(simulation.sequential_cells(1500, repeat_counts=(3,), rates=(0.3, 0.7), replayed=3))
     spends = list(simulation.spend_cells(2000, sizes=(30,), spreads=(1,), ratios=(1, 3)))
     assert simulation.broken_promises(fixed, sequential, spends) == []
+
+
+@pytest.mark.parametrize("sequential", [False, True])
+@pytest.mark.parametrize("swapped", [False, True])
+@pytest.mark.parametrize(("errors", "clear"), [(2, True), (30, False)])
+def test_a_lead_counts_only_if_it_survives_the_errors(errors, clear, swapped, sequential):
+    erring, failing = [tally(1)] * 30 + [tally(0, 0, error=1)] * errors, [tally(0)] * 30 + [tally(1)] * errors
+    sides = (failing, erring) if swapped else (erring, failing)
+    [pair] = compare([matchup(*sides, sequential=sequential)])
+    assert pair.verdict == (("b_better" if swapped else "a_better") if clear else "inconclusive")
+    assert (abs(pair.difference), pair.p < 0.05, pair.withheld) == (1, clear, not clear)
+    assert ("could overturn" in pair.sentence) != clear

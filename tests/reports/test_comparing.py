@@ -11,6 +11,7 @@ from proctor.analysis.sequential import EarlyStopping
 from proctor.api.comparisons import compare
 from proctor.reports import markdown
 from proctor.reports.comparison import comparison_blocks
+from proctor.reports.overview import overview
 
 from support.inprocess import experiment, in_own_folder, refusal  # noqa: F401
 from support.model import FIX, Fail, Say, in_turn
@@ -128,6 +129,20 @@ def test_an_error_tried_again_can_reopen_the_comparison(model):
     again = run.resume(jobs=4).report
     assert (again.error, again.pairs[0].verdict, again.complete) == (0, "a_better", True)
     assert 8 < again.pairs[0].tasks < 20
+
+
+def test_errors_win_no_comparison_and_stop_no_run(model):
+    write_suite("suite", 20)
+    write_files("suite", {f"task-{n}/prompt.md": f"Fix calc.py. Half {n % 2}." for n in range(20)})
+    model.script = by_model(
+        errs=lambda request: in_turn(FIX)(request) if "Half 0" in str(request) else Fail(400),
+        fails=lambda request: in_turn(FIX)(request) if "Half 1" in str(request) else Say("No."),
+    )
+    run = api.run(served_by(model), model=["local/errs", "local/fails"], until_decided=True, jobs=2, retries=0)
+    assert [(v.pass_rate, v.pass_rate_all) for v in run.variants] == [(1, 0.5), (0.5, 0.5)]
+    assert (run.report.pending, run.report.pairs[0].verdict) == (0, "inconclusive")
+    assert "100.0% (50.0% with errors)" in markdown.render(overview(run.report))
+    assert "a passes 50.0% and b 50.0%" in markdown.render(comparison_blocks(compare(run)))
 
 
 def test_the_decision_waits_for_the_slowest_early_task():

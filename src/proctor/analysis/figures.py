@@ -36,6 +36,8 @@ class Figures(Value):
     error: int
     pending: int
     pass_rate: float | None
+    pass_rate_all: float | None
+    """With errors counted as failures. None until a trial has ended."""
     interval: tuple[float, float] | None
     tasks: int
     """Those with a verdict, which is the n of the interval."""
@@ -91,6 +93,7 @@ def figures(rows: Sequence[TrialRow], ended: Mapping[str, Tally]) -> Figures:
         error=statuses["error"],
         pending=statuses["pending"],
         pass_rate=fmean(rates.values()) if rates else None,
+        pass_rate_all=fmean(tally.rate_if(errors_pass=False) for tally in ended.values()) if ended else None,
         interval=rate_interval(Sample.of(list(rates.values()))) if rates else None,
         tasks=len(rates),
         rate_with_errors=_rate_with_errors(list(ended.values())) if statuses["error"] else None,

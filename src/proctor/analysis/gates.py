@@ -58,6 +58,7 @@ class VariantResult(Value):
 
     name: str
     pass_rate: float | None
+    pass_rate_all: float | None = None
     pass_all_k: dict[int, float]
     baseline_rate: float | None
     p: float | None
@@ -78,18 +79,21 @@ class Gate(Value):
 
 
 def judge(report: Report, thresholds: Thresholds, baseline: Report | None, stopped: str | None) -> Gate:
-    """A trial without a verdict counts as a pass in every check, so that an outage can never fail one."""
+    """Judge a run. It passes or fails only if no error, its own or the baseline's, could overturn that."""
     shares = [_Share(report, variant.name, thresholds, baseline) for variant in report.variants]
     results = tuple(result for share in shares for result in share.results())
     variants = tuple(share.overall() for share in shares)
     label = {share.name: f"{share.name}: " * (len(shares) > 1) for share in shares}
-    failures = [label[variant.name] + failure for variant in variants for failure in variant.failures]
-    failures += [f"{label[r.variant]}{r.task} {r.reason}" for r in results if r.gates and r.status == "fail"]
-    if failures:
+    if failures := [label[share.name] + failure for share in shares for failure in share.failures()]:
         code, reason = 1, some(failures, between="; ")
     elif stopped or not report.complete:
         cause = stopped or next((row.error for row in report.trials if row.error), "the run was cut short")
         code, reason = 3, f"no verdict in {count(report.error + report.pending, 'trial')}: {cause}"
+    elif baseline and baseline.error and _could_fail(report, thresholds, baseline):
+        code, reason = (
+            3,
+            f"the baseline's {count(baseline.error, 'error')} could hide a regression. Resume the baseline",
+        )
     else:
         required = len({result.task for result in results if result.gates})
         code, reason = 0, f"{count(required, 'required task')} met the gate" if required else "no task is required"
@@ -104,17 +108,39 @@ def judge(report: Report, thresholds: Thresholds, baseline: Report | None, stopp
     )
 
 
-class _Share:
-    """One variant's trials, beside the baseline's."""
+def _could_fail(report: Report, thresholds: Thresholds, baseline: Report) -> bool:
+    """Say whether the gate would fail had every error of the baseline passed."""
+    shares = (_Share(report, v.name, thresholds, baseline, baseline_errors_pass=True) for v in report.variants)
+    return any(share.failures() for share in shares)
 
-    def __init__(self, report: Report, name: str, thresholds: Thresholds, baseline: Report | None) -> None:
+
+class _Share:
+    """One variant's trials, beside the baseline's.
+
+    So that an outage can never fail a gate, the run's errors count as passes, and the baseline's as failures.
+    """
+
+    def __init__(
+        self,
+        report: Report,
+        name: str,
+        thresholds: Thresholds,
+        baseline: Report | None,
+        *,
+        baseline_errors_pass: bool = False,
+    ) -> None:
         self.name, self._thresholds, self._has_baseline = name, thresholds, baseline is not None
         self._variants, self._tiers = len(report.variants), {task.id: task.tier for task in report.tasks}
         self._rows: dict[str, list[TrialRow]] = defaultdict(list)
         for row in (row for row in report.trials if row.variant == name):
             self._rows[row.task].append(row)
         self._required = [task for task in self._rows if self._tiers[task] == "required"]
-        self._before = _earlier(baseline, name, alone=self._variants == 1) if baseline else {}
+        earlier = _earlier(baseline, name, alone=self._variants == 1) if baseline else {}
+        self._before = {
+            task: tally.counting_errors(as_passes=baseline_errors_pass)
+            for task, tally in earlier.items()
+            if tally.decided or baseline_errors_pass
+        }
         self._compared = {
             task: Counts(self._unfailed(task), len(self._rows[task]), self._before[task])
             for task in self._required
@@ -155,11 +181,16 @@ class _Share:
         return VariantResult(
             name=self.name,
             pass_rate=found.pass_rate if found else None,
+            pass_rate_all=found.pass_rate_all if found else None,
             pass_all_k=found.pass_all_k if found else {},
             baseline_rate=before,
             p=self._chances.overall if self._chances else None,
             failures=tuple(failures),
         )
+
+    def failures(self) -> list[str]:
+        of_tasks = (f"{task} {failure}" for task in self._required if (failure := self._failure(task)))
+        return [*self.overall().failures, *of_tasks]
 
     def notes(self) -> Iterator[str]:
         if self._has_baseline and (new := [task for task in self._required if task not in self._before]):
@@ -198,8 +229,7 @@ class _Share:
 def _earlier(baseline: Report, name: str, *, alone: bool) -> dict[str, Tally]:
     """A lone variant meets a lone one of any name, as a change of model renames it."""
     lone = alone and len(baseline.variants) == 1
-    found = tallies(row for row in baseline.trials if lone or row.variant == name)
-    return {task: tally for task, tally in found.items() if tally.decided}
+    return tallies(row for row in baseline.trials if lone or row.variant == name)
 
 
 def _changed_since(baseline: Report | None, report: Report) -> Iterator[str]:

@@ -36,6 +36,26 @@ class Matchup:
     def p(self, differences: Sequence[float]) -> float:
         return sequential_p(Counter(differences)) if self.sequential else difference_p(Sample.of(differences))
 
+    def differences_if(self, *, errors_favour_a: bool) -> list[float]:
+        """Return each task's difference had every error gone one side's way."""
+        return [
+            a.rate_if(errors_pass=errors_favour_a) - b.rate_if(errors_pass=not errors_favour_a)
+            for a, b in self.tasks.values()
+        ]
+
+    @cached_property
+    def errors(self) -> int:
+        return sum(a.error + b.error for a, b in self.tasks.values())
+
+    @cached_property
+    def worst_p(self) -> float:
+        """The p-value that holds even if every error would have gone against the leader."""
+        plain, lead = self.p(self.differences), sum(self.differences)
+        if not self.errors:
+            return plain
+        worst = self.differences_if(errors_favour_a=lead < 0)
+        return max(plain, self.p(worst)) if sum(worst) * lead > 0 else 1.0
+
     def interval(self) -> Interval:
         if self.sequential:
             return sequential_interval(Counter(self.differences))
@@ -43,25 +63,27 @@ class Matchup:
 
 
 def compare(matchups: Sequence[Matchup]) -> tuple[Pair, ...]:
-    plain = [matchup.p(matchup.differences) for matchup in matchups]
+    ps = [matchup.worst_p for matchup in matchups]
     gaps = {name: _corrected_gaps([_gap(matchup, name) for matchup in matchups]) for name in _MEASURES}
     return tuple(
-        _pair(matchup, plain[:n] + plain[n + 1 :], {name: gaps[name][n] for name in _MEASURES})
+        _pair(matchup, ps[:n] + ps[n + 1 :], {name: gaps[name][n] for name in _MEASURES})
         for n, matchup in enumerate(matchups)
     )
 
 
 def _pair(matchup: Matchup, other_ps: list[float], gaps: Mapping[str, Gap | None]) -> Pair:
     tasks, differences = matchup.decided, matchup.differences
-    p, verdict = _judge(matchup, differences, other_ps)
+    p = _corrected(matchup, matchup.worst_p, other_ps)
+    verdict = _verdict(p, differences)
+    withheld = verdict == "inconclusive" and _corrected(matchup, matchup.p(differences), other_ps) < ALPHA
     difference, interval = (round(fmean(differences), 12) + 0.0, matchup.interval()) if tasks else (None, None)
     needed = None
-    if tasks and verdict == "inconclusive":
+    if tasks and verdict == "inconclusive" and not withheld:
         needed = power.needed(list(tasks.values()), ALPHA / (len(other_ps) + 1), sequential=matchup.sequential)
     flips = (Flip(task=task, a=a.rate, b=b.rate) for task, (a, b) in tasks.items() if a.rate != b.rate)
-    errors = sum(a.error + b.error for a, b in matchup.tasks.values())
+    errors = matchup.errors
     warnings = []
-    if errors and _errors_could_change(verdict, matchup, other_ps):
+    if withheld or (errors and verdict == "inconclusive" and _errors_could_settle(matchup, other_ps)):
         warnings.append(
             f"{count(errors, 'error')} left out could change the verdict on {matchup.a} and {matchup.b}. "
             "`proctor resume` tries them again."
@@ -83,24 +105,30 @@ def _pair(matchup: Matchup, other_ps: list[float], gaps: Mapping[str, Gap | None
         needed=needed,
         errors=errors,
         warnings=tuple(warnings),
+        rates_all=_rates_with_errors(matchup) if errors else None,
+        withheld=withheld,
     )
     return pair.model_copy(update={"sentence": sentences.of_pair(pair)})
 
 
-def _judge(matchup: Matchup, differences: Sequence[float], other_ps: list[float]) -> tuple[float, Verdict]:
-    plain = matchup.p(differences)
+def _rates_with_errors(matchup: Matchup) -> tuple[float, float]:
+    a, b = (fmean(t.rate_if(errors_pass=False) for t in side) for side in zip(*matchup.tasks.values(), strict=True))
+    return a, b
+
+
+def _corrected(matchup: Matchup, p: float, other_ps: list[float]) -> float:
     # A sequential pair stops on its own evidence, so its share of the risk cannot depend on the others'.
-    p = min(1.0, plain * (len(other_ps) + 1)) if matchup.sequential else holm([plain, *other_ps])[0]
-    return p, "inconclusive" if p >= ALPHA else "a_better" if sum(differences) > 0 else "b_better"
+    return min(1.0, p * (len(other_ps) + 1)) if matchup.sequential else holm([p, *other_ps])[0]
 
 
-def _errors_could_change(verdict: Verdict, matchup: Matchup, other_ps: list[float]) -> bool:
-    """Whether the verdict would differ if every error had gone one side's way."""
-    extremes = (
-        [a.rate_if(errors_pass=for_a) - b.rate_if(errors_pass=not for_a) for a, b in matchup.tasks.values()]
-        for for_a in (True, False)
-    )
-    return any(_judge(matchup, differences, other_ps)[1] != verdict for differences in extremes)
+def _verdict(p: float, differences: Sequence[float]) -> Verdict:
+    return "inconclusive" if p >= ALPHA else "a_better" if sum(differences) > 0 else "b_better"
+
+
+def _errors_could_settle(matchup: Matchup, other_ps: list[float]) -> bool:
+    """Say whether one variant would be better if every error had gone one side's way."""
+    extremes = (matchup.differences_if(errors_favour_a=for_a) for for_a in (True, False))
+    return any(_corrected(matchup, matchup.p(differences), other_ps) < ALPHA for differences in extremes)
 
 
 def _gap(matchup: Matchup, measure: str) -> Gap | None:

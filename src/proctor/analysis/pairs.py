@@ -39,6 +39,7 @@ class Pair(Value):
     """In pass rate, a - b. None if there is no such task."""
     interval: Interval | None
     p: float | None
+    """The larger of two: with errors left out, and with every error counted against the variant that leads."""
     verdict: Verdict
     sentence: str
     method: Literal["paired", "sequential"]
@@ -54,3 +55,7 @@ class Pair(Value):
     errors: int
     """Trials left out."""
     warnings: tuple[str, ...]
+    rates_all: tuple[float, float] | None = None
+    """Those of a and b with errors as failures, also over the tasks without a verdict. None without errors."""
+    withheld: bool = False
+    """Whether the tasks with verdicts show a clear lead that the errors could overturn."""

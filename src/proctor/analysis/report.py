@@ -161,7 +161,10 @@ def _lone_verdict(variant: VariantRow) -> str:
         return f"{variant.name} has no verdict on any task yet."
     low, high = variant.interval
     tasks = count(variant.tasks, "task")
-    return f"{variant.name} passes {variant.pass_rate:.1%} on {tasks} (95% interval {low:.0%} to {high:.0%})."
+    verdict = f"{variant.name} passes {variant.pass_rate:.1%} on {tasks} (95% interval {low:.0%} to {high:.0%})"
+    if variant.pass_rate_all != variant.pass_rate:
+        verdict += f", or {variant.pass_rate_all:.1%} with {count(variant.error, 'error')} counted as failed"
+    return f"{verdict}."
 
 
 def _doubts(variants: Sequence[VariantRow], pairs: Sequence[Pair], not_needed: int) -> Iterable[str]:

@@ -81,7 +81,9 @@ def _evidence(pair: Pair) -> str:
     p = p_value(pair.p)
     test = f"p < {p[1:]}" if p.startswith("<") else f"p = {p}"
     # The interval is of this pair alone, so it can leave out 0 while the corrected p does not.
-    if low > 0 and pair.verdict == "inconclusive":
+    if pair.errors and pair.difference:
+        test += f" with {count(pair.errors, 'error')} counted against the lead"
+    elif low > 0 and pair.verdict == "inconclusive":
         test += " after allowing for the other pairs"
     kind = "sequential 95% interval" if pair.method == "sequential" else "95% interval"
     return f"{_size(pair) * 100:.1f} points on {count(pair.tasks, 'task')} ({kind} {low:.1f} to {high:.1f}, {test})"
@@ -96,6 +98,8 @@ def _price(pair: Pair) -> str:
 
 
 def _advice(pair: Pair) -> str:
+    if pair.withheld:
+        return "; the errors could overturn that lead"
     if not pair.needed:
         return ""
     more = count(pair.needed.more_tasks, "more task")

@@ -6,10 +6,9 @@ ever reaching 1/alpha is at most alpha. Whole tasks are bet on, since the repeat
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
-from statistics import fmean
 
 from pydantic import TypeAdapter
 
@@ -71,15 +70,17 @@ class Duel:
 
     alpha: float
     seen: int = 0
-    differences: Counter[float] = field(default_factory=Counter)
+    worst_for_a: Counter[float] = field(default_factory=Counter)
+    worst_for_b: Counter[float] = field(default_factory=Counter)
     settled: bool = False
 
-    def add(self, difference: float | None) -> None:
-        """None is a task in which one side had only errors."""
+    def add(self, least: float, most: float) -> None:
+        """Bet on a task whose errors leave its difference between these two. Each side gets the worse for it."""
         self.seen += 1
-        if difference is not None:
-            self.differences[difference] += 1
-            self.settled = sequential_p(self.differences) < self.alpha
+        self.worst_for_a[least] += 1
+        self.worst_for_b[most] += 1
+        wealth = max(_log_wealth(self.worst_for_a, 1, 0.0), _log_wealth(self.worst_for_b, -1, 0.0))
+        self.settled = wealth > -math.log(self.alpha)
 
 
 class EarlyStopping:
@@ -124,6 +125,12 @@ class EarlyStopping:
             sides = [self._statuses[tasks[duel.seen], variant].values() for variant in pair]
             if any("pending" in statuses for statuses in sides):
                 break
-            a, b = ([status == "passed" for status in statuses if status != "error"] for statuses in sides)
-            duel.add(fmean(a) - fmean(b) if a and b else None)
+            (least_a, most_a), (least_b, most_b) = map(_rate_bounds, sides)
+            duel.add(least_a - most_b, most_a - least_b)
         return duel
+
+
+def _rate_bounds(statuses: Collection[Status]) -> tuple[float, float]:
+    """Return the pass rate had every error failed, and had every one passed."""
+    counts = Counter(statuses)
+    return counts["passed"] / len(statuses), (counts["passed"] + counts["error"]) / len(statuses)

@@ -31,6 +31,11 @@ class Tally(NamedTuple):
     def rate_if(self, *, errors_pass: bool) -> float:
         return (self.passed + self.error * errors_pass) / (self.decided + self.error)
 
+    def counting_errors(self, *, as_passes: bool) -> "Tally":
+        if as_passes:
+            return self._replace(passed=self.passed + self.error, error=0)
+        return self._replace(failed=self.failed + self.error, error=0)
+
 
 def tallies(rows: Iterable[TrialRow]) -> dict[str, Tally]:
     """By task, for those in which any trial has ended."""

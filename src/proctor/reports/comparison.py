@@ -50,8 +50,9 @@ def _evidence(pair: Pair) -> Iterator[Block]:
     yield Table(("Per trial", "a", "b", "a - b", "95% interval", "p", "Tasks"), rows)
     if any(gap and not gap.complete for gap in (pair.cost_usd, pair.tokens)):
         yield Paragraph("Some usage is unknown, so the gaps in cost and tokens may come from that.", warning=True)
-    if pair.errors:
-        yield Paragraph(f"Errors left out: {pair.errors:,}.")
+    if pair.rates_all:
+        a, b = map(percent, pair.rates_all)
+        yield Paragraph(f"Errors left out: {pair.errors:,}. With them as failures, a passes {a} and b {b}.")
 
 
 def _rate_test(pair: Pair) -> tuple[str, ...]:

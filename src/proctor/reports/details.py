@@ -7,7 +7,7 @@ from proctor.analysis.report import Group, Report, VariantRow
 from proctor.analysis.setups import settings_of
 from proctor.analysis.trials import TrialRow
 from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
-from proctor.reports.numbers import UNKNOWN, dollars, number, percent, seconds, share, span
+from proctor.reports.numbers import UNKNOWN, dollars, number, pass_rates, percent, seconds, share, span
 
 _TITLES = {"category": "Category", "mutation": "Mutation", "difficulty": "Difficulty", "difficulty_score": "Score"}
 
@@ -124,7 +124,7 @@ def _breakdown(report: Report, name: str, title: str) -> Iterator[Block]:
             g.value,
             variant.name,
             _passes(g),
-            percent(g.pass_rate),
+            pass_rates(g.pass_rate, g.pass_rate_all),
             span(g.interval),
             number(g.verified),
             UNKNOWN if g.per_trial.tool_calls is None else number(g.edit_used),

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from proctor.analysis.gates import Gate, TaskResult, VariantResult
 from proctor.core.text import clip, printable
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
-from proctor.reports.numbers import percent
+from proctor.reports.numbers import pass_rates, percent
 
 _LISTED_RESULTS = 200
 """GitHub drops a step summary of more than 1 MiB."""
@@ -76,7 +76,12 @@ def _cells(result: TaskResult) -> tuple[str, ...]:
 def _rates(variant: VariantResult) -> tuple[str, ...]:
     k = max(variant.pass_all_k, default=None)
     every = f"pass^{k} = {percent(variant.pass_all_k[k])}" if k else percent(None)
-    return log_line(variant.name), percent(variant.pass_rate), percent(variant.baseline_rate), every
+    return (
+        log_line(variant.name),
+        pass_rates(variant.pass_rate, variant.pass_rate_all),
+        percent(variant.baseline_rate),
+        every,
+    )
 
 
 def _detail(result: TaskResult) -> str:

@@ -11,6 +11,11 @@ def percent(rate: float | None) -> str:
     return UNKNOWN if rate is None else f"{rate:.1%}"
 
 
+def pass_rates(rate: float | None, with_errors: float | None) -> str:
+    """Show a pass rate, and beside it the one with errors counted as failures, where that differs."""
+    return percent(rate) if with_errors == rate else f"{percent(rate)} ({percent(with_errors)} with errors)"
+
+
 def points(difference: float) -> str:
     return f"{difference * 100:.1f}"
 

@@ -8,7 +8,7 @@ from proctor.analysis.report import Report
 from proctor.core.text import count
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
 from proctor.reports.comparison import pairs_table
-from proctor.reports.numbers import UNKNOWN, dollars, number, percent, seconds, span
+from proctor.reports.numbers import UNKNOWN, dollars, number, pass_rates, percent, seconds, span
 from proctor.reports.scored import scored_blocks
 from proctor.reports.takeover import funnel_blocks
 
@@ -28,7 +28,12 @@ def overview(report: Report) -> Iterator[Block]:
     yield Table(
         ("Variant", "Pass rate", "95% interval", "Passed", "Failed", "Error", "Pending"),
         [
-            (v.name, percent(v.pass_rate), span(v.interval), *map(number, (v.passed, v.failed, v.error, v.pending)))
+            (
+                v.name,
+                pass_rates(v.pass_rate, v.pass_rate_all),
+                span(v.interval),
+                *map(number, (v.passed, v.failed, v.error, v.pending)),
+            )
             for v in report.variants
         ],
     )

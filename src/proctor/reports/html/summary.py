@@ -13,7 +13,7 @@ from proctor.reports.blocks import Block, Heading, Paragraph, Table
 from proctor.reports.comparison import pairs_table
 from proctor.reports.details import details
 from proctor.reports.html.timeline import shown
-from proctor.reports.numbers import UNKNOWN, dollars, number, percent, seconds, span
+from proctor.reports.numbers import UNKNOWN, dollars, number, pass_rates, seconds, span
 from proctor.reports.overview import overview
 
 
@@ -76,7 +76,7 @@ def _variant(variant: VariantRow, tasks: list[str]) -> Json:
         "name": variant.name,
         "simulated": variant.simulated,
         "rate": variant.pass_rate,
-        "rateText": percent(variant.pass_rate),
+        "rateText": pass_rates(variant.pass_rate, variant.pass_rate_all),
         "interval": variant.interval,
         "intervalText": span(variant.interval),
         "cost": {"value": mean.cost_usd, "text": dollars(mean.cost_usd) if variant.tasks else UNKNOWN},
