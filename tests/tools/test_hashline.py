@@ -33,11 +33,18 @@ def test_anchors_refer_to_the_file_before_the_call(bench):
     assert b.text() == "A\nx\nz\n\ne\n"
 
 
-@pytest.mark.parametrize(("given", "kept"), [("1:ab| x\n2:cd|  y", "x\n y\n"), ("+x\n+y", "x\ny\n"), ("+ x", "+ x\n")])
-def test_pasted_prefixes_are_dropped(bench, given, kept):
+@pytest.mark.parametrize(("given", "kept"), [("1:ab| x\n2:cd|  y", "x\n y\n"), ("+x\n+y", "x\ny\n")])
+def test_pasted_prefixes_are_dropped_and_named(bench, given, kept):
+    b = bench("a\n")
+    assert "was removed" in b.ok("hashline", path="f", edits=[set_line(b.anchors()[1], given)])
+    assert b.text() == kept
+
+
+@pytest.mark.parametrize("given", ["+ x", "+44 20", "+44 20\n+33 1", "+x", "+x\ny"])
+def test_a_plus_that_may_be_content_is_written(bench, given):
     b = bench("a\n")
     b.ok("hashline", path="f", edits=[set_line(b.anchors()[1], given)])
-    assert b.text() == kept
+    assert b.text() == given + "\n"
 
 
 def test_a_stale_anchor_is_shown_and_never_moved(bench):

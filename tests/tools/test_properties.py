@@ -1,6 +1,7 @@
 """Any change can be made with any edit tool, and no input breaks a parser."""
 
 import difflib
+import json
 import random
 import tempfile
 
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from proctor.agents.tools.anchors import Anchor
 from proctor.core.trees import Blob, Change
 from proctor.gateway.simulated.script import Actor, ToolOutcome
 
@@ -77,3 +79,55 @@ def test_any_patch_changes_something_or_is_refused(text, rows):
         with tempfile.TemporaryDirectory() as folder:
             bench = Bench(folder, {"f": text})
             assert bench.call(tool, **arguments).is_error == (bench.files() == {"f": text.encode()})
+
+
+FILES = {"f": b"def f():\r\n    a = 1\r\n    return a  # caf\xe9\r\n", "g": b"one\ntwo\n", "d/h": b"x"}
+HUNKS = (
+    "@@ def f():\n-    a = 1\n+    a = 2\n@@ -3,1 +3,1 @@\n-    return a  # caf\ufffd\n+    return -a  # caf\ufffd\n"
+)
+SWAP = {"path": "f", "old_text": "a = 1\n    return", "new_text": "a = 2\n    yield"}
+SECTIONS = "*** Add File: d/n\n+new\n*** Delete File: d/h\n*** Update File: g\n@@\n one\n-two\n+2\n*** End Patch"
+GOOD_CALLS = {
+    "replace": SWAP,
+    "write": {"path": "f", "content": "def f():\n    return 1  # caf\ufffd\n"},
+    "patch": {"path": "f", "diff": HUNKS, "rename": "d/moved"},
+    "apply_patch": {"patch": f"*** Begin Patch\n*** Update File: f\n{HUNKS.replace(' -3,1 +3,1 @@', '')}{SECTIONS}"},
+    "batch": {"edits": [SWAP, {"path": "g", "old_text": "two", "new_text": "2", "count": 1}]},
+    "hashline": {
+        "path": "g",
+        "edits": [
+            {"insert_after": {"anchor": str(Anchor.of(1, "one")), "text": "1.5"}},
+            {"replace": {"old_text": "two", "new_text": "2"}},
+        ],
+    },
+}
+NOISE = [*"\n\r\0\\/+- \ufffd\ud800\udce9\ufeff", "@@", "***", "../", "/..", "/x", "9" * 5000, "\n@@ -0,0 +0,0 @@\n"]
+
+
+def damaged(value, chance):
+    """The value with one part cut short, dropped, repeated, moved or given noise."""
+    if chance.random() < 0.05 or not isinstance(value, str | list | dict):
+        return chance.choice([None, -1, 10**30, "", "d", [], {}, json.dumps(value)[: chance.randrange(200)]])
+    if not value:
+        return value
+    if isinstance(value, dict):
+        key = chance.choice(list(value))
+        return value | {key: damaged(value[key], chance)}
+    start, end = sorted(chance.randrange(len(value) + 1) for _ in range(2))
+    if isinstance(value, list):
+        return [damaged(item, chance) if index == start else item for index, item in enumerate(value + value[:start])]
+    head, middle, tail = value[:start], value[start:end], value[end:]
+    noisy = head + chance.choice(NOISE) + middle + tail
+    return chance.choice([head, head + tail, head + middle * 2 + tail, head + tail + middle, noisy, noisy])
+
+
+@pytest.mark.parametrize("tool", EDIT_TOOLS)
+def test_a_damaged_call_is_made_or_leaves_everything_as_it_was(tool, tmp_path):
+    Bench(tmp_path / "whole", FILES).ok(tool, **GOOD_CALLS[tool])
+    for seed in range(120):
+        chance, arguments = random.Random(seed), dict(GOOD_CALLS[tool])
+        for key in chance.choices(list(arguments), k=chance.randint(1, 2)):
+            arguments[key] = damaged(arguments[key], chance)
+        bench = Bench(tmp_path / str(seed), FILES)
+        if bench.call(tool, **arguments).is_error:
+            assert [path.name for path in bench.folder.rglob("*") if path.is_dir()] == ["d"], arguments

@@ -1,7 +1,9 @@
 """Making a tool from a function: its signature is the schema, and its docstring the description."""
 
 import inspect
+import json
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_type_hints
@@ -47,6 +49,9 @@ class Tool:
         parameters = _plain(schema, schema.pop("$defs", {}))
         return ToolSpec(name=self.name, description=inspect.getdoc(self.function) or "", parameters=parameters)
 
+    def validate(self, given: object) -> Arguments:
+        return self.arguments.model_validate(_decoded(given, self.spec.parameters))
+
     def spec_without(self, argument: str) -> ToolSpec:
         parameters: dict[str, Any] = dict(self.spec.parameters)
         parameters["properties"] = {name: p for name, p in parameters["properties"].items() if name != argument}
@@ -66,6 +71,18 @@ def tool(
         return Tool(name or function.__name__, function, profile, runs_commands or kind == "shell")
 
     return declare
+
+
+def _decoded(value: object, schema: dict[str, Any]) -> object:
+    """Decode each list or object that came as JSON text, as some models and some servers' parsers send them."""
+    if isinstance(value, str) and schema.get("type") in ("array", "object"):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value, strict=False)
+    if isinstance(value, list):
+        return [_decoded(item, schema.get("items", {})) for item in value] if "items" in schema else value
+    if isinstance(value, dict) and (properties := schema.get("properties")):
+        return {name: _decoded(inner, properties.get(name, {})) for name, inner in value.items()}
+    return value
 
 
 def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:

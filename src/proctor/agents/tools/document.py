@@ -4,6 +4,7 @@ import codecs
 from dataclasses import dataclass
 from typing import Self
 
+from proctor.agents.tools import undecoded
 from proctor.core.diffs import changed_blocks, split_lines
 
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
@@ -26,6 +27,10 @@ class Document:
 
     @property
     def text(self) -> str:
+        return undecoded.shown(self._with_lf)
+
+    @property
+    def _with_lf(self) -> str:
         return self.raw.replace("\r\n", "\n")
 
     def encode(self, text: str) -> bytes:
@@ -33,12 +38,13 @@ class Document:
         if self.raw:
             text = text.removeprefix("\ufeff")
             # A line that ends in CR CR LF is seen with a CRLF, which is then no line end to drop.
-            if "\r\n" not in self.text:
+            if "\r\n" not in self._with_lf:
                 text = text.replace("\r\n", "\n")
             if not self.raw.endswith("\n"):
                 text = text.removesuffix("\n")
             elif text and not text.endswith("\n"):
                 text += "\n"
+            text = undecoded.restored(self._with_lf, text)
             if "\r\n" in self.raw:
                 text = self._with_own_line_ends(text)
         return self.mark + text.encode(_MARKS.get(self.mark, "utf-8"), "surrogateescape")
@@ -49,7 +55,7 @@ class Document:
         last_ended = len(raw) - 1 - (not self.raw.endswith("\n"))
         pieces: list[str] = []
         position = 0
-        for block in changed_blocks(split_lines(self.text), new):
+        for block in changed_blocks(split_lines(self._with_lf), new):
             pieces += raw[position : block.start]
             for offset, line in enumerate(new[block.new_start : block.new_end]):
                 displaced = raw[min(block.start + offset, max(block.end - 1, block.start), last_ended)]

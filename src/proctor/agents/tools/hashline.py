@@ -14,8 +14,9 @@ from proctor.agents.tools.context import ToolContext
 from proctor.agents.tools.lines import Splice, indent_of, spliced, to_lines, to_text, with_lf
 from proctor.agents.tools.replace import swap
 
-# A plus and one space is more likely a list item or a sum than a diff's mark.
-_PASTED_PREFIXES = (re.compile(r"\d+:[0-9a-f]{2}\| ?"), re.compile(r"\+(?!\+| \S)"))
+_PASTED_ANCHOR = re.compile(r"\d+:[0-9a-f]{2}\| ?")
+# A plus before a digit, or before one space, is more likely a number, a list item or a sum than a diff's mark.
+_DIFF_MARK = re.compile(r"\+(?![+\d]| \S)")
 
 
 class SetLine(Arguments):
@@ -72,12 +73,13 @@ async def hashline(context: ToolContext, path: str, edits: Annotated[list[Anchor
     lines = to_lines(await context.read(path))
     spans = list(_spans(edits))
     anchors.check((anchor for span in spans for anchor in (span.first, span.last)), lines)
-    splices = list(dict.fromkeys(_splice(span, lines) for span in spans))
+    splices = dict(_splice(span, lines) for span in spans)
     text = to_text(spliced(lines, splices))
     for item in dict.fromkeys(edit.replace for edit in edits if edit.replace):
         text, *_ = await asyncio.to_thread(swap, text, item.old_text, item.new_text, context.settings, every=item.all)
     await context.edit(path, text)
-    return "\n".join([f"Edited {path}.", *(doubt for splice in splices for doubt in _doubts(splice, lines))])
+    notes = [note for splice, removals in splices.items() for note in (*removals, *_doubts(splice, lines))]
+    return "\n".join([f"Edited {path}.", *notes])
 
 
 def _spans(edits: Sequence[AnchoredEdit]) -> Iterator[_Span]:
@@ -90,15 +92,21 @@ def _spans(edits: Sequence[AnchoredEdit]) -> Iterator[_Span]:
             yield _Span(Anchor.parse(after.anchor), Anchor.parse(after.anchor), after.text, inserts=True)
 
 
-def _splice(span: _Span, lines: Sequence[str]) -> Splice:
+def _splice(span: _Span, lines: Sequence[str]) -> tuple[Splice, list[str]]:
+    """Return the change, and a note for each kind of prefix that was removed from its text."""
     if span.first.number > span.last.number:
         raise ToolError(f"the range {span.first} to {span.last} is backwards. Exchange its anchors.")
     new = to_lines(with_lf(span.text))
-    for prefix in _PASTED_PREFIXES:
+    notes, filled = [], sum(map(bool, new))
+    for prefix, name, least in ((_PASTED_ANCHOR, "anchor", filled / 2), (_DIFF_MARK, "+", max(filled, 2))):
         marks = [prefix.match(line) for line in new]
-        if 2 * sum(map(bool, marks)) >= sum(map(bool, new)) and not any(map(prefix.match, lines)):
+        if any(marks) and sum(map(bool, marks)) >= least and not any(map(prefix.match, lines)):
             new = [line[mark.end() :] if mark else line for line, mark in zip(new, marks, strict=True)]
-    return Splice(span.first.number - (not span.inserts), span.last.number, tuple(new))
+            notes.append(
+                f"Note: the {name} that began the new lines at {span.first} was removed. "
+                "If it belongs in the file, put it back with a replace edit."
+            )
+    return Splice(span.first.number - (not span.inserts), span.last.number, tuple(new)), notes
 
 
 def _doubts(splice: Splice, lines: Sequence[str]) -> Iterator[str]:
@@ -109,5 +117,7 @@ def _doubts(splice: Splice, lines: Sequence[str]) -> Iterator[str]:
     for index, line in ((start - 1, new[0]), (end, new[-1])):
         if 0 <= index < len(lines) and line == lines[index] and re.search(r"\w", line):
             yield f"Note: the new text repeats its neighbour, which was line {index + 1}. Both are in the file now."
+    if any(map(_DIFF_MARK.match, new)) and not any(map(_DIFF_MARK.match, lines)):
+        yield "Note: a new line starts with +, which was written as given."
     if start < end and indent_of(lines[start]) and new[0] and not indent_of(new[0]):
         yield f"Note: line {start + 1} was indented, and its new text is not."

@@ -41,8 +41,10 @@ async def patch(
         raise ToolError(f"op={op} needs a diff.")
     if op == "create":
         verb = "Overwrote" if await context.exists(path) else "Created"
-        await context.write(path, unified.new_content(diff or ""))
-        return f"{verb} {path}."
+        content, was_a_diff = unified.new_content(diff or "")
+        await context.write(path, content)
+        note = " The content was read as a diff, so each line's first + was removed." if was_a_diff else ""
+        return f"{verb} {path}.{note}"
     notes: list[str] = []
     if diff or not rename:
         hunks = unified.parse(diff or "")

@@ -58,7 +58,7 @@ class Toolbox:
         if given is None:
             raise ToolError("the arguments are not a valid JSON object. Send the call again.")
         try:
-            arguments = tool.arguments.model_validate(given)
+            arguments = tool.validate(given)
         except ValidationError as error:
             problems = "; ".join(f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in error.errors()[:10])
             names = next(spec.parameters["properties"] for spec in self.specs if spec.name == tool.name)

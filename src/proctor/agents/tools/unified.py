@@ -62,12 +62,12 @@ def parse(diff: str) -> list[Hunk]:
     return hunks
 
 
-def new_content(diff: str) -> str:
-    """A new file, given plainly or as added lines."""
+def new_content(diff: str) -> tuple[str, bool]:
+    """Return a new file's text, and whether it was given as added lines and not plainly."""
     rows = [row for row in _unwrapped(diff) if not row.startswith("@@")]
     if not any(rows) or any(row[:1] not in "+" and row != NO_NEWLINE for row in rows):
-        return to_text(to_lines(diff))
-    return added_text(rows)
+        return to_text(to_lines(diff)), False
+    return added_text(rows), True
 
 
 def added_text(rows: list[str]) -> str:
