@@ -113,7 +113,10 @@ class Gateway:
             self._recorder.failed(number, route.model.ref if route else None, cause, spend, seconds)
             self._charge(spend)
             raise
-        spend = _priced(route.model, reply.usage).model_copy(update={"calls": 1})
+        cost = prices.cost_of_reply(route.model, reply)
+        spend = Spend(usage=reply.usage, cost_usd=cost, complete=reply.usage is not None, calls=1)
+        if caveat := prices.caveat(route.model, reply):
+            self._note_once(CAVEAT, {"text": caveat})
         if exchange.lost_tries:
             spend = Spend.total([spend, _lost(route.model, exchange)])
         self._originals.keep(reply.message)

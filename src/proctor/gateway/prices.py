@@ -1,15 +1,40 @@
-"""What a call costs: the user's price, else the one that genai-prices lists, else unknown."""
+"""What a call costs: what the provider billed, else by the user's price, else by genai-prices' list, else unknown."""
 
 from functools import cache
+from typing import TYPE_CHECKING
 
-from proctor.core.conversation import HourCacheUsage, Usage
+from proctor.core.conversation import HourCacheUsage, Reply, Usage
 from proctor.core.variant import Model
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
 
 _LISTED_AS = {"gemini": "google", "xai": "x-ai"}
 _NEVER_LISTED = {"sim", "ollama"}
+_STANDARD_TIERS = {"", "auto", "default", "standard", "on_demand", "unspecified"}
 
 
-def cost(model: Model, usage: Usage) -> float | None:
+def cost_of_reply(model: Model, reply: Reply) -> float | None:
+    # A proxy that does not know a model's price bills it at 0, and the user's price is then the better figure.
+    if reply.billed_usd or (reply.billed_usd == 0 and not model.price):
+        return reply.billed_usd
+    return None if reply.usage is None else cost(model, reply.usage, _tier(reply))
+
+
+def caveat(model: Model, reply: Reply) -> str | None:
+    """Return a warning if the reply came from a service tier whose price is not listed."""
+    tier = _tier(reply)
+    if not tier or reply.billed_usd is not None or model.price or not _is_listed(model.provider, model.name):
+        return None
+    if _tier_context(model.provider, model.name, tier):
+        return None
+    return (
+        f"{model.ref} was served in the {tier!r} tier, which has no listed price, so its cost is that of the standard "
+        "tier. Set `price` to the tier's rates."
+    )
+
+
+def cost(model: Model, usage: Usage, tier: str = "") -> float | None:
     if price := model.price:
         return (
             usage.input * price.input
@@ -19,7 +44,10 @@ def cost(model: Model, usage: Usage) -> float | None:
         ) / 1e6
     if model.simulated:
         return 0.0
-    return _list_price(model.provider, model.name, usage) if _is_listed(model.provider, model.name) else None
+    if not _is_listed(model.provider, model.name):
+        return None
+    context = _tier_context(model.provider, model.name, tier) if tier else None
+    return float(_calculate(model.provider, model.name, usage, context).total_price)
 
 
 def is_priced(model: Model) -> bool:
@@ -37,13 +65,26 @@ def _is_listed(provider: str, name: str) -> bool:
     if _LISTED_AS.get(provider, provider) not in listed:
         return False
     try:
-        _list_price(provider, name, Usage())
+        _calculate(provider, name, Usage())
     except LookupError:
         return False
     return True
 
 
-def _list_price(provider: str, name: str, usage: Usage) -> float:
+def _tier(reply: Reply) -> str:
+    """Return the reply's service tier in the list's words, or nothing for the standard one."""
+    tier = (reply.service_tier or "").lower().removeprefix("on_demand_")
+    return "" if tier in _STANDARD_TIERS else tier
+
+
+@cache
+def _tier_context(provider: str, name: str, tier: str) -> dict[str, str] | None:
+    """Return what selects a tier's prices in the list, which files them under several keys."""
+    listed = [variant.when for variant in _calculate(provider, name, Usage()).model.price_variants or ()]
+    return next((when for key in ("service_tier", "speed", "processing") if (when := {key: tier}) in listed), None)
+
+
+def _calculate(provider: str, name: str, usage: Usage, context: dict[str, str] | None = None) -> "PriceCalculation":
     import genai_prices
 
     counts = genai_prices.Usage(
@@ -53,4 +94,4 @@ def _list_price(provider: str, name: str, usage: Usage) -> float:
         output_tokens=usage.output,
         **({"cache_write_1h_tokens": usage.hour_cache_write} if isinstance(usage, HourCacheUsage) else {}),
     )
-    return float(genai_prices.calc_price(counts, name, provider_id=_LISTED_AS.get(provider, provider)).total_price)
+    return genai_prices.calc_price(counts, name, provider_id=_LISTED_AS.get(provider, provider), price_context=context)

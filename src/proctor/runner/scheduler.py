@@ -3,7 +3,7 @@
 import asyncio
 import resource
 from collections.abc import Iterable, Iterator
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from pathlib import Path
 
 from proctor.analysis.sequential import EarlyStopping
@@ -16,6 +16,7 @@ from proctor.core.watcher import Watcher
 from proctor.gateway.guards import Budget
 from proctor.graders import grader_for
 from proctor.planning.plan import Plan
+from proctor.runner.admission import Admission
 from proctor.runner.hiding import HiddenPaths
 from proctor.runner.resume import ResumePlan, archived_cost, cost_of, persistent_folder, time_limits
 from proctor.runner.workers.choosing import open_workers
@@ -37,6 +38,7 @@ class Scheduler:
         history = directory.history()
         self.directory = directory
         self.budget = Budget(first.settings.max_cost, archived_cost(history))
+        self._admission = Admission(self.budget)
         self._slots = asyncio.Semaphore(first.settings.jobs)
         self._scratch = scratch
         self._stack = stack
@@ -62,6 +64,7 @@ class Scheduler:
         queue = _Queue(self, plan, watcher, resume or ResumePlan(), regrade=regrade)
         for record in map(self.directory.record, keys):
             self.budget.spent += cost_of(record)
+            self._admission.learn(record)
             queue.offer(record)
         try:
             await self.prepare(plan)
@@ -73,6 +76,8 @@ class Scheduler:
     async def prepare(self, plan: Plan) -> None:
         """Get the workers ready for a plan's trials."""
         self._hidden.add(plan)
+        for planned in plan.manifest.variants:
+            self._admission.add_variant(planned.variant)
         async with self._preparing:
             self._workers = self._workers or await open_workers(plan, self._scratch, self.budget, self._stack)
             await self._workers.prepare(plan)
@@ -80,14 +85,19 @@ class Scheduler:
     async def run_trial(
         self, plan: Plan, record: TrialRecord, watcher: Watcher, *, work_again: bool = False
     ) -> TrialRecord:
-        """Run one trial of a prepared plan once a slot is free. With no money left, only finished work is graded."""
+        """Run one trial of a prepared plan once a slot is free. It comes back as it was if the money cannot finish it."""
         assert self._workers
-        async with self._slots:
-            if self.budget.exhausted and (work_again or not record.has_work):
+        # Work that is paid for is always graded.
+        only_grades = record.has_work and not work_again
+        resumable = plan.tasks[record.task].is_resumable
+        turn = nullcontext(True) if only_grades else self._admission.turn(record.variant, resumable=resumable)
+        async with self._slots, turn as may_start:
+            if not may_start:
                 return record
             watcher.started(record.key)
             runner = TrialRunner(self.directory, self._workers.execute, self.budget, plan.settings.retries)
             record = await runner.run(self._spec(plan, record.key), record, work_again=work_again)
+            self._admission.learn(record)
         watcher.ended(record)
         return record
 
@@ -105,7 +115,9 @@ class Scheduler:
 
     def cap_reached(self, *, regrade: bool = False) -> RunStopped:
         fix = "Trials that were not judged again keep their verdicts. Regrade" if regrade else "Resume"
-        return RunStopped(f"the cost cap of ${self.budget.cap:g} is reached. {fix} with a higher --max-cost.")
+        left = (self.budget.cap or 0) - self.budget.spent
+        why = f": the ${left:.2g} left would not finish a trial" if left > 0 else ""
+        return RunStopped(f"the cost cap of ${self.budget.cap:g} is reached{why}. {fix} with a higher --max-cost.")
 
     def _spec(self, plan: Plan, key: TrialKey) -> TrialSpec:
         manifest, task = plan.manifest, plan.tasks[key.task]
@@ -182,7 +194,7 @@ class _Queue:
             work_again = earlier.key in self._resume.reopened
             record = await self._scheduler.run_trial(self._plan, earlier, self._watcher, work_again=work_again)
             self._note(record)
-            if budget.exhausted and not self._regrade and (not record.decided or record is earlier):
+            if not self._regrade and (record is earlier or (budget.exhausted and not record.decided)):
                 self._capped.append(record)
 
     def _take_needed(self) -> Iterator[TrialRecord]:
