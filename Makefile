@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-agents lint dev
+.PHONY: demo test test-agents real-model lint dev
 
 demo: .venv/base
 	$(BIN)/proctor demo
@@ -16,6 +16,10 @@ test: .venv/dev
 test-agents: .venv/dev
 	$(BIN)/proctor agents install claude-code codex gemini-cli pi oh-my-pi opencode mini-swe-agent
 	PROCTOR_ALL_AGENTS=1 $(BIN)/pytest --numprocesses auto tests/agents tests/scored/test_resume.py $(ARGS)
+
+real-model: .venv/base
+	$(PIP) huggingface_hub numpy
+	$(BIN)/python scripts/granite.py
 
 lint: .venv/dev
 	$(BIN)/ruff check .

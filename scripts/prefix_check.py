@@ -41,14 +41,16 @@ def counted_calls(out, **settings):
 
 
 def against_llama_cpp(scratch):
-    with smollm.serving() as url:
+    with smollm.serving(smollm.MODEL) as url:
         settings = {"providers": {"local": {"base_url": f"{url}/v1"}}, "tasks": ["fix-*"], "max_output_tokens": 8}
-        calls = counted_calls(scratch / "served", model="local/smollm2", tokenizer=smollm.HOME / "model", **settings)
+        calls = counted_calls(scratch / "served", model="local/smollm2", tokenizer=smollm.MODEL.folder, **settings)
         return [(ours, call.spend.usage.total - call.spend.usage.output) for call, ours in calls]
 
 
 def against_transformers(scratch, python):
-    folder = shutil.copytree(smollm.HOME / "model", scratch / "tools", ignore=shutil.ignore_patterns("*.safetensors"))
+    folder = shutil.copytree(
+        smollm.MODEL.folder, scratch / "tools", ignore=shutil.ignore_patterns("*.safetensors", "*.gguf")
+    )
     shutil.copy(ROOT / "examples/takeover/tools.jinja", folder / "chat_template.jinja")
     calls = list(counted_calls(scratch / "simulated", model="sim/sloppy", tokenizer=folder))
     views = [view_of(call.messages, call.tools) for call, _ in calls]
