@@ -91,5 +91,5 @@ def test_the_demo_needs_no_key_or_program_and_prints_a_real_command_that_works(p
     command = re.search(r"OPENAI_API_KEY=\.\.\. proctor (.*)", shown)[1]
     assert "--max-cost" in command
     plan = proctor(*shlex.split(command), "--dry-run").stdout
-    assert "openai/gpt-5-mini" in plan
+    assert "openai/gpt-5.6-luna" in plan
     assert "45 trials" in plan

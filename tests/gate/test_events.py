@@ -139,3 +139,14 @@ def test_changed_files_can_be_given(repo, proctor):
 )
 def test_a_list_in_another_tools_form_never_skips_the_gate(repo, listed):
     assert repo.gate(changed_files=[listed]).status == "pass"
+
+
+def test_dependabot_is_skipped_only_if_it_has_no_key(repo, model, monkeypatch):
+    event = pull_request(repo.first, repo.commit({"skill/a.md": "changed"})) | {"sender": {"login": "dependabot[bot]"}}
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    gate = repo.gate("pull_request", event, agent="builtin", model="openai/m")
+    assert gate.status == "skip" and "Dependabot" in gate.reason
+    for name, value in model.env.items():
+        monkeypatch.setenv(name, value)
+    assert repo.gate("pull_request", event, agent="builtin", model="openai/m").status == "pass"

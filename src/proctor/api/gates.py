@@ -14,7 +14,7 @@ from proctor.core.text import storable
 from proctor.core.userfiles import validate
 from proctor.core.watcher import Watcher
 from proctor.gates.changed_files import GateDecision, decide
-from proctor.gates.selection import lacks_secrets, read_suite, tasks_in_tier
+from proctor.gates.selection import dependabot_lacks_keys, lacks_secrets, read_suite, tasks_in_tier
 from proctor.gates.summary import claim_folder, skipped, write_summary
 from proctor.planning.settings import RunSettings, layers_of, make_request, merge
 
@@ -55,6 +55,9 @@ def ci(
         decision = forced if force else decide(request, loaded, changed_files, watch)
         if not decision.runs:
             return write_summary(skipped(decision.reason, decision.changed_files), out)
+        if dependabot_lacks_keys(request):
+            reason = "Dependabot's jobs get no Actions secrets. To run them, add the key to Dependabot's secrets"
+            return write_summary(skipped(reason, decision.changed_files), out)
         earlier = _baseline(baseline) if baseline else None
         run = session.run(suite, watcher=watcher, **_narrowed(settings, tier, tasks))
     except ProctorError as error:

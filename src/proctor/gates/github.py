@@ -13,6 +13,7 @@ from proctor.planning.checkout import git
 _COMMIT = re.compile(r"(?!0+$)[0-9a-f]{7,64}")
 _LISTED_COMMITS = 20
 """A push's list of commits may have been cut at this length."""
+_DEPENDABOT = "dependabot[bot]"
 _FILE_LISTS = ("added", "modified", "removed")
 
 
@@ -38,6 +39,11 @@ class GitHubEvent:
         """A fork that has been deleted has no name."""
         head, base = (self._at("pull_request", side, "repo", "full_name") for side in ("head", "base"))
         return base is not None and head != base
+
+    @property
+    def by_dependabot(self) -> bool:
+        """Whether Dependabot started the job, which then gets Dependabot's own secrets and not those of Actions."""
+        return _DEPENDABOT in (os.environ.get("GITHUB_ACTOR"), self._at("sender", "login"))
 
     def changed_files(self, root: Path) -> list[str] | None:
         """From the repository's root. None if that cannot be told."""

@@ -6,7 +6,11 @@ from proctor.core.errors import BadInput
 from proctor.core.manifest import RunRequest
 from proctor.core.userfiles import unknown
 from proctor.gates import github
+from proctor.gateway import providers
+from proctor.graders import grader_for
+from proctor.planning import readiness
 from proctor.planning.loading import LoadedSuite, load
+from proctor.planning.plan import Planner
 from proctor.sandboxes.scratch import scratch_folder
 
 _TIERS = ("all", "required", "advisory")
@@ -23,6 +27,20 @@ def tasks_in_tier(loaded: LoadedSuite, tier: str) -> list[str]:
     if tasks := [task.id for task in loaded.chosen() if tier in ("all", task.tier)]:
         return tasks
     raise BadInput(f"{loaded.suite.name}: no task is left by --tier {tier} and the filters. Widen them.")
+
+
+def dependabot_lacks_keys(request: RunRequest) -> bool:
+    """Say whether Dependabot started this job, and its own secrets lack a key that the run needs."""
+    event = github.GitHubEvent.current()
+    if not (event and event.by_dependabot):
+        return False
+    run_id = secrets.token_hex(6)
+    with scratch_folder(run_id) as scratch:
+        plan = Planner(run_id, scratch).plan(load(request, scratch))
+    specs = (spec for task in plan.tasks.values() for step in task.steps for spec in step.graders)
+    judges = {model.provider for spec in specs for model in grader_for(spec).models}
+    connections = [*readiness.connections(plan), *(providers.connect(name, plan.settings.providers) for name in judges)]
+    return any(connection.lacks_key for connection in connections)
 
 
 def lacks_secrets(request: RunRequest) -> bool:

@@ -41,7 +41,7 @@ def command(source: str, tier: str, only_list: bool, heartbeat: float, dry_run: 
 
     \b
     Example:
-      proctor ci tasks/ --model openai/gpt-5-mini --repeats 5 --min-task-rate 0.8 --out results
+      proctor ci tasks/ --model openai/gpt-5.6-luna --repeats 5 --min-task-rate 0.8 --out results
     """
     from proctor import api
     from proctor.api import gates

@@ -23,7 +23,7 @@ def command(out: str | None) -> None:
 
     run = follow(lambda w: api.run("starter", model="sim/sloppy", tools=_TOOL_SETS, repeats=3, out=out, watcher=w))
     tools = shlex.join(word for tools in _TOOL_SETS for word in ("--tools", tools))
-    real = f"OPENAI_API_KEY=... proctor run starter --model openai/gpt-5-mini {tools} --max-cost 1"
+    real = f"OPENAI_API_KEY=... proctor run starter --model openai/gpt-5.6-luna {tools} --max-cost 1"
     page = run.path / "report.html"
     api.export(run, "html", page)
     conclude(run, f"The same with a real model: {real}", f"HTML report: {page}")
