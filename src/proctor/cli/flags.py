@@ -1,6 +1,7 @@
 """Flags that several commands share. Each sets the experiment key of its name, and is checked as that is."""
 
 from collections.abc import Callable
+from datetime import date
 from typing import Any, TypeVar
 
 import click
@@ -22,7 +23,9 @@ skip_judge = click.option(
 )
 executor = click.option("--executor", metavar="local|ray", help="Where trials run.  [default: local]")
 ray_address = click.option("--ray-address", metavar="HOST:PORT", help="The head of the Ray cluster.")
-set_any = click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any other setting, as TOML.")
+set_any = click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any other setting, as TOML. KEY may be dotted."
+)
 
 _CHOOSING = (
     click.option("--task", "tasks", multiple=True, metavar="GLOB", help="Only these tasks. Repeatable."),
@@ -51,7 +54,7 @@ _RUNNING = (
     click.option("--thinking", metavar="LEVEL", help="off, minimal, low, medium, high or xhigh."),
     click.option("--temperature", type=float),
     click.option("--max-output-tokens", type=int, metavar="N", help="Cap each reply."),
-    click.option("--stream/--no-stream", default=None, help="Have the built-in agent stream its replies."),
+    click.option("--stream/--no-stream", default=None, help="The built-in agent's replies.  [default: stream]"),
     click.option("--teacher", metavar="PROVIDER/NAME", help="The model that takes over from a --model in trouble."),
     click.option("--teacher-thinking", metavar="LEVEL", help="The teacher's own; --thinking is the student's."),
     click.option("--takeover", metavar="P1|P2|P3", help="Teacher alone, handoff, or student alone.  [default: P2]"),
@@ -112,8 +115,13 @@ def _assignment(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not key or not equals:
         raise BadInput(f"--set {text!r} must be written KEY=VALUE.")
+    # Only the first part is Proctor's own. A later one may be the name of a header or a model.
+    first, dot, rest = key.partition(".")
+    key = first.replace("-", "_") + dot + rest
     try:
-        return key.replace("-", "_"), tomllib.loads(f"value = {value}")["value"]
+        parsed = tomllib.loads(f"value = {value}")["value"]
     except ValueError:
         # The shell has already taken the quotes from plain text.
-        return key.replace("-", "_"), value
+        return key, value
+    # No setting is a date, but an API's version may look like one.
+    return key, value if isinstance(parsed, date) else parsed

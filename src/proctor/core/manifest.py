@@ -32,6 +32,8 @@ class RunRequest(Value):
     experiment_file: Path | None = None
     experiment: dict[str, JsonValue] = {}
     flags: dict[str, JsonValue] = {}
+    agent_defaults: dict[str, dict[str, JsonValue]] = Field(default={}, exclude_if=lambda defaults: not defaults)
+    """By agent, the defaults that differ from the first release's. A run goes on with those that it started with."""
 
 
 class PlannedTask(Value):

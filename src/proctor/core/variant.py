@@ -1,5 +1,6 @@
 """A variant: an agent, a model, tools and settings, with every default filled in."""
 
+import re
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -12,6 +13,10 @@ from proctor.core.userfiles import unknown
 from proctor.core.values import Duration, Names, Settings, Value
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
+Cloud = Literal["azure", "bedrock", "vertex"]
+
+VARIABLE_IN_TEXT = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_SECRET_NAME = re.compile(r"(authorization|auth|cookie|key|password|secret|^sig|signature|token)$", re.IGNORECASE)
 
 
 class Price(Settings):
@@ -24,7 +29,7 @@ class Price(Settings):
 
 
 class Provider(Settings):
-    """A server of models. Only the name of its key's variable is ever stored."""
+    """A server of models. Only the names of the variables that hold its secrets are ever stored."""
 
     base_url: str | None = None
     api_key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
@@ -33,6 +38,35 @@ class Provider(Settings):
     concurrency: int | None = Field(default=None, ge=1)
     """The most calls at a time. With or without it, a 429 lowers the number for a while."""
     idle_timeout: Duration = 600
+    headers: dict[str, str] = {}
+    """Sent with each request. `${NAME}` in a value stands for that variable."""
+    query: dict[str, str] = {}
+    cloud: Cloud | None = None
+    """Whose routes and credentials it takes."""
+
+    @property
+    def variables(self) -> list[str]:
+        """Those that its headers and query name."""
+        return [
+            name for text in (*self.headers.values(), *self.query.values()) for name in VARIABLE_IN_TEXT.findall(text)
+        ]
+
+    @field_validator("headers", "query", mode="before")
+    @classmethod
+    def _takes_numbers(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        return {name: str(value) if type(value) in (int, float) else value for name, value in given.items()}
+
+    @field_validator("headers", "query")
+    @classmethod
+    def _names_its_secrets(cls, given: dict[str, str]) -> dict[str, str]:
+        for name, value in given.items():
+            if not re.fullmatch(r"[\w$.-]+", name, re.ASCII) or not (value.isascii() and value.isprintable()):
+                raise ValueError(f"{name!r} or its value holds characters that HTTP does not allow.")
+            if _SECRET_NAME.search(name) and not VARIABLE_IN_TEXT.search(value):
+                raise ValueError(f'the value of {name} would be stored. Name a variable: {name} = "${{MY_KEY}}".')
+        return given
 
     @field_validator("base_url")
     @classmethod
@@ -47,7 +81,7 @@ class ModelSettings(Settings):
     temperature: float | None = Field(default=None, ge=0)
     max_output_tokens: int | None = Field(default=None, gt=0)
     stream: bool = False
-    """Whether the built-in agent asks for streamed replies. Other agents choose for themselves."""
+    """Whether the built-in agent asks for streamed replies. New runs turn it on, in `RunRequest.agent_defaults`."""
     extra: dict[str, JsonValue] = {}
     """Further fields for each request."""
     price: Price | None = None

@@ -1,14 +1,22 @@
 """The variant's tool list, kept for agents that run their own tools."""
 
-from collections.abc import Collection
+import json
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
 
 from proctor.core.conversation import Message, Reply, Request, ToolCall, Wire
 from proctor.gateway.codecs import CODECS
-from proctor.gateway.errors import MalformedRequest
+from proctor.gateway.codecs.base import SHAPE_ERRORS
+from proctor.gateway.codecs.sse import ServerEvent
+from proctor.gateway.errors import MalformedRequest, UpstreamError
 from proctor.gateway.protocols import Relay
+from proctor.gateway.streaming.events import is_prose
+from proctor.gateway.streaming.writers import as_bytes
 
 BLOCKED = "not_allowed__"
 """Put before the name in a call of a forbidden tool. The agent knows no such tool, and tells the model so."""
+_ARGUMENTS = ("input", "args", "arguments")
 _UNSEEN = frozenset(f"the field {name}" for name in ("functions", "n", "candidateCount", "mcp_servers"))
 """These offer tools in another way, or ask for further replies, of which the gateway reads only the first."""
 
@@ -44,23 +52,73 @@ def disarm(reply: Reply, forbidden: Collection[str]) -> Reply:
 
 
 class HeldRelay:
-    """Keeps a provider's bytes back until the reply is known to call no forbidden tool."""
-
-    started = False
+    """Passes on a stream's text, and holds all from its first tool call until the calls are known to be allowed."""
 
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
         self.protocol = relay.protocol
-        self._held: list[bytes] = []
-        self._content_type = ""
+        self._whole: tuple[bytes, str] | None = None
+        self._passed: list[ServerEvent] = []
+        self._held: list[ServerEvent] = []
 
-    def begin(self) -> None:
-        self._held.clear()
+    @property
+    def started(self) -> bool:
+        return self._relay.started
+
+    def discard(self) -> None:
+        self._whole, self._passed, self._held = None, [], []
+        self._relay.discard()
 
     async def send(self, data: bytes, content_type: str) -> None:
-        self._held.append(data)
-        self._content_type = content_type
+        self._whole = data, content_type
 
-    async def release(self) -> None:
-        if self._held:
-            await self._relay.send(b"".join(self._held), self._content_type)
+    async def stream(self, protocol: str, data: bytes, events: Sequence[ServerEvent]) -> None:
+        if protocol != self.protocol:
+            # Of a translated stream, only text and reasoning go out before the reply is whole.
+            await self._relay.stream(protocol, data, events)
+            return
+        for event in events:
+            if self._held or not is_prose(protocol, event):
+                self._held.append(event)
+            else:
+                self._passed.append(event)
+                await self._pass_on([event])
+
+    async def release(self, forbidden: Collection[str]) -> None:
+        """Send what was held. If nothing has gone out of a reply with a forbidden call, the caller writes it anew."""
+        if forbidden and not self.started:
+            self.discard()
+        elif self._whole:
+            await self._relay.send(*self._whole)
+        elif self._held:
+            await self._pass_on(self._disarmed(forbidden) if forbidden else self._held)
+
+    def _disarmed(self, forbidden: Collection[str]) -> list[ServerEvent]:
+        """Return the held events with these tools renamed, or none if a call would still get through."""
+        reader = CODECS.load(self.protocol).stream_reader()
+        with suppress(*SHAPE_ERRORS, UpstreamError):
+            renamed = [
+                event._replace(data=json.dumps(_renamed(json.loads(event.data), forbidden)))
+                if event.data.strip() != "[DONE]"
+                else event
+                for event in self._held
+            ]
+            for event in (*self._passed, *renamed):
+                reader.feed(event)
+            if not any(call.name in forbidden for call in reader.finish().message.tool_calls):
+                return renamed
+        return []
+
+    async def _pass_on(self, events: Sequence[ServerEvent]) -> None:
+        await self._relay.stream(self.protocol, b"".join(map(as_bytes, events)), events)
+
+
+def _renamed(value: Any, forbidden: Collection[str]) -> Any:
+    if isinstance(value, list):
+        return [_renamed(item, forbidden) for item in value]
+    if not isinstance(value, dict):
+        return value
+    renamed = {key: inner if key in _ARGUMENTS else _renamed(inner, forbidden) for key, inner in value.items()}
+    if isinstance(name := value.get("name"), str) and name in forbidden:
+        renamed["name"] = BLOCKED + name
+    return renamed

@@ -6,7 +6,7 @@ import json
 import logging
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ from proctor.gateway.codecs.base import SHAPE_ERRORS, Codec
 from proctor.gateway.errors import MalformedRequest, UpstreamError
 from proctor.gateway.gateway import Gateway
 from proctor.gateway.protocols import TokenCounter
+from proctor.gateway.streaming.relay import HttpRelay
 
 MAX_REQUEST_BYTES = 64 << 20
 _PASSED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta", "x-codex-beta-", "x-openai-internal-codex-")
@@ -109,29 +110,28 @@ async def _model_route(http: web.BaseRequest, gateway: Gateway, token: str) -> w
 
 
 async def _answer_call(http: web.BaseRequest, gateway: Gateway, codec: Codec, request: Request) -> web.StreamResponse:
-    relay = _Relay(http, codec.name)
+    relay = HttpRelay(http, codec, request)
     try:
-        reply = await gateway.call(request, relay)
+        async with relay.keeping_alive():
+            reply = await gateway.call(request, relay)
     except Exception as error:
         if not isinstance(error, UpstreamError | MalformedRequest):
             gateway.halt(error)
-        if relay.response is not None:
-            # Only a broken connection tells the client that the stream is not whole.
-            if http.transport:
-                http.transport.close()
-            return relay.response
-        if isinstance(error, UpstreamError) and error.trouble in ("rejected", "overflow"):
-            if error.protocol == codec.name and error.status < 500:
-                return web.Response(status=error.status, body=error.body, content_type="application/json")
-            return _error(codec, 400, str(error), overflow=error.trouble == "overflow")
-        # Most agents give up at once on a 400, and retry anything else for minutes.
-        return _error(codec, 400, str(error))
-    if relay.response is None:
-        if not request.stream:
-            return web.json_response(codec.write_reply(reply, request))
-        await relay.send(b"".join(codec.write_stream(reply, request)), "text/event-stream")
-    assert relay.response is not None
-    return relay.response
+        return await _answer_failure(error, relay, codec, request)
+    return await relay.finish(reply)
+
+
+async def _answer_failure(error: Exception, relay: HttpRelay, codec: Codec, request: Request) -> web.StreamResponse:
+    refusal = error if isinstance(error, UpstreamError) and error.trouble in ("rejected", "overflow") else None
+    overflow = refusal is not None and refusal.trouble == "overflow"
+    own = refusal if refusal and refusal.protocol == codec.name and refusal.status < 500 else None
+    # Codex looks for a full context inside the stream, where its provider reports one.
+    if relay.response is not None or (overflow and own and own.billed and request.stream):
+        return await relay.fail(codec.write_error(400, str(error), overflow=overflow))
+    if own:
+        return web.Response(status=own.status, body=own.body, content_type="application/json")
+    # Most agents give up at once on a 400, and retry anything else for minutes.
+    return _error(codec, 400, str(error), overflow=overflow)
 
 
 async def _read_request(http: web.BaseRequest, codec: Codec, *, is_count: bool) -> Request:
@@ -182,25 +182,3 @@ def _error(codec: Codec, status: int, message: str, *, overflow: bool = False) -
     return web.json_response(
         codec.write_error(status, message, overflow=overflow), status=status, headers={"x-should-retry": "false"}
     )
-
-
-class _Relay:
-    def __init__(self, http: web.BaseRequest, protocol: str) -> None:
-        self._http = http
-        self.protocol = protocol
-        self.response: web.StreamResponse | None = None
-
-    @property
-    def started(self) -> bool:
-        return self.response is not None
-
-    def begin(self) -> None:
-        """It holds nothing back."""
-
-    async def send(self, data: bytes, content_type: str) -> None:
-        # When the client has gone the reply is still read to its end, since the provider bills for it.
-        with suppress(ConnectionError):
-            if self.response is None:
-                self.response = web.StreamResponse(headers={"Content-Type": content_type})
-                await self.response.prepare(self._http)
-            await self.response.write(data)

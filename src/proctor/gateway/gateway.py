@@ -90,9 +90,9 @@ class Gateway:
         reply = await self._call(allowlist.restrict(request, allowed), held)
         if forbidden := sorted({call.name for call in reply.message.tool_calls}.difference(allowed)):
             self.note("tools_blocked", {"tools": [*forbidden]})
-            return allowlist.disarm(reply, forbidden)
+            reply = allowlist.disarm(reply, forbidden)
         if held:
-            await held.release()
+            await held.release(forbidden)
         return reply
 
     async def _call(self, request: Request, relay: Relay | None) -> Reply:
@@ -196,6 +196,8 @@ class Gateway:
             self._in_flight -= 1
             if exchange.translation:
                 self._note_once("translation", exchange.translation)
+            for caveat in exchange.caveats:
+                self._note_once(CAVEAT, {"text": caveat})
 
     def _note_failure(self, error: BaseException, exchange: Exchange) -> None:
         self._stalls.failed(exchange, cut_off=isinstance(error, asyncio.CancelledError))

@@ -1,7 +1,7 @@
 """The seams of the gateway: guards limit calls, a router picks the model, and upstreams answer."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
@@ -13,23 +13,28 @@ from proctor.core.conversation import Reply, Request, Usage
 from proctor.core.records import Spend
 from proctor.core.values import Json
 from proctor.core.variant import Model
+from proctor.gateway.codecs.sse import ServerEvent
 from proctor.gateway.translation import Originals
 
 
 class Relay(Protocol):
-    """The way back to a client that speaks HTTP, for passing a provider's bytes through as they come."""
+    """The way back to a client that speaks HTTP, for passing a provider's reply on as it comes."""
 
     @property
     def protocol(self) -> str: ...
 
     @property
     def started(self) -> bool:
-        """Once bytes have gone out, the call cannot be tried again."""
+        """Once a part of the reply has gone out, the call cannot be tried again."""
 
-    def begin(self) -> None:
-        """A try begins, so whatever was held back from the last one is void."""
+    def discard(self) -> None:
+        """A try has failed, so whatever was held back from it is void."""
 
-    async def send(self, data: bytes, content_type: str) -> None: ...
+    async def send(self, data: bytes, content_type: str) -> None:
+        """Take a whole reply in the client's protocol."""
+
+    async def stream(self, protocol: str, data: bytes, events: Sequence[ServerEvent]) -> None:
+        """Take the next bytes of a stream in any protocol, with the events that they complete."""
 
 
 Slot = Callable[[Clock], AbstractAsyncContextManager[object]]
@@ -60,6 +65,10 @@ class Exchange:
     """The latest failure for which the call was tried again."""
     translation: dict[str, JsonValue] | None = None
     """Set by the upstream if it translated the request, or left anything out of it."""
+    caveats: list[str] = field(default_factory=list)
+    """What the upstream changed in the request, because the server refuses it."""
+    thinking: bool = False
+    """Set while the last thing that the provider said is that the model has begun to think."""
     silent_since: float | None = None
     """While the provider is awaited: when it was asked, or last sent a part of its reply."""
     longest_silence: float = 0.0

@@ -19,9 +19,11 @@ class Stalls:
         self._silence: float | None = None
         self._outage: str | None = None
         self._queued = False
+        self._thinking = False
 
     def begin_step(self) -> None:
         self._silence, self._outage, self._queued = None, None, False
+        self._thinking = False
 
     def answered(self, exchange: Exchange) -> None:
         self._ever_heard, self._last_answer = True, time.monotonic()
@@ -33,6 +35,7 @@ class Stalls:
             # A call that the agent gave up on, and asked again with success, has not held it up since.
             since = exchange.silent_since
             silence = 0 if since is None else time.monotonic() - max(since, self._last_answer)
+            self._thinking |= exchange.thinking
             self._silence = max(self._silence or 0, silence)
             if exchange.began > self._last_answer:
                 self._outage = exchange.outage or self._outage
@@ -51,6 +54,9 @@ class Stalls:
             raise Fault("the agent crashed while its call was waiting to be sent", stop_reason=stop.reason)
         if timed_out and not self._ever_heard:
             raise Fault("the provider never began a reply within the time limit", stop_reason="timeout")
+        if timed_out and self._thinking:
+            # Providers send little or nothing of a model's reasoning, so this silence is no sign of a hang.
+            return "The time ran out while the model was thinking, by the provider's last event."
         long = min(_LONG_SILENCE, step_seconds * _SHARE_OF_STEP) if timed_out else _LONG_SILENCE
         if silence > max(long, self._slowest * _TIMES_THE_SLOWEST):
             raise Fault(f"the provider hung: it had sent nothing for {silence:.1f} s", stop_reason=stop.reason)

@@ -1,7 +1,9 @@
 """The way to a provider, by this machine's proxy and certificate settings."""
 
 import os
+import socket
 import ssl
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -30,3 +32,13 @@ def trust() -> ssl.SSLContext:
                 f"{variable} must name a file of PEM certificates, and {path} is not one: {error}"
             ) from None
     return context
+
+
+def kept_alive(address: tuple[Any, ...]) -> socket.socket:
+    """Make a socket that sends TCP keep-alives, since routers drop a connection that is idle during a long reply."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"):
+        if hasattr(socket, name):
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), 60)
+    return made

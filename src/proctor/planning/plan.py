@@ -129,7 +129,9 @@ class Planner:
 def resolve_variants(loaded: LoadedSuite) -> list[Resolved]:
     """Return the variants that the settings give, and refuse any key that nothing uses."""
     try:
-        resolved = variant_settings.resolve(loaded.settings, loaded.suite, *loaded.layers)
+        resolved = variant_settings.resolve(
+            loaded.settings, loaded.suite, *loaded.layers, loaded.request.agent_defaults
+        )
     except BadInput:
         # A mistyped key, such as `modle`, is the cause of whatever then seems to be missing.
         for layer in loaded.layers:

@@ -20,7 +20,7 @@ def connections(plan: Plan) -> list[providers.ProviderConnection]:
 
 def problems(plan: Plan) -> Iterator[str]:
     if live := connections(plan):
-        yield from (f"{c.key_variable} is not set, and {c.name} needs it. Export it." for c in live if c.lacks_key)
+        yield from (f"{name} is not set, and {c.name} needs it. Export it." for c in live for name in c.unset_variables)
         yield from plan.lacks
     yield from judge_problems(plan)
 
@@ -30,9 +30,9 @@ def judge_problems(plan: Plan) -> Iterator[str]:
     models = {model.ref: model for spec in specs for model in grader_for(spec).models}
     has_flags = any(map(is_scored, plan.manifest.tasks))
     for model in models.values():
-        if (connection := providers.connect(model.provider, plan.settings.providers)).lacks_key:
+        for name in providers.connect(model.provider, plan.settings.providers).unset_variables:
             others = ", name another with --judge-model, or add --skip-judge" if has_flags else ""
-            yield f"{connection.key_variable} is not set, and the judge {model.ref} needs it. Export it{others}."
+            yield f"{name} is not set, and the judge {model.ref} needs it. Export it{others}."
         if plan.settings.max_cost and not prices.is_priced(model):
             where = "--set 'judge={price={input=1.0, output=4.0}}'" if has_flags else "price = {input=1.0, output=4.0}"
             yield (

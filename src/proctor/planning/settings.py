@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +20,9 @@ from proctor.core.values import Duration, Settings, UserPath
 from proctor.core.variant import ModelSettings, Provider
 
 M = TypeVar("M", bound=BaseModel)
+
+_AGENT_DEFAULTS: dict[str, dict[str, JsonValue]] = {"builtin": {"stream": True}}
+_KEY_PART = re.compile(r""" *(?:"([^"]+)"|'([^']+)'|([^."']+)) *(?:\.(?!$)|$)""")
 
 
 class RunSettings(MachineSettings):
@@ -67,6 +71,8 @@ class Layer:
     """Its source, for errors."""
     base: Path | None = None
     """Where its relative paths start."""
+    amended: frozenset[str] = frozenset()
+    """The tables of which it sets only some keys. The others stay as earlier layers have them."""
 
     def without(self, keys: Iterable[str]) -> "Layer":
         return replace(self, values={k: self.values[k] for k in self.values.keys() - set(keys)})
@@ -84,8 +90,14 @@ class Layer:
 def merge(model: type[M], layers: Sequence[Layer]) -> M:
     """Build a model from its own keys in each layer. Each is checked alone, so that an error names its source."""
     values: dict[str, Any] = {}
+    written: dict[str, Any] = {}
     for layer in layers:
-        own = {key: value for key, value in layer.values.items() if key in model.model_fields}
+        own = {
+            key: _overlaid(written.get(key), value) if key in layer.amended else value
+            for key, value in layer.values.items()
+            if key in model.model_fields
+        }
+        written |= own
         if own:
             checked = validate(model, own, layer.where, layer.base)
             values |= {key: getattr(checked, key) for key in own}
@@ -94,15 +106,16 @@ def merge(model: type[M], layers: Sequence[Layer]) -> M:
 
 def make_request(source: Path | None, flags: Mapping[str, Any]) -> RunRequest:
     """Return what the user asked for. `source` is a suite, an experiment file, or None for a suite that is loaded."""
-    directory, given = Path.cwd(), storable_flags(flags)
+    given = storable_flags(flags)
+    request = RunRequest(directory=Path.cwd(), flags=given, agent_defaults=_AGENT_DEFAULTS)
     if source is None:
-        return RunRequest(directory=directory, flags=given)
+        return request
     if source.suffix.lower() != ".toml":
-        return RunRequest(directory=directory, flags=given | {"suite": str(source)})
+        return request.model_copy(update={"flags": given | {"suite": str(source)}})
     if source.name in ("suite.toml", "task.toml"):
-        return RunRequest(directory=directory, flags=given | {"suite": str(source.parent)})
+        return request.model_copy(update={"flags": given | {"suite": str(source.parent)}})
     file = source.expanduser().resolve()
-    return RunRequest(directory=directory, experiment_file=file, experiment=_experiment_in(file), flags=given)
+    return request.model_copy(update={"experiment_file": file, "experiment": _experiment_in(file)})
 
 
 def renewed(request: RunRequest, flags: Mapping[str, Any]) -> RunRequest:
@@ -116,7 +129,29 @@ def layers_of(request: RunRequest) -> tuple[Layer, Layer]:
     """Return the experiment's layer and that of the flags."""
     file = request.experiment_file
     experiment = Layer(request.experiment, str(file), file.parent) if file else Layer({})
-    return experiment, Layer(request.flags, "", request.directory)
+    flags: dict[str, Any] = {key: value for key, value in request.flags.items() if "." not in key}
+    whole = set(flags)
+    for key, value in request.flags.items():
+        if "." in key:
+            first, *rest = _key_path(key)
+            for name in reversed(rest):
+                value = {name: value}
+            flags[first] = _overlaid(flags.get(first), value)
+    return experiment, Layer(flags, "", request.directory, frozenset(flags.keys() - whole))
+
+
+def _key_path(key: str) -> list[str]:
+    """Split a dotted key, in which quotes keep a name's own dots."""
+    parts = list(_KEY_PART.finditer(key))
+    if "".join(part[0] for part in parts) != key:
+        raise BadInput(f"{key!r} is not a key. Write it as in TOML, such as providers.local.base_url.")
+    return [part[1] or part[2] or part[3].strip() for part in parts]
+
+
+def _overlaid(under: Any, over: Any) -> Any:
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    return under | {key: _overlaid(under.get(key), value) for key, value in over.items()}
 
 
 def storable_flags(flags: Mapping[str, Any]) -> dict[str, JsonValue]:

@@ -84,7 +84,7 @@ def _load(request: RunRequest, part: Manifest, planner: Planner, suite: Suite | 
 
 def _changed_request(stored: RunRequest, flags: Mapping[str, Any], allowed: tuple[str, ...]) -> RunRequest:
     given = storable_flags(flags)
-    for key in sorted(given.keys() - allowed):
+    for key in sorted({key.partition(".")[0] for key in given}.difference(allowed)):
         raise BadInput(f"{key!r} cannot be changed here; only {', '.join(allowed)} can. Start a new run for it.")
     if "suite" in given:
         given["suite"] = str(Path(str(given["suite"])).expanduser().absolute())

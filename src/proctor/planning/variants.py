@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
@@ -63,13 +63,17 @@ VARIANT_KEYS = frozenset(
 )
 
 
-def resolve(settings: RunSettings, suite: Suite, experiment: Layer, flags: Layer) -> list[Resolved]:
+def resolve(
+    settings: RunSettings, suite: Suite, experiment: Layer, flags: Layer, defaults: Mapping[str, Mapping[str, Any]]
+) -> list[Resolved]:
     tables = [
         Layer(table, f"{experiment.where}: variant {table.get('name') or number}".lstrip(": "), experiment.base)
         for number, table in enumerate(settings.variants, 1)
     ]
     recorded = RecordedRun(settings.replay) if settings.replay else None
-    entries = [_VariantTable(settings, suite, experiment, table, flags, recorded) for table in tables or [Layer({})]]
+    entries = [
+        _VariantTable(settings, suite, experiment, table, flags, recorded, defaults) for table in tables or [Layer({})]
+    ]
     picks = [(entry, pick) for entry in entries for pick in entry.picks]
     unnamed = list(dict.fromkeys(pick for entry, pick in picks if not entry.name))
     resolved = []
@@ -116,7 +120,9 @@ class _VariantTable:
         table: Layer,
         flags: Layer,
         recorded: RecordedRun | None,
+        defaults: Mapping[str, Mapping[str, Any]],
     ) -> None:
+        self._defaults = defaults
         self._settings, self._suite, self._experiment, self._flags = settings, suite, experiment, flags
         self.table = table
         self.name = merge(_Named, [table]).name
@@ -143,7 +149,7 @@ class _VariantTable:
             },
             name=name,
             agent=pick.agent,
-            model=_model(pick.model, merge(ModelSettings, layers)) if pick.model else None,
+            model=model_named(pick.model, merge(ModelSettings, layers)) if pick.model else None,
             tools=pick.tools,
             options=merge(kind.Options, layers).model_dump(mode="json"),
         )
@@ -182,7 +188,7 @@ class _VariantTable:
             )
             for layer in layers
         ]
-        return _model(ref, merge(ModelSettings, [self._model_layer(ref), *own]))
+        return model_named(ref, merge(ModelSettings, [self._model_layer(ref), *own]))
 
     def _model_layer(self, ref: str | None) -> Layer:
         settings = self._settings.models.get(ref or "")
@@ -191,7 +197,9 @@ class _VariantTable:
     def _recorded_layer(self, ref: str | None) -> Layer:
         """A replay that names no model takes the recording's, with their settings."""
         if model := self._inherited.get(ref or ""):
-            return Layer(model.model_dump(exclude={"provider", "name"}, exclude_defaults=True))
+            return Layer(
+                model.model_dump(exclude={"provider", "name"}, exclude_defaults=True) | {"stream": model.stream}
+            )
         return Layer({"model": list(self._inherited)} if self._inherited else {})
 
     def _error(self, message: object) -> BadInput:
@@ -214,6 +222,7 @@ class _VariantTable:
 
     def _layers(self, agent: str, model: str | None) -> list[Layer]:
         return [
+            Layer(self._defaults.get(agent, {})),
             Layer(AGENTS.load(agent).defaults),
             self._recorded_layer(model),
             Layer(self._suite.defaults),
@@ -225,7 +234,7 @@ class _VariantTable:
         ]
 
 
-def _model(ref: str, settings: ModelSettings) -> Model:
+def model_named(ref: str, settings: ModelSettings) -> Model:
     if "," in ref:
         raise BadInput(f"the model {ref!r} holds a comma. For several, repeat --model, or give `model` a list.")
     provider, _, name = ref.partition("/")

@@ -195,11 +195,9 @@ class Coordinator:
 
 
 def _variable_names(spec: TrialSpec) -> set[str]:
-    """Return the task's host variables, and the key and URL variables of the agent's and the graders' providers."""
+    """Return the task's host variables, and the variables of the agent's and the graders' providers."""
     names = {name for environment in spec.task.environments() for name in environment.host_variables}
     graders = (grader_for(grader) for step in spec.task.steps for grader in step.graders)
     for model in (*spec.variant.models, *(model for grader in graders for model in grader.models)):
-        known, defined = providers.KNOWN.get(model.provider), spec.providers.get(model.provider)
-        key = (defined.api_key_env if defined else None) or (known.key_variable if known else None)
-        names.update(filter(None, [key, known.url_variable if known else None]))
+        names |= providers.variable_names(model.provider, spec.providers)
     return names

@@ -1,0 +1,1 @@
+"""Passing a reply to a client while the provider is still writing it."""
