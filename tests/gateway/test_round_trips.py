@@ -45,7 +45,10 @@ def test_responses_fields_and_items_go_back():
 
 
 def test_messages_fields_and_blocks_go_back():
-    blocks = [{"type": "compaction", "content": "So."}, {"type": "tool_use", "id": "c", "name": "a", "input": {}} | MARK]
+    blocks = [
+        {"type": "compaction", "content": "So."},
+        {"type": "tool_use", "id": "c", "name": "a", "input": {}} | MARK,
+    ]
     assert sent_back("messages", {"content": blocks})["messages"][1]["content"] == blocks
 
 
