@@ -2,7 +2,6 @@
 
 import http.client
 import json
-from contextlib import suppress
 
 import pytest
 
@@ -13,7 +12,7 @@ from proctor.core.journal import FACTS
 from proctor.gateway.errors import Refused, UpstreamError
 from proctor.gateway.guards import Budget
 
-from support.canned import canned, events, said
+from support.canned import Paused, canned, events, said
 from support.gateway import PROTOCOLS, gateway_to, greeting
 
 HELLO = Request(messages=(Message.of("user", "hi"),), tools=(ToolSpec(name="read"),))
@@ -78,14 +77,31 @@ def test_the_model_is_told_of_a_malformed_call_and_has_spent_a_turn(client):
         assert not rig.gateway.spent.complete
 
 
-def test_a_client_that_has_part_of_a_malformed_reply_may_ask_again_or_give_up():
-    broken = events({"choices": [{"delta": {"reasoning": "Hm."}}]}) + ": " + "x" * 300_000 + "\n\n" + events(BOTCHED)
-    with canned(broken) as server, gateway_to(server, "chat") as rig:
-        for _ in range(2):
-            with suppress(http.client.IncompleteRead, ConnectionError):
-                rig.ask(*greeting("chat", stream=True))
-        assert "No path." in server.requests[1]["messages"][-1]["content"]
+def stream_of_a_malformed_reply(rig, server, client):
+    """All that a client gets, if the call fails after the client has read the text before it."""
+    broken = Paused(events({"choices": [{"delta": {"content": "Hm."}}]}), events(BOTCHED))
+    server.answers.insert(0, broken)
+    with rig.open(*greeting(client, stream=True)) as response:
+        while b"Hm." not in (line := response.readline()):
+            assert line
+        broken.until.set()
+        return response.read().decode()
+
+
+def test_a_translated_stream_goes_on_after_a_malformed_call():
+    again = events({"choices": [{"delta": {"content": "Done."}, "finish_reason": "stop"}]})
+    with canned(again) as server, gateway_to(server, "chat") as rig:
+        rest = stream_of_a_malformed_reply(rig, server, "messages")
+        assert ("Done." in rest, rest.count("event: message_stop"), "message_start" in rest) == (True, 1, False)
+
+
+def test_a_client_whose_stream_broke_at_a_malformed_call_may_ask_again_or_give_up():
+    with canned(said()) as server, gateway_to(server, "chat") as rig:
+        with pytest.raises(http.client.IncompleteRead):
+            stream_of_a_malformed_reply(rig, server, "chat")
         assert rig.conclude("crashed").reason == "malformed_calls"
+        assert rig.ask(*greeting("chat", stream=True))[0] == 200
+        assert "No path." in server.requests[1]["messages"][-1]["content"]
 
 
 def test_geminis_malformed_call_is_counted_in_full():
@@ -146,8 +162,11 @@ def run_on(tmp_path):
 
 def test_malformed_calls_give_a_verdict(run_on):
     with canned((500, error("error parsing tool call: raw='{'"))) as server:
-        [row] = run_on(server).trials
-    assert (row.status, row.cause, row.last_attempt.calls) == ("failed", "malformed_calls", 10)
+        run = run_on(server)
+        replayed = run_on(server, out="again", replay=run.path)
+    for [row] in (run.trials, replayed.trials):
+        assert (row.status, row.cause, row.last_attempt.calls) == ("failed", "malformed_calls", 10)
+    assert len(server.requests) == 10
 
 
 def test_a_call_that_was_cut_short_is_answered_and_goes_back_as_json(run_on):

@@ -6,6 +6,13 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
+class Paused:
+    """A stream whose rest is sent once `until` is set."""
+
+    def __init__(self, start, rest):
+        self.start, self.rest, self.until = start, rest, threading.Event()
+
+
 def events(*chunks):
     return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
 
@@ -22,6 +29,13 @@ class _Handler(BaseHTTPRequestHandler):
         answers = self.server.answers
         answer = answers.pop(0) if len(answers) > 1 else answers[0]
         status, body = answer if isinstance(answer, tuple) else (200, answer)
+        if isinstance(body, Paused):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body.start.encode())
+            body.until.wait(60)
+            self.wfile.write(body.rest.encode())
+            return
         data = (body if isinstance(body, str) else json.dumps(body)).encode()
         self.send_response(status)
         self.send_header("Content-Type", "text/event-stream" if isinstance(body, str) else "application/json")

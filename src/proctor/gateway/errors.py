@@ -73,7 +73,8 @@ class UpstreamError(ProctorError):
         # Google says how long to wait in the body, and not in a header.
         if retry_after is None and (delay := _RETRY_DELAY.search(text)):
             retry_after = float(delay[1])
-        return cls(said.trouble(status), message, status=status, body=body, retry_after=retry_after)
+        sign = said.sign(status)
+        return cls(sign.trouble if sign else "rejected", message, status=status, body=body, retry_after=retry_after)
 
     @classmethod
     def from_reply(cls, error: Any) -> "UpstreamError":
@@ -84,7 +85,8 @@ class UpstreamError(ProctorError):
         implied = (
             status for code in said.codes for known, status in STATUS_OF_CODE.items() if re.fullmatch(known, code)
         )
-        status = next(stated, None) or next(implied, None) or (502 if said.trouble(502) == "outage" else 400)
+        sign = said.sign(400)
+        status = next(stated, None) or next(implied, None) or (400 if sign and sign.trouble != "outage" else 502)
         return cls.from_response(status, text.encode())
 
 
@@ -107,9 +109,9 @@ class _ErrorBody:
     def message(self) -> str:
         return ": ".join(dict.fromkeys(self.messages))
 
-    def trouble(self, status: int) -> Trouble:
+    def sign(self, status: int) -> Sign | None:
         own_words = [_QUOTED.sub(r"\3", message[:_SEARCHED_CHARACTERS]) for message in self.messages]
-        return next((sign.trouble for sign in SIGNS if self._fits(sign, status, own_words)), "rejected")
+        return next((sign for sign in SIGNS if self._fits(sign, status, own_words)), None)
 
     def _fits(self, sign: Sign, status: int, own_words: list[str]) -> bool:
         return (

@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from proctor.core.clock import Clock
 from proctor.core.conversation import Reply, Request, Usage
 from proctor.core.errors import Fault, RunStopped
-from proctor.core.journal import CAVEAT, FACTS, Event, Journal, Noted
+from proctor.core.journal import CAVEAT, FACTS, Event, Journal, Noted, noted_facts
 from proctor.core.logs import TrialLogger
 from proctor.core.records import NO_SPEND, UNKNOWN_SPEND, Spend, Stop
 from proctor.core.text import storable
@@ -78,6 +78,7 @@ class Gateway:
     def continue_after(self, events: Sequence[Event]) -> None:
         """Take over an earlier attempt's calls, so that numbers go on and limits cover the whole trial."""
         self._recorder.continue_after(events)
+        self._observations.continue_after(noted_facts(events))
         self.spent = Transcript.from_events(events).spend
 
     async def call(self, request: Request, relay: Relay | None = None) -> Reply:
@@ -109,8 +110,9 @@ class Gateway:
                 if error.trouble != "malformed_call":
                     raise
                 self._malformed.add(request, error)
-                # The client has a part of the reply. The model is told when that client asks again.
-                if relay and relay.started:
+                # Of a translated reply only text has gone out, which the next can follow. Any other stream
+                # must break, and the model is told when the client asks again.
+                if relay and relay.started and (error.protocol == relay.protocol or not self.fixed_route):
                     raise
             else:
                 self._malformed.forget(request)

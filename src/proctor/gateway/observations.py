@@ -1,7 +1,7 @@
 """Signs in successful calls that the server is not set up as the user thinks. They become the attempt's facts."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from pydantic import JsonValue
 
@@ -22,6 +22,11 @@ class Observations:
         self._served_by: dict[str, list[str]] = {}
         self._previous: dict[str, tuple[Request, int]] = {}
         self._facts: dict[str, JsonValue] = {}
+
+    def continue_after(self, facts: Mapping[str, JsonValue]) -> None:
+        """Take over the names that an earlier attempt has noted, as a later fact replaces an earlier one."""
+        if isinstance(served := facts.get(SERVED_BY), dict):
+            self._served_by = {model: [*map(str, names)] for model, names in served.items() if isinstance(names, list)}
 
     def new_facts(self, model: str, request: Request, reply: Reply) -> dict[str, JsonValue]:
         """Return the facts that this call adds or changes."""

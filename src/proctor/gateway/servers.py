@@ -33,12 +33,14 @@ SIGNS = (
     Sign("malformed_call", "gh:googleapis/python-genai, FinishReason", code="UNEXPECTED_TOOL_CALL"),
     Sign("malformed_call", "any code that names it", code=r"(malformed|invalid)_(tool|function)_(call|generation)"),
     Sign("no_credit", _HTTP, statuses=[402]),
-    Sign("no_credit", "OpenAI's error codes", code=r"insufficient_quota|billing_\w+|\w*(spend|usage)_limit_\w+"),
+    Sign(
+        "no_credit", "OpenAI's error codes", _CLIENT, code=r"insufficient_quota|billing_\w+|\w*(spend|usage)_limit_\w+"
+    ),
     Sign("no_credit", "gh:BerriAI/litellm, ProxyErrorTypes", code="budget_exceeded"),
     Sign("no_credit", "console.groq.com/docs/spend-limits", code="blocked_api_access"),
     Sign("no_credit", "Moonshot's error codes", code="exceeded_current_quota_error"),
     Sign("credentials", _HTTP, statuses=[401]),
-    Sign("credentials", _RECORDED, code=r"invalid_api_key|authentication_error|API_KEY_\w+"),
+    Sign("credentials", _RECORDED, _CLIENT, code=r"invalid_api_key|authentication_error|API_KEY_\w+"),
     Sign("rejected", "openrouter.ai/docs/api-reference/errors", field="flagged_input"),
     Sign("rejected", "gh:openai/openai-python, ResponseError", code=r"\w+_policy(_violation)?|invalid_prompt"),
     Sign("rejected", "Azure's content filter", code="content_filter|ResponsibleAIPolicyViolation"),
@@ -67,8 +69,8 @@ SIGNS = (
         "Anthropic's, DeepSeek's, Google's and xAI's billing errors, and like wordings",
         _CLIENT,
         words=rf"{_OPENING}(credit balance is too low|insufficient (balance|credits?|funds)|credits are depleted"
-        r"|(out of|used all available) credits|(spend(ing)?|billing|budget) (hard )?(limit|cap)"
-        r"|budget (has been )?exceeded)",
+        r"|(out of|used all available) credits|(spend(ing)?|billing) (hard )?(limit|cap)"
+        r"|(?<!thinking )(?<!token )budget (limit|(has been )?exceeded))",
     ),
     Sign("credentials", _RECORDED, _CLIENT, words=f"{_OPENING}(api key not valid|(incorrect|invalid) api key)"),
     Sign("outage", _HTTP, statuses=[408, 409, 425, 429]),

@@ -40,17 +40,17 @@ class Originals:
         """Put each reply back as it came, with no more of it than this model's server will take."""
         messages: list[Message] = []
         prefix = _hash_of((), request.tools) if any(kept.prefix for kept in self._replies.values()) else None
-        for index, message in enumerate(request.messages):
+        before: tuple[Message, ...] = ()
+        for message in request.messages:
             restored = message
-            if message.role == "assistant" and (
-                kept := self._replies.get(_key(message, request.messages[:index][-1:]))
-            ):
+            if message.role == "assistant" and (kept := self._replies.get(_key(message, before))):
                 restored = kept.message if request.wire else message
                 if kept.provider != model.provider:
                     restored = _as_foreign(restored)
                 elif kept.prefix not in (None, prefix):
                     restored = restored.with_parts(p for p in restored.parts if not isinstance(p, Reasoning))
             messages.append(restored)
+            before = (message,)
             prefix = prefix and hash((prefix, restored))
         return request.model_copy(update={"messages": tuple(messages)})
 
