@@ -195,7 +195,7 @@ def test_the_cost_cap_and_the_providers_limits_hold_across_nodes(proctor, model)
     out, active, most, refusals = proctor.folder / "out", [], [], iter([Fail(429)])
 
     def slowly(request):
-        wait_until(lambda: sum(b'"asked"' in path.read_bytes() for path in out.rglob("journal.jsonl")) >= PLACES)
+        wait_until(lambda: sum(b'"asked"' in path.read_bytes() for path in out.rglob("journal.jsonl")) > PLACES)
         # Each node now has two calls to make, which a limit of its own would let through.
         active.append(request)
         most.append(len(active))
@@ -203,17 +203,16 @@ def test_the_cost_cap_and_the_providers_limits_hold_across_nodes(proctor, model)
         active.pop()
         return next(refusals, None) or in_turn(FIX)(request)
 
-    model.script = slowly
-    stopped = proctor("run", "capped.toml", *MODEL, *RAY, "--max-cost", 20, "--out", out, expect=3)
+    stopped = proctor("run", "capped.toml", *MODEL, *RAY, "--max-cost", 1, "--out", out, expect=3)
     calls = [e["spend"]["cost_usd"] for e in read_all(out, "journal.jsonl") if e["event"] == "ended"]
     report = proctor.report()
 
-    assert "cost cap of $20" in stopped.stdout + stopped.stderr and "pending" in statuses(report)
+    assert "cost cap of $1" in stopped.stdout + stopped.stderr and "pending" in statuses(report)
     assert sum(calls) == pytest.approx(model.tokens["output"] / 10)
-    assert 20 <= sum(calls) < 20 + PLACES * max(calls)
-    assert max(most) <= 2
-    proctor("resume", out, "--executor", "local", "--max-cost", 1000)
-    assert statuses(proctor.report()) == ["passed"] * 8
+    assert [cost > 1 for cost in calls if cost] == [True]
+    model.script = slowly
+    proctor("resume", out, *RAY, "--max-cost", 1_000_000)
+    assert statuses(proctor.report()) == ["passed"] * 8 and max(most) <= 2
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])

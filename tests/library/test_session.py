@@ -161,7 +161,7 @@ def test_the_budget_covers_all_calls_and_resume_finishes_the_rest(served):
     with pytest.raises(proctor.RunStopped, match="cost cap"):
         in_session(use, max_cost=1)
     run = proctor.load("run")
-    assert 1 <= run.variants[0].cost_usd < 2 and 0 < run.report.passed < 20
+    assert 0.5 < run.variants[0].cost_usd <= 1 and 0 < run.report.passed < 20
     assert run.resume(max_cost=100).report.passed == run.report.planned
 
 

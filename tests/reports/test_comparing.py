@@ -119,16 +119,16 @@ def test_until_decided_goes_on_with_the_variants_that_are_still_open():
     assert not Path("none").exists()
 
 
-def test_an_error_tried_again_can_reopen_the_comparison(model):
+def test_a_comparison_settled_with_an_error_holds_when_it_is_tried_again(model):
     write_suite("suite", 20)
     model.script = by_model(good=at_first(Fail(502), in_turn(FIX)), bad=at_first(FIX, in_turn()))
     run = api.run(served_by(model), model=["local/good", "local/bad"], until_decided=True, jobs=1, retries=0)
-    assert (run.report.error, run.report.not_needed, run.report.complete) == (1, 22, False)
-    assert any("could change the verdict" in note for note in run.report.notes)
+    assert (run.report.error, run.report.not_needed, run.report.complete) == (1, 18, False)
+    assert run.report.pairs[0].verdict == "a_better"
     model.script = by_model(good=at_first(Say("No."), in_turn(FIX)), bad=in_turn())
     again = run.resume(jobs=4).report
     assert (again.error, again.pairs[0].verdict, again.complete) == (0, "a_better", True)
-    assert 8 < again.pairs[0].tasks < 20
+    assert (again.pairs[0].tasks, again.not_needed) == (11, 18)
 
 
 def test_errors_win_no_comparison_and_stop_no_run(model):

@@ -85,7 +85,7 @@ class Scheduler:
     async def run_trial(
         self, plan: Plan, record: TrialRecord, watcher: Watcher, *, work_again: bool = False
     ) -> TrialRecord:
-        """Run one trial of a prepared plan once a slot is free. It comes back as it was if the money cannot finish it."""
+        """Run one trial of a prepared plan once a slot is free. If the money cannot finish it, it is left as it is."""
         assert self._workers
         # Work that is paid for is always graded.
         only_grades = record.has_work and not work_again
@@ -168,7 +168,7 @@ class _Queue:
             self._watcher.skipped(record)
 
     async def drain(self) -> None:
-        # An error that is tried again can reopen a comparison, whose trials were passed over by then.
+        # A verdict that changes can reopen a comparison, whose trials were passed over by then.
         while any(self._needs(self._record(key)) for key in self._waiting):
             records, jobs = self._take_needed(), min(self._plan.settings.jobs, len(self._waiting))
             workers = [asyncio.create_task(self._work(number, records)) for number in range(jobs)]
