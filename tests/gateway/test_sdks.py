@@ -2,6 +2,9 @@
 
 import base64
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import anthropic
 import openai
@@ -11,7 +14,7 @@ from google.genai import types
 
 from support.dialects import SIGNATURE
 from support.gateway import PROTOCOLS, SCHEMA, gateway_to
-from support.model import COUNTED, Fail, Say, in_turn
+from support.model import COUNTED, Fail, Say, ScriptedModel, in_turn
 
 PICTURE = b"\x89PNG\xff\xfe\xfd\xfb\xef\xbe"
 ENCODED = base64.b64encode(PICTURE).decode()
@@ -202,3 +205,20 @@ def test_token_counts_and_model_lists_are_served_and_are_not_turns(model, client
             assert count(library) == expected
             assert [m.name if client == "gemini" else f"models/{m.id}" for m in library.models.list()] == ["models/m"]
         assert (rig.stored, model.requests) == ([], [])
+
+
+@pytest.mark.parametrize("client", PROTOCOLS)
+def test_a_reply_that_is_slow_to_begin_and_to_end_arrives_whole(client):
+    """The pauses are long enough for keep-alives to be sent, and then for text to go out ahead of the rest."""
+
+    def check(provider):
+        slow = replace(LOOK, before_end=lambda: time.sleep(1.6))
+        script = lambda request: Say("Done.") if len(request["messages"]) > 2 else time.sleep(1.6) or slow  # noqa: E731
+        with ScriptedModel(script) as model, gateway_to(model, provider) as rig, sdk(client, rig) as library:
+            texts, prompts, outputs = zip(*LOOPS[client](library, True), strict=True)
+        assert texts == ("Let me look.", "Done.") and sum(prompts + outputs) == model.tokens.total()
+        assert (LOOK.reasoning if provider == "chat" else SIGNATURE) in json.dumps(model.requests[-1])
+        assert [use.result.text for use in rig.transcript.tool_uses()] == ["é.py", "b.py"]
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(check, PROTOCOLS))

@@ -183,11 +183,12 @@ def test_an_agent_that_crashes_in_the_providers_queue_has_not_failed(model):
 
 @pytest.mark.parametrize("asks_again", [False, True])
 def test_only_a_later_call_makes_up_for_a_broken_stream(model, asks_again):
-    broken = threading.Event()
-    replies = [Say("a title", midway=broken.wait), Say(**RICH, breaks="cut"), Say("whole")]
+    broken, begun = threading.Event(), threading.Event()
+    replies = [Say("a title", midway=broken.wait), Say(**RICH, breaks="cut", midway=begun.wait), Say("whole")]
     model.script = lambda _: replies.pop(0)
     with gateway_to(model, "chat") as rig, rig.open(*greeting("chat", stream=True)) as beside:
         with rig.open(*greeting("chat", stream=True)) as main, pytest.raises(http.client.IncompleteRead):
+            begun.set()
             main.read()
         broken.set()
         beside.read()

@@ -29,6 +29,8 @@ class Say:
     """How a stream ends before its last events: "cut", "error" or "hang"."""
     midway: object = None
     """Called when a stream's first event has been sent. It may block."""
+    before_end: object = None
+    """Called when all but a stream's last events have been sent. It may block."""
     trickle: bool = False
     """Whether a stream is sent a byte at a time."""
 
@@ -179,6 +181,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(piece)
             if say.midway and index == 0:
                 say.midway()
+            if say.before_end and index == len(events) - dialect.closing - 1:
+                say.before_end()
 
     def _send(self, status, text, headers):
         self.send_response(status)

@@ -104,7 +104,7 @@ class HttpRelay:
                 if now >= self._held_since + _HELD_SECONDS:
                     await self._flush()
             elif now >= self._keep_alive_at and self._writer and self._is_between_events:
-                await self._write(self._writer.keep_alive(is_first=self.response is None))
+                await self._write(self._writer.keep_alive(is_first=not self.started))
 
     async def _flush(self) -> None:
         data = b"".join(self._passed)

@@ -14,6 +14,9 @@ from proctor.gateway.codecs.base import Codec
 from proctor.gateway.streaming.events import Delta, Kind
 
 _EMPTY = Reply(message=Message(role="assistant", parts=()))
+_COMMENT = b": keep-alive\n\n"
+_CODEX_PATIENCE = 240
+"""Somewhat less than the five minutes after which it gives a stream up."""
 
 
 class StreamWriter(ABC):
@@ -61,7 +64,7 @@ class StreamWriter(ABC):
 
     @abstractmethod
     def keep_alive(self, *, is_first: bool) -> bytes:
-        """Return what this protocol's clients pass over. `is_first` says that the stream is still empty."""
+        """Return what this protocol's clients pass over. `is_first` says that nothing of the reply has gone out."""
 
     def error(self, body: Json) -> bytes:
         return sse.encode(body)
@@ -100,7 +103,7 @@ class _ChatWriter(StreamWriter):
         self._identity = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time())}
 
     def keep_alive(self, *, is_first: bool) -> bytes:
-        return b": keep-alive\n\n"
+        return _COMMENT
 
     def _begin(self) -> bytes:
         return self._chunk({"role": "assistant"})
@@ -181,14 +184,17 @@ class _ResponsesWriter(StreamWriter):
         self._id = f"resp_{uuid.uuid4().hex}"
         self._items: list[Json] = []
         self._number = -1
+        self._comments_until = time.monotonic() + _CODEX_PATIENCE
 
     def keep_alive(self, *, is_first: bool) -> bytes:
-        # Codex does not count a comment as a sign of life, and OpenAI's SDK takes no event before the opening one.
-        return (self._begin_once() if is_first else b"") + self._event("keepalive")
+        # OpenAI's SDK takes no event before the opening one, but Codex does not count a comment as a sign of life.
+        if is_first and time.monotonic() < self._comments_until:
+            return _COMMENT
+        return self._event("keepalive")
 
     def error(self, body: Json) -> bytes:
         error = body["error"] | {"code": body["error"].get("code") or "invalid_prompt"}
-        return self._event("response.failed", response=self._response("failed") | {"error": error})
+        return self._begin_once() + self._event("response.failed", response=self._response("failed") | {"error": error})
 
     def _begin(self) -> bytes:
         return self._event("response.created", response=self._response("in_progress"))
