@@ -79,6 +79,8 @@ class SandboxSpec:
     """A host folder that is the workspace itself, so that hours of work outlive a kill. It may hold earlier work."""
     changes: Literal["required", "optional", "unused"] = "required"
     """Whether the workspace's changes are needed. Optional ones are given up where they are costly to find."""
+    untracked: tuple[str, ...] = ()
+    """Folders of the workspace whose content is no part of the work, such as prepared dependencies."""
     never_ignored: Callable[[], Iterable[str]] = tuple
     """Gives the paths whose changes count even if a `.gitignore` matches them."""
 
@@ -133,6 +135,14 @@ class Finished:
     @property
     def text(self) -> str:
         return (self.stdout + self.stderr).decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Listener:
+    """A listening socket on the host, and its address as commands see it."""
+
+    socket: socket.socket
+    url: str
 
 
 @asynccontextmanager
@@ -313,6 +323,26 @@ class Sandbox(ABC):
             exit_code = None
         _log.debug("%s ended with %s", command.argv[0], exit_code)
         return Finished(exit_code, stdout.value(), stderr.value(), bool(stdout.dropped or stderr.dropped))
+
+    # The rest are the names of version 0.1, which plug-ins may call.
+
+    async def listen(self) -> Listener:
+        """Return a host socket that commands reach until `halt`. `expose` also works where there can be none."""
+        raise Fault(f"the {self.name} sandbox has no socket on this machine. Use `expose`.", retry=False)
+
+    @classmethod
+    def problem(cls) -> str | None:
+        return cls.unavailable_reason()
+
+    @classmethod
+    async def sweep(cls, run_id: str) -> None:
+        await cls.remove_orphans(run_id)
+
+    async def spare(self) -> None:
+        await self.protect_services()
+
+    def tether(self) -> None:
+        self.die_with_parent()
 
 
 class BothEnds:

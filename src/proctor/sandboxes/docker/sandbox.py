@@ -17,14 +17,15 @@ from proctor.core.network import Network
 from proctor.core.task import Artifact, Environment
 from proctor.core.threads import offload
 from proctor.core.trees import Blob
-from proctor.sandboxes.base import Command, Handler, Process, Sandbox, SandboxSpec, Sink, accepting
+from proctor.sandboxes.base import Command, Handler, Listener, Process, Sandbox, SandboxSpec, Sink, accepting
 from proctor.sandboxes.docker import compose, images, limits, preflight, scripts
 from proctor.sandboxes.docker.container import ROOT, Container, Exec
 from proctor.sandboxes.docker.engine import LEASE_LABEL, RUN_LABEL, SANDBOX_LABEL, Engine
-from proctor.sandboxes.docker.files import ContainerFolder, ContainerWorkspace
+from proctor.sandboxes.docker.files import ContainerFolder
 from proctor.sandboxes.docker.resource_monitor import ResourceMonitor
 from proctor.sandboxes.docker.settings import settings_for
 from proctor.sandboxes.docker.tunnel import Tunnel
+from proctor.sandboxes.docker.workspace import ContainerWorkspace
 from proctor.sandboxes.resource_limits import ResourceLimits
 
 _SHARED_MEMORY_MB = 64
@@ -125,9 +126,12 @@ class Docker(Sandbox):
 
     @asynccontextmanager
     async def expose(self, handler: Handler) -> AsyncIterator[str]:
-        listener, url = await (await self._live_tunnel()).listen()
-        async with accepting(listener, handler, url):
+        listener = await self.listen()
+        async with accepting(listener.socket, handler, listener.url) as url:
             yield url
+
+    async def listen(self) -> Listener:
+        return Listener(*await (await self._live_tunnel()).listen())
 
     async def halt(self) -> None:
         await self._monitor.explain_failure()
