@@ -187,9 +187,10 @@ def test_only_a_later_call_makes_up_for_a_broken_stream(model, asks_again):
     replies = [Say("a title", midway=broken.wait), Say(**RICH, breaks="cut", midway=begun.wait), Say("whole")]
     model.script = lambda _: replies.pop(0)
     with gateway_to(model, "chat") as rig, rig.open(*greeting("chat", stream=True)) as beside:
-        with rig.open(*greeting("chat", stream=True)) as main, pytest.raises(http.client.IncompleteRead):
+        with rig.open(*greeting("chat", stream=True)) as main:
             begun.set()
-            main.read()
+            with pytest.raises(http.client.IncompleteRead):
+                main.read()
         broken.set()
         beside.read()
         if asks_again:

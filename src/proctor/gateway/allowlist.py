@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
-from proctor.core.conversation import Message, Reply, Request, ToolCall, Wire
+from proctor.core.conversation import Reply, Request, ToolCall, Wire
 from proctor.gateway.codecs import CODECS
 from proctor.gateway.codecs.base import SHAPE_ERRORS
 from proctor.gateway.codecs.sse import ServerEvent
@@ -48,7 +48,7 @@ def disarm(reply: Reply, forbidden: Collection[str]) -> Reply:
         else part
         for part in reply.message.parts
     )
-    return reply.model_copy(update={"message": Message(role="assistant", parts=parts)})
+    return reply.model_copy(update={"message": reply.message.with_parts(parts)})
 
 
 class HeldRelay:

@@ -155,7 +155,7 @@ class Remote:
                     if adaptations.protocol not in (None, codec.name):
                         raise _Rerouted from None
                     continue
-                about_the_protocol = error.trouble not in ("overflow", "credentials") and not error.billed
+                about_the_protocol = error.trouble in ("outage", "rejected", "unknown_model") and not error.billed
                 if probing and about_the_protocol and error.status in _SIGNS_OF_NO_PROTOCOL:
                     exchange.note("protocol_refused", {"protocol": codec.name, "error": str(error)})
                     raise _Unspoken(error.status) from None
@@ -172,7 +172,15 @@ class Remote:
 
     def _stop_run_if_hopeless(self, model: Model, error: UpstreamError) -> None:
         connection = self._connection
-        if model.name in self._proven and error.status in (403, 404):
+        if error.trouble == "no_credit":
+            raise RunStopped(
+                f"{connection.public_url} will serve no more ({error}). Add credit or raise the limit, then resume."
+            )
+        if (
+            model.name in self._proven
+            and error.status in (403, 404)
+            and error.trouble in ("credentials", "unknown_model")
+        ):
             # The key and the model have worked, so this is about one request, or a server that is restarting.
             error.trouble = "rejected" if error.status == 403 else "outage"
         elif error.trouble == "credentials":
@@ -271,7 +279,11 @@ class Remote:
         except BaseException as error:
             exchange.lost_usage += filter(None, [reader.usage])
             # A client that saw a rate limit would wait it out a second time, on its own clock.
-            if isinstance(error, UpstreamError) and relay and relay.started and not waits.is_rate_limit(error):
+            # One that saw a malformed call might give up, but it asks again after a cut stream.
+            hidden = (
+                not isinstance(error, UpstreamError) or waits.is_rate_limit(error) or error.trouble == "malformed_call"
+            )
+            if relay and relay.started and not hidden:
                 await relay.stream(codec.name, self._without_secrets(unsent), [])
             raise
 
