@@ -68,7 +68,8 @@ class Chat:
             )
             deltas.append({"tool_calls": [{"index": index, "function": {"arguments": arguments[5:]}}]})
         chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-        chunks.append({"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]})
+        chunks[0] |= {name: completion[name] for name in completion.keys() & {"prompt_token_ids"}}
+        chunks.append({"choices": [{name: choice[name] for name in choice if name != "message"} | {"delta": {}}]})
         chunks.append({"choices": [], "usage": completion["usage"]})
         head = {"id": completion["id"], "model": completion["model"], "object": "chat.completion.chunk"}
         return [_data(head | chunk) for chunk in chunks] + ["data: [DONE]\n\n"]
