@@ -10,6 +10,7 @@ from statistics import fmean
 from pydantic import PrivateAttr, computed_field
 
 from proctor.analysis import sentences
+from proctor.analysis.caveats import caveat_notes
 from proctor.analysis.figures import Figures, figures
 from proctor.analysis.matchups import Matchup, compare
 from proctor.analysis.pairs import Pair
@@ -235,7 +236,9 @@ _BREAKDOWNS: dict[str, Callable[[PlannedTask], object]] = {
 
 
 def _resumed(entry: HistoryEntry) -> Iterable[str]:
-    """Tasks that were chosen for another go, once their scores were known, make the figures look better."""
+    """Yield a command's own notes, and the tasks that got another go once their scores were known."""
+    if isinstance(notes := entry.details.get("notes"), list):
+        yield from map(str, notes)
     if isinstance(afresh := entry.details.get("afresh"), list):
         yield f"Started afresh, with the earlier work and its spend left out: {', '.join(map(str, afresh))}."
     if isinstance(reopened := entry.details.get("reopened"), list):
@@ -253,7 +256,7 @@ def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[Histo
             f"Simulated: {', '.join(simulated)}. A simulated model acts out the known answers. Its figures show that "
             "the set-up works, and say nothing about any real model or tool."
         )
-    yield from dict.fromkeys(caveat for row in rows for caveat in row.caveats)
+    yield from caveat_notes(rows)
     yield from server_notes(rows)
     if any(planned.tasks is not None for planned in manifest.variants):
         yield DIFFERENT_TASKS

@@ -137,6 +137,14 @@ class Finished:
         return (self.stdout + self.stderr).decode(errors="replace")
 
 
+@dataclass(frozen=True)
+class Listener:
+    """A listening socket on the host, and its address as commands see it."""
+
+    socket: socket.socket
+    url: str
+
+
 @asynccontextmanager
 async def accepting(listener: socket.socket, handler: Handler, url: str) -> AsyncIterator[str]:
     """Pass a host socket's connections to a handler inside the block, and give the URL that leads to the socket."""
@@ -270,8 +278,11 @@ class Sandbox(ABC):
         """Return the files at or under a container's path, by absolute paths. It may raise `WorkspaceTooLarge`."""
         raise Fault(f"the {self.name} sandbox has no files outside its workspace", retry=False)
 
-    async def put_script(self, script: Script, emptied: Sequence[str] = ()) -> None:
-        """Replace a script's folder by its files. A script with no files is the image's own."""
+    async def put_script(self, script: Script, emptied: Sequence[str] = ()) -> str:
+        """Replace a script's folder by its files, and return its path. A script with no files is the image's own.
+
+        Outside a container, the folder lies in the home.
+        """
         folder = posixpath.dirname(script.path)
         files = await offload(
             lambda: {f"{folder}/{name}": blob for tree in script.files for name, blob in tree.files()},
@@ -282,7 +293,11 @@ class Sandbox(ABC):
             text = files[script.path].data.removeprefix(b"\xef\xbb\xbf")
             is_windows = text.partition(b"\n")[0].endswith(b"\r")
             files[script.path] = Blob(text.replace(b"\r\n", b"\n") if is_windows else text, "executable")
-        await self.put(files.items(), [*emptied, folder] if files else emptied)
+        if self.runs_images:
+            await self.put(files.items(), [*emptied, folder] if files else emptied)
+            return script.path
+        await self.home.write_many((path.lstrip("/"), blob) for path, blob in files.items())
+        return self.home.path + script.path
 
     def add_caveat(self, text: str) -> None:
         self.caveats = tuple(dict.fromkeys((*self.caveats, text)))
@@ -315,6 +330,26 @@ class Sandbox(ABC):
             exit_code = None
         _log.debug("%s ended with %s", command.argv[0], exit_code)
         return Finished(exit_code, stdout.value(), stderr.value(), bool(stdout.dropped or stderr.dropped))
+
+    # The rest are the names of version 0.1, which plug-ins may call.
+
+    async def listen(self) -> Listener:
+        """Return a host socket that commands reach until `halt`. `expose` also works where there can be none."""
+        raise Fault(f"the {self.name} sandbox has no socket on this machine. Use `expose`.", retry=False)
+
+    @classmethod
+    def problem(cls) -> str | None:
+        return cls.unavailable_reason()
+
+    @classmethod
+    async def sweep(cls, run_id: str) -> None:
+        await cls.remove_orphans(run_id)
+
+    async def spare(self) -> None:
+        await self.protect_services()
+
+    def tether(self) -> None:
+        self.die_with_parent()
 
 
 class BothEnds:
