@@ -68,7 +68,7 @@ def both_requests(proctor, server, ref, protocol, client, *flags):
     assert "The model wrote 'Done.'" in said and "9 tokens in and 2 out" in said
     theirs, ours = (request for request in server.requests if request.path != "/token")
     assert ours.path == theirs.path
-    for name in ("model", "stream", "anthropic_version"):
+    for name in ("model", "stream"):
         assert ours.body.get(name) == theirs.body.get(name)
     for name in ("api-key", "x-api-key", "x-goog-api-key", "x-amz-security-token"):
         assert ours.headers[name] == theirs.headers[name]
@@ -104,7 +104,10 @@ def test_bedrock_with_a_profile(proctor):
     client = f"import anthropic; client = anthropic.AnthropicBedrock(aws_region='eu-west-1', {given})"
     with cloud("messages") as server:
         proctor.env["ANTHROPIC_BEDROCK_BASE_URL"] = server.origin
-        assert all(map(is_signed, both_requests(proctor, server, f"bedrock/{ARN}", "messages", client)))
+        theirs, ours = both_requests(proctor, server, f"bedrock/{ARN}", "messages", client)
+    assert is_signed(theirs) and is_signed(ours)
+    # The SDK asks for a later version than the one that Proctor writes.
+    assert ours.body["anthropic_version"] == "bedrock-2023-05-31"
 
 
 @pytest.mark.parametrize(("protocol", "credentials"), [("responses", "key"), ("chat", "login")])
@@ -160,6 +163,7 @@ def test_vertex_with_a_service_account(proctor, name, protocol, client):
             proctor.env |= {"GOOGLE_CLOUD_PROJECT": "mine", "GOOGLE_CLOUD_LOCATION": "europe-west1"}
         theirs, ours = both_requests(proctor, server, f"vertex/{name}", protocol, client)
     assert ours.headers["Authorization"] == theirs.headers["Authorization"] == "Bearer made-up-access-token"
+    assert ours.body.get("anthropic_version") == ("vertex-2023-10-16" if protocol == "messages" else None)
 
 
 def test_bedrock_with_a_key_reports_an_error_in_its_stream(proctor):

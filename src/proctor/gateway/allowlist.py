@@ -110,7 +110,8 @@ class HeldRelay:
         return []
 
     async def _pass_on(self, events: Sequence[ServerEvent]) -> None:
-        await self._relay.stream(self.protocol, b"".join(map(as_bytes, events)), events)
+        # Without the events the relay holds the start for its full time, in which the call can still be tried again.
+        await self._relay.stream(self.protocol, b"".join(map(as_bytes, events)), ())
 
 
 def _renamed(value: Any, forbidden: Collection[str]) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from proctor.core.errors import RunStopped
+from proctor.core.values import Json
 from proctor.core.variant import Model
 from proctor.gateway.codecs import sse
 from proctor.gateway.codecs.base import Outgoing
@@ -101,7 +102,7 @@ class _Bedrock(_Cloud):
             headers["Authorization"] = f"Bearer {key}"
         if protocol != "messages":
             return Outgoing(f"/openai/v1{call.path}", headers, call.body)
-        body = {"anthropic_version": "bedrock-2023-05-31"} | call.body
+        body = _with_version(call, "bedrock-2023-05-31")
         if betas := headers.pop("anthropic-beta", None):
             body["anthropic_beta"] = [beta.strip() for beta in betas.split(",")]
         verb = "invoke-with-response-stream" if body.pop("stream", False) else "invoke"
@@ -156,7 +157,7 @@ class _Vertex(_Cloud):
             )
         if protocol != "messages":
             return Outgoing(f"/v1/{place}/endpoints/openapi{call.path}", headers, call.body)
-        body = {"anthropic_version": "vertex-2023-10-16"} | call.body
+        body = _with_version(call, "vertex-2023-10-16")
         verb = "streamRawPredict" if body.get("stream") else "rawPredict"
         name = quote(body.pop("model"), safe="@")
         return Outgoing(f"/v1/{place}/publishers/anthropic/models/{name}:{verb}", headers, body)
@@ -178,6 +179,12 @@ class _Vertex(_Cloud):
 
 def platform_for(connection: ProviderConnection) -> Platform:
     return {None: Platform, "azure": _Azure, "bedrock": _Bedrock, "vertex": _Vertex}[connection.cloud](connection)
+
+
+def _with_version(call: Outgoing, first_version: str) -> Json:
+    """The clouds read Anthropic's version from the body, and each has its own name for that of 2023."""
+    asked = call.headers["anthropic-version"]
+    return {"anthropic_version": first_version if asked == "2023-06-01" else asked} | call.body
 
 
 async def _aws_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

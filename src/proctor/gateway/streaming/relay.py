@@ -70,7 +70,8 @@ class HttpRelay:
             self._deltas += (delta for event in events for delta in deltas(protocol, event))
         if self._held_since is None and (self._passed or self._deltas):
             self._held_since = time.monotonic()
-        if self.started:
+        # A stream that is passed through is held only until its first word.
+        if self.started or (self._is_passing and any(deltas(protocol, event) for event in events)):
             await self._flush()
 
     async def finish(self, reply: Reply) -> web.StreamResponse:
