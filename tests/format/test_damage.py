@@ -54,6 +54,8 @@ def recorded(tmp_path_factory):
     (command.folder / "e.toml").write_text('suite = "suite"\n[[variants]]\nname = "v"\nmodel = "openai/m"\n')
     with ScriptedModel() as model:
         assert statuses(command.run("e.toml", env=model.env)) == ["passed", "passed"]
+    # Without notes, each kind of event has a known line.
+    rewrite(lambda lines: [line for line in lines if b'"event":"note"' not in line], command.folder / JOURNAL)
     return command.folder
 
 
