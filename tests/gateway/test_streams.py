@@ -207,3 +207,13 @@ def test_a_failure_sent_with_status_200_hides_the_key_and_may_be_billed(model):
         status, said = rig.ask(*greeting("chat"))
     assert (status, "[secret]" in said, KEY[:8] in said) == (400, True, False)
     assert not rig.transcript.spend.complete
+
+
+def test_no_call_is_sent_on_a_connection_that_llama_cpp_is_about_to_close(model):
+    begun = threading.Event()
+    model.software, model.script = "llama.cpp", lambda _: Say("Hello.", midway=begun.wait, hangs_up=True)
+    with gateway_to(model, "chat") as rig:
+        with rig.open(*greeting("chat", stream=True)) as response:
+            begun.set()
+            response.read()
+        assert rig.ask(*greeting("chat"))[0] == 200

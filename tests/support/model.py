@@ -33,6 +33,8 @@ class Say:
     """Called when all but a stream's last events have been sent. It may block."""
     trickle: bool = False
     """Whether a stream is sent a byte at a time."""
+    hangs_up: bool = False
+    """Whether a stream's connection is closed, unannounced, just as the next request is sent on it."""
 
 
 @dataclass
@@ -183,6 +185,9 @@ class _Handler(BaseHTTPRequestHandler):
                 say.midway()
             if say.before_end and index == len(events) - dialect.closing - 1:
                 say.before_end()
+        if say.hangs_up:
+            self.rfile.peek(1)
+            self.close_connection = True
 
     def _send(self, status, text, headers):
         self.send_response(status)

@@ -98,7 +98,7 @@ class Remote:
                 asyncio.timeout(10),
                 self._session.get(url, allow_redirects=False, proxy=self._proxy) as response,
             ):
-                return response.headers.get("Server") == "llama.cpp"
+                return _is_from_llama_cpp(response)
         return False
 
     async def count_tokens(self, model: Model, request: Request) -> Json | None:
@@ -202,6 +202,9 @@ class Remote:
         async with self._session.post(
             url, data=data, headers=headers, allow_redirects=False, proxy=self._proxy
         ) as response:
+            if _is_from_llama_cpp(response) and response.connection and response.connection.protocol is not None:
+                # It hangs up after a stream without notice, so a prompt next call would fail on this connection.
+                response.connection.protocol.force_close()
             yield response
 
     async def _try(self, codec: Codec, outgoing: Outgoing, model: Model, exchange: Exchange) -> Reply:
@@ -306,6 +309,10 @@ async def _back_off(error: UpstreamError, wait: float | None, exchange: Exchange
     if has_started:
         # Only the client can ask again now, and the limit will have passed when it does.
         raise error
+
+
+def _is_from_llama_cpp(response: aiohttp.ClientResponse) -> bool:
+    return response.headers.get("Server") == "llama.cpp"
 
 
 def _with_own(headers: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
