@@ -43,6 +43,14 @@ def test_each_failure_gets_its_cause_and_keeps_it_through_a_regrade(model):
     assert "| right place, wrong change | 1 |" in run.markdown()
 
 
+def test_an_edit_that_the_output_limit_cut_off_is_not_blamed_on_the_tool(model, suite):
+    cut = Say(calls=[("replace", '{"path": "calc.py", "old_text":')], finish="length")
+    for moves, cause in (([cut], "out_of_budget"), ([cut, *SCRIPTS["edits_rejected"]], "edits_rejected")):
+        model.script = in_turn(*moves)
+        [row] = api.run(suite, model="local/m", providers={"local": {"base_url": model.url}}).trials
+        assert row.cause == cause
+
+
 @pytest.mark.parametrize(
     ("command", "cause"),
     [

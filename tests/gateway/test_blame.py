@@ -183,6 +183,7 @@ def test_a_call_that_was_cut_short_is_answered_and_goes_back_as_json(run_on):
     [
         ("m", [said("<function=read><parameter=path>a.txt</parameter></function>")], "tool parser"),
         ("m", [said("I have read it.")], None),
+        ("m", [said("I will read", "length")], "a reply of local/m was cut off"),
         ("gpt-5", [said(model="gpt-5-mini-2025-08-07")], "says that gpt-5-mini-2025-08-07 (2 trials) answered"),
         ("anthropic/claude-sonnet-4.5", [said(model="anthropic/claude-4.5-sonnet-20250929")], None),
         ("m", [said(model="m"), said(model="large")], "more than one model answered: m (1 trial), large (1 trial)"),

@@ -64,7 +64,8 @@ def _of_step(work: StepWork, failures: Sequence[Grade]) -> str:
         found.add("no_edit")
     editors = [tool for tool in work.tools if tool.kind in ("edit", "write")]
     if found & {"no_edit", "incomplete"} and any(tool.errors for tool in editors):
-        found.add("edits_rejected")
+        all_were_cut = all(tool.errors <= tool.cut_short for tool in editors)
+        found.add("out_of_budget" if all_were_cut else "edits_rejected")
     if work.stop.reason in _STOPS:
         found.add(_STOPS[work.stop.reason])
     if not found:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from proctor.analysis.trials import TrialRow
-from proctor.core.journal import CALLS_AS_TEXT, PROMPT_CUT, SERVED_BY
+from proctor.core.journal import CALLS_AS_TEXT, PROMPT_CUT, REPLY_CUT, SERVED_BY
 from proctor.core.text import clip, count
 
 _NOTES = {
@@ -17,6 +17,10 @@ _NOTES = {
     PROMPT_CUT: (
         "In {trials} of {variant}, the server of {model} counted far fewer tokens than it was sent, so it seems to "
         "have cut the prompt. Raise its context size (Ollama: OLLAMA_CONTEXT_LENGTH), and run again."
+    ),
+    REPLY_CUT: (
+        "In {trials} of {variant}, a reply of {model} was cut off at the output limit. If that is common, raise "
+        "max_output_tokens or the server's context size, and run again."
     ),
 }
 _RELEASE = re.compile(r"[-@_](\d{4}-\d\d-\d\d|\d{8}|\d\d-\d\d|\d{3,4}|latest|preview)\b|:(latest|free)$|\.gguf$")

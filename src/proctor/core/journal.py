@@ -90,6 +90,8 @@ SERVED_BY = "served_by"
 """A fact: for each model that was asked, the names under which the server answered."""
 CALLS_AS_TEXT = "calls_as_text"
 """A fact: the model that wrote a tool call which its server left in the text."""
+REPLY_CUT = "reply_cut"
+"""A fact: the model that reached its output limit in a turn in which it had tools."""
 PROMPT_CUT = "prompt_cut"
 """A fact: the model whose server counted too few tokens for the prompt that it was sent."""
 

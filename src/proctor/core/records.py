@@ -69,6 +69,8 @@ class ToolTally(Value):
     unanswered: int = 0
     """Calls whose result was never seen, so they are neither errors nor successes."""
     argument_characters: int = 0
+    cut_short: int = 0
+    """The errors that are calls which the output limit left unfinished."""
 
 
 class FailedEdit(Value):

@@ -41,6 +41,8 @@ class ToolUse:
     turn: int
     """The number of the model call that asked for it."""
     result: ToolResult | None = None
+    cut_short: bool = False
+    """Whether the output limit left its arguments unfinished."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,8 @@ class Transcript:
             for tool_call in call.reply.tool_calls if call.reply else ():
                 for conversation in (call.conversation, _ANY):
                     asked.setdefault((conversation, tool_call.id), []).append(len(uses))
-                uses.append(ToolUse(tool_call, call.asked.call))
+                cut_short = bool(call.ended and call.ended.finish == "length") and not tool_call.parsed()
+                uses.append(ToolUse(tool_call, call.asked.call, cut_short=cut_short))
             waiting |= asked
             if asked:
                 latest[call.conversation] = list(range(first, len(uses)))
@@ -179,9 +182,11 @@ def latest_results(messages: tuple[Message, ...]) -> list[ToolResult]:
 def tally(uses: list[ToolUse], profile: Profile) -> tuple[ToolTally, ...]:
     counts: dict[str, Counter[str]] = {}
     for use in uses:
+        failed = use.result is not None and profile.failed(use.result)
         counts.setdefault(use.call.name, Counter()).update(
             calls=1,
-            errors=int(use.result is not None and profile.failed(use.result)),
+            errors=int(failed),
+            cut_short=int(failed and use.cut_short),
             unanswered=int(use.result is None),
             argument_characters=len(use.call.arguments),
         )

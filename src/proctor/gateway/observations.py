@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pydantic import JsonValue
 
 from proctor.core.conversation import Message, Reply, Request, Text, ToolCall, ToolResult
-from proctor.core.journal import CALLS_AS_TEXT, PROMPT_CUT, SERVED_BY
+from proctor.core.journal import CALLS_AS_TEXT, PROMPT_CUT, REPLY_CUT, SERVED_BY
 from proctor.gateway.servers import CALL_MARKUP
 
 _MARKUP = re.compile("|".join(CALL_MARKUP))
@@ -36,6 +36,9 @@ class Observations:
             found[SERVED_BY] = {asked: [*names] for asked, names in self._served_by.items()}
         if CALLS_AS_TEXT not in self._facts and _has_call_as_text(request, reply):
             found[CALLS_AS_TEXT] = model
+        # Agents keep their side calls short on purpose, and those have no tools.
+        if REPLY_CUT not in self._facts and reply.finish == "length" and request.tools:
+            found[REPLY_CUT] = model
         if reply.usage and PROMPT_CUT not in self._facts:
             counted = reply.usage.total - reply.usage.output
             if _was_cut(request, counted, self._previous.get(model)):
