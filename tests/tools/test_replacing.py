@@ -32,7 +32,7 @@ def test_replace_changes_only_what_was_asked(bench, before, old, new, after):
         ("aaa\n", "aa", "b", "2 times"),
         ("a = 1\na = 1\n", "a  = 1", "b", "2 places are like it"),
         ("x\ntotal = price * 2\n", "total = cost * 2", "b", "file:  total = price * 2"),
-        ("hello\n", "zzzzzzzz", "b", "begins:\nhello"),
+        ("hello\n", "zzzzzzzz", "b", "begins:\nhello\n\nNothing was changed."),
         (b"\0\1", "a", "b", "not a text file"),
     ],
 )

@@ -96,7 +96,9 @@ def _swap_loosely(text: str, old: list[str], new: list[str], settings: ToolSetti
     if not starts:
         need = f"A match must be {settings.fuzzy_threshold:.0%} alike" if settings.fuzzy else "It must match exactly"
         hint = windows.nearest() or f"Nothing is like it. The file begins:\n{text[:_HEAD_CHARACTERS]}"
-        raise ToolError(f"the text to replace was not found. {need}. {hint}")
+        # A message that ends in the file's text can pass for a success.
+        way_out = "Nothing was changed. Send the call again with the text as the file has it."
+        raise ToolError(f"the text to replace was not found. {need}. {hint}\n{way_out}")
     if any(not every or later < earlier + len(old) for earlier, later in pairwise(starts)):
         raise ToolError(
             f"the text to replace was not found exactly, and {len(starts)} places are like it, {at_lines(starts)}. "
