@@ -5,6 +5,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, Literal
 
@@ -93,6 +94,26 @@ class SetUp(Strict):
     """Variables whose values at its end hold for every later command."""
 
 
+class Prepare(Strict):
+    """A shell line that installs dependencies. It runs once, with an open network, and sandboxes share its result."""
+
+    command: str
+    inputs: tuple[str, ...] | None = None
+    """The files, folders or globs of the input that decide its result. None is the whole input."""
+    timeout: float = 1800
+
+    def depends_on(self, path: str) -> bool:
+        return self.inputs is None or any(self.names(pattern, path) for pattern in self.inputs)
+
+    @staticmethod
+    def names(pattern: str, path: str) -> bool:
+        """Say whether one of `inputs` names a file, or a folder above it. A leading `**/` may stand for no folder."""
+        plain = PurePosixPath(pattern)
+        shapes = {str(plain), str(plain).removeprefix("**/")}
+        is_literal = PurePosixPath(path).is_relative_to(plain)
+        return is_literal or any(fnmatchcase(f"{path}/", f"{shape}/*") for shape in shapes)
+
+
 class HealthCheck(Strict):
     """A command that must succeed before the agent starts. Failures in the start period do not count."""
 
@@ -125,6 +146,7 @@ class Environment(Strict):
     """Made in a container at its start, for every user to write in."""
     mounts: dict[str, Tree] = {}
     """By the paths at which commands see them, read-only. They are never copied, so they may be of any size."""
+    prepare: Prepare | None = None
     set_up: SetUp | None = None
     limits: Limits = Limits()
     sizes: Sizes = Sizes()

@@ -155,7 +155,7 @@ def planned_task(task: Task) -> PlannedTask:
 def _starts_processes(task: Task) -> bool:
     """Say whether a task needs a sandbox whatever the agent does, and raise for a step that cannot be graded."""
     environment = task.environment
-    needed = bool(environment.image or environment.set_up or environment.health)
+    needed = bool(environment.image or environment.prepare or environment.set_up or environment.health)
     try:
         for step in task.steps:
             needed |= bool(step.set_up or step.health)

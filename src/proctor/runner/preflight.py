@@ -14,9 +14,11 @@ from proctor.core.logs import TrialLogger
 from proctor.core.machine import Pool
 from proctor.core.resources import Resources
 from proctor.core.task import Task
+from proctor.core.text import printable
 from proctor.core.variant import Variant
 from proctor.planning import readiness
 from proctor.planning.plan import Plan
+from proctor.runner.hiding import HiddenPaths
 from proctor.sandboxes import backend_for, nvidia
 from proctor.sandboxes.base import Sandbox, SandboxSpec
 from proctor.trial.hooks import hooks_for
@@ -37,13 +39,15 @@ async def preflight(plan: Plan, scratch: Path, only: Container[str] | None = Non
         return
     _log.debug("checking the machine for %d task(s)", len(tasks))
     async with AsyncExitStack() as stack:
-        readiness.refuse(await _Preflight(plan, scratch, Resources(stack)).problems(tasks, is_mixed=is_mixed))
+        checks = _Preflight(plan, scratch, Resources(stack))
+        readiness.refuse(await checks.problems(tasks, is_mixed=is_mixed))
+        await checks.prepare(tasks)
 
 
 def _is_demanding(task: Task) -> bool:
     environment = task.environment
     needs = (environment.mounts, environment.set_up, environment.local_images, environment.docker_network)
-    return bool(task.is_resumable or any(needs) or _gpus_wanted(task))
+    return bool(task.is_resumable or environment.prepare or any(needs) or _gpus_wanted(task))
 
 
 def _gpus_wanted(task: Task) -> int:
@@ -73,6 +77,28 @@ class _Preflight:
         general = dict.fromkeys(problem for problems in found[: len(whole)] for problem in problems)
         return [*(f"{_named(names)}: {problem}" for problem, names in affected.items()), *general]
 
+    async def prepare(self, tasks: Sequence[Task]) -> None:
+        """Install the tasks' dependencies now, off every clock. Where that fails, the task's trials will be errors."""
+        if not (tasks := [task for task in tasks if task.environment.prepare]):
+            return
+        from proctor.sandboxes.prepared.sharing import prepared_for
+
+        hidden = HiddenPaths(self.plan.settings.out or self.plan.manifest.order.directory, self.scratch)
+        hidden.add(self.plan)
+
+        async def install(task: Task) -> list[str]:
+            assert task.environment.prepare
+            spec = replace(self._spec(task), files=task.input, hidden=hidden.paths)
+            await prepared_for(self._backend(task), spec, task.environment.prepare)
+            return []
+
+        failed: dict[str, list[str]] = defaultdict(list)
+        for task, problems in zip(tasks, await _outcomes(map(install, tasks)), strict=True):
+            for problem in problems:
+                failed[problem].append(task.id)
+        for problem, names in failed.items():
+            _log.warning("%s", printable(f"{_named(names)}: {problem}"))
+
     def _backend(self, task: Task) -> type[Sandbox]:
         return backend_for(task.environment, self.plan.manifest.sandbox)
 
@@ -82,7 +108,14 @@ class _Preflight:
     def _checks_of(self, task: Task) -> list[Awaitable[list[str]]]:
         """Return the checks of a task's sandbox and of its format."""
         of_format = hooks_for(task).preflight(task, self.plan.manifest.sandbox, self._spec(task))
-        return [self._backend(task).preflight(task.environment), of_format]
+        return [self._backend(task).preflight(task.environment), of_format, self._can_prepare(task)]
+
+    async def _can_prepare(self, task: Task) -> list[str]:
+        if not task.environment.prepare:
+            return []
+        from proctor.sandboxes.prepared.sharing import refusal
+
+        return list(filter(None, [refusal(self._backend(task))]))
 
     async def _second_sandbox(self) -> list[str]:
         bare = [task for task in self.plan.tasks.values() if not task.environment.image]

@@ -75,6 +75,8 @@ class SandboxSpec:
     """The name of the lease on the GPUs, for a sandbox that can outlive Proctor."""
     overlay_min_files: int | None = None
     """With this many files or more, they may be shared and not copied."""
+    prepared: Path | None = None
+    """A host folder whose `workspace`, and `home` if it has one, lie under the sandbox's own. It is never changed."""
     persistent_workspace: Path | None = None
     """A host folder that is the workspace itself, so that hours of work outlive a kill. It may hold earlier work."""
     changes: Literal["required", "optional", "unused"] = "required"

@@ -48,8 +48,7 @@ class Bubblewrap(SupervisedSandbox):
         return {"workspace": self.spec.environment.workdir, "home": "/home/agent", "tmp": "/tmp"}[name]
 
     def search_path(self) -> str:
-        python, prefix = _python()
-        return f"{_SYSTEM_PATH}:{os.path.dirname(python)}" if prefix else _SYSTEM_PATH
+        return search_path()
 
     def launcher(self) -> list[str]:
         program = shutil.which("bwrap") or "bwrap"
@@ -71,6 +70,11 @@ class Bubblewrap(SupervisedSandbox):
         supervisor = self.supervisor_for(python := _python()[0])
         inside = f"/run/proctor/supervisor{supervisor.suffix}"
         return [*line, "--ro-bind", str(supervisor), inside, "--chdir", self.workspace.path, python, "-I", "-S", inside]
+
+
+def search_path() -> str:
+    python, prefix = _python()
+    return f"{_SYSTEM_PATH}:{os.path.dirname(python)}" if prefix else _SYSTEM_PATH
 
 
 @cache

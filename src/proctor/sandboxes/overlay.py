@@ -1,4 +1,4 @@
-"""A large input, copied once and shared by its trials, each of which writes to a layer of its own.
+"""A large input and prepared dependencies, shared by their trials, each of which writes to a layer of its own.
 
 An idle process holds each overlay in a mount namespace of its own, which needs no root and ends with Proctor. Proctor
 reaches the files through that process's root in /proc, and bubblewrap is started in its namespace.
@@ -11,8 +11,8 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,10 +25,13 @@ from proctor.sandboxes.snapshot import Baseline, FolderWorkspace
 
 _KEPT_UNUSED = 4
 # Without `volatile`, unmounting would wait for the whole disk to be written out.
-_HOLD = (
-    'mount -t overlay -o "lowerdir=../$1,upperdir=upper,workdir=work,userxattr,volatile" overlay workspace '
-    "&& echo && read -r _"
-)
+_HOLD = """
+while [ $# -gt 0 ]; do
+    mount -t overlay -o "lowerdir=$2,upperdir=$1-upper,workdir=$1-work,userxattr,volatile" overlay "$1" || exit
+    shift 2
+done
+echo && read -r _
+"""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,11 @@ class Overlay:
     holder: int
     upper: Path
     baseline: Baseline
+
+    @property
+    def root(self) -> str:
+        """What to put before a path for Proctor to see the overlay there."""
+        return f"/proc/{self.holder}/root"
 
     def entering(self, bubblewrap: str) -> list[str]:
         """The start of a command line for bubblewrap that sees the overlay, and keeps the user's own ids."""
@@ -46,7 +54,7 @@ class Overlay:
 class OverlayWorkspace(FolderWorkspace):
     def __init__(self, root: Path, path: str, spec: SandboxSpec, overlay: Overlay) -> None:
         super().__init__(root, path, spec, overlay.baseline)
-        self.through = f"/proc/{overlay.holder}/root"
+        self.through = overlay.root
         self._upper = overlay.upper
 
     def _touched(self, prefix: str) -> set[str] | None:
@@ -59,14 +67,45 @@ class OverlayWorkspace(FolderWorkspace):
 
 @asynccontextmanager
 async def overlaid(spec: SandboxSpec, folder: Path) -> AsyncIterator[Overlay | None]:
-    """On the folder's `workspace`. None if the input is small, the workspace is kept, or this machine cannot."""
-    tree, least = spec.files, None if spec.persistent_workspace else spec.overlay_min_files
-    if not tree or least is None or tree.count < least or not await spec.resources.get(_works, lambda: _works(spec)):
+    """On the folder's `workspace` and `home`. None if there is little to share, or this machine cannot."""
+    if not _is_wanted(spec) or not await spec.resources.get(_works, lambda: _works(spec)):
         yield None
         return
     copies = await spec.resources.get(_Copies, lambda: nullcontext(_Copies(spec.scratch)))
-    async with copies.using(spec, tree.digest) as copy, _held(folder, copy.root) as holder:
-        yield Overlay(holder, folder / "upper", copy.baseline)
+    async with copies.using(spec, spec.files.digest if spec.files else "") as copy, AsyncExitStack() as stack:
+        layers = {"workspace": [copy.root]}
+        for layer in prepared_layers(spec):
+            layers.setdefault(layer.name, []).append(layer)
+        try:
+            holder = await stack.enter_async_context(_held(folder, layers))
+        except Fault:
+            # The cache may lie on a file system that cannot be a layer.
+            if not spec.prepared:
+                raise
+            holder = None
+        yield Overlay(holder, folder / "workspace-upper", copy.baseline) if holder else None
+
+
+def prepared_layers(spec: SandboxSpec) -> list[Path]:
+    """Return the prepared folders, each named as the sandbox's folder that it lies under."""
+    layers = [spec.prepared / "workspace", spec.prepared / "home"] if spec.prepared else []
+    return [layer for layer in layers if layer.name == "workspace" or layer.exists()]
+
+
+async def copy_layer(layer: Path, target: Path) -> None:
+    """Copy a folder's content with its modes, links and times."""
+    target.mkdir(exist_ok=True)
+    line = ["cp", "-a", "--", f"{layer}/.", str(target)]
+    copied = await offload(lambda: subprocess.run(line, capture_output=True, check=False))
+    if copied.returncode:
+        raise Fault(f"the prepared files could not be copied: {copied.stderr.decode(errors='replace')[-500:].strip()}")
+
+
+def _is_wanted(spec: SandboxSpec) -> bool:
+    least = spec.overlay_min_files
+    if spec.persistent_workspace or least is None or least == sys.maxsize:
+        return False
+    return bool(spec.prepared or (spec.files and spec.files.count >= least))
 
 
 class _Copies:
@@ -96,12 +135,19 @@ class _Copies:
 
 
 @asynccontextmanager
-async def _held(folder: Path, lower: Path) -> AsyncIterator[int]:
-    """Both folders lie in the same one, so that no path with a comma or a colon is among the mount's options."""
-    for name in ("upper", "work", "workspace"):
-        (folder / name).mkdir(exist_ok=True)
+async def _held(folder: Path, layers: Mapping[str, Sequence[Path]]) -> AsyncIterator[int]:
+    """Mount an overlay on each named child of the folder. Its layers are given from the top down."""
+    arguments = []
+    for name, lowers in layers.items():
+        for child in (name, f"{name}-upper", f"{name}-work"):
+            (folder / child).mkdir(exist_ok=True)
+        # Links keep any path with a comma or a colon out of the mount's options.
+        links = {f"{name}-lower-{number}": lower for number, lower in enumerate(lowers)}
+        for link, lower in links.items():
+            (folder / link).symlink_to(lower)
+        arguments += [name, ":".join(links)]
     holder = await asyncio.create_subprocess_exec(
-        *("unshare", "--user", "--map-root-user", "--mount", "sh", "-c", _HOLD, "sh", lower.name),
+        *("unshare", "--user", "--map-root-user", "--mount", "sh", "-c", _HOLD, "sh", *arguments),
         cwd=folder,
         env={"PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/bin:/bin"},
         stdin=subprocess.PIPE,
@@ -135,7 +181,7 @@ async def _works(spec: SandboxSpec) -> AsyncIterator[bool]:
 async def _try(folder: Path, lower: Path) -> bool:
     (lower / "old").mkdir()
     (lower / "old" / "file").touch()
-    async with _held(folder, lower) as holder:
+    async with _held(folder, {"workspace": [lower]}) as holder:
         # Some file systems take the mount, and then cannot mark a folder as replaced.
         shutil.rmtree(seen := Path(f"/proc/{holder}/root{folder}/workspace/old"))
         seen.mkdir()

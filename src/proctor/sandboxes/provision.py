@@ -1,4 +1,4 @@
-"""Opening a sandbox with all that its environment needs before a clock starts: GPUs and the set-up command."""
+"""Opening a sandbox with all that its environment needs before a clock starts: dependencies, GPUs and set-up."""
 
 import os
 from collections.abc import AsyncIterator
@@ -28,14 +28,21 @@ class GpuRequest:
 
 @asynccontextmanager
 async def open_sandbox(backend: type[Sandbox], spec: SandboxSpec, gpus: GpuRequest) -> AsyncIterator[Sandbox]:
-    """Open a sandbox, lease its GPUs and run its environment's set-up command."""
-    environment = spec.environment
+    """Open a sandbox with its prepared dependencies, lease its GPUs and run its environment's set-up command."""
+    environment, prepared = spec.environment, None
+    if environment.prepare:
+        from proctor.sandboxes.prepared.sharing import prepared_for
+
+        prepared = await prepared_for(backend, spec, environment.prepare)
+        spec = prepared.applied_to(spec)
     goes_without = gpus.count and environment.gpus_optional and not gpus.pool.gpus
     _log.debug("opening a %s sandbox", backend.name)
     async with (
         _leased(backend, spec, replace(gpus, count=0) if goes_without else gpus) as spec,
         backend.open(spec) as sandbox,
     ):
+        if prepared:
+            await prepared.settle(sandbox)
         if spec.gpus:
             await _check_gpus(sandbox, gpus.pool)
         elif goes_without and backend.runs_images:

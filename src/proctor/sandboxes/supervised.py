@@ -16,7 +16,7 @@ from proctor.core.errors import Fault, RunStopped
 from proctor.core.network import Network
 from proctor.sandboxes.base import Command, Handler, Process, Sandbox, SandboxSpec, Sink, accepting
 from proctor.sandboxes.folder import Folder
-from proctor.sandboxes.overlay import Overlay, OverlayWorkspace, overlaid
+from proctor.sandboxes.overlay import Overlay, OverlayWorkspace, copy_layer, overlaid, prepared_layers
 from proctor.sandboxes.pipes import Input, Output, readable
 from proctor.sandboxes.resource_limits import Cap, ResourceLimits, bytes_under
 from proctor.sandboxes.scratch import is_full, remove_tree, work_on
@@ -47,7 +47,10 @@ class SupervisedSandbox(Sandbox):
     def home(self) -> Folder:  # type: ignore[override]
         """Made when it is first needed, which with file tools alone is never."""
         self.on_host("home").mkdir(exist_ok=True)
-        return Folder(self.on_host("home"), self.seen_at("home"))
+        home = Folder(self.on_host("home"), self.seen_at("home"))
+        if self.overlay:
+            home.through = self.overlay.root
+        return home
 
     def on_host(self, name: str) -> Path:
         """Where the folder `workspace`, `home` or `tmp` really is."""
@@ -80,6 +83,9 @@ class SupervisedSandbox(Sandbox):
         folder = Path(tempfile.mkdtemp(dir=spec.scratch))
         try:
             async with overlaid(spec, folder) as overlay:
+                if not overlay:
+                    for layer in prepared_layers(spec):
+                        await copy_layer(layer, folder / layer.name)
                 sandbox = await work_on([spec.files.root if spec.files else None], partial(cls, spec, folder, overlay))
                 try:
                     await sandbox._limits.allow_earlier_work()

@@ -8,7 +8,7 @@ import hashlib
 import json
 from typing import Any
 
-from proctor.core.task import Environment, HealthCheck, Hook, Limits, Script, SetUp, Sizes, Step, Task
+from proctor.core.task import Environment, HealthCheck, Hook, Limits, Prepare, Script, SetUp, Sizes, Step, Task
 from proctor.core.trees import Tree
 from proctor.core.values import Json
 
@@ -51,6 +51,7 @@ def environment(place: Environment) -> Json:
         user=(place.user, ""),
         folders=(place.folders, ()),
         mounts=(trees(place.mounts), {}),
+        prepare=(place.prepare and _prepare(place.prepare), None),
         set_up=(place.set_up and _set_up(place.set_up), None),
         limits=(_limits(place.limits), {}),
         sizes=(_sizes(place.sizes), {}),
@@ -126,6 +127,12 @@ def _step(step: Step, *, with_grading: bool) -> Json:
             solution=(step.solution and script(step.solution), None),
         )
     return content | (step.extension.hashed_keys(with_grading=with_grading) if step.extension else {})
+
+
+def _prepare(prepare: Prepare) -> Json:
+    return keys(
+        command=(prepare.command, REQUIRED), inputs=(prepare.inputs, None), timeout=(float(prepare.timeout), 1800)
+    )
 
 
 def _set_up(set_up: SetUp) -> Json:

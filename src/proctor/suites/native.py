@@ -17,6 +17,7 @@ from proctor.core.task import (
     Install,
     InstallSettings,
     Limits,
+    Prepare,
     Script,
     SetUp,
     Sizes,
@@ -64,6 +65,9 @@ class TaskFile(Settings):
     variables: dict[str, str] = {}
     docker_network: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
     mounts: dict[str, UserPath] = {}
+    prepare: str | None = Field(default=None, pattern=r"\S")
+    prepare_inputs: tuple[str, ...] | None = None
+    prepare_timeout: Duration = 1800
     set_up: str | None = Field(default=None, pattern=r"\S")
     set_up_timeout: Duration = 600
     gpus: int = Field(default=0, ge=0)
@@ -209,6 +213,7 @@ def _environment(folder: Path, settings: TaskFile, trees: dict[str, Tree], mount
         docker_network=settings.docker_network,
         variables=settings.variables,
         mounts=mounts,
+        prepare=_prepare(folder, settings, trees.get("input")),
         set_up=SetUp(command=settings.set_up, timeout=settings.set_up_timeout) if settings.set_up else None,
         gpus=settings.gpus,
         grading_gpus=settings.grading_gpus,
@@ -216,6 +221,22 @@ def _environment(folder: Path, settings: TaskFile, trees: dict[str, Tree], mount
         sizes=settings.sizes,
     )
     return _shared_environment() if environment == _shared_environment() else environment
+
+
+def _prepare(folder: Path, settings: TaskFile, files: Tree | None) -> Prepare | None:
+    if not settings.prepare:
+        if settings.prepare_inputs is not None:
+            raise BadInput(f"{folder}: has prepare_inputs and no prepare. Add the command, or remove them.")
+        return None
+    # A misspelt name would let tasks with different dependencies share them.
+    paths = files.paths() if files and settings.prepare_inputs else []
+    names = (pattern for pattern in settings.prepare_inputs or () if "*" not in pattern)
+    if missing := [name for name in names if not any(Prepare.names(name, path) for path in paths)]:
+        raise BadInput(
+            f"{folder}: prepare_inputs names {', '.join(missing)}, which input/ lacks. Fix the name, or end it with * "
+            "if only some tasks have it."
+        )
+    return Prepare(command=settings.prepare, inputs=settings.prepare_inputs, timeout=settings.prepare_timeout)
 
 
 @cache

@@ -59,6 +59,10 @@ class Docker(Sandbox):
         self._tunnel_stack = AsyncExitStack()
         self._tunnelling = asyncio.Lock()
 
+    @property
+    def container(self) -> Container:
+        return self._container
+
     @classmethod
     def unavailable_reason(cls) -> str | None:
         try:

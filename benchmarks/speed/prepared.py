@@ -1,0 +1,104 @@
+"""What a further trial of a task with `prepare` costs, beside running its tests with no harness."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+from proctor.core.resources import cache_folder
+
+from .bench import Bench, Cost, Unsound, timed
+from .harnesses import PROCTOR, proctor_run, proctor_verdicts
+from .results import Result, Target, number, ratio
+
+_TEST = "python3 check.py"
+_PREPARE = "mkdir deps && for n in $(seq 2000); do yes \"N = $n\" | head -c 16000 | sed '$d' > deps/m$n.py; done"
+_CHECK = "import runpy\nfor n in range(1, {modules}):\n    runpy.run_path(f'deps/m{{n}}.py')\nfrom app import FIXED\n"
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc")
+
+
+def warm(suite: Path) -> None:
+    """Fills the user's cache. It needs the network, so it comes before the benchmark shuts that off."""
+    with tempfile.TemporaryDirectory() as folder:
+        line = [PROCTOR, "run", suite, "--agent", "noop", "--out", f"{folder}/out"]
+        subprocess.run(line, stdout=subprocess.DEVNULL, check=False)
+
+
+def further_trial(bench: Bench) -> Result:
+    few, many, rounds = (1, 2, 1) if bench.quick else (1, 6, 3)
+    suite, test = bench.suite or _small_suite(bench), bench.test or _TEST
+    cache = cache_folder() if bench.suite else bench.folder / "cache"
+    _, _, out = _run(bench, suite, cache, 1)
+    costs, stored, bare = [], [], []
+    for _ in range(rounds):
+        (short, little, _), (long, much, _) = (_run(bench, suite, cache, trials) for trials in (few, many))
+        costs.append(Cost(*((b - a) / (many - few) for a, b in zip(short, long, strict=True))))
+        stored.append((much - little) / (many - few))
+        bare += [_bare(bench, suite, _layer(out, cache), test) for _ in range(rounds)]
+    kinds = {"A further trial": costs, "The bare tests": [first for first, _ in bare]}
+    kinds["The bare tests again, with their caches"] = [second for _, second in bare]
+    seconds = {label: statistics.median(cost.seconds for cost in found) for label, found in kinds.items()}
+    slowdown = ratio(seconds["A further trial"], seconds["The bare tests"])
+    return Result(
+        [f"With prepare: {suite.name}", "Time"],
+        [[label, number(time, " s")] for label, time in seconds.items()],
+        [
+            Target("With prepare: what a further trial stores", statistics.median(stored), "under", 1, " MB"),
+            Target("With prepare: a further trial over the bare tests", slowdown, "at most", 1.3, "×"),
+        ],
+        "A trial is the oracle's, with its grading. The bare tests run in a new plain copy of the solved task.",
+    )
+
+
+def _small_suite(bench: Bench) -> Path:
+    files = {
+        "suite.toml": f"prepare = '''{_PREPARE}'''\n[[grade]]\ntype = 'command'\nrun = '{_TEST}'\n",
+        "task/prompt.md": "Define FIXED in app.py.\n",
+        "task/input/app.py": "",
+        "task/expected/app.py": "FIXED = True\n",
+        "task/tests/check.py": _CHECK.format(modules=5 if bench.quick else 300),
+    }
+    for name, text in files.items():
+        (path := bench.folder / "generated" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return bench.folder / "generated"
+
+
+def _run(bench: Bench, suite: Path, cache: Path, trials: int) -> tuple[Cost, float, Path]:
+    """The cost, the megabytes that the run added to its folder and the cache, and that folder."""
+    place, before = bench.new_place(), _megabytes(cache / "prepared")
+    cost = timed(["env", f"PROCTOR_CACHE={cache}", *proctor_run(suite, 1, "--agent", "oracle", "--repeats", trials)], place)
+    if list(proctor_verdicts(bench, place / "out").values()) != [[True] * trials]:
+        raise Unsound(f"{suite} must have one task, which the oracle passes.")
+    return cost, _megabytes(place / "out") + _megabytes(cache / "prepared") - before, place / "out"
+
+
+def _layer(out: Path, cache: Path) -> Path:
+    record = json.loads(next(out.glob("trials/*/*/*/record.json")).read_text())
+    key = record["attempts"][-1]["facts"].get("prepared", {}).get("key", "")
+    if not (layer := cache / "prepared" / key / "workspace").is_dir():
+        raise Unsound("The suite's task must have prepare, and no image.")
+    return layer
+
+
+def _bare(bench: Bench, suite: Path, layer: Path, test: str) -> tuple[Cost, Cost]:
+    """Two runs of the tests. Bubblewrap only puts the copy at /workspace, where its packages were installed."""
+    place, task = bench.new_place(), next(path.parent for path in suite.glob("*/expected"))
+    for source in filter(Path.exists, (layer, task / "expected", task / "tests")):
+        shutil.copytree(source, place / "copy", symlinks=True, dirs_exist_ok=True)
+    line = ["bwrap", "--dev", "/dev", "--proc", "/proc", "--bind", place / "tmp", "/tmp"]
+    for folder in _SYSTEM:
+        line += ["--ro-bind-try", folder, folder]
+    line += ["--bind", place / "copy", "/workspace", "--chdir", "/workspace", "--setenv", "PATH", "/usr/local/bin:/usr/bin:/bin"]
+    line += ["--setenv", "HOME", "/tmp", "--setenv", "TMPDIR", "/tmp", "--unsetenv", "PYTHONPATH", "sh", "-c", test]
+    os.sync()
+    costs = timed(line, place), timed(line, place)
+    shutil.rmtree(place)
+    return costs
+
+
+def _megabytes(folder: Path) -> float:
+    return sum(path.lstat().st_blocks for path in folder.rglob("*")) * 512 / 1e6

@@ -1,0 +1,57 @@
+"""Listing and pruning the results of `prepare`."""
+
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from proctor.core.errors import Fault, RunStopped
+from proctor.sandboxes.prepared.cache import Entry, Slot, slots
+from proctor.sandboxes.prepared.keepers import KEEPERS
+
+
+class Listed(NamedTuple):
+    key: str
+    entry: Entry
+    last_used: datetime
+    in_use: bool
+
+
+class Pruned(NamedTuple):
+    removed: list[Entry]
+    kept: dict[str, str]
+    """Why each entry that was due stays, by its key."""
+
+
+def listing() -> list[Listed]:
+    """Return the entries, the most recently used first."""
+    found = []
+    for slot in slots():
+        with slot.if_unused() as is_unused:
+            if entry := slot.read():
+                found.append(Listed(slot.key, entry, slot.last_used(), not is_unused))
+    return sorted(found, key=lambda item: item.last_used, reverse=True)
+
+
+async def prune(unused_for: timedelta) -> Pruned:
+    """Remove the entries that no run has used for that long, and what killed builds left."""
+    pruned = Pruned([], {})
+    for slot in slots():
+        with slot.if_unused() as is_unused:
+            entry = slot.read()
+            if entry and datetime.now(UTC) - slot.last_used() < unused_for:
+                continue
+            if not is_unused:
+                pruned.kept[slot.key] = "a run is using it"
+                continue
+            try:
+                await KEEPERS[entry.sandbox if entry else _builder(slot)].discard(slot)
+            except (Fault, RunStopped) as error:
+                pruned.kept[slot.key] = str(error)
+            else:
+                pruned.removed.extend([entry] if entry else [])
+    return pruned
+
+
+def _builder(slot: Slot) -> str:
+    """Return the sandbox that began an unfinished build. One that left no note has left nothing but files."""
+    notes = (folder / "sandbox" for folder in (slot.partial, slot.folder))
+    return next(filter(None, (note.read_text() for note in notes if note.exists())), "bubblewrap")
