@@ -56,9 +56,13 @@ class OverlayWorkspace(FolderWorkspace):
         super().__init__(root, path, spec, overlay.baseline)
         self.through = overlay.root
         self._upper = overlay.upper
+        self._prepared = prepared_layers(spec)[:1]
+        self._untracked = tuple(f"{folder}/" for folder in spec.untracked)
 
     def _touched(self, prefix: str) -> set[str] | None:
-        return set(os.listdir(self._upper / prefix))
+        # The shared baseline lacks the prepared files that are tracked.
+        layers = [self._upper, *([] if prefix.startswith(self._untracked) else self._prepared)]
+        return {name for layer in layers if (layer / prefix).is_dir() for name in os.listdir(layer / prefix)}
 
     async def digest(self) -> str:
         """Of the differences alone, since reading the rest is what an overlay spares."""

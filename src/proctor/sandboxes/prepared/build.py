@@ -41,7 +41,7 @@ async def build(keeper: Keeper, spec: SandboxSpec, prepare: Prepare, slot: Slot)
             caveats = []
             if altered := [line.split(" ", 2)[-1][2:] for line in sums - await _checksums(sandbox, inputs)]:
                 caveats.append(f"What prepare did to the input's {_named(altered)} was undone.")
-            shipped = with_folders(inputs)
+            shipped = with_folders([*inputs, *(await offload(spec.files.empty_folders) if spec.files else ())])
             await _remove_inputs(sandbox, inputs, shipped, before)
             if leaks := await _overwrite_secrets(sandbox, keeper, settings):
                 caveats.append(f"Credentials that prepare wrote to {_named(leaks)} were overwritten.")

@@ -12,7 +12,7 @@ from proctor.core.logs import TrialLogger
 from proctor.core.task import Prepare
 from proctor.core.text import printable, storable
 from proctor.core.threads import offload
-from proctor.core.trees import Tree
+from proctor.core.trees import Tree, size_of
 from proctor.sandboxes.base import Sandbox, SandboxSpec
 from proctor.sandboxes.prepared.build import build, with_folders
 from proctor.sandboxes.prepared.cache import Entry, Slot
@@ -81,10 +81,13 @@ async def prepared_for(backend: type[Sandbox], spec: SandboxSpec, prepare: Prepa
         entry = await spec.resources.get(slot, partial(_held, keeper, spec, prepare, slot))
         if isinstance(entry, Fault):
             raise Fault(str(entry), retry=False)
-        yield Prepared(keeper, slot, entry, await offload(partial(_untracked, entry, spec)))
+        yield Prepared(keeper, slot, entry, await offload(partial(_untracked, entry, spec.files)))
 
     task = [recipe, prepare.inputs, environment.image, spec.files.digest if spec.files else None]
-    return await spec.resources.get((Prepared, _hash(task)), fit)
+    prepared = await spec.resources.get((Prepared, _hash(task)), fit)
+    # A folder in which the reference changes a file must count, or the task could never be passed.
+    needed = with_folders(await offload(lambda: list(spec.never_ignored()), size_of(spec.files)))
+    return replace(prepared, untracked=tuple(folder for folder in prepared.untracked if folder not in needed))
 
 
 @asynccontextmanager
@@ -133,17 +136,16 @@ def _deciding_content(prepare: Prepare, files: Tree | None) -> object:
     return {name: Tree.scan(path).digest for name, path in paths if path.exists()}
 
 
-def _untracked(entry: Entry, spec: SandboxSpec) -> tuple[str, ...]:
-    """Return the prepared folders, but for those in which this task has files of its own or its answer."""
-    shipped = with_folders(spec.files.paths() if spec.files else ())
+def _untracked(entry: Entry, files: Tree | None) -> tuple[str, ...]:
+    """Return the prepared folders, but for those in which this task has files of its own."""
+    shipped = with_folders(files.paths() if files else ())
     if lost := sorted(set(entry.replaced) - shipped):
         raise Fault(
             f"prepare ran for a task whose input replaces the image's {lost[0]}, which this task's does not. "
             "Add that path to prepare_inputs",
             retry=False,
         )
-    needed = shipped | with_folders(list(spec.never_ignored()))
-    return tuple(folder for folder in entry.folders if folder not in needed)
+    return tuple(folder for folder in entry.folders if folder not in shipped)
 
 
 def _hash(content: object) -> str:
