@@ -64,10 +64,6 @@ class OverlayWorkspace(FolderWorkspace):
         layers = [self._upper, *([] if prefix.startswith(self._untracked) else self._prepared)]
         return {name for layer in layers if (layer / prefix).is_dir() for name in os.listdir(layer / prefix)}
 
-    async def digest(self) -> str:
-        """Of the differences alone, since reading the rest is what an overlay spares."""
-        return await asyncio.to_thread(self.baseline.digest_of_differences, self._walk(), self._ignore)
-
 
 @asynccontextmanager
 async def overlaid(spec: SandboxSpec, folder: Path) -> AsyncIterator[Overlay | None]:
