@@ -103,7 +103,9 @@ def main() -> int:
         serving([sys.executable, "-I", model.__file__], stdout=subprocess.PIPE) as server,
     ):
         port = int(server.stdout.readline())
-        bench = Bench(Path(folder).resolve(), port, options.chosen, options.quick, options.image, options.suite, options.test)
+        bench = Bench(
+            Path(folder).resolve(), port, options.chosen, options.quick, options.image, options.suite, options.test
+        )
         results, broken = measure(bench, options.parts)
         text = markdown(bench, list(results.values()), load_before)
         print(text, end="", flush=True)

@@ -70,7 +70,9 @@ def _small_suite(bench: Bench) -> Path:
 def _run(bench: Bench, suite: Path, cache: Path, trials: int) -> tuple[Cost, float, Path]:
     """The cost, the megabytes that the run added to its folder and the cache, and that folder."""
     place, before = bench.new_place(), _megabytes(cache / "prepared")
-    cost = timed(["env", f"PROCTOR_CACHE={cache}", *proctor_run(suite, 1, "--agent", "oracle", "--repeats", trials)], place)
+    cost = timed(
+        ["env", f"PROCTOR_CACHE={cache}", *proctor_run(suite, 1, "--agent", "oracle", "--repeats", trials)], place
+    )
     if list(proctor_verdicts(bench, place / "out").values()) != [[True] * trials]:
         raise Unsound(f"{suite} must have one task, which the oracle passes.")
     return cost, _megabytes(place / "out") + _megabytes(cache / "prepared") - before, place / "out"
@@ -92,7 +94,16 @@ def _bare(bench: Bench, suite: Path, layer: Path, test: str) -> tuple[Cost, Cost
     line = ["bwrap", "--dev", "/dev", "--proc", "/proc", "--bind", place / "tmp", "/tmp"]
     for folder in _SYSTEM:
         line += ["--ro-bind-try", folder, folder]
-    line += ["--bind", place / "copy", "/workspace", "--chdir", "/workspace", "--setenv", "PATH", "/usr/local/bin:/usr/bin:/bin"]
+    line += [
+        "--bind",
+        place / "copy",
+        "/workspace",
+        "--chdir",
+        "/workspace",
+        "--setenv",
+        "PATH",
+        "/usr/local/bin:/usr/bin:/bin",
+    ]
     line += ["--setenv", "HOME", "/tmp", "--setenv", "TMPDIR", "/tmp", "--unsetenv", "PYTHONPATH", "sh", "-c", test]
     os.sync()
     costs = timed(line, place), timed(line, place)

@@ -11,11 +11,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+import proctor as library
 from proctor.core.errors import BadInput
 from proctor.sandboxes.prepared.package_settings import SEEN_AT, PackageSettings
 from proctor.store.hashes import content_hash
 
-import proctor as library
 from support import containers, needs
 from support.cli import statuses, wait_until
 from support.suites import write_files
@@ -76,10 +76,13 @@ def test_tasks_share_one_build_and_graders_never_get_the_agents_copy(proctor, tm
     )
     intact = (
         "test -s deps/stamp && test ! -e deps/mine && grep -qx h ~/kept && grep -qx v src/version && grep -qx 1 lock"
-        ' && test ! -e src/__pycache__ && test "$(date -r deps/stamp +%Y)" = 2020 && test "$(cat src/code)" = "$(ls own)"'
+        ' && test ! -e src/__pycache__ && test "$(date -r deps/stamp +%Y)" = 2020'
+        ' && test "$(cat src/code)" = "$(ls own)"'
     )
     tasks = [{"src/code": name, f"own/{name}": ""} for name in "ab"]
-    suite = suite_with(tmp_path / "s", prepare, f"{intact} && test -e out/work", image + 'prepare_inputs = ["lock"]', tasks)
+    suite = suite_with(
+        tmp_path / "s", prepare, f"{intact} && test -e out/work", image + 'prepare_inputs = ["lock"]', tasks
+    )
     agent = f"{intact} && touch out/work deps/mine && : > deps/stamp && rm ~/kept"
 
     ran = proctor("run", suite, "--out", "out", *AGENT, agent, "--jobs", 1)
@@ -160,7 +163,7 @@ def test_runs_share_a_build_that_is_under_way_and_take_over_a_killed_one(proctor
     with proctor.start("run", suite, "--out", "killed", "--agent", "noop") as killed:
         wait_until(lambda: index.asked)
         others = [proctor.start("run", suite, "--out", out, "--agent", "noop") for out in "ab"]
-        assert "a run is using it" in proctor("cache", "prune").stdout
+        pruned = proctor("cache", "prune", expect=None).stdout
         killed.kill()
     wait_until(lambda: len(index.asked) == 2)
     assert entries(proctor) == []
@@ -170,18 +173,21 @@ def test_runs_share_a_build_that_is_under_way_and_take_over_a_killed_one(proctor
 
     assert [statuses(proctor.report(out)) for out in "ab"] == [["passed"]] * 2
     assert len(index.asked) == 2
+    assert "a run is using it" in pruned
 
 
 @in_sandboxes("overlay", "docker")
 def test_prune_removes_only_what_no_run_is_using(proctor, tmp_path, image):
     suite = suite_with(tmp_path / "s", STAMP, toml=image)
-    with proctor.start("run", suite, "--out", "out", *AGENT, "echo begun-$((1 + 1)); sleep 600") as running:
-        wait_until(lambda: any("begun-2" in path.read_text() for path in (tmp_path / "out").rglob("*.log")))
-        assert "Removed 0" in proctor("cache", "prune").stdout
-        (entry,) = entries(proctor)
-        running.terminate()
-        running.communicate()
+    with proctor.start("run", suite, "--out", "out", *AGENT, "sleep 600") as running:
+        try:
+            wait_until(lambda: running.poll() is not None or any((tmp_path / "out").rglob("stdout.log")))
+            pruned, (entry,) = proctor("cache", "prune").stdout, entries(proctor)
+        finally:
+            running.terminate()
+            running.communicate()
 
+    assert "Removed 0" in pruned
     assert (entry["in_use"], entry["command"]) == (True, STAMP)
     assert "Removed 0" in proctor("cache", "prune", "--days", 1).stdout
     assert "Removed 1" in proctor("cache", "prune").stdout
@@ -247,7 +253,8 @@ def test_pip_installs_the_workspace_itself_and_a_private_package(proctor, tmp_pa
     # The ordinary user has a /tmp of its own, so everything happens in one command.
     line = (
         'cd "$(mktemp -d)" && tar -x && export HOME=$PWD/home PROCTOR_CACHE=$PWD/cache PIP_CONFIG_FILE=$PWD/pip.conf'
-        f' && "$@" >&2 && ! grep -rq {SECRET} cache out && grep -rq \'"overlay"\' out && "$1" -m proctor report out --json'
+        f' && "$@" >&2 && ! grep -rq {SECRET} cache out && grep -rq \'"overlay"\' out'
+        ' && "$1" -m proctor report out --json'
         '; ended=$?; rm -rf "$PWD"; exit $ended'
     )
     prefix = [*(as_ordinary_user() if is_ordinary else ()), "sh", "-c", line, "sh"]
@@ -265,6 +272,7 @@ def test_settings_files_are_carried_with_the_paths_that_they_name(tmp_path):
         {
             "my ca.pem": "",
             "wheels/a.whl": "",
+            "mirror/simple/index.html": "",
             ".config/pip/pip.conf": "\ufeff[global]\r\ncache_dir = /elsewhere\r\nfind-links =\r\n  ~/wheels\r\n",
             ".config/uv/uv.toml": 'cache-dir = "/elsewhere"\n[[index]]\nurl = "http://localhost:1/simple"\n',
             ".npmrc": f"prefix=/elsewhere\ncafile={tmp_path}/home/my ca.pem\n",
@@ -272,6 +280,7 @@ def test_settings_files_are_carried_with_the_paths_that_they_name(tmp_path):
         },
     )
     host = {"HOME": str(home), "UV_PROJECT_ENVIRONMENT": "/elsewhere", "OPENAI_API_KEY": "k", "https_proxy": "p:1"}
+    host["PIP_INDEX_URL"] = f"file://{home}/mirror/simple"
 
     settings = PackageSettings(host, tmp_path / "copy")
 
@@ -281,7 +290,8 @@ def test_settings_files_are_carried_with_the_paths_that_they_name(tmp_path):
     assert f"\t{targets['wheels']}\n" in text
     assert "http://localhost:1/simple" in text
     assert not any(word in text for word in ("elsewhere", "bank.test"))
-    assert host.keys() & settings.variables.keys() == {"https_proxy"}
+    assert host.keys() & settings.variables.keys() == {"https_proxy", "PIP_INDEX_URL"}
+    assert settings.variables["PIP_INDEX_URL"] == f"file://{targets['mirror']}/simple"
     assert settings.names_loopback
     assert SECRET in settings.secrets
 

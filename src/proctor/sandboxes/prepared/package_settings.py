@@ -181,8 +181,11 @@ class PackageSettings:
         source = self._home / path[2:] if path.startswith("~/") else Path(path)
         if not os.path.exists(source):
             return path
-        self.mounts.append(mount := Mount(source.resolve(), f"{SEEN_AT}/{len(self.mounts)}{source.suffix}"))
-        return mount.target
+        source, target = source.resolve(), f"{SEEN_AT}/{len(self.mounts)}{source.suffix}"
+        # The pages of a package index on disk link to files that lie beside it.
+        is_index = source.name == "simple" and not self._home.resolve().is_relative_to(source.parent)
+        self.mounts.append(Mount(source.parent if is_index else source, target))
+        return f"{target}/simple" if is_index else target
 
     def _note_secret(self, secret: str) -> None:
         # A short or plain word also occurs in packages, which overwriting it would break.
