@@ -70,7 +70,7 @@ SET_UP = 'model = "sim/perfect"\nsystem_prompt_file = "system.txt"\n'
     ("files", "more", "cause"),
     [
         ({"suite/task-0/prompt.md": "Other."}, "", "task task-0 has changed: its prompt"),
-        ({"suite/task-0/input/new": ""}, "", "task task-0 has changed: its prompt"),
+        ({"suite/task-0/input/new": ""}, "", "task task-0 has changed: its input"),
         ({"suite/task-0/expected/calc.py": ""}, "", "in how it is graded"),
         ({"system.txt": "Other."}, "", "facts.system.txt was"),
         ({}, "max_turns = 3", "max_turns was 50, and is now 3"),
@@ -164,7 +164,7 @@ def test_regrade_runs_no_agent_and_refuses_another_prompt():
     [record] = run.regrade().records()
     assert (len(record.attempts), [grading.status for grading in record.gradings]) == (1, ["passed", "failed"])
     write_files("suite", {"task-0/prompt.md": "Other."})
-    assert "task task-0 has another prompt" in refusal(run.regrade)
+    assert "task task-0 has changed since the agents had it: its prompt" in refusal(run.regrade)
 
 
 def test_regrade_runs_no_agent_over_work_whose_journal_is_lost():
