@@ -179,7 +179,7 @@ def test_runs_share_a_build_that_is_under_way_and_take_over_a_killed_one(proctor
 @in_sandboxes("overlay", "docker")
 def test_prune_removes_only_what_no_run_is_using(proctor, tmp_path, image):
     suite = suite_with(tmp_path / "s", STAMP, toml=image)
-    with proctor.start("run", suite, "--out", "out", *AGENT, "sleep 600") as running:
+    with proctor.start("run", suite, "--out", "out", *AGENT, "echo begun; sleep 600") as running:
         try:
             wait_until(lambda: running.poll() is not None or any((tmp_path / "out").rglob("stdout.log")))
             pruned, (entry,) = proctor("cache", "prune").stdout, entries(proctor)
@@ -294,6 +294,14 @@ def test_settings_files_are_carried_with_the_paths_that_they_name(tmp_path):
     assert settings.variables["PIP_INDEX_URL"] == f"file://{targets['mirror']}/simple"
     assert settings.names_loopback
     assert SECRET in settings.secrets
+
+
+@in_sandboxes("overlay")
+def test_git_does_not_copy_the_dependencies(proctor, tmp_path, image):
+    clean = 'test -z "$(git ls-files deps)$(git status --porcelain)" && test -n "$(git ls-files lock)"'
+    suite = suite_with(tmp_path / "s", STAMP, clean, "git = true")
+
+    assert statuses(proctor.run(suite, "--agent", "noop")) == ["passed"]
 
 
 def test_a_run_without_a_sandbox_is_refused(proctor, tmp_path):

@@ -117,6 +117,10 @@ async def noting_commits(sandbox: Sandbox, context: TrialContext) -> AsyncIterat
 async def _make_repository(sandbox: Sandbox, history: History | None, first_commit: str) -> None:
     if history or sandbox.runs_images:
         await sandbox.workspace.write_many([(".git", None)])
+    if untracked := sandbox.spec.untracked:
+        # Git would otherwise copy the prepared dependencies in each trial.
+        rules = "".join("/" + re.sub(r"([\\*?\[])", r"\\\1", folder) + "/\n" for folder in untracked)
+        await sandbox.workspace.write_many([(".git/info/exclude", Blob(os.fsencode(rules)))])
     if history is None:
         await run_hook(sandbox, Hook(command=first_commit), "making the task's git repository")
         return
