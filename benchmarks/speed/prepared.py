@@ -15,8 +15,8 @@ from .harnesses import PROCTOR, proctor_run, proctor_verdicts
 from .results import Result, Target, number, ratio
 
 _TEST = "python3 check.py"
-_PREPARE = "mkdir deps && for n in $(seq 2000); do yes \"N = $n\" | head -c 16000 | sed '$d' > deps/m$n.py; done"
-_CHECK = "import runpy\nfor n in range(1, {modules}):\n    runpy.run_path(f'deps/m{{n}}.py')\nfrom app import FIXED\n"
+_PREPARE = "mkdir deps && cd deps && yes 'N = 123' | head -n 4000000 | split -l 2000 -d -a 4"
+_CHECK = "import runpy\nfor n in range(1, {modules}):\n    runpy.run_path(f'deps/x{{n:04}}')\nfrom app import FIXED\n"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc")
 
 
@@ -31,13 +31,13 @@ def further_trial(bench: Bench) -> Result:
     few, many, rounds = (1, 2, 1) if bench.quick else (1, 6, 3)
     suite, test = bench.suite or _small_suite(bench), bench.test or _TEST
     cache = cache_folder() if bench.suite else bench.folder / "cache"
-    _, _, out = _run(bench, suite, cache, 1)
+    layer = _layer(bench, suite, cache)
     costs, stored, bare = [], [], []
     for _ in range(rounds):
-        (short, little, _), (long, much, _) = (_run(bench, suite, cache, trials) for trials in (few, many))
+        (short, little), (long, much) = (_run(bench, suite, cache, trials) for trials in (few, many))
         costs.append(Cost(*((b - a) / (many - few) for a, b in zip(short, long, strict=True))))
         stored.append((much - little) / (many - few))
-        bare += [_bare(bench, suite, _layer(out, cache), test) for _ in range(rounds)]
+        bare += [_bare(bench, suite, layer, test) for _ in range(rounds)]
     kinds = {"A further trial": costs, "The bare tests": [first for first, _ in bare]}
     kinds["The bare tests again, with their caches"] = [second for _, second in bare]
     seconds = {label: statistics.median(cost.seconds for cost in found) for label, found in kinds.items()}
@@ -67,19 +67,22 @@ def _small_suite(bench: Bench) -> Path:
     return bench.folder / "generated"
 
 
-def _run(bench: Bench, suite: Path, cache: Path, trials: int) -> tuple[Cost, float, Path]:
-    """The cost, the megabytes that the run added to its folder and the cache, and that folder."""
+def _run(bench: Bench, suite: Path, cache: Path, trials: int) -> tuple[Cost, float]:
+    """The cost, and the megabytes that the run added to its folder and the cache."""
     place, before = bench.new_place(), _megabytes(cache / "prepared")
     cost = timed(
         ["env", f"PROCTOR_CACHE={cache}", *proctor_run(suite, 1, "--agent", "oracle", "--repeats", trials)], place
     )
     if list(proctor_verdicts(bench, place / "out").values()) != [[True] * trials]:
         raise Unsound(f"{suite} must have one task, which the oracle passes.")
-    return cost, _megabytes(place / "out") + _megabytes(cache / "prepared") - before, place / "out"
+    return cost, _megabytes(place / "out") + _megabytes(cache / "prepared") - before
 
 
-def _layer(out: Path, cache: Path) -> Path:
-    record = json.loads(next(out.glob("trials/*/*/*/record.json")).read_text())
+def _layer(bench: Bench, suite: Path, cache: Path) -> Path:
+    """The prepared files. Only an attempt that runs a command records which they are."""
+    place = bench.new_place()
+    timed(["env", f"PROCTOR_CACHE={cache}", *proctor_run(suite, 1, "--agent", "command", "--command", "true")], place)
+    record = json.loads(next(place.glob("out/trials/*/*/*/record.json")).read_text())
     key = record["attempts"][-1]["facts"].get("prepared", {}).get("key", "")
     if not (layer := cache / "prepared" / key / "workspace").is_dir():
         raise Unsound("The suite's task must have prepare, and no image.")
