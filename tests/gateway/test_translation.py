@@ -76,9 +76,13 @@ def test_hints_and_foreign_signatures_are_dropped_and_noted_once(model):
         for _ in range(2):
             rig.ask(*greeting("messages", messages=history, metadata={"user_id": "u"}))
     assert rig.notes("translation") == [
-        {"from": "messages", "to": "chat", "dropped": ["cache_control", "foreign signature", "metadata"]}
+        {
+            "from": "messages",
+            "to": "chat",
+            "dropped": ["cache_control", "foreign reasoning", "foreign signature", "metadata"],
+        }
     ]
-    answer = {"role": "assistant", "content": "Yes?", "reasoning_content": "Hm."}
+    answer = {"role": "assistant", "content": "Yes?"}
     assert model.requests[0]["messages"] == [HELLO, answer, {"role": "user", "content": "Note."}]
 
 

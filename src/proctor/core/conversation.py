@@ -1,14 +1,34 @@
 """The neutral conversation that every wire protocol is read into and written from."""
 
 import json
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import AfterValidator, Field, JsonValue
 
+from proctor.core.text import storable
 from proctor.core.values import Value
 
+_Label = Annotated[str, AfterValidator(storable)]
+"""An id, name or signature from a server, whose JSON may hold half of a surrogate pair."""
 
-class Text(Value):
+
+class Unknown(Value):
+    """The fields of a message or a part that Proctor does not know. They go back in the protocol that they came in."""
+
+    protocol: str
+    fields: str
+    """A JSON object, kept as text so that a message can be hashed."""
+
+
+class _Carrier(Value):
+    unknown: Unknown | None = Field(default=None, exclude_if=lambda unknown: unknown is None, repr=False)
+
+    def unknown_in(self, protocol: str) -> dict[str, Any]:
+        return json.loads(self.unknown.fields) if self.unknown and self.unknown.protocol == protocol else {}
+
+
+class Text(_Carrier):
     type: Literal["text"] = "text"
     text: str
 
@@ -19,19 +39,19 @@ class Image(Value):
     """A `data:` URL, or an address that the provider fetches."""
 
 
-class Reasoning(Value):
+class Reasoning(_Carrier):
     type: Literal["reasoning"] = "reasoning"
     text: str
     origin: str = ""
     """The protocol or field that it came in. Only that one can take its signature back."""
-    signature: str | None = None
+    signature: _Label | None = None
     summary: bool = False
     """Whether the text is the provider's account of the reasoning, and not what the model wrote."""
 
 
-class ToolCall(Value):
+class ToolCall(_Carrier):
     type: Literal["tool_call"] = "tool_call"
-    id: str
+    id: _Label
     name: str
     arguments: str
     """As the model wrote them: usually a JSON object, but not always a valid one."""
@@ -56,7 +76,7 @@ class ToolCall(Value):
 
 class ToolResult(Value):
     type: Literal["tool_result"] = "tool_result"
-    call_id: str
+    call_id: _Label
     content: tuple[Annotated[Text | Image, Field(discriminator="type")], ...]
     is_error: bool = False
 
@@ -69,7 +89,7 @@ Part = Annotated[Text | Image | Reasoning | ToolCall | ToolResult, Field(discrim
 Role = Literal["system", "user", "assistant", "tool"]
 
 
-class Message(Value):
+class Message(_Carrier):
     """Hashable, so that a transcript stores each message once."""
 
     role: Role
@@ -78,6 +98,9 @@ class Message(Value):
     @classmethod
     def of(cls, role: Role, text: str) -> "Message":
         return cls(role=role, parts=(Text(text=text),))
+
+    def with_parts(self, parts: Iterable[Part]) -> "Message":
+        return Message(role=self.role, parts=tuple(parts), unknown=self.unknown)
 
     @property
     def text(self) -> str:
@@ -170,6 +193,8 @@ class Request(Value):
 
 
 Finish = Literal["stop", "tool_calls", "length", "refusal"]
+Trouble = Literal["outage", "overflow", "rejected", "malformed_call", "credentials", "no_credit", "unknown_model"]
+"""Why a provider gave no reply."""
 
 
 class Tokens(Value):
@@ -185,6 +210,10 @@ class Reply(Value):
     finish: Finish = "stop"
     usage: Usage | None = None
     """None when the provider did not say."""
-    served_by: str | None = None
+    served_by: _Label | None = None
     """The model that the provider says has answered."""
     tokens: Tokens | None = None
+    billed_usd: float | None = None
+    """What the provider says that the call has cost."""
+    service_tier: _Label | None = None
+    """The tier that the provider says has served the call, in the provider's own word, such as `flex`."""
