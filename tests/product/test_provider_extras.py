@@ -22,15 +22,15 @@ def replies(protocol, body, *chunks):
 
 
 def test_an_hour_in_the_cache_costs_twice_the_input_price_and_adds_no_count():
-    counts = {"input_tokens": 1000, "output_tokens": 0, "cache_creation_input_tokens": 30_000}
+    counts = {"input_tokens": 1000, "output_tokens": 1, "cache_creation_input_tokens": 30_000}
     usage = counts | {"cache_creation": {"ephemeral_5m_input_tokens": 10_000, "ephemeral_1h_input_tokens": 20_000}}
     start = {"type": "message_start", "message": {"usage": usage}}
     end = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": counts}
     for reply in replies("messages", {"content": [], "stop_reason": "end_turn", "usage": usage}, start, end):
         cost = prices.cost(Model(provider="anthropic", name="claude-sonnet-4-5"), reply.usage)
-        assert cost == pytest.approx(3 * (1000 + 1.25 * 10_000 + 2 * 20_000) / 1e6)
+        assert cost == pytest.approx((3 * (1000 + 1.25 * 10_000 + 2 * 20_000) + 15) / 1e6)
         stored = json.loads(Spend(usage=reply.usage).model_dump_json())["usage"]
-        assert stored == {"input": 1000, "cache_read": 0, "cache_write": 30_000, "output": 0}
+        assert stored == {"input": 1000, "cache_read": 0, "cache_write": 30_000, "output": 1}
 
 
 def test_openrouters_signed_reasoning_goes_back_whole():

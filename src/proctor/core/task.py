@@ -357,7 +357,7 @@ class Task(ReleasedTask):
         try:
             return patches.changes_of(patch, start)
         except patches.PatchFailed:
-            if self.environment.set_up:
+            if self.environment.set_up or self.environment.prepare:
                 return None
             raise
 
