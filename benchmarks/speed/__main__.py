@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import containers, gateway, library, model, overhead, peers, prepared, scaling
+from . import containers, gateway, large_file, library, model, overhead, peers, prepared, scaling
 from .bench import Bench, Unsound, serving
 from .results import Result, hardware, table
 
@@ -25,6 +25,7 @@ PARTS = {
     "library": (library.calls, {"proctor"}),
     "workspace": (scaling.workspace, {"proctor"}),
     "prepared": (prepared.further_trial, {"proctor"}),
+    "large-file": (large_file.memory, {"proctor"}),
     "docker": (containers.oracle, {"proctor", "harbor"}),
 }
 EVERYONE = ("proctor", "floor", *peers.REQUIREMENTS)

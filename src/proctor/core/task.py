@@ -69,11 +69,10 @@ class Limits(Settings):
 class Sizes(Settings):
     """Limits for one attempt.
 
-    Too many or too large changes fail the trial. Too much disk, output or too many processes kills its commands.
+    New files past the caps on changes are left out of the stored work. Too much disk, output or too many processes kills its commands.
     """
 
     changes_mb: int = Field(default=256, gt=0)
-    """Changes are held in memory while they are saved."""
     changed_files: int = Field(default=20_000, gt=0)
     workspace_mb: int = Field(default=8192, gt=0)
     """The most that is copied out of a container to find the changes."""
