@@ -15,6 +15,8 @@ from proctor.core.values import Value, now
 from proctor.core.variant import Variant
 
 FORMAT_VERSION = 1
+TABLES_FACTOR = "variant"
+"""The factor whose levels are the names of the [[variants]] tables."""
 
 
 class Checkout(Value):
@@ -56,6 +58,8 @@ class PlannedVariant(Value):
     profile: Profile = Profile()
     tasks: tuple[str, ...] | None = None
     """None is all of the run's tasks."""
+    levels: dict[str, str] = Field(default={}, exclude_if=lambda levels: not levels)
+    """Its level of each of the experiment's [factors], and of `TABLES_FACTOR`. They are labels, and no settings."""
 
 
 class Segment(Value):

@@ -4,8 +4,9 @@ import difflib
 import json
 import tomllib
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -76,10 +77,26 @@ def plain_name(name: str) -> str:
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
     """Return the error message for an unknown name, with the nearest known name or else all of them."""
     known = sorted(choices)
-    if nearest := difflib.get_close_matches(name.lower(), known, n=1):
-        return f"unknown {kind} {name!r}. Did you mean {nearest[0]!r}?"
+    lowered = {choice.lower(): choice for choice in known}
+    if nearest := difflib.get_close_matches(name.lower(), lowered, n=1):
+        return f"unknown {kind} {name!r}. Did you mean {lowered[nearest[0]]!r}?"
     listed = ", ".join(known[:40]) + (", ..." if len(known) > 40 else "")
     return f"unknown {kind} {name!r}. " + (f"Choose from: {listed}." if known else "Remove it.")
+
+
+def matching(kind: str, patterns: Iterable[str], names: Collection[str]) -> list[str]:
+    """Return, in their order, the names that any of these names or globs match. One that matches none is refused."""
+    chosen: set[str] = set()
+    problems = []
+    for pattern in patterns:
+        # A name may itself hold a glob's characters.
+        found = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
+        chosen.update(found)
+        if not found:
+            problems.append(unknown(kind, pattern, names))
+    if problems:
+        raise BadInput("\n".join(problems))
+    return [name for name in names if name in chosen]
 
 
 def validate(model: type[M], data: Mapping[str, Any], where: object, base: Path | None = None) -> M:

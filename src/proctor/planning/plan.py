@@ -61,14 +61,16 @@ class Planner:
     ) -> Plan:
         """Plan each variant on its tasks. `drawn` holds the batches of a run that has begun."""
         chosen = {task.id for task in loaded.chosen()}
+        variants = variants or resolve_variants(loaded)
         assigned = [
             (item.variant, [task for task in filtered(loaded.suite, item.table) if task.id in chosen])
-            for item in variants or resolve_variants(loaded)
+            for item in variants
         ]
         if loaded.settings.batch:
             plan = self._in_batches(loaded, assigned, drawn)
         else:
             plan = self.assemble(loaded.request, loaded.settings, loaded.suite, assigned)
+        plan = _with_levels(plan, variants)
         refuse_without_pairs(plan.manifest)
         _refuse_installed_out(plan)
         refuse_uncovered(plan.manifest, list(plan.tasks.values()))
@@ -139,6 +141,12 @@ def resolve_variants(loaded: LoadedSuite) -> list[Resolved]:
         raise
     _refuse_unknown_keys(loaded, [item.variant for item in resolved])
     return resolved
+
+
+def _with_levels(plan: Plan, variants: Sequence[Resolved]) -> Plan:
+    pairs = zip(plan.manifest.variants, variants, strict=True)
+    planned = tuple(own.model_copy(update={"levels": dict(item.levels)}) for own, item in pairs)
+    return replace(plan, manifest=plan.manifest.model_copy(update={"variants": planned}))
 
 
 def planned_task(task: Task) -> PlannedTask:
@@ -218,9 +226,10 @@ def _refuse_unknown_keys(loaded: LoadedSuite, variants: Sequence[Variant]) -> No
     experiment, flags = loaded.layers
     known = _known_keys(loaded, (variant.agent for variant in variants))
     variant_settings.refuse_unknown(flags, known)
-    if "agent" in flags.values:
+    if "agent" in flags.values or loaded.settings.variant:
         known = _known_keys(loaded, AGENTS.names())
     variant_settings.refuse_unknown(experiment, known)
+    is_narrowed = bool({"model", "agent"} & flags.values.keys() or loaded.settings.variant)
     used = {model.ref for variant in variants for model in variant.models}
-    for ref in loaded.settings.models.keys() - used if not {"model", "agent"} & flags.values.keys() else ():
+    for ref in loaded.settings.models.keys() - used if not is_narrowed else ():
         raise experiment.error(f"[models] has settings for {ref!r}, which no variant uses. Check its spelling.")

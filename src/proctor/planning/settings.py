@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import BaseModel, Field, JsonValue, field_validator
 
 from proctor.core.errors import BadInput
 from proctor.core.machine import MachineSettings
@@ -16,7 +16,7 @@ from proctor.core.manifest import RunRequest
 from proctor.core.network import Network
 from proctor.core.task import FileComparison, InstallSettings
 from proctor.core.userfiles import read_toml, unknown, validate
-from proctor.core.values import Duration, Settings, UserPath
+from proctor.core.values import Duration, Settings, Texts, UserPath
 from proctor.core.variant import ModelSettings, Provider
 
 M = TypeVar("M", bound=BaseModel)
@@ -50,6 +50,17 @@ class RunSettings(MachineSettings):
     providers: dict[str, Provider] = {}
     models: dict[str, ModelSettings] = {}
     variants: tuple[dict[str, Any], ...] = ()
+    factors: dict[str, dict[str, dict[str, Any]]] = {}
+    """For each factor, the settings of each of its levels."""
+    variant: Texts = Field(default=(), min_length=1)
+    """Names or globs of the only variants to run."""
+
+    @field_validator("variant", mode="before")
+    @classmethod
+    def _is_no_table(cls, given: object) -> object:
+        if any(isinstance(item, dict) for item in (given if isinstance(given, list) else [given])):
+            raise ValueError("takes the names of the variants to run. Did you mean 'variants'?")
+        return given
 
 
 class VariantSettings(Settings):

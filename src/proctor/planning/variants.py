@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Annotated, Any, NamedTuple
 
@@ -11,9 +11,12 @@ from pydantic import BeforeValidator, Field
 
 from proctor.agents import AGENTS, Agent, agent_for
 from proctor.core.errors import BadInput
+from proctor.core.manifest import TABLES_FACTOR
 from proctor.core.task import Install, Suite
+from proctor.core.userfiles import matching
 from proctor.core.values import Names, Settings, Texts
 from proctor.core.variant import Model, ModelSettings, Takeover, TakeoverRules, Variant
+from proctor.planning.factors import combinations
 from proctor.planning.replay import RecordedRun
 from proctor.planning.settings import Layer, RunSettings, VariantSettings, merge
 from proctor.suites.filters import TaskFilter
@@ -54,7 +57,8 @@ class _Pick(NamedTuple):
 class Resolved:
     variant: Variant
     table: Layer
-    """Its [[variants]] table, which may filter the tasks."""
+    """Its [[variants]] table with its levels' settings, which may filter the tasks."""
+    levels: Mapping[str, str] = field(default_factory=dict)
 
 
 VARIANT_KEYS = frozenset(
@@ -66,29 +70,42 @@ VARIANT_KEYS = frozenset(
 def resolve(
     settings: RunSettings, suite: Suite, experiment: Layer, flags: Layer, defaults: Mapping[str, Mapping[str, Any]]
 ) -> list[Resolved]:
-    tables = [
-        Layer(table, f"{experiment.where}: variant {table.get('name') or number}".lstrip(": "), experiment.base)
-        for number, table in enumerate(settings.variants, 1)
-    ]
     recorded = RecordedRun(settings.replay) if settings.replay else None
-    entries = [
-        _VariantTable(settings, suite, experiment, table, flags, recorded, defaults) for table in tables or [Layer({})]
+    crossed = combinations(settings, experiment)
+    named: list[tuple[str, _VariantTable, _Pick, Mapping[str, str]]] = []
+    for combination in crossed:
+        entries = [
+            _VariantTable(settings, suite, experiment, table, flags, recorded, defaults) for table in combination.tables
+        ]
+        named += ((*item, combination.levels) for item in _named_picks(entries, combination.label))
+    names = Counter(name for name, *_ in named)
+    for name, times in names.items():
+        if times > 1:
+            raise experiment.error(f"{times} variants are called {name!r}. Give each its own name.")
+    chosen = set(matching("variant", settings.variant, names) if settings.variant else names)
+    resolved = [
+        Resolved(entry.variant(pick, name), entry.table, {**entry.own_level, **levels})
+        for name, entry, pick, levels in named
+        if name in chosen
     ]
+    if not settings.variant and not any(item.variant.takeover for item in resolved):
+        tables = [table for combination in crossed for table in combination.tables]
+        _refuse_idle_takeover_keys([flags] if "agent" in flags.values else [flags, *tables, experiment])
+    return resolved
+
+
+def _named_picks(entries: Sequence["_VariantTable"], levels: str) -> Iterator[tuple[str, "_VariantTable", _Pick]]:
+    """Name the variants that have the same levels. A name ends in those, and needs no more if only one has them."""
     picks = [(entry, pick) for entry in entries for pick in entry.picks]
     unnamed = list(dict.fromkeys(pick for entry, pick in picks if not entry.name))
-    resolved = []
     for entry, pick in picks:
         if entry.name:
             name = f"{entry.name} {_label(pick, entry.picks)}" if len(entry.picks) > 1 else entry.name
+        elif levels and len(picks) == 1 and not entry.takeover_label(pick):
+            name = ""
         else:
             name = _label(pick, unnamed) + entry.takeover_label(pick)
-        resolved.append(Resolved(entry.variant(pick, name), entry.table))
-    for name, times in Counter(item.variant.name for item in resolved).items():
-        if times > 1:
-            raise experiment.error(f"{times} variants are called {name!r}. Give each its own name.")
-    if not any(item.variant.takeover for item in resolved):
-        _refuse_idle_takeover_keys([flags] if "agent" in flags.values else [flags, *tables, experiment])
-    return resolved
+        yield " ".join(filter(None, [name, levels])), entry, pick
 
 
 def _refuse_idle_takeover_keys(layers: Sequence[Layer]) -> None:
@@ -126,6 +143,7 @@ class _VariantTable:
         self._settings, self._suite, self._experiment, self._flags = settings, suite, experiment, flags
         self.table = table
         self.name = merge(_Named, [table]).name
+        self.own_level = {TABLES_FACTOR: self.name} if self.name else {}
         self._recorded = recorded
         given = merge(Choices, [Layer(suite.defaults), experiment, table, flags]).model
         self._inherited = recorded.models(self.name) if recorded and not given else {}

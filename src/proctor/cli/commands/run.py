@@ -8,6 +8,7 @@ from proctor.cli import flags
 @click.command("run")
 @click.argument("source", metavar="SUITE|EXPERIMENT.toml")
 @flags.running
+@click.option("--variant", multiple=True, metavar="GLOB", help="Only these variants. Repeatable.")
 @click.option("--dry-run", is_flag=True, help="Show the plan, and start nothing.")
 def command(source: str, dry_run: bool, **given: Any) -> None:
     """Run a suite or an experiment.
