@@ -11,6 +11,8 @@ from proctor.analysis.report import DIFFERENT_TASKS, Report, VariantRow
 from proctor.analysis.setups import settings_of
 from proctor.analysis.tallies import Tally, tallies
 from proctor.core.errors import BadInput
+from proctor.core.identity import counterparts
+from proctor.core.manifest import PlannedTask
 from proctor.core.text import count, some
 from proctor.core.values import Value
 
@@ -64,29 +66,34 @@ def within(side: Side) -> Comparison:
 
 
 def across(a: Side, b: Side) -> Comparison:
-    """Variants of the same name are paired. If no name is in both runs, each of one meets each of the other."""
-    hashes_a, hashes_b = ({task.id: task.hash for task in side.report.tasks} for side in (a, b))
-    shared = [task for task in hashes_a if hashes_a[task] == hashes_b.get(task)]
-    changed = sorted((hashes_a.keys() & hashes_b.keys()) - set(shared))
+    """Each variant meets its counterpart in the other run. If none has one, each of one meets each of the other."""
+    tasks_a, tasks_b = ({task.id: task for task in side.report.tasks} for side in (a, b))
+    both = [(tasks_a[task], tasks_b[task]) for task in tasks_a if task in tasks_b]
+    reinstalled = _reinstalled(both)
+    shared = [x.id for x, y in both if x.hash == y.hash or x.id in reinstalled]
+    changed = sorted((tasks_a.keys() & tasks_b.keys()) - set(shared))
     if not shared:
         why = f"{some(changed)} changed in between" if changed else "no task's name is in both"
         raise BadInput(f"{a.label} and {b.label} share no task: {why}. Run both on the same tasks.")
     every = list(product(a.variants, b.variants))
-    chosen = [(x, y) for x, y in every if x.name == y.name] or every
+    found = counterparts([x.settings for x in a.variants], [y.settings for y in b.variants])
+    chosen = [(x, y) for x, y in every if y.name in found and found[y.name].old.name == x.name] or every
     pairs = compare([_matchup(a, x, b, y, shared) for x, y in chosen])
     differences = [*_differences("run", _circumstances(a), _circumstances(b))]
     for pair, (x, y) in zip(pairs, chosen, strict=True):
         differences += _differences(f"{pair.a} and {pair.b}", settings_of(x.settings), settings_of(y.settings))
-    unshared = sorted(hashes_a.keys() ^ hashes_b.keys())
+    unshared = sorted(tasks_a.keys() ^ tasks_b.keys())
     paired = {name for pair in pairs for name in (pair.a, pair.b)}
     left_out = {
         "they changed between the runs": changed,
         "only one run has them": unshared,
-        "the other run has no variant of that name": [
+        "the other run has no variant like them": [
             name for side in (a, b) for name in map(side.name_of, side.variants) if name not in paired
         ],
     }
     notes = [f"{side.label}: {note}" for side in (a, b) for note in _notes(side)]
+    for why in dict.fromkeys(reinstalled.values()):
+        notes.append(f"{why}: {some([task for task in reinstalled if reinstalled[task] == why])}.")
     notes += [f"Left out, as {why}: {some(names)}." for why, names in left_out.items() if names]
     return Comparison(
         verdict=sentences.of_separate_pairs(pairs),
@@ -96,6 +103,22 @@ def across(a: Side, b: Side) -> Comparison:
         unshared_tasks=tuple(unshared),
         notes=(*notes, *(warning for pair in pairs for warning in pair.warnings)),
     )
+
+
+def _reinstalled(both: Sequence[tuple[PlannedTask, PlannedTask]]) -> dict[str, str]:
+    """Return the tasks that differ only in the files installed for the agent, such as a skill, each with a note."""
+    found = {}
+    all_changed = all(x.given_hash != y.given_hash for x, y in both)
+    for x, y in ((x, y) for x, y in both if x.given_hash != y.given_hash):
+        if x.parts and y.parts:
+            if {part for part, _ in x.parts.items() ^ y.parts.items()} == {"install"}:
+                found[x.id] = "Compared with different files installed for the agent, and otherwise unchanged"
+        elif (x.prompt, x.files) == (y.prompt, y.files):
+            # Version 0.1 did not hash a task's parts. An edited skill of a suite changes all of its tasks at once.
+            parts = x.parts or y.parts
+            if "install" in parts if parts else all_changed:
+                found[x.id] = "Changed, in parts that a run is too old to name, and compared as if only a skill had"
+    return found
 
 
 def _matchup(a: Side, x: VariantRow, b: Side, y: VariantRow, shared: Sequence[str]) -> Matchup:

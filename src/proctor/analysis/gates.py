@@ -7,14 +7,16 @@ from typing import Literal
 
 from pydantic import Field
 
+from proctor.analysis.baselines import Baseline, Cost
 from proctor.analysis.figures import figures
 from proctor.analysis.intervals import ALPHA
 from proctor.analysis.regressions import Counts, can_show_a_drop, chances_of_drop, least_chance_for_one
 from proctor.analysis.report import Report
-from proctor.analysis.tallies import Tally, tallies
+from proctor.analysis.tallies import tallies
 from proctor.analysis.trials import TrialRow
 from proctor.core.text import count, some
 from proctor.core.values import Settings, Value
+from proctor.core.variant import Variant
 
 _ROUNDING = 1e-9
 _FINDINGS = 5
@@ -23,6 +25,8 @@ _FINDINGS = 5
 class Thresholds(Settings):
     min_task_rate: float | None = Field(default=None, ge=0, le=1)
     min_pass_rate: float | None = Field(default=None, ge=0, le=1)
+    max_cost_increase: float | None = Field(default=None, ge=0)
+    """A share of the baseline's cost."""
 
 
 class TaskResult(Value):
@@ -62,6 +66,11 @@ class VariantResult(Value):
     baseline_rate: float | None
     p: float | None
     failures: tuple[str, ...]
+    baseline: str | None = None
+    """The baseline's variant that it is compared with."""
+    cost_usd: float | None = None
+    """The mean of a trial, over the tasks on which both runs have a verdict."""
+    baseline_cost_usd: float | None = None
 
 
 class Gate(Value):
@@ -78,8 +87,12 @@ class Gate(Value):
 
 
 def judge(report: Report, thresholds: Thresholds, baseline: Report | None, stopped: str | None) -> Gate:
-    """Judge a run. It passes or fails only if no error, its own or the baseline's, could overturn that."""
-    shares = [_Share(report, variant.name, thresholds, baseline) for variant in report.variants]
+    """Judge a run. It passes or fails only if no error, its own or the baseline's, could overturn that.
+
+    Raises `BadInput` for a baseline that pairs with nothing.
+    """
+    paired = Baseline(baseline, [row.settings for row in report.variants], report.tasks) if baseline else None
+    shares = [_Share(report, variant.settings, thresholds, paired) for variant in report.variants]
     results = tuple(result for share in shares for result in share.results())
     variants = tuple(share.overall() for share in shares)
     label = {share.name: f"{share.name}: " * (len(shares) > 1) for share in shares}
@@ -88,11 +101,10 @@ def judge(report: Report, thresholds: Thresholds, baseline: Report | None, stopp
     elif stopped or not report.complete:
         cause = stopped or next((row.error for row in report.trials if row.error), "the run was cut short")
         code, reason = 3, f"no verdict in {count(report.error + report.pending, 'trial')}: {cause}"
-    elif baseline and baseline.error and _could_fail(report, thresholds, baseline):
-        code, reason = (
-            3,
-            f"the baseline's {count(baseline.error, 'error')} could hide a regression. Resume the baseline",
-        )
+    elif paired and (errors := paired.report.error) and _could_fail(report, thresholds, paired):
+        code, reason = 3, f"the baseline's {count(errors, 'error')} could hide a regression. Resume the baseline"
+    elif unknown := [label[share.name] + why for share in shares for why in share.unknown_costs()]:
+        code, reason = 3, f"--max-cost-increase cannot be checked: {some(unknown, between='; ')}"
     else:
         required = len({result.task for result in results if result.gates})
         code, reason = 0, f"{count(required, 'required task')} met the gate" if required else "no task is required"
@@ -101,15 +113,15 @@ def judge(report: Report, thresholds: Thresholds, baseline: Report | None, stopp
         status="fail" if code else "pass",
         reason=reason,
         exit_code=code,
-        notes=(*notes, *_changed_since(baseline, report)),
+        notes=(*notes, *(paired.notes() if paired else ())),
         variants=variants,
         results=results,
     )
 
 
-def _could_fail(report: Report, thresholds: Thresholds, baseline: Report) -> bool:
+def _could_fail(report: Report, thresholds: Thresholds, baseline: Baseline) -> bool:
     """Say whether the gate would fail had every error of the baseline passed."""
-    shares = (_Share(report, v.name, thresholds, baseline, baseline_errors_pass=True) for v in report.variants)
+    shares = (_Share(report, v.settings, thresholds, baseline, baseline_errors_pass=True) for v in report.variants)
     return any(share.failures() for share in shares)
 
 
@@ -122,19 +134,20 @@ class _Share:
     def __init__(
         self,
         report: Report,
-        name: str,
+        variant: Variant,
         thresholds: Thresholds,
-        baseline: Report | None,
+        baseline: Baseline | None,
         *,
         baseline_errors_pass: bool = False,
     ) -> None:
-        self.name, self._thresholds, self._has_baseline = name, thresholds, baseline is not None
+        self.name, self._thresholds = variant.name, thresholds
+        self._earlier = baseline.earlier.get(self.name) if baseline else None
         self._variants, self._tiers = len(report.variants), {task.id: task.tier for task in report.tasks}
         self._rows: dict[str, list[TrialRow]] = defaultdict(list)
-        for row in (row for row in report.trials if row.variant == name):
+        for row in (row for row in report.trials if row.variant == self.name):
             self._rows[row.task].append(row)
         self._required = [task for task in self._rows if self._tiers[task] == "required"]
-        earlier = _earlier(baseline, name, alone=self._variants == 1) if baseline else {}
+        earlier = self._earlier.tasks if self._earlier else {}
         self._before = {
             task: tally.counting_errors(as_passes=baseline_errors_pass)
             for task, tally in earlier.items()
@@ -147,6 +160,7 @@ class _Share:
         }
         self._chances = chances_of_drop(self._compared, self._variants) if self._compared else None
         self._is_blind = bool(self._compared) and not can_show_a_drop(self._compared, self._variants)
+        self._costs = self._costs_before_and_now(variant)
 
     def results(self) -> Iterator[TaskResult]:
         for task, rows in self._rows.items():
@@ -177,6 +191,7 @@ class _Share:
         if self._chances and self._chances.overall < ALPHA:
             now = fmean(map(self._best_rate, self._compared))
             failures.append(f"the pass rate regressed from {before:.1%} to {now:.1%} (p = {self._chances.overall:.2g})")
+        failures += self._cost_failures()
         return VariantResult(
             name=self.name,
             pass_rate=found.pass_rate if found else None,
@@ -185,6 +200,9 @@ class _Share:
             baseline_rate=before,
             p=self._chances.overall if self._chances else None,
             failures=tuple(failures),
+            baseline=self._earlier.variant.name if self._earlier else None,
+            baseline_cost_usd=self._costs[0].known if self._costs else None,
+            cost_usd=self._costs[1].known if self._costs else None,
         )
 
     def failures(self) -> list[str]:
@@ -192,12 +210,41 @@ class _Share:
         return [*self.overall().failures, *of_tasks]
 
     def notes(self) -> Iterator[str]:
-        if self._has_baseline and (new := [task for task in self._required if task not in self._before]):
+        if self._earlier and (new := [task for task in self._required if task not in self._before]):
             yield f"The baseline has no verdict on {some(new)}, so thresholds alone apply there."
         if self._is_blind:
             yield "No result could show a drop from this baseline, so thresholds apply where it passed. Add repeats."
         elif self._compared and least_chance_for_one(self._compared, self._variants) >= ALPHA:
             yield "With so few repeats, one broken task cannot be told from noise. Add repeats, or --min-task-rate."
+
+    def unknown_costs(self) -> Iterator[str]:
+        """Yield why the limit on cost, if there is one, cannot be checked."""
+        if self._costs and self._thresholds.max_cost_increase is not None:
+            for whose, cost in zip(("the baseline's", "this run's"), self._costs, strict=True):
+                if cost.unknown:
+                    yield f"{whose} cost is unknown on {some(cost.unknown)}"
+
+    def _costs_before_and_now(self, variant: Variant) -> tuple[Cost, Cost] | None:
+        if not self._earlier:
+            return None
+        before, now = self._earlier.tasks, tallies(row for rows in self._rows.values() for row in rows)
+        shared = [task for task in now if now[task].decided and task in before and before[task].decided]
+        if not shared:
+            return None
+        return (
+            Cost.of(self._earlier.variant, {task: before[task] for task in shared}),
+            Cost.of(variant, {task: now[task] for task in shared}),
+        )
+
+    def _cost_failures(self) -> Iterator[str]:
+        limit = self._thresholds.max_cost_increase
+        # The trials that an outage left without a verdict could bring the mean down again.
+        is_finished = all(row.decided for rows in self._rows.values() for row in rows)
+        if limit is None or not is_finished or not self._costs or (before := self._costs[0].known) is None:
+            return
+        if (now := self._costs[1].at_least) > before * (1 + limit + _ROUNDING):
+            rise = f" by {now / before - 1:.1%}," if before else ""
+            yield f"a trial's cost rose{rise} from ${before:.4g} to ${now:.4g}, over the limit of {limit * 100:g}%"
 
     def _failure(self, task: str) -> str | None:
         passed, least = sum(row.status == "passed" for row in self._rows[task]), self._least_rate(task)
@@ -223,18 +270,3 @@ class _Share:
 
     def _best_rate(self, task: str) -> float:
         return self._unfailed(task) / len(self._rows[task])
-
-
-def _earlier(baseline: Report, name: str, *, alone: bool) -> dict[str, Tally]:
-    """A lone variant meets a lone one of any name, as a change of model renames it."""
-    lone = alone and len(baseline.variants) == 1
-    return tallies(row for row in baseline.trials if lone or row.variant == name)
-
-
-def _changed_since(baseline: Report | None, report: Report) -> Iterator[str]:
-    """They are compared all the same, since a changed skill or prompt is what a gate is for."""
-    hashes = {task.id: task.hash for task in baseline.tasks} if baseline else {}
-    if changed := [task.id for task in report.tasks if hashes.get(task.id, task.hash) != task.hash]:
-        yield f"Changed since the baseline, and compared by name: {some(changed)}."
-    if baseline and any(variant.simulated for variant in baseline.variants):
-        yield "The baseline is of a simulated model."

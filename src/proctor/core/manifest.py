@@ -1,7 +1,7 @@
 """A run's plan, which is written before its trials start, and the history of commands that worked on it."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
@@ -69,8 +69,14 @@ class Segment(Value):
     sandbox: str | None
     repeats: int
     renamed: dict[str, str] = {}
-    """New names of the request's variants, where another variant of the run already had the name."""
+    """The names that the request's variants have in the run, where those differ."""
     trials: tuple[TrialKey, ...] = ()
+    added: datetime | None = Field(default=None, exclude_if=lambda added: added is None)
+    """When these trials were planned, if `extend` or `merge` put them in the run."""
+    origin: str | None = Field(default=None, exclude_if=lambda origin: origin is None)
+    """The id of the run that planned them, if they were merged from there."""
+    variant_flags: tuple[str, ...] = Field(default=(), exclude_if=lambda flags: not flags)
+    """The flags by which `extend` made new variants of the run's own."""
 
 
 class Addition(Value):
@@ -122,6 +128,25 @@ class Manifest(Value):
                 for name in shuffler.sample(names, len(names)):
                     yield TrialKey(task.id, name, repeat)
 
+    @property
+    def has_grown(self) -> bool:
+        """Whether it was extended or merged."""
+        return any(segment.added for segment in self.segments)
+
+    def limited_to(self, trials: Collection[TrialKey]) -> "Manifest":
+        """Return the part of the plan that holds these trials, with only their tasks and variants."""
+        ids, names, wanted = {key.task for key in trials}, {key.variant for key in trials}, set(trials)
+        part = {
+            "tasks": tuple(task for task in self.tasks if task.id in ids),
+            "variants": tuple(planned for planned in self.variants if planned.variant.name in names),
+            "batches": {name: members for name, members in self.batches.items() if name in ids},
+            "segments": tuple(
+                segment.model_copy(update={"trials": tuple(key for key in segment.trials if key in wanted)})
+                for segment in self.as_segments()
+            ),
+        }
+        return self.model_copy(update=part).with_additions(())
+
     def as_segments(self) -> tuple[Segment, ...]:
         """Return the segments, or the whole plan as one."""
         if self.segments:
@@ -148,7 +173,7 @@ class Manifest(Value):
         own_tasks = {name: None if len(ids) == len(tasks) else tuple(ids) for name, ids in taken.items()}
         changed = {
             "sandbox": next((added.sandbox for added in reversed(additions) if added.sandbox), self.sandbox),
-            "repeats": 1 + max(key.repeat for key in chain.from_iterable(trials)),
+            "repeats": 1 + max((key.repeat for key in chain.from_iterable(trials)), default=0),
             "variants": tuple(p.model_copy(update={"tasks": own_tasks[name]}) for name, p in variants.items()),
             "tasks": tuple(tasks.values()),
             "segments": tuple(
@@ -177,6 +202,6 @@ class Preview(Value):
 class HistoryEntry(Value):
     """A command that worked on the run, or the reason why one stopped it early."""
 
-    action: Literal["run", "resume", "regrade", "regraded", "stopped", "damaged"]
+    action: Literal["run", "resume", "extend", "merge", "regrade", "regraded", "stopped", "damaged"]
     at: datetime = Field(default_factory=now)
     details: dict[str, JsonValue] = {}

@@ -1,16 +1,18 @@
 """Choosing the tasks that a gate runs."""
 
 import secrets
+from collections.abc import Sequence
 
 from proctor.core.errors import BadInput
-from proctor.core.manifest import RunRequest
+from proctor.core.manifest import PlannedTask, RunRequest
+from proctor.core.task import Task
 from proctor.core.userfiles import unknown
 from proctor.gates import github
 from proctor.gateway import providers
 from proctor.graders import grader_for
 from proctor.planning import readiness
 from proctor.planning.loading import LoadedSuite, load
-from proctor.planning.plan import Planner
+from proctor.planning.plan import Plan, Planner
 from proctor.sandboxes.scratch import scratch_folder
 
 _TIERS = ("all", "required", "advisory")
@@ -21,12 +23,23 @@ def read_suite(request: RunRequest) -> LoadedSuite:
         return load(request, scratch)
 
 
+def plan_of(request: RunRequest) -> Plan:
+    """Plan a run to look at. Its trials cannot be run, as unpacked files are gone again."""
+    run_id = secrets.token_hex(6)
+    with scratch_folder(run_id) as scratch:
+        return Planner(run_id, scratch).plan(load(request, scratch))
+
+
 def tasks_in_tier(loaded: LoadedSuite, tier: str) -> list[str]:
+    return in_tier(loaded.suite.name, loaded.chosen(), tier)
+
+
+def in_tier(suite: str, among: Sequence[Task | PlannedTask], tier: str) -> list[str]:
     if tier not in _TIERS:
         raise BadInput(unknown("tier", tier, _TIERS))
-    if tasks := [task.id for task in loaded.chosen() if tier in ("all", task.tier)]:
+    if tasks := [task.id for task in among if tier in ("all", task.tier)]:
         return tasks
-    raise BadInput(f"{loaded.suite.name}: no task is left by --tier {tier} and the filters. Widen them.")
+    raise BadInput(f"{suite}: no task is left by --tier {tier} and the filters. Widen them.")
 
 
 def dependabot_lacks_keys(request: RunRequest) -> bool:
@@ -34,9 +47,7 @@ def dependabot_lacks_keys(request: RunRequest) -> bool:
     event = github.GitHubEvent.current()
     if not (event and event.by_dependabot):
         return False
-    run_id = secrets.token_hex(6)
-    with scratch_folder(run_id) as scratch:
-        plan = Planner(run_id, scratch).plan(load(request, scratch))
+    plan = plan_of(request)
     specs = (spec for task in plan.tasks.values() for step in task.steps for spec in step.graders)
     judges = {model.provider for spec in specs for model in grader_for(spec).models}
     connections = [*readiness.connections(plan), *(providers.connect(name, plan.settings.providers) for name in judges)]

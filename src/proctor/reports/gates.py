@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from proctor.analysis.gates import Gate, TaskResult, VariantResult
 from proctor.core.text import clip, printable
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
-from proctor.reports.numbers import pass_rates, percent
+from proctor.reports.numbers import dollars, pass_rates, percent
 
 _LISTED_RESULTS = 200
 """GitHub drops a step summary of more than 1 MiB."""
@@ -33,6 +33,8 @@ def gate_blocks(gate: Gate) -> Iterator[Block]:
     if len(results) > _LISTED_RESULTS:
         yield Paragraph(f"summary.json has the other {len(results) - _LISTED_RESULTS:,}.")
     yield Table(("Required tasks", "Pass rate", "Baseline", "Every repeat passes"), [*map(_rates, gate.variants)])
+    if costs := [_costs(variant) for variant in gate.variants if variant.cost_usd or variant.baseline_cost_usd]:
+        yield Table(("Cost of a trial", "This run", "Baseline"), costs)
 
 
 def annotations(gate: Gate) -> Iterator[str]:
@@ -82,6 +84,10 @@ def _rates(variant: VariantResult) -> tuple[str, ...]:
         percent(variant.baseline_rate),
         every,
     )
+
+
+def _costs(variant: VariantResult) -> tuple[str, ...]:
+    return log_line(variant.name), dollars(variant.cost_usd), dollars(variant.baseline_cost_usd)
 
 
 def _detail(result: TaskResult) -> str:

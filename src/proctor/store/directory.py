@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache, partial
@@ -152,6 +153,15 @@ class RunDirectory:
             target.parent.mkdir(parents=True, exist_ok=True)
             return folder.rename(target)
 
+    def copy_trial(self, source: "RunDirectory", old: TrialKey, new: TrialKey) -> None:
+        """Copy a trial of another run, under the key that it has in this one."""
+        folder = self.trial_folder(new)
+        with writing(folder):
+            shutil.copytree(source.trial_folder(old), folder, symlinks=True)
+            if old != new and (path := folder / "record.json").exists():
+                # As plain JSON, so that the keys of a later release stay.
+                write_atomically(path, to_json(json.loads(path.read_bytes()) | new._asdict()))
+
     def attempt(self, key: TrialKey, number: int) -> AttemptFolder:
         return AttemptFolder(Path(self._attempt_folder(key, number)), number, self._scrub)
 
@@ -184,6 +194,15 @@ class RunDirectory:
     def write_record(self, record: TrialRecord) -> None:
         data = self._scrub(record.model_dump_json().encode())
         write_atomically(self.trial_folder(record.key) / "record.json", data, durable=True)
+
+
+def is_run(path: Path) -> bool:
+    """Say whether a folder holds a run. A suite may have a manifest.json of its own."""
+    try:
+        stored = json.loads((path / MANIFEST).read_bytes())
+        return isinstance(stored, dict) and {"format_version", "order"} <= stored.keys()
+    except (OSError, ValueError):
+        return os.path.isfile(path / _HISTORY)
 
 
 @lru_cache(maxsize=256)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from proctor.analysis.gates import Gate
 
 _RATE = click.FloatRange(0, 1)
-_GATE_FLAGS = ("baseline", "min_task_rate", "min_pass_rate", "changed_files", "watch", "force")
+_GATE_FLAGS = ("baseline", "min_task_rate", "min_pass_rate", "max_cost_increase", "changed_files", "watch", "force")
 
 
 def _file_list(_context: click.Context, _flag: click.Parameter, text: str | None) -> list[str] | None:
@@ -20,12 +20,17 @@ def _file_list(_context: click.Context, _flag: click.Parameter, text: str | None
     return [name.strip() for name in re.split("[,\n]", text or "") if name.strip()] or None
 
 
+def _share(text: str) -> float:
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
 @click.command("ci")
-@click.argument("source", metavar="SUITE|EXPERIMENT.toml")
+@click.argument("source", metavar="SUITE|EXPERIMENT.toml|RUN")
 @click.option("--tier", type=click.Choice(["all", "required", "advisory"]), default="all", help="The tasks to run.")
 @click.option("--min-task-rate", type=_RATE, metavar="0..1", help="The share of each task's repeats that must pass.")
 @click.option("--min-pass-rate", type=_RATE, metavar="0..1", help="The least pass rate over the required tasks.")
 @click.option("--baseline", metavar="RUN", help="Fail on a drop from this run that chance does not explain.")
+@click.option("--max-cost-increase", type=_share, metavar="SHARE", help="Over the baseline's cost: 0.2 or 20%.")
 @click.option("--changed-files", callback=_file_list, metavar="LIST", help="Comma-separated, in place of the event's.")
 @click.option("--watch", multiple=True, metavar="GLOB", help="A further path whose change runs the gate. Repeatable.")
 @click.option("--force", is_flag=True, help="Run whatever has changed.")
@@ -34,7 +39,7 @@ def _file_list(_context: click.Context, _flag: click.Parameter, text: str | None
 @flags.running
 @click.option("--dry-run", is_flag=True, help="Show the plan, and start nothing.")
 def command(source: str, tier: str, only_list: bool, heartbeat: float, dry_run: bool, **given: Any) -> None:
-    """Gate a change on a suite.
+    """Gate a change on a suite, or on a stored run.
 
     Required tasks gate, and advisory ones only report. Without a threshold or a baseline, every required trial must
     pass. It exits with 1 if the gate fails, and with 3 if errors keep it from a verdict.
@@ -42,6 +47,7 @@ def command(source: str, tier: str, only_list: bool, heartbeat: float, dry_run: 
     \b
     Example:
       proctor ci tasks/ --model openai/gpt-5.6-luna --repeats 5 --min-task-rate 0.8 --out results
+      proctor ci results --baseline main-results --max-cost-increase 0.2
     """
     from proctor import api
     from proctor.api import gates
