@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import takewhile
@@ -15,14 +16,17 @@ from proctor.core.errors import Fault
 from proctor.core.scored import Submission, best_of, is_source, submissions_in
 from proctor.core.text import clip, count, storable
 from proctor.core.transcript import Transcript
-from proctor.core.trees import Change
+from proctor.core.trees import Blob, Change
 from proctor.graders.base import Evidence
+from proctor.graders.judge_blinding import Blindfold
 
 DOCUMENT, SUBMISSIONS = 40_000, 100_000
 RECORD, TRACE = 100_000, 2_000_000
 FILES, FILE, SOURCE = 40, 60_000, 600_000
 _FRAME = 150
 """About what a frame adds, with the note of a gap after it."""
+_ANNOUNCEMENT = 400
+_CUT = re.compile(r"\n\[\d+ characters cut\]\n")
 
 _ENTRIES = ("run.py", "solution.py", "main.py", "train.py", "Makefile")
 _TELLING = re.compile(
@@ -61,8 +65,82 @@ def of_work(evidence: Evidence, room: float, *, with_trace: bool) -> list[Exhibi
         Exhibit("The agent's instruction", clip(evidence.step.prompt, DOCUMENT)),
         *(_trace(records, None, room) if with_trace else ()),
         Exhibit("The agent's changes", clip(diff, int(SOURCE * room)) or "It changed no file."),
-        Exhibit("The agent's last words", clip(evidence.work.last_reply, DOCUMENT)),
+        Exhibit("The agent's last words", clip(_last_reply(evidence), DOCUMENT)),
     ]
+
+
+def of_outcome(evidence: Evidence, room: float, blindfold: Blindfold | None, *, with_trace: bool) -> list[Exhibit]:
+    """For assertions: the instruction, the files before and after, and what the agent did and said.
+
+    It has no times, reasoning or messages from the agent's own program, which would show what the agent was given.
+    """
+    words = blindfold.words if blindfold else str
+    changes = [
+        c for c in (*evidence.changes, *evidence.by_products) if not (blindfold and blindfold.hides_file(c.path))
+    ]
+    given = evidence.task.input.files() if evidence.task.input else ()
+    files = [(f"{_outcome(change)}: {change.path}", change.after) for change in changes]
+    files += ((f"File that the agent was given: {path}", blob) for path, blob in given)
+    trace = list(_actions(evidence.transcript, blindfold, with_calls=with_trace))
+    reply = words(_last_reply(evidence))
+    return [
+        Exhibit("The agent's instruction", clip(evidence.step.prompt, DOCUMENT)),
+        *_within(trace[:-1] if trace and trace[-1].text == reply else trace, RECORD * room, SOURCE * room, "record"),
+        *([] if changes else [Exhibit("The agent's changes", "It changed no file.")]),
+        *_within(
+            [Exhibit(title, words(_content(blob))) for title, blob in files], RECORD * room, SOURCE * room, "file"
+        ),
+        Exhibit("The agent's final reply", clip(reply, int(RECORD * room)) or "It gave none."),
+    ]
+
+
+def is_cut(exhibits: Iterable[Exhibit]) -> bool:
+    """Say whether any record or file was left out or shortened for its size."""
+    return any(title == "Gap" or _CUT.search(text) for title, text in exhibits)
+
+
+def _last_reply(evidence: Evidence) -> str:
+    """Return the whole reply, of which the record of the work has only both ends."""
+    return evidence.transcript.last_reply or evidence.work.last_reply
+
+
+def _actions(transcript: Transcript, blindfold: Blindfold | None, *, with_calls: bool) -> Iterator[Exhibit]:
+    words, output = (blindfold.words, blindfold.output) if blindfold else (str, str)
+    uses = defaultdict(list)
+    for use in transcript.tool_uses():
+        uses[use.turn].append(use)
+    for call in transcript.calls:
+        made = uses[call.asked.call]
+        kept = [use for use in made if not (blindfold and blindfold.hides(use.call))]
+        # Beside a call that only loads a skill, a few words announce it. More than that may be the answer.
+        if call.reply and (text := call.reply.text) and (kept or not made or len(text) > _ANNOUNCEMENT):
+            yield Exhibit("The agent said", words(text))
+        for use in kept if with_calls else ():
+            result = output(use.result.text) if use.result else "No result was recorded."
+            yield Exhibit(f"The agent called {use.call.name}", f"{words(use.call.arguments)}\n[result] {result}")
+
+
+def _outcome(change: Change) -> str:
+    if change.after is None:
+        return "File that the agent deleted"
+    return "File that the agent changed, as it is now" if change.before else "File that the agent made"
+
+
+def _content(blob: Blob | None) -> str:
+    if blob is None:
+        return ""
+    data = next(blob.chunks(), b"")
+    if b"\0" in data or data.startswith(b"%PDF"):
+        return f"[a binary file of {blob.size:,} bytes]"
+    rest = f"\n[{blob.size - len(data):,} more bytes]" if blob.size > len(data) else ""
+    return ("[a link to] " if blob.kind == "link" else "") + data.decode(errors="replace") + rest
+
+
+def _within(exhibits: Sequence[Exhibit], each: float, room: float, noun: str) -> list[Exhibit]:
+    """Return those that fit, the first ones first, and say how many do not."""
+    cut = [Exhibit(title, clip(text, int(each))) for title, text in exhibits]
+    kept = [cut[index] for index in _fitting(range(len(cut)), [len(text) + _FRAME for _, text in cut], int(room))]
+    return kept + [Exhibit("Gap", f"{count(len(cut) - len(kept), noun)} left out")] * (len(kept) < len(cut))
 
 
 def of_conduct(evidence: Evidence, room: float) -> list[Exhibit]:
