@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
+from statistics import median
 from typing import NamedTuple
 
 ALPHA = 0.05
@@ -61,9 +62,9 @@ def padded_rates(rates: Sample) -> Padded:
     return Padded(rates.n + 4, rates.total + 2, rates.squares + 2)
 
 
-def padded_differences(differences: Sample) -> Padded:
-    """With one imagined task that each side wins outright."""
-    return Padded(differences.n + 2, differences.total, differences.squares + 2)
+def padded_differences(differences: Sample, size: float = 1) -> Padded:
+    """With one imagined task that each side wins, by default outright."""
+    return Padded(differences.n + 2, differences.total, differences.squares + 2 * size**2)
 
 
 def rate_interval(rates: Sample) -> Interval:
@@ -81,6 +82,25 @@ def difference_p(differences: Sample) -> float:
     return padded_differences(differences).t_test()
 
 
+def pooled_p(differences: Sequence[float], width: int) -> float:
+    """As `difference_p`, where each task's difference is the mean over `width` pairs of variants."""
+    return _padded_pool(differences, width).t_test()
+
+
+def pooled_interval(differences: Sequence[float], width: int) -> Interval:
+    """As `difference_interval`, but if `pooled_p` rules out 0, the end nearer to 0 is that test's own."""
+    sample = Sample.of(differences)
+    low, high = difference_interval(sample)
+    tested_low, tested_high = _around(sample.mean, _padded_pool(differences, width).t_interval(), least=-1.0)
+    return tested_low if tested_low > 0 else low, tested_high if tested_high < 0 else high
+
+
+def _padded_pool(differences: Sequence[float], width: int) -> Padded:
+    """Many pairs seldom flip together, so an imagined task is as large as the usual flip, and at least one pair's."""
+    flips = [size for size in map(abs, differences) if size > 1e-9]
+    return padded_differences(Sample.of(differences), max(median(flips or [1]), 1 / width))
+
+
 def spend_interval(differences: Sequence[float]) -> Interval:
     """The 95% interval for the mean of the tasks' differences in cost, tokens or time, given at least two.
 
@@ -96,10 +116,30 @@ def spend_interval(differences: Sequence[float]) -> Interval:
 
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's correction: the chance of any false alarm among them all stays at the level that they are read at."""
-    corrected, highest = [1.0] * len(p_values), 0.0
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        corrected[index] = highest = max(highest, min(1.0, p_values[index] * (len(p_values) - rank)))
-    return corrected
+    family = Family(p_values, [1] * len(p_values))
+    return [family.corrected(test, p) for test, p in enumerate(p_values)]
+
+
+class Family:
+    """Tests that share one risk of a false alarm, by Holm's correction, each in proportion to its weight."""
+
+    def __init__(self, p_values: Sequence[float], weights: Sequence[float]) -> None:
+        self._weights, self._total = weights, math.fsum(weights)
+        self._ranked = sorted((p / weight, n) for n, (p, weight) in enumerate(zip(p_values, weights, strict=True)))
+
+    def share(self, test: int) -> float:
+        return self._weights[test] / self._total
+
+    def corrected(self, test: int, p: float) -> float:
+        """Correct a test's p-value, or another in its place."""
+        own, left, highest = p / self._weights[test], self._total, 0.0
+        for other, n in self._ranked:
+            if other >= own or highest >= 1:
+                break
+            if n != test:
+                highest = max(highest, other * left)
+                left -= self._weights[n]
+        return min(1.0, max(highest, own * left))
 
 
 def t_tails(t: float, freedom: int) -> float:

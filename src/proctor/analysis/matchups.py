@@ -1,13 +1,22 @@
 """Comparing two variants, task by task."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from statistics import fmean
 
 from proctor.analysis import power, sentences
-from proctor.analysis.intervals import ALPHA, Interval, Sample, difference_interval, difference_p, holm, spend_interval
+from proctor.analysis.intervals import (
+    ALPHA,
+    Family,
+    Interval,
+    Sample,
+    difference_interval,
+    difference_p,
+    holm,
+    spend_interval,
+)
 from proctor.analysis.pairs import Flip, Gap, Pair, Verdict
 from proctor.analysis.sequential import sequential_interval, sequential_p
 from proctor.analysis.tallies import Tally
@@ -24,6 +33,11 @@ class Matchup:
     b: str
     tasks: Mapping[str, tuple[Tally, Tally]]
     sequential: bool = False
+    weight: float = field(default=1, kw_only=True)
+    """Its share of the risk of a false alarm, beside those that it is compared with."""
+
+    def swapped(self) -> "Matchup":
+        return replace(self, a=self.b, b=self.a, tasks={task: (b, a) for task, (a, b) in self.tasks.items()})
 
     @cached_property
     def decided(self) -> dict[str, tuple[Tally, Tally]]:
@@ -61,29 +75,37 @@ class Matchup:
             return sequential_interval(Counter(self.differences))
         return difference_interval(Sample.of(self.differences))
 
+    def needed(self, alpha: float) -> power.Needed:
+        return power.needed(list(self.decided.values()), alpha, sequential=self.sequential)
+
 
 def compare(matchups: Sequence[Matchup]) -> tuple[Pair, ...]:
-    ps = [matchup.worst_p for matchup in matchups]
+    family = Family([matchup.worst_p for matchup in matchups], [matchup.weight for matchup in matchups])
     gaps = {name: _corrected_gaps([_gap(matchup, name) for matchup in matchups]) for name in _MEASURES}
     return tuple(
-        _pair(matchup, ps[:n] + ps[n + 1 :], {name: gaps[name][n] for name in _MEASURES})
+        _pair(
+            matchup,
+            partial(_corrected, matchup, family, n),
+            family.share(n),
+            {name: gaps[name][n] for name in _MEASURES},
+        )
         for n, matchup in enumerate(matchups)
     )
 
 
-def _pair(matchup: Matchup, other_ps: list[float], gaps: Mapping[str, Gap | None]) -> Pair:
+def _pair(matchup: Matchup, corrected: Callable[[float], float], share: float, gaps: Mapping[str, Gap | None]) -> Pair:
     tasks, differences = matchup.decided, matchup.differences
-    p = _corrected(matchup, matchup.worst_p, other_ps)
+    p = corrected(matchup.worst_p)
     verdict = _verdict(p, differences)
-    withheld = verdict == "inconclusive" and _corrected(matchup, matchup.p(differences), other_ps) < ALPHA
+    withheld = verdict == "inconclusive" and corrected(matchup.p(differences)) < ALPHA
     difference, interval = (round(fmean(differences), 12) + 0.0, matchup.interval()) if tasks else (None, None)
     needed = None
     if tasks and verdict == "inconclusive" and not withheld:
-        needed = power.needed(list(tasks.values()), ALPHA / (len(other_ps) + 1), sequential=matchup.sequential)
+        needed = matchup.needed(ALPHA * share)
     flips = (Flip(task=task, a=a.rate, b=b.rate) for task, (a, b) in tasks.items() if a.rate != b.rate)
     errors = matchup.errors
     warnings = []
-    if withheld or (errors and verdict == "inconclusive" and _errors_could_settle(matchup, other_ps)):
+    if withheld or (errors and verdict == "inconclusive" and _errors_could_settle(matchup, corrected)):
         warnings.append(
             f"{count(errors, 'error')} left out could change the verdict on {matchup.a} and {matchup.b}. "
             "`proctor resume` tries them again."
@@ -116,19 +138,19 @@ def _rates_with_errors(matchup: Matchup) -> tuple[float, float]:
     return a, b
 
 
-def _corrected(matchup: Matchup, p: float, other_ps: list[float]) -> float:
+def _corrected(matchup: Matchup, family: Family, test: int, p: float) -> float:
     # A sequential pair stops on its own evidence, so its share of the risk cannot depend on the others'.
-    return min(1.0, p * (len(other_ps) + 1)) if matchup.sequential else holm([p, *other_ps])[0]
+    return min(1.0, p / family.share(test)) if matchup.sequential else family.corrected(test, p)
 
 
 def _verdict(p: float, differences: Sequence[float]) -> Verdict:
     return "inconclusive" if p >= ALPHA else "a_better" if sum(differences) > 0 else "b_better"
 
 
-def _errors_could_settle(matchup: Matchup, other_ps: list[float]) -> bool:
+def _errors_could_settle(matchup: Matchup, corrected: Callable[[float], float]) -> bool:
     """Say whether one variant would be better if every error had gone one side's way."""
     extremes = (matchup.differences_if(errors_favour_a=for_a) for for_a in (True, False))
-    return any(_corrected(matchup, matchup.p(differences), other_ps) < ALPHA for differences in extremes)
+    return any(corrected(matchup.p(differences)) < ALPHA for differences in extremes)
 
 
 def _gap(matchup: Matchup, measure: str) -> Gap | None:

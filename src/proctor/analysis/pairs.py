@@ -59,3 +59,13 @@ class Pair(Value):
     """Those of a and b with errors as failures, also over the tasks without a verdict. None without errors."""
     withheld: bool = False
     """Whether the tasks with verdicts show a clear lead that the errors could overturn."""
+
+
+class Effect(Pair):
+    """A pair whose `a` and `b` are two levels of a factor. Its `p` is corrected for the other effects."""
+
+    factor: str
+    pooled: int
+    """How many pairs of variants it is the mean of."""
+    by: dict[str, dict[str, float]] = {}
+    """Under `agent` and `model`, the difference with each, if there are several."""

@@ -11,9 +11,11 @@ from pydantic import PrivateAttr, computed_field
 
 from proctor.analysis import sentences
 from proctor.analysis.caveats import caveat_notes
+from proctor.analysis.effects import effects
+from proctor.analysis.factors import Design
 from proctor.analysis.figures import Figures, figures
 from proctor.analysis.matchups import Matchup, compare
-from proctor.analysis.pairs import Pair
+from proctor.analysis.pairs import Effect, Pair
 from proctor.analysis.scored import ScoredReport, scored_report
 from proctor.analysis.sequential import EarlyStopping, is_sequential
 from proctor.analysis.servers import server_notes
@@ -45,6 +47,8 @@ class VariantRow(Figures):
     model: str | None
     simulated: bool
     settings: Variant
+    levels: dict[str, str] = {}
+    """Its level of each factor that varies in the run."""
     takeover: Funnel | None
     scored: ScoredReport | None
     task_rates: dict[str, float]
@@ -81,14 +85,22 @@ class Report(Value):
     sequential: bool
     """Whether it was run with `until_decided`."""
     verdict: str
-    """The answer, in one sentence."""
+    """The answer, in one sentence, or one for each factor."""
     notes: tuple[str, ...]
     """What a reader must know before trusting the figures."""
     variants: tuple[VariantRow, ...]
+    effects: tuple[Effect, ...] = ()
+    """Every two levels of each factor."""
     pairs: tuple[Pair, ...]
     """Every two variants that share a task."""
     tasks: tuple[PlannedTask, ...]
     trials: tuple[TrialRow, ...]
+    _design: Design = PrivateAttr(Design({}, {}))
+    _matchups: Sequence[Matchup] = PrivateAttr(())
+
+    def effects_among(self, names: Sequence[str]) -> tuple[Effect, ...]:
+        """Return the effects that only these variants show."""
+        return effects(self._design, self._matchups, names)
 
     @property
     def complete(self) -> bool:
@@ -106,16 +118,18 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
     tasks = {task.id: task for task in manifest.tasks}
     shares = {name: [row for row in rows if row.variant == name] for name in place}
     ended = {name: tallies(share) for name, share in shares.items()}
+    design = Design.of(manifest)
     variants = tuple(
-        _variant_row(p.variant, shares[p.variant.name], ended[p.variant.name], tasks) for p in manifest.variants
+        _variant_row(p.variant, design, shares[p.variant.name], ended[p.variant.name], tasks) for p in manifest.variants
     )
     early_stopping = _early_stopping(manifest, rows) if is_sequential(manifest.order) else None
-    pairs = compare(list(_matchups(shares, ended, early_stopping)))
+    matchups = list(_matchups(shares, ended, early_stopping))
+    pairs, found = compare(matchups), effects(design, matchups, list(place))
     not_needed = sum(
         variant.pending for variant in variants if early_stopping and not early_stopping.needs(variant.name)
     )
     finished = sum(row.decided for row in rows) + not_needed == len(rows)
-    return Report(
+    report = Report(
         run=manifest.id,
         suite=manifest.suite,
         created=manifest.created,
@@ -132,13 +146,19 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
         pending=sum(variant.pending for variant in variants),
         not_needed=not_needed,
         sequential=early_stopping is not None,
-        verdict=sentences.of_pairs(pairs) if len(variants) > 1 else _lone_verdict(variants[0]),
-        notes=(*_notes(manifest, rows, history), *_doubts(variants, pairs, not_needed)),
+        verdict=sentences.of_run(found, pairs) if len(variants) > 1 else _lone_verdict(variants[0]),
+        notes=(
+            *_notes(manifest, rows, history),
+            *_doubts(variants, found if sentences.is_matrix(found) else pairs, not_needed),
+        ),
         variants=variants,
+        effects=found,
         pairs=pairs,
         tasks=manifest.tasks,
         trials=tuple(rows),
     )
+    report._design, report._matchups = design, matchups
+    return report
 
 
 def _early_stopping(manifest: Manifest, rows: Sequence[TrialRow]) -> EarlyStopping:
@@ -187,7 +207,7 @@ def _doubts(variants: Sequence[VariantRow], pairs: Sequence[Pair], not_needed: i
 
 
 def _variant_row(
-    variant: Variant, rows: list[TrialRow], ended: dict[str, Tally], tasks: dict[str, PlannedTask]
+    variant: Variant, design: Design, rows: list[TrialRow], ended: dict[str, Tally], tasks: dict[str, PlannedTask]
 ) -> VariantRow:
     row = VariantRow(
         **dict(figures(rows, ended)),
@@ -196,6 +216,7 @@ def _variant_row(
         model=variant.model.ref if variant.model else None,
         simulated=variant.simulated,
         settings=variant,
+        levels=dict(design.levels[variant.name]),
         takeover=funnel(variant, rows),
         scored=scored_report(rows, tasks.values()),
         task_rates={task: tally.rate for task, tally in ended.items() if tally.decided},

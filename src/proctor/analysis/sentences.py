@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from proctor.analysis.factors import title
 from proctor.analysis.intervals import ALPHA
-from proctor.analysis.pairs import Pair
+from proctor.analysis.pairs import Effect, Pair
 from proctor.core.text import count
 
 
@@ -24,7 +25,7 @@ def of_pairs(pairs: Sequence[Pair]) -> str:
         return pairs[0].sentence
     if not (measured := [pair for pair in pairs if pair.difference is not None]):
         return "The variants cannot be compared yet, as no task is finished for two of them."
-    if not (settled := [pair for pair in measured if pair.verdict != "inconclusive"]):
+    if not (settled := _settled(measured)):
         widest = max(measured, key=_size)
         if not widest.difference:
             return f"No variant is clearly better than another: all differ by {_evidence(widest)}{_advice(widest)}."
@@ -45,11 +46,38 @@ def of_pairs(pairs: Sequence[Pair]) -> str:
     return f"{leader} is the best, ahead of {_ranked(closest)[1]} by {_evidence(closest)}{_price(closest)}."
 
 
+def is_matrix(effects: Sequence[Effect]) -> bool:
+    """Say whether the effects tell more than the pairs of variants do."""
+    return len({effect.factor for effect in effects}) > 1 or any(effect.pooled > 1 for effect in effects)
+
+
+def of_run(effects: Sequence[Effect], pairs: Sequence[Pair]) -> str:
+    """Give the verdict on a run's variants. For a matrix, that is a sentence for each factor with a clear effect."""
+    by_factor: dict[str, list[Pair]] = {}
+    for effect in (effect for effect in effects if effect.difference is not None):
+        titles = {"a": title(effect.factor, effect.a), "b": title(effect.factor, effect.b)}
+        by_factor.setdefault(effect.factor, []).append(effect.model_copy(update=titles))
+    if not (by_factor and is_matrix(effects)):
+        return of_pairs(pairs)
+    clear = [factor for factor, own in by_factor.items() if _settled(own)]
+    unclear = [factor for factor in by_factor if factor not in clear]
+    said = [of_pairs(by_factor[factor]) for factor in clear]
+    if unclear:
+        widest = max(by_factor[unclear[0]], key=_size)
+        gap = "{} leads {} by" if widest.difference else "{} and {} differ by"
+        evidence = f"{gap.format(*_ranked(widest))} {_evidence(widest)}{_price(widest)}{_advice(widest)}"
+        said.append(f"No clear effect of {_listed(unclear, 'or')}: {evidence}.")
+    # Effects that go opposite ways with different models cancel out.
+    if not clear and (settled := _settled(pairs)):
+        said.append(f"Of single variants, {max(settled, key=_size).sentence}")
+    return " ".join(said)
+
+
 def of_separate_pairs(pairs: Sequence[Pair]) -> str:
     """One sentence for pairs that are no ranking, such as each variant against its earlier self."""
     if len(pairs) == 1:
         return pairs[0].sentence
-    settled = [_ranked(pair) for pair in pairs if pair.verdict != "inconclusive"]
+    settled = [_ranked(pair) for pair in _settled(pairs)]
     if not settled:
         return f"None of the {len(pairs)} pairs shows a clear difference."
     found = _listed((f"{ahead} is better than {behind}" for ahead, behind in settled), "and")
@@ -60,6 +88,10 @@ def of_separate_pairs(pairs: Sequence[Pair]) -> str:
 def p_value(p: float) -> str:
     # Rounding must not carry a p across the threshold.
     return "<0.001" if p < 0.001 else f"{min(p, 0.049):.3f}" if p < ALPHA else f"{p:.2f}"
+
+
+def _settled(pairs: Sequence[Pair]) -> list[Pair]:
+    return [pair for pair in pairs if pair.verdict != "inconclusive"]
 
 
 def _size(pair: Pair) -> float:
@@ -79,7 +111,7 @@ def _evidence(pair: Pair) -> str:
     if pair.errors and pair.difference:
         test += f" with {count(pair.errors, 'error')} counted against the lead"
     elif low > 0 and pair.verdict == "inconclusive":
-        test += " after allowing for the other pairs"
+        test += f" after allowing for the other {'effects' if isinstance(pair, Effect) else 'pairs'}"
     kind = "sequential 95% interval" if pair.method == "sequential" else "95% interval"
     return f"{_size(pair) * 100:.1f} points on {count(pair.tasks, 'task')} ({kind} {low:.1f} to {high:.1f}, {test})"
 
