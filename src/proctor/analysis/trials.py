@@ -7,7 +7,17 @@ from pydantic import JsonValue
 
 from proctor.analysis.causes import cause_of
 from proctor.core.conversation import Usage
-from proctor.core.records import NO_SPEND, FailedEdit, Spend, Status, StepVerdict, StepWork, TrialKey, TrialRecord
+from proctor.core.records import (
+    NO_SPEND,
+    Check,
+    FailedEdit,
+    Spend,
+    Status,
+    StepVerdict,
+    StepWork,
+    TrialKey,
+    TrialRecord,
+)
 from proctor.core.text import clip
 from proctor.core.values import Value
 
@@ -70,6 +80,9 @@ class TrialRow(Value):
     graders: dict[str, bool]
     """Whether the work passed all the graders of each type."""
     checks: tuple[CheckRow, ...]
+    """The named graders, then the deciding tests and judged assertions."""
+    named_checks: dict[str, bool | None] = {}
+    """The results of the named graders alone, which reports give rates for."""
     files_matched: int | None
     files_total: int | None
     lines_changed: int | None
@@ -105,6 +118,7 @@ def trial_row(record: TrialRecord) -> TrialRow:
     spend = _total(record.spends)
     steps = attempt.steps if attempt else ()
     grades = grading.grades if grading else []
+    named = list(_named_rows(grading.steps)) if grading else []
     failures = [grade for grade in grades if not grade.passed]
     facts = [grade.typed_facts for grade in grades]
     indents = [fact.indent_score for fact in facts if fact.indent_score is not None]
@@ -137,7 +151,7 @@ def trial_row(record: TrialRecord) -> TrialRow:
         cost_usd=spend.cost_usd,
         usage_complete=spend.complete,
         last_attempt=attempt.spend if attempt else NO_SPEND,
-        grader_spend=Spend.total(grade.spend for earlier in record.gradings for grade in earlier.grades),
+        grader_spend=Spend.total(spent for earlier in record.gradings for spent in earlier.spends),
         seconds=attempt.seconds if attempt else 0.0,
         started=attempt.started if attempt else None,
         ended=next((g.at for g in record.gradings if grading and g.attempt == grading.attempt), None),
@@ -152,14 +166,15 @@ def trial_row(record: TrialRecord) -> TrialRow:
         failed_edits=tuple(edit for step in steps for edit in step.failed_edits),
         verified=all(grade.is_about_tools for grade in failures) if status in ("passed", "failed") else None,
         graders={grade.grader: grade.passed for grade in grades + failures},
-        checks=tuple(_check_rows(grading.steps)) if grading else (),
+        checks=(*named, *_check_rows(grading.steps)) if grading else (),
+        named_checks={check.name: check.passed for check in named},
         files_matched=_sum(fact.files_matched for fact in facts),
         files_total=_sum(fact.files_total for fact in facts),
         lines_changed=_sum(fact.lines_changed for fact in facts),
         chars_changed=_sum(fact.chars_changed for fact in facts),
         indent_score=sum(indents) / len(indents) if indents else None,
         changed=steps[-1].changed if steps else (),
-        findings=tuple(f"{grade.grader}: {grade.summary}" for grade in failures),
+        findings=tuple(f"{grade.name or grade.grader}: {grade.summary}" for grade in failures),
         output=clip("\n".join(grade.output for grade in failures if grade.output), _OUTPUT_CHARACTERS),
         reply=steps[-1].last_reply[:_REPLY_CHARACTERS] if steps else "",
         caveats=tuple(dict.fromkeys([*(attempt.caveats if attempt else ()), *(c for g in grades for c in g.caveats)])),
@@ -188,11 +203,21 @@ def _step_rows(steps: Sequence[StepWork], verdicts: Sequence[StepVerdict], statu
     )
 
 
+def _named_rows(steps: Sequence[StepVerdict]) -> Iterator[CheckRow]:
+    """Yield each named check. Where several steps have it, the worst result counts."""
+    results: dict[str, list[Check]] = {}
+    for check in (check for step in steps for check in step.named_checks):
+        results.setdefault(check.name, []).append(check)
+    for name, checks in results.items():
+        worst = min(checks, key=lambda check: (check.status != "failed", check.status == "passed"))
+        yield CheckRow(name=name, passed=_PASSED.get(worst.status), detail=worst.message)
+
+
 def _check_rows(steps: Sequence[StepVerdict]) -> Iterator[CheckRow]:
     """Yield every grade's checks. With several steps, a name starts with its step's."""
     for number, step in enumerate(steps, 1):
         prefix = f"{step.name or number}: " if len(steps) > 1 else ""
-        for check in (check for grade in step.grades for check in grade.checks):
+        for check in (check for grade in step.all_grades for check in grade.checks):
             passed = _PASSED.get(check.status)
             detail = check.message or (check.status if passed is None else "")
             yield CheckRow(name=prefix + check.name, passed=passed, detail=detail)

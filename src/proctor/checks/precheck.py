@@ -104,7 +104,7 @@ def _is_small_edit(task: Task) -> bool:
     """Say whether a task is graded by its reference's files alone, with nothing that could keep those from passing."""
     step, *others = task.steps
     is_plain = not (others or task.install or task.extensions or step.given) and task.environment == Environment()
-    is_compared = all(compares_files(spec) and "own" not in spec.settings for spec in step.graders)
+    is_compared = all(compares_files(spec) and "own" not in spec.settings for spec in step.required_graders)
     return is_plain and is_compared and task.size <= SMALL_BYTES
 
 
@@ -116,7 +116,7 @@ async def _fails_untouched(task: Task, planner: Planner, resources: Resources) -
     step, work = task.steps[0], StepWork(stop=Stop(), seconds=0)
     evidence = Evidence(task, step, (), work, journal, resources, fresh_sandbox=unused, gateway_to=unused)
     try:
-        return not all([(await grader_for(spec).grade(evidence)).passed for spec in step.graders])
+        return not all([(await grader_for(spec).grade(evidence)).passed for spec in step.required_graders])
     except Exception:
         # A whole trial records what went wrong.
         return False

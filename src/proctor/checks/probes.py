@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from proctor.core.audit import Finding, Problem, Unchecked
 from proctor.core.errors import RunStopped
 from proctor.core.manifest import RunRequest
 from proctor.core.records import TrialRecord
-from proctor.core.task import Suite, Task
+from proctor.core.task import GraderSpec, Suite, Task
 from proctor.core.text import clip
 from proctor.core.trees import Change
 from proctor.core.variant import Variant
@@ -45,6 +45,9 @@ class Prober:
 
     async def probe(self, suite: Suite, watcher: Watcher) -> dict[str, list[Finding]]:
         """Return each task's problems and notes."""
+        suite = suite.model_copy(
+            update={"tasks": tuple(_graded_by(t, lambda s: s.is_required) or t for t in suite.tasks)}
+        )
         tasks = [without_needless_formatting(task) for task in map(_without_judges, suite.tasks) if task]
         records = await self._run(suite.model_copy(update={"tasks": tuple(tasks)}), watcher) if tasks else {}
         found = {task.id: list(self._findings(task, records[task.id])) for task in tasks}
@@ -115,12 +118,18 @@ class Prober:
 
 def _judge_note(task: Task) -> Unchecked:
     only = "" if _without_judges(task) else " No other grader decides, so no trial was run."
-    return Unchecked(detail=f"The judge was not asked, as it needs a model.{only}")
+    if any(grader_for(spec).models for step in task.steps for spec in step.graders):
+        return Unchecked(detail=f"The judge was not asked, as it needs a model.{only}")
+    return Unchecked(detail=f"The agent's behaviour was not graded, as a reference has no transcript.{only}")
 
 
 def _without_judges(task: Task) -> Task | None:
-    """Return the task without graders that call a model, or None if a step would be left with none."""
-    graders = [tuple(spec for spec in step.graders if not grader_for(spec).models) for step in task.steps]
+    """Return the task without graders that call a model or read a transcript, or None if a step would have none."""
+    return _graded_by(task, lambda spec: not ((grader := grader_for(spec)).models or grader.reads_transcript))
+
+
+def _graded_by(task: Task, keeps: Callable[[GraderSpec], bool]) -> Task | None:
+    graders = [tuple(filter(keeps, step.graders)) for step in task.steps]
     if graders == [step.graders for step in task.steps]:
         return task
     steps = tuple(step.model_copy(update={"graders": kept}) for step, kept in zip(task.steps, graders, strict=True))

@@ -2,20 +2,24 @@
 
 import base64
 import hashlib
+import io
 import os
 import zlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel
+from rapidfuzz.distance import Indel, LCSseq
 
 from proctor.core.trees import Blob, Change
+from proctor.core.values import Value
 
 _MAX_COMPARISONS = 400_000_000
 MAX_DIFFED_BYTES = 1 << 20
 """A line diff takes over twenty times a file's size in memory."""
 _MAX_PATCHED_BYTES = 64 << 20
+_MAX_COUNTED_BYTES = 8 << 20
+_SNIFFED_BYTES = 8000
 _LITERAL_ROW_BYTES = 52
 _GIT_MODES = {"file": "100644", "executable": "100755", "link": "120000"}
 
@@ -27,6 +31,51 @@ class ChangedBlock(NamedTuple):
     end: int
     new_start: int
     new_end: int
+
+
+class DiffSize(Value):
+    """The size of a diff, as `git diff --numstat` counts it: a binary file has no lines."""
+
+    files: int
+    added: int | None
+    """None, like `removed`, if a file is too large to count."""
+    removed: int | None
+
+
+def diff_size(changes: Sequence[Change]) -> DiffSize:
+    counts = list(map(_lines_added_and_removed, changes))
+    known = [pair for pair in counts if pair]
+    if len(known) < len(counts):
+        return DiffSize(files=len(changes), added=None, removed=None)
+    return DiffSize(files=len(changes), added=sum(a for a, _ in known), removed=sum(r for _, r in known))
+
+
+def _lines_added_and_removed(change: Change) -> tuple[int, int] | None:
+    blobs = [blob or Blob(b"") for blob in (change.before, change.after)]
+    if any(b"\0" in next(iter(blob.chunks()), b"")[:_SNIFFED_BYTES] for blob in blobs):
+        return 0, 0
+    if not (change.before and change.after):
+        removed, added = map(_line_count, blobs)
+        return added, removed
+    if max(blob.size for blob in blobs) > _MAX_COUNTED_BYTES:
+        return None
+    old, new = (list(map(hash, io.BytesIO(blob.data))) for blob in blobs)
+    shared = set(old) & set(new)
+    left, right = ([line for line in side if line in shared] for side in (old, new))
+    head = _shared_start(left, right)
+    tail = _shared_start(left[head:][::-1], right[head:][::-1])
+    left, right = left[head : len(left) - tail], right[head : len(right) - tail]
+    if len(left) * len(right) > _MAX_COMPARISONS * 10:
+        return None
+    kept = head + tail + LCSseq.similarity(left, right)
+    return len(new) - kept, len(old) - kept
+
+
+def _line_count(blob: Blob) -> int:
+    lines, last = 0, b"\n"
+    for chunk in blob.chunks():
+        lines, last = lines + chunk.count(b"\n"), chunk[-1:] or last
+    return lines + (last != b"\n")
 
 
 def split_lines(text: str) -> list[str]:

@@ -51,6 +51,8 @@ class PlannedTask(Value):
     metadata: dict[str, JsonValue] = {}
     parts: dict[str, str] = {}
     """A short hash of each of its parts, by which a change is named. Runs of version 0.1 have none."""
+    checks: dict[str, str] = Field(default={}, exclude_if=lambda checks: not checks)
+    """Its named checks, each with a short hash of its graders' settings."""
 
 
 class PlannedVariant(Value):

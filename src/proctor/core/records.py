@@ -143,6 +143,8 @@ class Grade(Value):
     """A judge's own, which is never added to the agent's."""
     checks: tuple[Check, ...] = Field(default=(), exclude_if=lambda checks: not checks)
     """They explain the grade. Only `passed` decides it."""
+    name: str = Field(default="", exclude_if=lambda name: not name)
+    """The name of its check, which Proctor sets from the grader's settings."""
 
     @property
     def typed_facts(self) -> GradeFacts:
@@ -171,7 +173,16 @@ class StepVerdict(Value):
     status: Literal["passed", "failed", "error"]
     score: float | None
     grades: tuple[Grade, ...] = ()
+    """Those that decide the verdict."""
     error: str | None = None
+    optional_grades: tuple[Grade, ...] = Field(default=(), exclude_if=lambda grades: not grades)
+    """Those that are only reported."""
+    named_checks: tuple[Check, ...] = Field(default=(), exclude_if=lambda checks: not checks)
+    """The result of each grader that has a name or is optional."""
+
+    @property
+    def all_grades(self) -> tuple[Grade, ...]:
+        return self.grades + self.optional_grades
 
 
 class Grading(Value):
@@ -183,7 +194,13 @@ class Grading(Value):
 
     @property
     def grades(self) -> list[Grade]:
+        """Those that decide the verdict."""
         return [grade for step in self.steps for grade in step.grades]
+
+    @property
+    def spends(self) -> list[Spend]:
+        """What each grader spent, the optional ones included."""
+        return [grade.spend for step in self.steps for grade in step.all_grades]
 
     @property
     def tampered(self) -> bool:

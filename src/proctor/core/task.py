@@ -34,6 +34,17 @@ class GraderSpec(Value):
     def settings(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
 
+    @property
+    def is_required(self) -> bool:
+        """Whether it decides the verdict. Otherwise it is only reported."""
+        return self.settings.get("required") is not False
+
+    @property
+    def check_name(self) -> str | None:
+        """The name under which its result is reported as a check. An optional grader always has one."""
+        name = self.settings.get("name")
+        return name.strip() if isinstance(name, str) else None if self.is_required else self.type
+
 
 class InstallSettings(Settings):
     source: UserPath
@@ -69,7 +80,8 @@ class Limits(Settings):
 class Sizes(Settings):
     """Limits for one attempt.
 
-    New files past the caps on changes are left out of the stored work. Too much disk, output or too many processes kills its commands.
+    New files past the caps on changes are left out of the stored work. Too much disk, output or too many
+    processes kills its commands.
     """
 
     changes_mb: int = Field(default=256, gt=0)
@@ -273,6 +285,10 @@ class Step(ReleasedStep):
     @property
     def has_reference(self) -> bool:
         return bool(self.expected or self.patch or self.solution)
+
+    @property
+    def required_graders(self) -> tuple[GraderSpec, ...]:
+        return tuple(spec for spec in self.graders if spec.is_required)
 
 
 @dataclass(frozen=True)

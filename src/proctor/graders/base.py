@@ -71,7 +71,13 @@ class Evidence:
     @cached_property
     def transcript(self) -> Transcript:
         """The model calls of this step. It has none for an agent that works without the gateway."""
-        return Transcript.from_events(self.journal.events()).of_step(self.number)
+        return self.transcript_so_far.of_step(self.number)
+
+    @cached_property
+    def transcript_so_far(self) -> Transcript:
+        """The model calls of this step and of those before it, which together made `changes`."""
+        calls = Transcript.from_events(self.journal.events()).calls
+        return Transcript(tuple(call for call in calls if call.asked.step <= self.number))
 
     @cached_property
     def size(self) -> int:
@@ -80,7 +86,10 @@ class Evidence:
 
 
 class NoVerdict(Fault):
-    """A grader's failure that makes the trial an error. `grade` keeps what was spent, and is stored with the step."""
+    """A grader's failure to decide: the trial is an error or, for an optional grader, its check is unknown.
+
+    `grade` keeps what was spent and found, and is stored with the step.
+    """
 
     def __init__(self, message: str, grade: Grade) -> None:
         super().__init__(message, retry=False)
@@ -103,6 +112,11 @@ class Grader(ABC):
         """The models that it calls."""
         return ()
 
+    @property
+    def reads_transcript(self) -> bool:
+        """Whether it grades how the agent worked, which a task's reference cannot show."""
+        return False
+
     def runs_in(self, step: Step) -> GradingPlace:
         """Say where it grades a step. For the agent's sandbox, it must also have an `observe`."""
         return "fresh_sandbox" if self.starts_processes else "stored_work"
@@ -120,4 +134,4 @@ class Grader(ABC):
 
     @abstractmethod
     async def grade(self, evidence: Evidence) -> Grade:
-        """Grade the step. Any exception makes the trial an error, never a failure."""
+        """Grade the step. Any exception makes the trial an error, or an optional check unknown, and never a failure."""

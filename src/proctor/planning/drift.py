@@ -28,6 +28,8 @@ def refuse_to_resume(stored: Manifest, fresh: Manifest) -> None:
             changes.append(f"task {task.id} is gone")
         elif tasks[task.id].hash != task.hash:
             changes.append(f"task {task.id} {_why_not_resumed(task, tasks[task.id])}")
+        elif changed := sorted({name for name, _ in task.checks.items() ^ tasks[task.id].checks.items()}):
+            changes.append(f"task {task.id} has changed in its checks ({some(changed)}); `proctor regrade` adopts that")
     for variant in (planned.variant for planned in stored.variants):
         if variant.name not in variants:
             changes.append(f"variant {variant.name} is gone")

@@ -49,7 +49,7 @@ class Admission:
     def learn(self, record: TrialRecord) -> None:
         """Note what a trial with a verdict has cost. Any other was cut short, and would lower the mean."""
         if record.decided and record.attempt and record.grading:
-            spends = (record.attempt.spend, *(grade.spend for grade in record.grading.grades))
+            spends = (record.attempt.spend, *record.grading.spends)
             self._costs[record.variant].trials += 1
             self._costs[record.variant].total += sum(spend.cost_usd or 0 for spend in spends)
 

@@ -60,7 +60,7 @@ class ResumePlan:
 
 def cost_of(record: TrialRecord) -> float:
     """Return what counts against the run's cap: the agent's spend and the judge's."""
-    judged = (grade.spend for grading in record.gradings for grade in grading.grades)
+    judged = (spend for grading in record.gradings for spend in grading.spends)
     return sum(spend.cost_usd or 0 for spend in (record.spend, *judged))
 
 

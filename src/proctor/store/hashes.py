@@ -8,7 +8,19 @@ import hashlib
 import json
 from typing import Any
 
-from proctor.core.task import Environment, HealthCheck, Hook, Limits, Prepare, Script, SetUp, Sizes, Step, Task
+from proctor.core.task import (
+    Environment,
+    GraderSpec,
+    HealthCheck,
+    Hook,
+    Limits,
+    Prepare,
+    Script,
+    SetUp,
+    Sizes,
+    Step,
+    Task,
+)
 from proctor.core.trees import Tree
 from proctor.core.values import Json
 
@@ -18,7 +30,7 @@ _PART_DIGITS = 12
 
 
 def content_hash(task: Task) -> str:
-    """Hash all that is run and graded. The task's name, labels and place are left out."""
+    """Hash all that is run and that decides a verdict. Optional graders, labels, and the task's name are left out."""
     return _hash(_task(task, with_grading=True))
 
 
@@ -32,6 +44,15 @@ def part_hashes(task: Task) -> dict[str, str]:
     given, whole = _parts(_task(task, with_grading=False)), _parts(_task(task, with_grading=True))
     grading = {f"grading.{key}": value for key, value in whole.items() if given.get(key) != value}
     return {key: _hash(value)[-_PART_DIGITS:] for key, value in (given | grading).items()}
+
+
+def check_hashes(task: Task) -> dict[str, str]:
+    """Hash the graders behind each named check, so that only checks which mean the same are compared."""
+    graders: dict[str, list[Json]] = {}
+    for spec in (spec for step in task.steps for spec in step.graders):
+        if spec.check_name:
+            graders.setdefault(spec.check_name, []).append(_grader(spec) | {"required": None})
+    return {name: _hash({"graders": specs})[-_PART_DIGITS:] for name, specs in graders.items()}
 
 
 def keys(**pairs: tuple[Any, object]) -> Json:
@@ -134,16 +155,19 @@ def _step(step: Step, *, with_grading: bool) -> Json:
         collect=([_hook(line) for line in step.collect], []),
     )
     if with_grading:
-        # A grader's settings are hashed under the names that users write.
-        graders = [spec.model_dump(mode="json", context={"by_content": True}) for spec in step.graders]
         content |= keys(
-            graders=(graders, REQUIRED),
+            graders=([_grader(spec) for spec in step.required_graders], REQUIRED),
             expected=(tree(step.expected), None),
             tests=(tree(step.tests), None),
             patch=(tree(step.patch), None),
             solution=(step.solution and script(step.solution), None),
         )
     return content | (step.extension.hashed_keys(with_grading=with_grading) if step.extension else {})
+
+
+def _grader(spec: GraderSpec) -> Json:
+    # A grader's settings are hashed under the names that users write.
+    return spec.model_dump(mode="json", context={"by_content": True})
 
 
 def _prepare(prepare: Prepare) -> Json:

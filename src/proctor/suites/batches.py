@@ -50,7 +50,7 @@ def join(tasks: Sequence[Task], batches: Batches, scratch: Path) -> list[Task]:
 def _can_join(task: Task) -> bool:
     # A command may read any file, so one task's failure would spread to the others.
     step = task.steps[0]
-    by_files = bool(step.expected) and bool(step.graders) and all(map(compares_files, step.graders))
+    by_files = bool(step.expected) and bool(step.graders) and all(map(compares_files, step.required_graders))
     return by_files and len(task.steps) == 1 and not task.environment.image
 
 
@@ -95,7 +95,10 @@ def _joined(name: str, members: Sequence[Task], folder: Path) -> Task:
     for number, member in enumerate(members):
         step, own = member.steps[0], {"own": _paths(member)}
         trees[number] = step.expected
-        graders = tuple(GraderSpec.model_validate(spec.model_dump() | own) for spec in step.graders)
+        graders = tuple(
+            GraderSpec.model_validate(spec.model_dump() | own) if compares_files(spec) else spec
+            for spec in step.graders
+        )
         expected = _merged(trees, folder / f"expected-{number}")
         steps.append(step.model_copy(update={"name": member.id, "graders": graders, "expected": expected}))
     tags = tuple(dict.fromkeys(tag for member in members for tag in member.tags))

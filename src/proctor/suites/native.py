@@ -153,9 +153,10 @@ def _read_task(folder: Path, defaults: dict[str, Any], scan: Callable[[Path], Tr
     metadata = _metadata_in(folder / "metadata.json")
     is_oh_my_pi = _is_oh_my_pi(folder, metadata, defaults)
     environment = _environment(folder, settings, trees, _mounts(folder, settings, scan))
+    is_decided = "expected" not in trees or any(spec.is_required for spec in settings.grade)
     step = Step(
         prompt=f"{prompt}\n\n{_OH_MY_PI_ADVICE}" if is_oh_my_pi else prompt,
-        graders=settings.grade or _by_files(formatted=is_oh_my_pi),
+        graders=settings.grade if is_decided else (*_by_files(formatted=is_oh_my_pi), *settings.grade),
         timeout=settings.timeout or (_OH_MY_PI_TIMEOUT if is_oh_my_pi else DEFAULT_TIMEOUT),
         expected=trees.get("expected"),
         tests=trees.get("tests"),

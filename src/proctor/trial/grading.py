@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from proctor.core.errors import RunStopped
+from proctor.core.journal import Noted
 from proctor.core.logs import TrialLogger
-from proctor.core.records import REQUIRE_EDIT, Attempt, Grade, Grading, StepVerdict, StepWork
-from proctor.core.task import PassMark
+from proctor.core.records import REQUIRE_EDIT, Attempt, Check, Grade, Grading, StepVerdict, StepWork
+from proctor.core.task import GraderSpec, PassMark
 from proctor.core.threads import offload
 from proctor.core.values import now
 from proctor.graders import grader_for
@@ -20,6 +21,9 @@ from proctor.trial.faults import explain
 from proctor.trial.gateway import grader_gateway
 from proctor.trial.sandbox import open_fresh_sandbox
 from proctor.trial.spec import TrialContext
+
+_UNOBSERVED = "unobserved"
+"""The topic of the note that an optional grader failed in the agent's sandbox."""
 
 _log = TrialLogger(__name__)
 
@@ -38,14 +42,22 @@ async def grade(context: TrialContext, attempt: Attempt) -> Grading:
 async def observe(context: TrialContext, number: int, work: StepWork, sandbox: Sandbox) -> None:
     """Show the agent's sandbox to the step's graders that run in it, as it will be gone when they grade."""
     step = context.spec.task.steps[number]
-    for grader in map(grader_for, step.graders):
-        if grader.runs_in(step) == "agent_sandbox":
+    # The required ones first, so that an optional one cannot alter what they see.
+    for spec in sorted(step.graders, key=lambda spec: not spec.is_required):
+        if (grader := grader_for(spec)).runs_in(step) != "agent_sandbox":
+            continue
+        try:
             await grader.observe(await evidence_for(context, number, work, sandbox), sandbox)
+        except (Exception, SystemExit) as error:
+            if spec.is_required or isinstance(error, RunStopped):
+                raise
+            data = {"step": number, "check": spec.check_name, "error": str(explain(error, context.journal))}
+            context.journal.append(Noted(topic=_UNOBSERVED, data=data))
 
 
 async def has_failed(context: TrialContext, done: Sequence[StepWork], sandbox: Sandbox) -> bool:
     """Say whether these first steps already make a failed trial."""
-    verdicts = [await _grade_step(context, number, work, sandbox) for number, work in enumerate(done)]
+    verdicts = [(await _decide(context, number, work, sandbox))[0] for number, work in enumerate(done)]
     return bool(verdicts) and _overall(verdicts, context.spec.task.pass_mark)[0] == "failed"
 
 
@@ -71,27 +83,83 @@ async def evidence_for(context: TrialContext, number: int, work: StepWork, sandb
     )
 
 
-async def _grade_step(
-    context: TrialContext, number: int, work: StepWork, sandbox: Sandbox | None = None
-) -> StepVerdict:
-    step, grades = context.spec.task.steps[number], []
-    if work.oversize:
-        too_much = Grade(grader="size", passed=False, summary=work.oversize)
-        return StepVerdict(name=step.name, status="failed", score=0, grades=(too_much,))
+class _Result(NamedTuple):
+    """What one grader gave. With an error it did not decide, and any grade only holds what it spent and found."""
+
+    grade: Grade | None
+    error: str | None = None
+
+    def as_check(self, name: str) -> Check:
+        if self.grade is None or self.error is not None:
+            return Check(name=name, status="unknown", message=self.error or "")
+        return Check(name=name, status="passed" if self.grade.passed else "failed", message=self.grade.summary)
+
+
+async def _grade_step(context: TrialContext, number: int, work: StepWork) -> StepVerdict:
+    """Decide a step's verdict, then add what its optional graders report."""
+    specs = context.spec.task.steps[number].graders
+    verdict, results, evidence = await _decide(context, number, work)
+    optional = {at: await _result(spec, evidence) for at, spec in enumerate(specs) if evidence and not spec.is_required}
+    not_asked = _Result(None, f"not graded: {work.oversize or verdict.error}")
+    checks = (
+        (results | optional).get(at, not_asked).as_check(spec.check_name)
+        for at, spec in enumerate(specs)
+        if spec.check_name
+    )
+    grades = tuple(result.grade for result in optional.values() if result.grade)
+    return verdict.model_copy(update={"optional_grades": grades, "named_checks": tuple(checks)})
+
+
+async def _result(spec: GraderSpec, evidence: Evidence) -> _Result:
+    _log.debug("grading step %d with the %s grader", evidence.number + 1, spec.type)
+    named = {"name": spec.check_name} if spec.check_name else {}
+    if failure := _failure_to_observe(spec, evidence):
+        return _Result(None, failure)
     try:
-        evidence = await evidence_for(context, number, work, sandbox)
-        for spec in step.graders:
-            _log.debug("grading step %d with the %s grader", number + 1, spec.type)
-            found = await grader_for(spec).grade(evidence)
-            # A grade that cannot be stored must fail here, where it costs one trial and not the run.
-            found.model_dump_json()
-            grades.append(found)
+        found = (await grader_for(spec).grade(evidence)).model_copy(update=named)
+        # A grade that cannot be stored must fail here, where it costs one trial and not the run.
+        found.model_dump_json()
     except RunStopped:
         raise
     except (Exception, SystemExit) as error:
-        if isinstance(error, NoVerdict):
-            grades.append(error.grade)
+        kept = error.grade.model_copy(update=named) if isinstance(error, NoVerdict) else None
+        return _Result(kept, str(explain(error, evidence.journal)))
+    return _Result(found)
+
+
+def _failure_to_observe(spec: GraderSpec, evidence: Evidence) -> str | None:
+    events = () if spec.is_required else evidence.journal.events()
+    notes = (event.data for event in events if isinstance(event, Noted) and event.topic == _UNOBSERVED)
+    return next((str(n["error"]) for n in notes if (n["step"], n["check"]) == (evidence.number, spec.check_name)), None)
+
+
+async def _decide(
+    context: TrialContext, number: int, work: StepWork, sandbox: Sandbox | None = None
+) -> tuple[StepVerdict, dict[int, _Result], Evidence | None]:
+    """Run the required graders. Returns the verdict, their results by position, and the evidence if there is any."""
+    step, results = context.spec.task.steps[number], dict[int, _Result]()
+    if work.oversize:
+        too_much = Grade(grader="size", passed=False, summary=work.oversize)
+        return StepVerdict(name=step.name, status="failed", score=0, grades=(too_much,)), results, None
+    try:
+        evidence = await evidence_for(context, number, work, sandbox)
+    except RunStopped:
+        raise
+    except Exception as error:
         cause = f"grading failed: {explain(error, context.journal)}"
+        return StepVerdict(name=step.name, status="error", score=None, error=cause), results, None
+    for at, spec in enumerate(step.graders):
+        if spec.is_required:
+            results[at] = await _result(spec, evidence)
+            if results[at].error is not None:
+                break
+    return await _verdict(context, evidence, [*results.values()]), results, evidence
+
+
+async def _verdict(context: TrialContext, evidence: Evidence, results: Sequence[_Result]) -> StepVerdict:
+    step, work, grades = evidence.step, evidence.work, [result.grade for result in results if result.grade]
+    if results and results[-1].error is not None:
+        cause = f"grading failed: {results[-1].error}"
         return StepVerdict(name=step.name, status="error", score=None, grades=tuple(grades), error=cause)
     if context.spec.variant.require_edit:
         called = any(tool.kind == "edit" for tool in work.tools)

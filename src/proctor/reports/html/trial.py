@@ -1,11 +1,12 @@
 """Everything that the pages show of one trial."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from proctor.core.errors import DamagedJournal
 from proctor.core.profile import Profile
-from proctor.core.records import Attempt, Grading, TrialKey
+from proctor.core.records import Attempt, Grade, Grading, StepVerdict, TrialKey
 from proctor.core.values import Json
 from proctor.reports.html.timeline import MAX_CHARACTERS, fields, shown, spent, timeline
 from proctor.reports.numbers import seconds
@@ -30,18 +31,23 @@ def trial(directory: RunDirectory, key: TrialKey) -> Json:
 
 
 def _grades(grading: Grading) -> list[Json]:
-    return [
-        {
-            "name": shown(f"{step.name} {grade.grader}".strip()),
-            "passed": grade.passed,
-            "summary": shown(grade.summary),
+    return [grade for step in grading.steps for grade in _grades_of_step(step)]
+
+
+def _grades_of_step(step: StepVerdict) -> Iterator[Json]:
+    unknown = {check.name: check.message for check in step.named_checks if check.status == "unknown"}
+    graded = {grade.name for grade in step.all_grades}
+    ungraded = (Grade(grader="", name=name, passed=False) for name in unknown if name not in graded)
+    for grade in (*step.all_grades, *ungraded):
+        optional = " (optional)" if grade in step.optional_grades else ""
+        yield {
+            "name": shown(f"{step.name} {grade.name or grade.grader}{optional}".strip()),
+            "passed": None if grade.name in unknown else grade.passed,
+            "summary": shown(unknown.get(grade.name, grade.summary)),
             "output": shown(grade.output),
             "caveats": [shown(caveat) for caveat in grade.caveats],
             "checks": [(check.status, shown(check.name), shown(check.message)) for check in grade.checks],
         }
-        for step in grading.steps
-        for grade in step.grades
-    ]
 
 
 def _changed_nothing(attempt: Attempt) -> bool:

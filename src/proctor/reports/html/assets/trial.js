@@ -21,7 +21,7 @@ function grade({ name, passed, summary, caveats, checks, output: text }) {
   return html(
     "div.grade",
     {},
-    html("p", {}, badge(passed ? "passed" : "failed"), ` ${name}: ${summary}`),
+    html("p", {}, badge(passed === null ? "unknown" : passed ? "passed" : "failed"), ` ${name}: ${summary}`),
     caveats.map((caveat) => html("p.note", {}, caveat)),
     checks.length > 0 && table(["Result", "Check", "Detail"], checks, 3),
     text && output(text),
