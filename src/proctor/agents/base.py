@@ -1,12 +1,13 @@
 """The base class of agents, and the assignment that they get."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import JsonValue
 
+from proctor.core.customizations import Customization
 from proctor.core.journal import Journal
 from proctor.core.profile import Profile
 from proctor.core.records import UNKNOWN_SPEND, Spend, Stop
@@ -49,6 +50,8 @@ class Agent(ABC):
     takes_tools: ClassVar[bool] = False
     resumes_from_transcript: ClassVar[bool] = False
     """Whether it can continue an earlier attempt's conversation from the journal."""
+    customization_advice: ClassVar[str] = "Give that setting only to the variants of other agents."
+    """What a user can do about a customization that it does not take."""
 
     def __init__(self, variant: Variant) -> None:
         self.variant = variant
@@ -72,6 +75,11 @@ class Agent(ABC):
     @property
     def profile(self) -> Profile:
         return Profile()
+
+    @property
+    def takes(self) -> Collection[Customization]:
+        """Which of a variant's instructions, skills and MCP servers it can use. Any other is refused."""
+        return ()
 
     @property
     def starts_processes(self) -> bool:
@@ -100,6 +108,10 @@ class Agent(ABC):
     @abstractmethod
     def describe(self) -> str:
         """Return the command that it runs, or what it does in place of one."""
+
+    async def customize(self, sandbox: Sandbox) -> None:
+        """Put the variant's instructions and skills where it looks for them, once, before the first step."""
+        return
 
     async def prepare(self, assignment: Assignment) -> None:
         """Set up before each step, while the clock is stopped."""

@@ -1,15 +1,19 @@
 """Proctor's own agent: ask the model, run its tool calls, and repeat until it makes none."""
 
 import hashlib
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, ClassVar
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from proctor.agents.base import Agent, Assignment
+from proctor.agents.customizations import install_skills, repo_text
+from proctor.agents.mcp import servers as mcp_servers
 from proctor.agents.tools import Toolbox
 from proctor.agents.tools.context import ToolSettings
+from proctor.agents.tools.skills import SKILLS_FOLDER, skill_list, skill_tool
 from proctor.core.conversation import Message, Reply, Request, Text, ToolResult
+from proctor.core.customizations import CUSTOMIZATIONS, Customization
 from proctor.core.errors import BadInput, Fault
 from proctor.core.profile import Profile
 from proctor.core.records import Stop
@@ -17,12 +21,17 @@ from proctor.core.transcript import Transcript
 from proctor.core.userfiles import read_text
 from proctor.core.values import UserPath, UserPaths
 from proctor.core.variant import Variant
+from proctor.sandboxes.base import Sandbox
+
+if TYPE_CHECKING:
+    from proctor.agents.mcp.client import McpTools
 
 SYSTEM_PROMPT = (
     "You are a coding agent at work in a project folder. Use the tools to look at its files and to change "
     "them; paths are relative to that folder. Nobody can answer questions, so carry the task through. "
     "When it is done, reply without a tool call and say in a sentence what you changed."
 )
+_INSTRUCTIONS = "Follow these instructions for the project:"
 _CUT_SHORT = "Error: your reply reached the output limit before this call was whole. Send a shorter call."
 _STOPS = {"length": "output_limit", "refusal": "refused"}
 
@@ -31,6 +40,8 @@ class BuiltinOptions(ToolSettings):
     system_prompt: str | None = None
     system_prompt_file: UserPath | None = None
     tool_files: UserPaths = ()
+    read_agents_md: bool = Field(default=False, exclude_if=lambda reads: not reads)
+    """Whether the workspace's AGENTS.md is read. New runs turn it on, in `RunRequest.agent_defaults`."""
 
 
 class Builtin(Agent):
@@ -48,16 +59,22 @@ class Builtin(Agent):
         self._system = read_text(file).strip() if file else SYSTEM_PROMPT if text is None else text
         if file and not self._system:
             raise BadInput(f'{file}: is blank. Write the system prompt in it, or set system_prompt = "" for none.')
-        self._toolbox = Toolbox(variant.tools or (), self.options.tool_files, self.options)
+        extra = [skill_tool(variant.skills)] if variant.skills else []
+        self._toolbox = Toolbox(variant.tools or (), self.options.tool_files, self.options, extra)
         self._messages: list[Message] = []
+        self._mcp: McpTools | None = None
 
     @property
     def profile(self) -> Profile:
         return self._toolbox.profile
 
     @property
+    def takes(self) -> Collection[Customization]:
+        return CUSTOMIZATIONS
+
+    @property
     def starts_processes(self) -> bool:
-        return self._toolbox.starts_processes
+        return self._toolbox.starts_processes or bool(self.variant.mcp_servers)
 
     def facts(self) -> dict[str, str]:
         files = filter(None, [self.options.system_prompt_file, *self.options.tool_files])
@@ -69,25 +86,42 @@ class Builtin(Agent):
     def describe(self) -> str:
         return f"Proctor's own loop, with the tools {', '.join(self.variant.tools or ())}"
 
+    async def customize(self, sandbox: Sandbox) -> None:
+        if self.variant.skills and self._toolbox.starts_processes:
+            await install_skills(self.variant.skills, sandbox.home, SKILLS_FOLDER)
+
     async def prepare(self, assignment: Assignment) -> None:
         # Each attempt reads the files anew, and two versions must not be measured under one name.
         if not assignment.step and (changed := self.variant.facts.items() - self.facts().items()):
             raise Fault(f"{min(changed)[0]} has changed since the run began. Put it back", retry=False)
+        if self._mcp:
+            await self._mcp.close()
+        self._mcp = await mcp_servers.connect(self.variant, assignment) if self.variant.mcp_servers else None
 
     async def work(self, assignment: Assignment) -> Stop:
         if not assignment.continues:
-            self._messages = [Message.of("system", self._system)] if self._system else []
+            system = await self._system_prompt(assignment.sandbox)
+            self._messages = [Message.of("system", system)] if system else []
         elif not self._messages:
             self._messages = _recalled(Transcript.from_events(assignment.journal.events()))
         self._messages.append(Message.of("user", assignment.prompt))
         stream = bool(self.variant.model and self.variant.model.stream)
+        tools = (*self._toolbox.specs, *(self._mcp.specs if self._mcp else ()))
         while True:
-            request = Request(messages=tuple(self._messages), tools=self._toolbox.specs, stream=stream)
+            request = Request(messages=tuple(self._messages), tools=tools, stream=stream)
             reply = await assignment.gateway.call(request)
             self._messages.append(reply.message)
             if not reply.message.tool_calls:
                 return Stop(reason=_STOPS.get(reply.finish, "finished"))
             await self._answer(reply, assignment)
+
+    async def _system_prompt(self, sandbox: Sandbox) -> str:
+        """Return its own prompt, followed by the instructions and the list of skills."""
+        given, skills = self.variant.instructions, self.variant.skills
+        found = await repo_text(sandbox.workspace, ["AGENTS.md"]) if self.options.read_agents_md else ""
+        texts = dict.fromkeys(filter(None, [given and given.text, found]))
+        instructions = "\n\n".join([_INSTRUCTIONS, *texts]) if texts else ""
+        return "\n\n".join(filter(None, [self._system, instructions, skill_list(skills) if skills else ""]))
 
     async def _answer(self, reply: Reply, assignment: Assignment) -> None:
         calls = reply.message.tool_calls
@@ -96,6 +130,8 @@ class Builtin(Agent):
             for call in calls:
                 if reply.finish == "length" and call is calls[-1] and not call.parsed():
                     results.append(ToolResult(call_id=call.id, content=(Text(text=_CUT_SHORT),), is_error=True))
+                elif self._mcp and call.name in self._mcp:
+                    results.append(await self._mcp.call(call))
                 else:
                     results.append(await self._toolbox.call(call, assignment.sandbox))
         finally:

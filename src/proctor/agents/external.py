@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Annotated, ClassVar
 
@@ -11,20 +11,23 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from proctor.agents import programs, snapshots
 from proctor.agents.base import Agent, Assignment
+from proctor.agents.customizations import install_skills, repo_text
 from proctor.agents.programs import Program
+from proctor.core.customizations import CUSTOMIZATIONS, Customization
 from proctor.core.errors import BadInput, Fault
 from proctor.core.journal import CAVEAT, CallAsked, ToolsSeen
 from proctor.core.profile import Profile
 from proctor.core.records import Stop
 from proctor.core.task import Task
+from proctor.core.trees import Blob
 from proctor.core.userfiles import unknown
 from proctor.core.values import Settings, Texts, UserPath
 from proctor.core.variant import Variant
 from proctor.sandboxes.base import Mount, Sandbox
 
 _SECRET_NAME = re.compile(r"(^|_)((API)?KEY|TOKEN|SECRET|PASSWORD)(_|$)", re.IGNORECASE)
-_VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-_Value = Annotated[str, Field(pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+VariableValue = Annotated[str, Field(pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
 
 
 class MountSettings(Settings):
@@ -54,7 +57,7 @@ def _as_mounts(value: object) -> object:
 
 class ExternalOptions(Settings):
     executable: UserPath | None = None
-    variables: dict[_VariableName, _Value] = {}
+    variables: dict[VariableName, VariableValue] = {}
     mounts: Annotated[tuple[MountSettings, ...], BeforeValidator(_as_mounts)] = ()
     profile: Profile | None = None
     """Laid over the agent's own."""
@@ -63,6 +66,13 @@ class ExternalOptions(Settings):
 class ExternalAgent(Agent):
     Options: ClassVar[type[Settings]] = ExternalOptions
     options: ExternalOptions
+    instructions_file: str | None = None
+    """The file in its home that it reads for instructions, beside those of the repository."""
+    repo_files: tuple[str, ...] = ()
+    """The instruction files that it reads at the top of a repository. It takes the first that exists."""
+    skills_folder: str | None = None
+    """The folder in its home in which it finds skills."""
+    takes_mcp_servers: ClassVar[bool] = False
     _in_container = False
 
     @classmethod
@@ -91,6 +101,20 @@ class ExternalAgent(Agent):
             update={"tools": own.tools | given.tools}
             | ({} if keeps_pattern else {"error_pattern": given.error_pattern})
         )
+
+    @property
+    def takes(self) -> Collection[Customization]:
+        places = (self.instructions_file, self.skills_folder, self.takes_mcp_servers)
+        return [name for name, place in zip(CUSTOMIZATIONS, places, strict=True) if place]
+
+    async def customize(self, sandbox: Sandbox) -> None:
+        if self.skills_folder:
+            await install_skills(self.variant.skills, sandbox.home, self.skills_folder)
+        given = self.variant.instructions
+        if given and self.instructions_file and given.text != await repo_text(sandbox.workspace, self.repo_files):
+            installed = await sandbox.home.read(self.instructions_file)
+            text = b"\n\n".join(filter(None, [installed, f"{given.text}\n".encode()]))
+            await sandbox.home.write_many([(self.instructions_file, Blob(text))])
 
     def facts(self) -> dict[str, str]:
         """Takes the snapshots, which trials find again by these hashes."""

@@ -72,7 +72,7 @@ def from_path(name: str, *, in_container: bool = False) -> Program:
             raise BadInput(f"the {name} on PATH cannot run in a container. Run `proctor agents install {name}`.")
         package = _package_of(file)
         return from_file(file, [Mount(package, f"{_INSTALL_AT}/{package.name}")], in_container)
-    return from_file(file, tuple(_in_place(_package_of(file))))
+    return from_file(file, package_mounts(file))
 
 
 def from_file(file: Path, mounts: Sequence[Mount], in_container: bool = False) -> Program:
@@ -86,6 +86,24 @@ def from_file(file: Path, mounts: Sequence[Mount], in_container: bool = False) -
     interpreter = from_interpreter(Path(found))
     needed = [mount for mount in interpreter.mounts if not _covered(mount.target, mounts)]
     return Program((*interpreter.argv, *words[1:], file), (*mounts, *needed))
+
+
+def is_installed(file: Path) -> bool:
+    """Say whether a file is part of an installed program, and so would not work as a copy by itself."""
+    in_environment = any((file.parent.parent / marker).exists() for marker in ("pyvenv.cfg", "conda-meta"))
+    is_system = any(map(file.is_relative_to, _SYSTEM))
+    return is_system or in_environment or "node_modules" in file.parts or _is_interpreter(file)
+
+
+def from_installed(file: Path) -> Program:
+    """Return an installed program, mounted where it lies with its package and its interpreter."""
+    if _is_interpreter(file):
+        return from_interpreter(file)
+    return from_file(file.resolve(), package_mounts(file.resolve()))
+
+
+def package_mounts(file: Path) -> tuple[Mount, ...]:
+    return tuple(_in_place(_package_of(file)))
 
 
 def from_interpreter(file: Path) -> Program:
@@ -132,6 +150,10 @@ def _behind_shim(interpreter: Path) -> Path:
     if not said:
         raise BadInput(f"{interpreter} does not run. Fix it, or put another first on PATH.")
     return Path(os.fsdecode(said))
+
+
+def _is_interpreter(file: Path) -> bool:
+    return file.name.rstrip("0123456789.") in _OWN_PATH
 
 
 def _ask(argv: Sequence[Path | str], question: str) -> str:

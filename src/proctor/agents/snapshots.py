@@ -80,11 +80,11 @@ def _walk(root: Path, folder: Path, exclude: Sequence[str]) -> Iterator[Path]:
             continue
         if entry.is_symlink() or entry.is_file():
             yield name
-        elif entry.is_dir() and not _is_proctors(root / name):
+        elif entry.is_dir() and not is_proctors(root / name):
             yield from _walk(root, name, exclude)
 
 
-def _is_proctors(folder: Path) -> bool:
+def is_proctors(folder: Path) -> bool:
     """A run directory holds solved work, and changes while the run goes on."""
     manifest = folder / "manifest.json"
     if manifest.is_file():

@@ -47,6 +47,7 @@ class Tree(Value):
     root: Path
     digest: str
     left_out: tuple[str, ...] = ()
+    """Files and whole folders, by their relative paths."""
     follows_links: bool = False
     """Whether a link that leads out of the folder stands for what it leads to."""
     count: int = 0
@@ -109,7 +110,13 @@ class Tree(Value):
             raise Fault(f"{self.root} has changed since the run began. Put it back, then resume", retry=False)
 
     def paths(self) -> list[str]:
-        return [name for name, _ in self._entries()]
+        return list(self.walk())
+
+    def walk(self) -> Iterator[str]:
+        return (name for name, _ in self._entries())
+
+    def leaves_out(self, path: str) -> bool:
+        return any(path == name or path.startswith(f"{name}/") for name in self.left_out)
 
     def empty_folders(self) -> list[str]:
         """Return the folders that hold no file of the tree. They are no part of its digest."""
@@ -120,14 +127,15 @@ class Tree(Value):
 
     def _entries(self) -> Iterator[tuple[str, str]]:
         for name, path in _walk(self.root):
-            if name in self.left_out:
+            if self.left_out and self.leaves_out(name):
                 continue
             if (
                 self.follows_links
                 and os.path.islink(path)
                 and not (real := Path(path).resolve()).is_relative_to(self.root)
             ):
-                yield from ((f"{name}/{inner}".rstrip("/"), file) for inner, file in _walk(real))
+                linked = ((f"{name}/{inner}".rstrip("/"), file) for inner, file in _walk(real))
+                yield from (entry for entry in linked if not self.leaves_out(entry[0]))
             else:
                 yield name, path
 

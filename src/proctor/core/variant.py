@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue, field_validator
 
+from proctor.core.customizations import Instructions, McpServer, Skill
 from proctor.core.network import Network
 from proctor.core.task import Install
 from proctor.core.trees import Tree
@@ -186,6 +187,17 @@ class Variant(Value):
     """What the agent found when the run started: versions, and hashes of its files."""
     takeover: Takeover | None = Field(default=None, exclude_if=lambda value: value is None)
     replay: Recording | None = Field(default=None, exclude_if=lambda value: value is None)
+    instructions: Instructions | None = Field(default=None, exclude_if=lambda value: value is None)
+    skills: tuple[Skill, ...] = Field(default=(), exclude_if=lambda skills: not skills)
+    mcp_servers: dict[str, McpServer] = Field(default={}, exclude_if=lambda servers: not servers)
+    repo_instructions: bool = Field(default=True, exclude_if=bool)
+    """Whether the repository's own instruction files stay in the workspace."""
+
+    @property
+    def customization_files(self) -> list[Tree]:
+        """The files of its skills and its MCP servers."""
+        servers = (tree for server in self.mcp_servers.values() for tree in server.files.values())
+        return [*(skill.files for skill in self.skills), *servers]
 
     @property
     def models(self) -> tuple[Model, ...]:

@@ -20,6 +20,7 @@ from proctor.core.version import VERSION
 from proctor.gateway import prices, providers, simulated
 from proctor.graders import grader_for
 from proctor.planning import variants as variant_settings
+from proctor.planning.customizations import refuse_given_answers
 from proctor.planning.loading import LoadedSuite, filtered
 from proctor.planning.replay import refuse_uncovered
 from proctor.planning.settings import RunSettings
@@ -192,8 +193,11 @@ def _refuse_installed_out(plan: Plan) -> None:
     if (out := plan.settings.out) is None:
         return
     installs = [task.install for task in plan.tasks.values()] + [p.variant.install for p in plan.manifest.variants]
-    for root in {item.source.root for install in installs for item in install}:
-        if out.is_relative_to(root) and DEFAULT_RUNS_FOLDER not in out.relative_to(root).parts:
+    trees = {item.source for install in installs for item in install}
+    trees.update(tree for planned in plan.manifest.variants for tree in planned.variant.customization_files)
+    for tree in (tree for tree in trees if out.is_relative_to(tree.root)):
+        root, inner = tree.root, out.relative_to(tree.root)
+        if DEFAULT_RUNS_FOLDER not in inner.parts and not tree.leaves_out(inner.as_posix()):
             raise BadInput(f"{out}: lies inside {root}, which is installed for the agent. Choose another --out.")
 
 
@@ -201,6 +205,7 @@ def _planned_variant(variant: Variant, tasks: Sequence[Task], all_tasks: int, se
     agent = agent_for(variant)
     for task in tasks:
         agent.check(task)
+    refuse_given_answers(variant, tasks)
     if variant.require_edit and not any(tool.kind == "edit" for tool in agent.profile.tools.values()):
         raise BadInput(f"variant {variant.name}: requires an edit call, but has no edit tool. Add one.")
     for model in variant.models:

@@ -32,6 +32,10 @@ class RecordedRun:
         named = self._variants.get(variant_name or "")
         return {v.model.ref: v.model for v in ([named] if named else self._variants.values()) if v.model}
 
+    def prompt_defaults(self, agent: str) -> dict[str, object]:
+        """Return the defaults that shaped the recorded requests, and that a newer run would have otherwise."""
+        return {"read_agents_md": self._manifest.order.agent_defaults.get(agent, {}).get("read_agents_md", False)}
+
     def attach(self, variant: Variant, ignored: tuple[re.Pattern[str], ...]) -> Variant:
         if not agent_for(variant).metered:
             raise self._error(f"cannot answer {variant.name}, whose calls would pass Proctor by. Give it a --model.")

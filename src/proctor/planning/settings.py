@@ -21,7 +21,7 @@ from proctor.core.variant import ModelSettings, Provider
 
 M = TypeVar("M", bound=BaseModel)
 
-_AGENT_DEFAULTS: dict[str, dict[str, JsonValue]] = {"builtin": {"stream": True}}
+_AGENT_DEFAULTS: dict[str, dict[str, JsonValue]] = {"builtin": {"stream": True, "read_agents_md": True}}
 _KEY_PART = re.compile(r""" *(?:"([^"]+)"|'([^']+)'|([^."']+)) *(?:\.(?!$)|$)""")
 
 

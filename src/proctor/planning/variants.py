@@ -16,6 +16,7 @@ from proctor.core.task import Install, Suite
 from proctor.core.userfiles import matching
 from proctor.core.values import Names, Settings, Texts
 from proctor.core.variant import Model, ModelSettings, Takeover, TakeoverRules, Variant
+from proctor.planning.customizations import CustomizationSettings, read_customizations, refuse_unsupported
 from proctor.planning.factors import combinations
 from proctor.planning.replay import RecordedRun
 from proctor.planning.settings import Layer, RunSettings, VariantSettings, merge
@@ -63,7 +64,7 @@ class Resolved:
 
 VARIANT_KEYS = frozenset(
     {*Choices.model_fields, *VariantSettings.model_fields, *ModelSettings.model_fields, *takeovers.KEYS}
-    | {*_Replaying.model_fields}
+    | {*_Replaying.model_fields, *CustomizationSettings.model_fields}
 )
 
 
@@ -171,8 +172,11 @@ class _VariantTable:
             tools=pick.tools,
             options=merge(kind.Options, layers).model_dump(mode="json"),
         )
+        customizations = merge(CustomizationSettings, layers)
         try:
-            facts = agent_for(variant).facts()
+            variant = variant.model_copy(update=read_customizations(customizations, kind))
+            refuse_unsupported(agent := agent_for(variant))
+            facts = agent.facts()
         except BadInput as error:
             raise self._error(error) from None
         variant = variant.model_copy(update={"facts": facts, "takeover": self._takeover(variant, layers)})
@@ -241,6 +245,7 @@ class _VariantTable:
     def _layers(self, agent: str, model: str | None) -> list[Layer]:
         return [
             Layer(self._defaults.get(agent, {})),
+            Layer(self._recorded.prompt_defaults(agent) if self._recorded else {}),
             Layer(AGENTS.load(agent).defaults),
             self._recorded_layer(model),
             Layer(self._suite.defaults),

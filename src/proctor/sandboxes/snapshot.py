@@ -3,7 +3,7 @@
 import asyncio
 import os
 import stat
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -42,6 +42,12 @@ class FolderWorkspace(Folder, Workspace):
         installed = dict(files)
         await self.write_many(installed.items())
         self._tracker.installed.update(installed)
+
+    async def withhold(self, matches: Callable[[str], bool]) -> Sequence[str]:
+        paths = sorted(filter(matches, self.baseline.files))
+        await self.write_many((path, None) for path in paths)
+        self._tracker.withheld.update(paths)
+        return paths
 
     @asynccontextmanager
     async def giving(self) -> AsyncIterator[None]:

@@ -32,6 +32,8 @@ class Tracker:
     def __init__(self, baseline: Baseline, spec: SandboxSpec) -> None:
         self.baseline = baseline
         self.installed: set[str] = set()
+        self.withheld: set[str] = set()
+        """The starting files that the agent never had."""
         self.given: dict[str, bytes | None] = {}
         """The fingerprint with which each file was given, or None if it was taken away."""
         self._spec = spec
@@ -162,7 +164,7 @@ class Tracker:
 
     def _differences(self, entries: Entries, caveats: list[str]) -> Iterator[Difference]:
         differences = self.baseline.differences(self._storable(entries, caveats))
-        return (item for item in differences if item.found or not self._excluded_as(item.path))
+        return (d for d in differences if d.found or not (d.path in self.withheld or self._excluded_as(d.path)))
 
     def _storable(self, entries: Entries, caveats: list[str]) -> Iterator[Found | Untouched]:
         """Pass on the entries that can be part of the work, and add a caveat for others that the agent made."""

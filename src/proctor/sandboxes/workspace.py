@@ -1,6 +1,6 @@
 """The one way to the agent's files. Paths are relative, and no link is followed out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -57,6 +57,9 @@ class Workspace(Files, Protocol):
 
     async def install(self, files: Iterable[tuple[str, Blob]]) -> None:
         """Write files that never count as edits."""
+
+    async def withhold(self, matches: Callable[[str], bool]) -> Sequence[str]:
+        """Remove the starting files whose paths match, and return those. Their absence is no part of the work."""
 
     def giving(self) -> AbstractAsyncContextManager[None]:
         """Count what changes inside the block as given to the agent, until that changes it again."""

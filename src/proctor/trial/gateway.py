@@ -90,10 +90,11 @@ def _replay(recording: Recording, spec: TrialSpec) -> "Replay":
     key = TrialKey(task.id, recording.variant, spec.repeat)
     if (attempt := run.record(key).attempt) is None:
         raise Fault(f"the recording {run.path} no longer holds this trial. Put it back", retry=False)
-    options = spec.variant.options.values()
+    options = [*spec.variant.options.values(), spec.variant.instructions and spec.variant.instructions.text]
+    installed = [item.source for item in (*task.install, *spec.variant.install)]
     matcher = Matcher(
         written_texts=[*(step.prompt for step in task.steps), *(text for text in options if isinstance(text, str))],
-        written_files=[*filter(None, [task.input]), *(item.source for item in (*task.install, *spec.variant.install))],
+        written_files=[*filter(None, [task.input]), *installed, *spec.variant.customization_files],
         ignored=[re.compile(pattern) for pattern in recording.ignored],
     )
     return Replay(run.attempt(key, attempt.number).transcript(), [step.stop for step in attempt.steps], matcher)

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from proctor.agents.base import Agent
+from proctor.agents.mcp import servers as mcp_servers
 from proctor.core.errors import Fault
 from proctor.core.task import Environment
 from proctor.core.trees import Tree
@@ -13,6 +14,7 @@ from proctor.sandboxes.base import Mount, Sandbox, SandboxSpec
 from proctor.sandboxes.provision import GpuRequest, open_sandbox
 from proctor.sandboxes.workspace import install
 from proctor.trial import git
+from proctor.trial.customizations import hide_from_git, hide_repo_instructions
 from proctor.trial.hooks import TrialHooks
 from proctor.trial.network import network_policy
 from proctor.trial.setup import await_health
@@ -25,14 +27,21 @@ async def open_agent_sandbox(context: TrialContext, agent: Agent, hooks: TrialHo
     spec, task = context.spec, context.spec.task
     history = await git.history_for(context) if agent.starts_processes else None
     wanted = _spec_for(context, task.environment, task.input, history)
-    programs = agent.mounts(in_container=backend_for(task.environment, spec.sandbox).runs_images)
+    in_container = backend_for(task.environment, spec.sandbox).runs_images
+    servers = mcp_servers.mounts(spec.variant, in_container=in_container)
+    programs = dict.fromkeys((*agent.mounts(in_container=in_container), *servers))
     later = tuple(step.network for step in task.steps if step.network)
     wanted = replace(wanted, network=spec.network, later_networks=later, mounts=(*wanted.mounts, *programs))
     async with _open(context, hooks.adjust_sandbox(wanted), task.environment.gpus) as sandbox:
+        hidden = () if spec.variant.repo_instructions else await hide_repo_instructions(sandbox)
         if installs := (*task.install, *spec.variant.install):
             await install(installs, sandbox.workspace, sandbox.home)
+        await mcp_servers.install_files(spec.variant, sandbox)
+        await agent.customize(sandbox)
         if agent.starts_processes:
             await git.prepare_agent_git(sandbox, task, history, keep_future=hooks.keeps_git_history)
+            if hidden:
+                await hide_from_git(sandbox, hidden)
         yield sandbox
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar
 from proctor.agents import programs
 from proctor.agents.base import Assignment
 from proctor.agents.external import ExternalAgent, ExternalOptions
+from proctor.agents.mcp import servers as mcp_servers
 from proctor.agents.processes import run_logged
 from proctor.agents.programs import Program
 from proctor.core.errors import BadInput, Fault
@@ -42,6 +43,16 @@ class LaunchContext:
     session: str | None
     """The file of the conversation to go on with."""
     prompt: str
+    servers: Mapping[str, Command] = field(default_factory=dict)
+    """The command of each MCP server."""
+
+    @property
+    def mcp_servers(self) -> Json:
+        """The servers in the form that most CLIs' settings have."""
+        return {
+            name: {"command": server.argv[0], "args": list(server.argv[1:]), "env": dict(server.variables)}
+            for name, server in self.servers.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -110,8 +121,10 @@ class Cli(ExternalAgent):
     async def prepare(self, assignment: Assignment) -> None:
         sandbox = assignment.sandbox
         session = await self._session(assignment)
+        await mcp_servers.try_out(self.variant, assignment)
+        servers = mcp_servers.commands(self.variant, sandbox)
         self._launch = self.launch(
-            LaunchContext(await assignment.endpoint(), sandbox.home.path, session, assignment.prompt)
+            LaunchContext(await assignment.endpoint(), sandbox.home.path, session, assignment.prompt, servers)
         )
         files = {path: await _merged(sandbox, path, values) for path, values in self._launch.settings.items()}
         await sandbox.home.write_many((path, Blob(data)) for path, data in {**files, **self._launch.files}.items())

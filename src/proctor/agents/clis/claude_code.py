@@ -18,6 +18,7 @@ _PROFILE = Profile(
     },
     error_pattern=r"\A\s*<tool_use_error>",
 )
+_MCP_CONFIG = ".proctor/claude-mcp.json"
 _EFFORTS = {"minimal": "low", "low": "low", "medium": "medium", "high": "high", "xhigh": "max"}
 
 
@@ -25,6 +26,10 @@ class ClaudeCode(Cli):
     name = "claude-code"
     sessions = ".claude/projects/*/*.jsonl"
     rehearsal_model = "claude-sonnet-4-6"
+    instructions_file = ".claude/CLAUDE.md"
+    repo_files = ("CLAUDE.md",)
+    skills_folder = ".claude/skills"
+    takes_mcp_servers = True
 
     def own_profile(self) -> Profile:
         return _PROFILE
@@ -33,6 +38,7 @@ class ClaudeCode(Cli):
         return Launch(
             arguments=[
                 *("--print", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions"),
+                *flag("--mcp-config", f"{context.home}/{_MCP_CONFIG}" if context.servers else None),
                 *flag("--model", self.model_name),
                 *flag("--tools", self.variant.tools),
                 *flag("--disallowedTools", None if self.options.web else "WebSearch,WebFetch"),
@@ -48,5 +54,6 @@ class ClaudeCode(Cli):
                 "DISABLE_AUTOUPDATER": "1",
                 **({"MAX_THINKING_TOKENS": "0"} if self.thinking == "off" else {}),
             },
+            settings={_MCP_CONFIG: {"mcpServers": context.mcp_servers}} if context.servers else {},
             stdin=as_text(context.prompt),
         )

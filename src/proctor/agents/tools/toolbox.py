@@ -27,8 +27,13 @@ _MODULES = {"read": "browse", "ls": "browse"} | {
 
 
 class Toolbox:
-    def __init__(self, names: Sequence[str], files: Sequence[Path], settings: ToolSettings) -> None:
-        added = {tool.name: tool for path in files for tool in _tools_in(path, read_text(path))}
+    def __init__(
+        self, names: Sequence[str], files: Sequence[Path], settings: ToolSettings, extra: Sequence[Tool] = ()
+    ) -> None:
+        """`extra` tools are offered without being named, unless a file has its own of that name."""
+        own = (tool for path in files for tool in _tools_in(path, read_text(path)))
+        added = {tool.name: tool for tool in (*extra, *own)}
+        names = [*names, *(tool.name for tool in extra)]
         for name in names:
             if name not in added and name not in _MODULES:
                 raise BadInput(unknown("tool", name, {*_MODULES, *added}))

@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -66,6 +66,16 @@ class ContainerWorkspace(ContainerFolder, Workspace):
         installed = dict(files)
         await self.write_many(installed.items())
         self._tracker.installed.update(installed)
+
+    async def withhold(self, matches: Callable[[str], bool]) -> Sequence[str]:
+        files: Iterable[str] = self._tracker.baseline.files
+        if self._untracked_because and not self._spec.persistent_workspace:
+            found = await self._container.script("exec find . -xdev ! -type d -print0", workdir=self.path)
+            files = (os.fsdecode(path).removeprefix("./") for path in found.stdout.split(b"\0"))
+        paths = sorted(filter(matches, files))
+        await self.write_many((path, None) for path in paths)
+        self._tracker.withheld.update(paths)
+        return paths
 
     @asynccontextmanager
     async def giving(self) -> AsyncIterator[None]:

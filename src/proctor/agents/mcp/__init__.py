@@ -1,0 +1,1 @@
+"""MCP servers in the sandbox. Only `client` needs the mcp extra."""

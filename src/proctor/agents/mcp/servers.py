@@ -1,0 +1,78 @@
+"""A variant's MCP servers in a sandbox: their files, and the commands that start them."""
+
+import importlib
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from proctor.agents import programs
+from proctor.agents.base import Assignment
+from proctor.agents.programs import Program
+from proctor.core.customizations import McpServer
+from proctor.core.errors import BadInput
+from proctor.core.task import Install
+from proctor.core.variant import Variant
+from proctor.sandboxes.base import Command, Mount, Sandbox
+from proctor.sandboxes.workspace import install
+
+if TYPE_CHECKING:
+    from proctor.agents.mcp.client import McpTools
+
+_FOLDER = ".proctor/mcp"
+
+
+def require_library() -> None:
+    """Import the client while no trial's clock runs, as that is slow."""
+    try:
+        importlib.import_module("proctor.agents.mcp.client")
+    except ImportError:
+        raise BadInput('mcp_servers needs the mcp extra. In Proctor\'s clone, run: pip install -e ".[mcp]"') from None
+
+
+def mounts(variant: Variant, *, in_container: bool) -> tuple[Mount, ...]:
+    """Return what the sandbox must show of this machine for the servers to start."""
+    found: list[Mount] = []
+    for server in variant.mcp_servers.values():
+        found += _program(server, in_container=in_container).mounts
+        for path in map(Path, server.command):
+            if path.is_absolute() and "node_modules" in path.parts and path.exists():
+                found += programs.package_mounts(path)
+    return tuple(dict.fromkeys(found))
+
+
+async def install_files(variant: Variant, sandbox: Sandbox) -> None:
+    for name, server in variant.mcp_servers.items():
+        files = (Install(source=tree, target=f"~/{_FOLDER}/{name}/{path}") for path, tree in server.files.items())
+        await install(files, sandbox.workspace, sandbox.home)
+
+
+def commands(variant: Variant, sandbox: Sandbox) -> dict[str, Command]:
+    """Return the command of each server, as the sandbox sees it."""
+    found = {}
+    for name, server in variant.mcp_servers.items():
+        folder = f"{sandbox.home.path}/{_FOLDER}/{name}"
+        words = [f"{folder}/{word}" if n in server.file_words else word for n, word in enumerate(server.command)]
+        start = _program(server, in_container=sandbox.runs_images).argv or words[:1]
+        found[name] = Command([*map(str, start), *words[1:]], server.variables)
+    return found
+
+
+async def connect(variant: Variant, assignment: Assignment) -> "McpTools":
+    """Start the servers, and return their tools. Raises `Fault` for one that does not start."""
+    from proctor.agents.mcp.client import McpTools
+
+    tools = McpTools(assignment, commands(variant, assignment.sandbox))
+    await tools.start()
+    return tools
+
+
+async def try_out(variant: Variant, assignment: Assignment) -> None:
+    """Start and end the servers before the first step. An agent that starts them itself would hide a broken one."""
+    if variant.mcp_servers and not assignment.step:
+        await (await connect(variant, assignment)).close()
+
+
+def _program(server: McpServer, *, in_container: bool) -> Program:
+    """Find the program as the user's shell would, so that it has its libraries. A container has its own."""
+    found = None if in_container or 0 in server.file_words else shutil.which(server.command[0])
+    return programs.from_installed(Path(found).absolute()) if found else Program((), ())

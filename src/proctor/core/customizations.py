@@ -1,0 +1,53 @@
+"""What a variant gives its agent beside the task: instructions, skills and MCP servers."""
+
+import hashlib
+from typing import Any, Literal
+
+from pydantic import SerializationInfo, SerializerFunctionWrapHandler, model_serializer
+
+from proctor.core.trees import Blob, Tree
+from proctor.core.userfiles import read_text
+from proctor.core.values import Value
+
+Customization = Literal["instructions", "skills", "mcp_servers"]
+CUSTOMIZATIONS: tuple[Customization, ...] = ("instructions", "skills", "mcp_servers")
+SKILL_FILE = "SKILL.md"
+
+
+class Instructions(Value):
+    """The text of a variant's instruction files. The run keeps it, so the files may be edited while it goes on."""
+
+    name: str
+    text: str
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()
+
+    @model_serializer(mode="wrap")
+    def _by_content(self, serialise: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        return self.digest if (info.context or {}).get("by_content") else serialise(self)
+
+
+class Skill(Value):
+    """An Agent Skill: a folder with a SKILL.md."""
+
+    name: str
+    description: str
+    files: Tree
+    """Without its evals."""
+
+    def contents(self) -> dict[str, Blob]:
+        """Return its files by their relative paths. Agents miss the front matter behind a byte-order mark."""
+        return dict(self.files.files()) | {SKILL_FILE: Blob(read_text(self.files.root / SKILL_FILE).encode())}
+
+
+class McpServer(Value):
+    """An MCP server that runs in the agent's sandbox, and speaks on its standard streams."""
+
+    command: tuple[str, ...]
+    variables: dict[str, str] = {}
+    files: dict[str, Tree] = {}
+    """The files and folders that are copied into the server's own folder, by their paths there."""
+    file_words: tuple[int, ...] = ()
+    """The positions in `command` of the words that are paths in that folder."""

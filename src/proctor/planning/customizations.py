@@ -1,0 +1,219 @@
+"""Reading the instruction files, skills and MCP servers that a variant's settings name."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from proctor.agents import programs, snapshots
+from proctor.agents.base import Agent
+from proctor.agents.external import VariableName, VariableValue
+from proctor.agents.mcp.servers import require_library
+from proctor.core.customizations import CUSTOMIZATIONS, SKILL_FILE, Instructions, McpServer, Skill
+from proctor.core.errors import BadInput
+from proctor.core.task import Task
+from proctor.core.trees import Tree
+from proctor.core.userfiles import read_text
+from proctor.core.values import Settings, UserPath, UserPaths
+from proctor.core.variant import Variant
+
+_MAX_FILES = 20_000
+_EVALS = "evals"
+_EVAL_FILES = ("evals.json", "eval_queries.json")
+_MAX_QUERY_FILE_BYTES = 1 << 20
+_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_SKILL_NAME = re.compile(r"\w[\w .:+-]{0,79}")
+_SCRIPT = re.compile(r"[^\s=:@-][^\s=:]*\.(py|[cm]?js|ts|sh|rb)")
+
+
+def _as_paths(value: object) -> object:
+    return () if value is False or value == "" else [value] if isinstance(value, str | Path) else value
+
+
+def _as_words(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+_Paths = Annotated[tuple[UserPath, ...], BeforeValidator(_as_paths)]
+"""A path or a list of them. `false` takes back those of an earlier layer."""
+
+
+class McpServerSettings(Settings):
+    command: Annotated[tuple[VariableValue, ...], BeforeValidator(_as_words), Field(min_length=1)]
+    args: tuple[VariableValue, ...] = ()
+    """Further words of the command, as agents' own settings files have them."""
+    env: dict[VariableName, VariableValue] = {}
+    files: UserPaths = ()
+    """What it needs beside the files that its command names."""
+    directory: UserPath = Field(default=Path(), validate_default=True)
+    """Where the paths in its command start."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_local(cls, given: object) -> object:
+        if isinstance(given, dict) and "url" in given:
+            raise ValueError("a server runs in the sandbox, so it has no url. Give the command that starts it.")
+        return given
+
+
+class CustomizationSettings(Settings):
+    instructions: _Paths = ()
+    skills: _Paths = ()
+    mcp_servers: dict[Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,31}$")], McpServerSettings] = {}
+    repo_instructions: bool = True
+
+
+def read_customizations(settings: CustomizationSettings, agent: type[Agent]) -> dict[str, Any]:
+    """Return the fields of a `Variant` that these settings give. A control, which has no model, gets none."""
+    if agent.model_use == "never":
+        return {}
+    return {
+        "instructions": _instructions(settings.instructions),
+        "skills": _skills(settings.skills),
+        "mcp_servers": {name: _server(name, server) for name, server in sorted(settings.mcp_servers.items())},
+        "repo_instructions": settings.repo_instructions,
+    }
+
+
+def refuse_unsupported(agent: Agent) -> None:
+    """Raise `BadInput` if the variant has a customization that its agent cannot take."""
+    variant = agent.variant
+    if lacking := [key for key in CUSTOMIZATIONS if getattr(variant, key) and key not in agent.takes]:
+        raise BadInput(f"the {variant.agent} agent cannot take {' or '.join(lacking)}. {agent.customization_advice}")
+    if variant.mcp_servers:
+        require_library()
+
+
+def refuse_given_answers(variant: Variant, tasks: Sequence[Task]) -> None:
+    """Raise `BadInput` if a skill or a server's files hold a task's answers."""
+    for given in variant.customization_files:
+        for hidden in (tree.root for task in tasks for tree in task.hidden_trees()):
+            if hidden.is_relative_to(given.root) and not given.leaves_out(hidden.relative_to(given.root).as_posix()):
+                raise BadInput(
+                    f"variant {variant.name}: {given.root} is given to the agent, and holds {hidden}, which it "
+                    f"must not see. Move the suite out of that folder, or into its {_EVALS}/."
+                )
+
+
+def read_skill(folder: Path) -> Skill:
+    """Read the skill in a folder that has a SKILL.md."""
+    file = folder / SKILL_FILE
+    fields = _front_matter(read_text(file))
+    name, description = fields.get("name") or folder.name, fields.get("description")
+    if not description:
+        raise BadInput(
+            f"{file}: has no description, so no agent would load it. Begin it with the lines "
+            "---, name: NAME, description: WHEN TO USE IT, and ---."
+        )
+    if not _SKILL_NAME.fullmatch(name):
+        raise BadInput(f"{file}: {name!r:.100} cannot name a skill. Use up to 64 letters, digits and hyphens.")
+    return Skill(name=name, description=description, files=_given_files(folder))
+
+
+def _instructions(files: Sequence[Path]) -> Instructions | None:
+    texts = {file: read_text(file).strip() for file in files}
+    for file in (file for file, text in texts.items() if not text):
+        raise BadInput(f"{file}: is blank. Write the instructions in it, or leave the setting out.")
+    return Instructions(name=", ".join(f.name for f in texts), text="\n\n".join(texts.values())) if texts else None
+
+
+def _skills(paths: Sequence[Path]) -> tuple[Skill, ...]:
+    skills: dict[str, Skill] = {}
+    for folder in dict.fromkeys(folder for path in paths for folder in _skill_folders(path)):
+        skill = read_skill(folder)
+        if other := skills.get(skill.name):
+            raise BadInput(f"{other.files.root} and {folder} are both the skill {skill.name!r}. Give a variant one.")
+        skills[skill.name] = skill
+    return tuple(skills[name] for name in sorted(skills))
+
+
+def _skill_folders(path: Path) -> list[Path]:
+    """Return the skills that a path names: a skill's folder, its SKILL.md, or a folder of skills."""
+    if not path.exists():
+        raise BadInput(f"{path}: no such skill. Name the folder that holds its {SKILL_FILE}.")
+    if path.name == SKILL_FILE:
+        return [path.parent]
+    if (path / SKILL_FILE).exists():
+        return [path]
+    if folders := sorted(file.parent.resolve() for file in path.glob(f"*/{SKILL_FILE}")):
+        return folders
+    raise BadInput(f"{path}: is not a skill, as neither it nor a folder in it has a {SKILL_FILE}. Check the path.")
+
+
+def _front_matter(text: str) -> dict[str, str]:
+    import yaml
+
+    block = found[1] if (found := _FRONT_MATTER.match(text)) else ""
+    with suppress(yaml.YAMLError, RecursionError):
+        if isinstance(fields := yaml.load(block, yaml.BaseLoader), dict):
+            return {key: value.strip() for key, value in fields.items() if isinstance(value, str)}
+    # Many real descriptions hold a colon and no quotes, which is not YAML.
+    pairs = re.findall(r"^([\w-]+):(.*(?:\n[ \t].*)*)", block, re.MULTILINE)
+    return {key: " ".join(value.split()).lstrip(">|- ").strip("\"'") for key, value in pairs}
+
+
+def _given_files(root: Path) -> Tree:
+    """Scan a file or folder for the agent, without the evals, keys and runs that lie in it."""
+    left_out = {_EVALS}
+    for number, name in enumerate(Tree(root=root, digest="", left_out=(_EVALS,), follows_links=True).walk()):
+        if number == _MAX_FILES:
+            raise BadInput(f"{root}: holds over {_MAX_FILES:,} files. Name a smaller folder.")
+        left_out.update(_private_parts(root, PurePosixPath(name)))
+    return Tree.scan(root, left_out=tuple(sorted(left_out)), follows_links=True)
+
+
+def _private_parts(root: Path, name: PurePosixPath) -> Iterator[str]:
+    """Yield the file, or the folder above it, that the agent must not have."""
+    file = root / name
+    yield from (str(folder) for folder in name.parents if folder.name == _EVALS)
+    if name.name == "manifest.json" and snapshots.is_proctors(file.parent):
+        yield str(name.parent)
+    elif name.name in _EVAL_FILES or name.name == ".env" or (name.name and _holds_trigger_queries(file)):
+        yield str(name)
+
+
+def _holds_trigger_queries(file: Path) -> bool:
+    if file.suffix.lower() not in (".json", ".jsonl"):
+        return False
+    with suppress(OSError, BadInput):
+        return file.stat().st_size <= _MAX_QUERY_FILE_BYTES and '"should_trigger"' in read_text(file)
+    return False
+
+
+def _server(name: str, settings: McpServerSettings) -> McpServer:
+    words, named = [*settings.command, *settings.args], {}
+    for position, word in enumerate(words):
+        # Not resolved, as a virtual environment's Python is a link.
+        path = Path(os.path.abspath(settings.directory / os.path.expanduser(word)))
+        if position == 0 and "/" not in word:
+            continue
+        if not os.path.isfile(path):
+            if not os.path.isabs(word) and (position == 0 or _SCRIPT.fullmatch(word)):
+                raise BadInput(
+                    f"mcp_servers.{name}: {path} does not exist. Check the path. "
+                    "For a file of the sandbox's own, write its absolute path there."
+                )
+        elif programs.is_installed(path):
+            words[position] = str(path)
+        else:
+            named[position] = path
+    for path in (path for path in settings.files if not path.exists()):
+        raise BadInput(f"mcp_servers.{name}: {path} does not exist. Check the path.")
+    places = _places([*named.values(), *settings.files])
+    return McpServer(
+        command=tuple(places[named[n]] if n in named else word for n, word in enumerate(words)),
+        variables=settings.env,
+        files={place: _given_files(path.resolve()) for path, place in places.items()},
+        file_words=tuple(named),
+    )
+
+
+def _places(paths: Sequence[Path]) -> Mapping[Path, str]:
+    """Give files their paths in one folder, in which they lie to each other as they do here."""
+    top = os.path.commonpath([path.parent for path in paths]) if paths else ""
+    return {path: path.relative_to(top).as_posix() for path in paths}
