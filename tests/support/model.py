@@ -44,7 +44,7 @@ class Fail:
     headers: dict = field(default_factory=lambda: {"Retry-After": "0"})
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     return Say(calls=[(name, arguments)])
 
 

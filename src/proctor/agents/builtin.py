@@ -119,7 +119,7 @@ class Builtin(Agent):
         """Return its own prompt, followed by the instructions and the list of skills."""
         given, skills = self.variant.instructions, self.variant.skills
         found = await repo_text(sandbox.workspace, ["AGENTS.md"]) if self.options.read_agents_md else ""
-        texts = dict.fromkeys(filter(None, [given and given.text, found]))
+        texts = dict.fromkeys(filter(None, [given.text if given else "", found]))
         instructions = "\n\n".join([_INSTRUCTIONS, *texts]) if texts else ""
         return "\n\n".join(filter(None, [self._system, instructions, skill_list(skills) if skills else ""]))
 

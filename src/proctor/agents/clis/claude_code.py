@@ -27,7 +27,7 @@ class ClaudeCode(Cli):
     sessions = ".claude/projects/*/*.jsonl"
     rehearsal_model = "claude-sonnet-4-6"
     instructions_file = ".claude/CLAUDE.md"
-    repo_files = ("CLAUDE.md",)
+    repo_files = ("CLAUDE.md", "AGENTS.md")
     skills_folder = ".claude/skills"
     takes_mcp_servers = True
 
