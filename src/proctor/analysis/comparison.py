@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from proctor.analysis import sentences
 from proctor.analysis.matchups import Matchup, compare
-from proctor.analysis.pairs import Pair
+from proctor.analysis.pairs import Effect, Pair
 from proctor.analysis.report import DIFFERENT_TASKS, Report, VariantRow
 from proctor.analysis.setups import settings_of
 from proctor.analysis.tallies import Tally, tallies
@@ -29,6 +29,8 @@ class Difference(Value):
 
 class Comparison(Value):
     verdict: str
+    effects: tuple[Effect, ...] = ()
+    """Of the factors of one run."""
     pairs: tuple[Pair, ...]
     differences: tuple[Difference, ...]
     changed_tasks: tuple[str, ...] = ()
@@ -60,8 +62,20 @@ def within(side: Side) -> Comparison:
     if not pairs:
         raise BadInput(f"{side.label}: has no two variants that share a task. Name a second run to compare it with.")
     differences = (d for p in pairs for d in _differences(f"{p.a} and {p.b}", settings[p.a], settings[p.b]))
+    effects, notes = side.report.effects, [*_notes(side)]
+    if len(settings) < len(side.report.variants):
+        of_others = {warning for pair in (*effects, *side.report.pairs) for warning in pair.warnings}
+        effects = found if sentences.is_matrix(found := side.report.effects_among(list(settings))) else ()
+        notes = [note for note in notes if note not in of_others]
+        notes += (warning for pair in effects or pairs for warning in pair.warnings)
+        if effects:
+            notes.append("The effects are of the chosen variants alone. A choice made on the results overstates them.")
     return Comparison(
-        verdict=sentences.of_pairs(pairs), pairs=tuple(pairs), differences=tuple(differences), notes=(*_notes(side),)
+        verdict=sentences.of_run(effects, pairs),
+        effects=effects,
+        pairs=tuple(pairs),
+        differences=tuple(differences),
+        notes=tuple(notes),
     )
 
 

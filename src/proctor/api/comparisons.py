@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from proctor.analysis.comparison import Comparison, Side, across, within
 from proctor.api.runs import AnyPath, Run, load
 from proctor.core.errors import BadInput
-from proctor.core.userfiles import unknown
+from proctor.core.userfiles import matching
 from proctor.store.directory import RunDirectory
 
 
 def compare(run: Run | AnyPath, other: Run | AnyPath | None = None, *, variants: Sequence[str] = ()) -> Comparison:
-    """Compare every two variants of a run, or those of `run` (a) with those of `other` (b). `variants` keeps some."""
+    """Compare the factors and variants of a run, or the variants of `run` (a) with those of `other` (b).
+
+    `variants` keeps some, by their names or by globs.
+    """
     runs = [given if isinstance(given, Run) else load(given) for given in (run, other) if given is not None]
-    chosen = [variants] if isinstance(variants, str) else variants
     known = [variant.name for loaded in runs for variant in loaded.variants]
-    for name in chosen:
-        if name not in known:
-            raise BadInput(unknown("variant", name, known))
+    chosen = matching("variant", [variants] if isinstance(variants, str) else variants, known)
     if len(runs) == 1:
         return within(_side(runs[0], runs[0].path.resolve().name, chosen))
     paths = [loaded.path.resolve() for loaded in runs]

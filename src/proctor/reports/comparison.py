@@ -1,27 +1,48 @@
 """A comparison as text: the verdict, then each pair's evidence."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from proctor.analysis.comparison import Comparison, Difference
-from proctor.analysis.intervals import Interval
-from proctor.analysis.pairs import Gap, Pair
-from proctor.analysis.sentences import p_value
+from proctor.analysis.pairs import Pair
+from proctor.analysis.sentences import is_matrix
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
-from proctor.reports.numbers import UNKNOWN, dollars, number, percent, points, seconds
+from proctor.reports.differences import gap_cells, rate_cells
+from proctor.reports.effects import effect_blocks
+from proctor.reports.numbers import dollars, number, percent, seconds
 
+_DETAILED_PAIRS = 3
+_LISTED_PAIRS = 16
 _SHOWN_FLIPS = 20
 _SETTING_CHARACTERS = 80
 
 
-def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
+def comparison_blocks(comparison: Comparison, *, every_pair: bool = False) -> Iterator[Block]:
+    """A matrix gets its effects and many pairs get a line each, so that it fits on a screen, unless `every_pair`."""
+    pairs, has_effects = comparison.pairs, is_matrix(comparison.effects)
     yield Paragraph(comparison.verdict)
     yield from (Paragraph(note, warning=True) for note in comparison.notes)
     yield from _set_up("The runs differ in", [d for d in comparison.differences if d.of == "run"])
+    if has_effects:
+        yield from effect_blocks(comparison.effects, whole=every_pair)
+    if every_pair or not (has_effects or len(pairs) > _DETAILED_PAIRS):
+        yield from _each_pair(comparison)
+        return
+    if not has_effects:
+        yield pairs_table(pairs if len(pairs) <= _LISTED_PAIRS else sorted(pairs, key=_clarity)[:_LISTED_PAIRS])
+    yield Paragraph(f"--pairs shows each of the {len(pairs):,} pairs of variants in full, and --variant chooses some.")
+
+
+def _clarity(pair: Pair) -> tuple[float, float]:
+    return 1 if pair.p is None else pair.p, -abs(pair.difference or 0)
+
+
+def _each_pair(comparison: Comparison) -> Iterator[Block]:
     for pair in comparison.pairs:
         yield Heading(f"{pair.a} (a) and {pair.b} (b)")
         if len(comparison.pairs) > 1:
             yield Paragraph(pair.sentence)
+        yield from (Paragraph(warning, warning=True) for warning in pair.warnings if warning not in comparison.notes)
         yield from _evidence(pair)
         yield from _set_up("Setting", [d for d in comparison.differences if d.of == f"{pair.a} and {pair.b}"])
         yield from _flips(pair)
@@ -32,7 +53,7 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
 def pairs_table(pairs: Sequence[Pair]) -> Table:
     """A line for each."""
     rows = [
-        (p.a, p.b, {"a_better": p.a, "b_better": p.b}.get(p.verdict, "not clear"), number(p.tasks), *_rate_test(p))
+        (p.a, p.b, {"a_better": p.a, "b_better": p.b}.get(p.verdict, "not clear"), number(p.tasks), *rate_cells(p))
         for p in pairs
     ]
     return Table(("a", "b", "Better", "Tasks", "a - b, points", "95% interval", "p"), rows, labels=3)
@@ -42,10 +63,10 @@ def _evidence(pair: Pair) -> Iterator[Block]:
     if not pair.tasks:
         return
     rows = [
-        ("Pass rate", percent(pair.a_rate), percent(pair.b_rate), *_rate_test(pair), number(pair.tasks)),
-        ("Cost", *_gap(pair.cost_usd, dollars)),
-        ("Tokens", *_gap(pair.tokens, number)),
-        ("Time", *_gap(pair.seconds, seconds)),
+        ("Pass rate", percent(pair.a_rate), percent(pair.b_rate), *rate_cells(pair), number(pair.tasks)),
+        ("Cost", *gap_cells(pair.cost_usd, dollars)),
+        ("Tokens", *gap_cells(pair.tokens, number)),
+        ("Time", *gap_cells(pair.seconds, seconds)),
     ]
     yield Table(("Per trial", "a", "b", "a - b", "95% interval", "p", "Tasks"), rows)
     if any(gap and not gap.complete for gap in (pair.cost_usd, pair.tokens)):
@@ -53,29 +74,6 @@ def _evidence(pair: Pair) -> Iterator[Block]:
     if pair.rates_all:
         a, b = map(percent, pair.rates_all)
         yield Paragraph(f"Errors left out: {pair.errors:,}. With them as failures, a passes {a} and b {b}.")
-
-
-def _rate_test(pair: Pair) -> tuple[str, ...]:
-    return _test(pair.difference, pair.interval, pair.p, points)
-
-
-def _gap(gap: Gap | None, show: Callable[[float], str]) -> tuple[str, ...]:
-    if gap is None:
-        return ("unknown", "unknown", *[UNKNOWN] * 4)
-    return (show(gap.a), show(gap.b), *_test(gap.difference, gap.interval, gap.p, show), number(gap.tasks))
-
-
-def _test(
-    difference: float | None, interval: Interval | None, p: float | None, show: Callable[[float], str]
-) -> tuple[str, ...]:
-    def signed(value: float) -> str:
-        return ("-" if value < 0 else "+" if value else "") + show(abs(value))
-
-    return (
-        UNKNOWN if difference is None else signed(difference),
-        UNKNOWN if interval is None else " to ".join(map(signed, interval)),
-        UNKNOWN if p is None else p_value(p),
-    )
 
 
 def _set_up(title: str, differences: Sequence[Difference]) -> Iterator[Block]:

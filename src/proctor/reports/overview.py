@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from proctor.analysis.causes import CAUSES
 from proctor.analysis.report import Report
+from proctor.analysis.sentences import is_matrix
 from proctor.core.text import count
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
 from proctor.reports.comparison import pairs_table
+from proctor.reports.effects import effect_blocks
 from proctor.reports.numbers import UNKNOWN, dollars, number, pass_rates, percent, seconds, span
 from proctor.reports.scored import scored_blocks
 from proctor.reports.takeover import funnel_blocks
@@ -59,7 +61,9 @@ def overview(report: Report) -> Iterator[Block]:
         yield Paragraph(f"Error in {count(trials, 'trial')}: {error}", warning=True)
     if len(errors) > _NAMED_ERRORS:
         yield Paragraph(f"The JSON report has {count(len(errors) - _NAMED_ERRORS, 'other error')}.")
-    if 1 < len(report.pairs) <= _LISTED_PAIRS:
+    if is_matrix(report.effects):
+        yield from effect_blocks(report.effects)
+    elif 1 < len(report.pairs) <= _LISTED_PAIRS:
         yield pairs_table(report.pairs)
     yield Paragraph(f"Verdict: {report.verdict}")
     yield from scored_blocks({v.name: v.scored for v in report.variants}, with_trials=report.planned <= _LISTED_SCORES)

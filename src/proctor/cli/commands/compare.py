@@ -4,13 +4,17 @@ import click
 @click.command("compare")
 @click.argument("run")
 @click.argument("other", metavar="[RUN]", required=False)
-@click.option("--variant", "variants", multiple=True, metavar="NAME", help="Only these variants. Repeatable.")
+@click.option("--variant", "variants", multiple=True, metavar="GLOB", help="Only these variants. Repeatable.")
+@click.option("--pairs", is_flag=True, help="Show every pair of variants in full, however many there are.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON. Each difference is a - b.")
 @click.option("--markdown", "as_markdown", is_flag=True, help="Print Markdown.")
-def command(run: str, other: str | None, variants: tuple[str, ...], as_json: bool, as_markdown: bool) -> None:
+def command(
+    run: str, other: str | None, variants: tuple[str, ...], pairs: bool, as_json: bool, as_markdown: bool
+) -> None:
     """Say which variant is better, and at what cost.
 
-    One run: every two of its variants. Two runs: the variants of the same name, on the tasks that did not change.
+    One run: the effect of each factor, or else every two of its variants.
+    Two runs: each variant and its counterpart, on the tasks that did not change.
 
     \b
     Example:
@@ -26,6 +30,6 @@ def command(run: str, other: str | None, variants: tuple[str, ...], as_json: boo
     if as_json:
         click.echo(comparison.model_dump_json(indent=1).encode())
     elif as_markdown:
-        click.echo(markdown.render(comparison_blocks(comparison)).encode(), nl=False)
+        click.echo(markdown.render(comparison_blocks(comparison, every_pair=pairs)).encode(), nl=False)
     else:
-        terminal.show(comparison_blocks(comparison))
+        terminal.show(comparison_blocks(comparison, every_pair=pairs))

@@ -8,7 +8,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from proctor.analysis.report import Report
+from proctor.analysis.report import Report, VariantRow
+from proctor.analysis.trials import TrialRow
 from proctor.core.errors import BadInput
 from proctor.core.takeover import TakeoverProgress
 from proctor.core.text import count, printable
@@ -31,8 +32,18 @@ _COLUMNS: dict[str, type] = {
     **dict.fromkeys(("changed", "findings", "tool_calls", "steps", "facts", "caveats", "tags", "metadata"), object),
 }
 """Each one's type. An `object` is written as JSON text."""
+_TAKEN = {*_COLUMNS, *TrialRow.model_fields}
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|\t")
+
+
+def _columns(report: Report) -> dict[str, type]:
+    return _COLUMNS | dict.fromkeys(_factor_cells(report.variants[0]), str)
+
+
+def _factor_cells(variant: VariantRow) -> dict[str, str]:
+    """Return a variant's levels, each under its factor's name, with a prefix if that name is taken."""
+    return {"factor:" * (factor in _TAKEN) + factor: level for factor, level in variant.levels.items()}
 
 
 def _rows(report: Report) -> Iterator[dict[str, Any]]:
@@ -51,10 +62,12 @@ def _rows(report: Report) -> Iterator[dict[str, Any]]:
             "task_hash": task.hash,
             "tags": task.tags,
             "metadata": task.metadata,
+            **_factor_cells(variant),
         }
 
 
 def _flat_rows(report: Report) -> Iterator[dict[str, Any]]:
+    columns = _columns(report)
     for trial, row in zip(report.trials, _rows(report), strict=True):
         row |= {f"{kind}_tokens": tokens for kind, tokens in trial.usage or ()}
         row |= {
@@ -69,7 +82,7 @@ def _flat_rows(report: Report) -> Iterator[dict[str, Any]]:
         }
         yield {
             name: json.dumps(row[name], ensure_ascii=False) if kind is object else row.get(name)
-            for name, kind in _COLUMNS.items()
+            for name, kind in columns.items()
         }
 
 
@@ -83,7 +96,7 @@ def csv_cell(value: object) -> object:
 def _csv(source: Source, out: Path, _: object) -> str:
     with out.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(_COLUMNS)
+        writer.writerow(map(csv_cell, _columns(source.report)))
         writer.writerows(map(csv_cell, row.values()) for row in _flat_rows(source.report))
     return _written(source, out)
 
@@ -102,7 +115,7 @@ def _parquet(source: Source, out: Path, _: object) -> str:
     except ImportError:
         raise BadInput('Parquet needs pyarrow. Run `pip install -e ".[parquet]"` in Proctor\'s folder.') from None
     types = {int: arrow.int64(), float: arrow.float64(), bool: arrow.bool_(), datetime: arrow.timestamp("us", "UTC")}
-    schema = arrow.schema([(name, types.get(kind, arrow.string())) for name, kind in _COLUMNS.items()])
+    schema = arrow.schema([(name, types.get(kind, arrow.string())) for name, kind in _columns(source.report).items()])
     with out.open("wb") as file:
         parquet.write_table(arrow.Table.from_pylist(list(_flat_rows(source.report)), schema), file)
     return _written(source, out)

@@ -1,17 +1,20 @@
 """What the pages show of the whole run. Every figure is the report's own, in the words that the terminal uses."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from proctor.analysis.causes import CAUSES
-from proctor.analysis.pairs import Pair
+from proctor.analysis.factors import title
+from proctor.analysis.pairs import Effect, Pair
 from proctor.analysis.report import Report, VariantRow
+from proctor.analysis.sentences import is_matrix
 from proctor.analysis.trials import TrialRow
 from proctor.core.text import count, printable
 from proctor.core.values import Json
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
-from proctor.reports.comparison import pairs_table
 from proctor.reports.details import details
+from proctor.reports.differences import rate_cells
+from proctor.reports.effects import effect_blocks, leading
 from proctor.reports.html.timeline import shown
 from proctor.reports.numbers import UNKNOWN, dollars, number, pass_rates, seconds, span
 from proctor.reports.overview import overview
@@ -34,6 +37,7 @@ def summary(report: Report) -> Json:
         "verdict": printable(report.verdict),
         "unfinished": report.pending - report.not_needed,
         "variants": [_variant(variant, tasks) for variant in report.variants],
+        "effects": _effects(report.effects) if is_matrix(report.effects) else None,
         "pairs": [_pair(pair) for pair in report.pairs],
         "causes": [CAUSES[cause] for cause, _ in causes.most_common()],
         "sections": further,
@@ -89,8 +93,15 @@ def _variant(variant: VariantRow, tasks: list[str]) -> Json:
     }
 
 
+def _effects(effects: Sequence[Effect]) -> Json:
+    drawn = [
+        _pair(effect) | {"a": title(effect.factor, effect.a), "b": title(effect.factor, effect.b)}
+        for effect in leading(effects)
+    ]
+    return {"drawn": drawn, "blocks": list(map(_block, effect_blocks(effects, whole=True)))}
+
+
 def _pair(pair: Pair) -> Json:
-    *_, difference, interval, p = pairs_table([pair]).rows[0]
     return {
         "a": pair.a,
         "b": pair.b,
@@ -98,7 +109,7 @@ def _pair(pair: Pair) -> Json:
         "decided": pair.verdict != "inconclusive",
         "difference": pair.difference,
         "interval": pair.interval,
-        "texts": (difference, interval, p),
+        "texts": rate_cells(pair),
         "won": [flip.task for flip in pair.flipped if flip.a > flip.b],
         "lost": [flip.task for flip in pair.flipped if flip.a < flip.b],
     }

@@ -51,9 +51,10 @@ function flipped(pair, place) {
   return fold(`pair-${place}`, false, title, html("p", {}, pair.sentence), sides.map(side));
 }
 
-function differences() {
-  const reach = Math.max(0.05, ...run.pairs.flatMap((pair) => pair.interval ?? []).map(Math.abs)) * 1.05;
-  const rows = run.pairs.map((pair, place) =>
+// A line for each pair, all on one scale, with whatever `below` gives under it.
+function gaps(pairs, below) {
+  const reach = Math.max(0.05, ...pairs.flatMap((pair) => pair.interval ?? []).map(Math.abs)) * 1.05;
+  return pairs.map((pair, place) =>
     html(
       "div.pair",
       {},
@@ -61,11 +62,24 @@ function differences() {
       pair.interval &&
         range(pair.difference, pair.interval, -reach, reach, `var(--${pair.decided ? "accent" : "soft"})`),
       html("span.figure", {}, html("strong", {}, pair.texts[0]), ` (${pair.texts[1]})`),
-      flipped(pair, place),
+      below(pair, place),
     ),
   );
+}
+
+function effects() {
+  const explained = (effect, place) =>
+    fold(`effect-${place}`, false, `p: ${effect.texts[2]}`, html("p", {}, effect.sentence));
+  const caption = "Points of pass rate, paired by task and pooled over the other factors, with 95% intervals.";
+  const tables = fold("effect-tables", false, "Every effect, with costs and checks", run.effects.blocks.map(block));
+  return section("Effects", caption, gaps(run.effects.drawn, explained), tables);
+}
+
+function differences() {
+  const rows = gaps(run.pairs, flipped);
   const caption = "Points of pass rate, with 95% intervals. Only p is corrected for the number of pairs.";
-  return rows.length > 0 && section("Paired differences", caption, rows);
+  const shown = run.effects ? fold("pairs", false, `${count(rows.length, "pair")} of variants`, rows) : rows;
+  return rows.length > 0 && section("Paired differences", caption, shown);
 }
 
 function causes() {
@@ -86,6 +100,7 @@ function causes() {
 function overviewView() {
   return [
     verdict(),
+    run.effects && effects(),
     html("div.columns", {}, chart(), html("div", {}, standings(), differences())),
     html(run.variants.length > 4 ? "div" : "div.columns", {}, grid(), causes()),
     scoresOverTime(),
