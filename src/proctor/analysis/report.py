@@ -11,6 +11,7 @@ from pydantic import PrivateAttr, computed_field
 
 from proctor.analysis import sentences
 from proctor.analysis.caveats import caveat_notes
+from proctor.analysis.checks import CheckResult, check_result, check_tallies, unknown_notes
 from proctor.analysis.effects import effects
 from proctor.analysis.factors import Design
 from proctor.analysis.figures import Figures, figures
@@ -93,6 +94,8 @@ class Report(Value):
     """Every two levels of each factor."""
     pairs: tuple[Pair, ...]
     """Every two variants that share a task."""
+    checks: tuple[CheckResult, ...] = ()
+    """The named graders. An optional one has no part in any other figure."""
     tasks: tuple[PlannedTask, ...]
     trials: tuple[TrialRow, ...]
     _design: Design = PrivateAttr(Design({}, {}))
@@ -125,6 +128,8 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
     early_stopping = _early_stopping(manifest, rows) if is_sequential(manifest.order) else None
     matchups = list(_matchups(shares, ended, early_stopping))
     pairs, found = compare(matchups), effects(design, matchups, list(place))
+    by_check = check_tallies(rows, manifest.tasks)
+    checks = tuple(check_result(name, results, place, matchups) for name, results in by_check.items())
     not_needed = sum(
         variant.pending for variant in variants if early_stopping and not early_stopping.needs(variant.name)
     )
@@ -149,11 +154,13 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
         verdict=sentences.of_run(found, pairs) if len(variants) > 1 else _lone_verdict(variants[0]),
         notes=(
             *_notes(manifest, rows, history),
+            *unknown_notes(checks, rows),
             *_doubts(variants, found if sentences.is_matrix(found) else pairs, not_needed),
         ),
         variants=variants,
         effects=found,
         pairs=pairs,
+        checks=checks,
         tasks=manifest.tasks,
         trials=tuple(rows),
     )

@@ -15,7 +15,7 @@ from proctor.core.resources import Resources
 from proctor.core.task import Environment, Step, Task
 from proctor.core.transcript import Transcript
 from proctor.core.trees import Blob, Change, Tree, size_of
-from proctor.core.values import Settings
+from proctor.core.values import Json, Settings
 from proctor.core.variant import Model
 from proctor.core.work import Work
 from proctor.gateway.gateway import Gateway
@@ -53,6 +53,9 @@ class Evidence:
     """Says which of the agent's tools read, edit, write and run commands."""
     stored: Work = field(default_factory=Work, kw_only=True)
     """The whole difference between the workspace's start and its end, of which `changes` are the edits."""
+
+    trajectory: Callable[[Transcript], Json] = field(default=lambda _: {}, kw_only=True)
+    """Turns a transcript of this trial into ATIF."""
 
     @property
     def by_products(self) -> tuple[Change, ...]:

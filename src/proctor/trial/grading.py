@@ -12,7 +12,10 @@ from proctor.core.logs import TrialLogger
 from proctor.core.records import REQUIRE_EDIT, Attempt, Check, Grade, Grading, StepVerdict, StepWork
 from proctor.core.task import GraderSpec, PassMark
 from proctor.core.threads import offload
-from proctor.core.values import now
+from proctor.core.values import Json, now
+from proctor.core import atif
+from proctor.core.transcript import Transcript
+from proctor.core.version import VERSION
 from proctor.graders import grader_for
 from proctor.graders.base import Evidence, NoVerdict
 from proctor.sandboxes.base import Sandbox
@@ -20,7 +23,7 @@ from proctor.trial.diagnosis import diagnosed
 from proctor.trial.faults import explain
 from proctor.trial.gateway import grader_gateway
 from proctor.trial.sandbox import open_fresh_sandbox
-from proctor.trial.spec import TrialContext
+from proctor.trial.spec import TrialContext, TrialSpec
 
 _UNOBSERVED = "unobserved"
 """The topic of the note that an optional grader failed in the agent's sandbox."""
@@ -80,7 +83,14 @@ async def evidence_for(context: TrialContext, number: int, work: StepWork, sandb
         resources=context.services.resources,
         fresh_sandbox=partial(open_fresh_sandbox, context, sandbox),
         gateway_to=partial(grader_gateway, context),
+        trajectory=partial(_trajectory, spec, work),
     )
+
+
+def _trajectory(spec: TrialSpec, work: StepWork, transcript: Transcript) -> Json:
+    trial = atif.Trial(spec.run_id, spec.key, spec.variant, spec.task.steps[0].prompt, VERSION)
+    spend = transcript.spend if transcript.calls else work.spend
+    return atif.trajectory(trial, transcript, spend, {"stop_reason": work.stop.reason})
 
 
 class _Result(NamedTuple):

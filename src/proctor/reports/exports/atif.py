@@ -1,20 +1,14 @@
 """Trajectories in Harbor's Agent Trajectory Interchange Format, one for each trial's last attempt."""
 
-import json
-from collections import Counter, defaultdict
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from proctor.core.conversation import Image, Message, Reasoning, Text, ToolResult
+from proctor.core import atif
 from proctor.core.manifest import Manifest
-from proctor.core.records import Spend, TrialRecord
-from proctor.core.text import count, storable
-from proctor.core.transcript import Call, ToolUse, Transcript
+from proctor.core.records import TrialRecord
+from proctor.core.text import count
+from proctor.core.transcript import Transcript
 from proctor.core.values import Json, Settings
 from proctor.reports.exports import Format, Source, require_empty
-
-_NO_CALLS = "No model call was recorded, so this holds only the start of the task's prompt."
 
 
 def write(source: Source, out: Path, options: Settings) -> str:
@@ -25,109 +19,28 @@ def write(source: Source, out: Path, options: Settings) -> str:
         if record.attempts and (journal := source.last_attempt(record)):
             folder = out / directory.trial_folder(record.key).relative_to(directory.path / "trials")
             folder.mkdir(parents=True)
-            text = json.dumps(
-                trajectory(directory.manifest, record, journal.transcript()), indent=1, ensure_ascii=False
+            (folder / "trajectory.json").write_bytes(
+                atif.encoded(trajectory(directory.manifest, record, journal.transcript()))
             )
-            (folder / "trajectory.json").write_bytes(storable(text).encode())
             written += 1
     return " ".join([f"Wrote {count(written, 'trajectory file')} under {out}.", *source.omissions])
 
 
 def trajectory(manifest: Manifest, record: TrialRecord, transcript: Transcript) -> Json:
     attempt = record.attempts[-1]
-    variant = next(planned.variant for planned in manifest.variants if planned.variant.name == record.variant)
-    prompt = next(task.prompt for task in manifest.tasks if task.id == record.task)
-    steps = list(_steps(transcript)) or [{"source": "user", "message": prompt}]
-    tools = {tool.name: tool for call in transcript.calls for tool in call.tools}
-    totals = {key if key == "extra" else f"total_{key}": value for key, value in _metrics(attempt.spend).items()}
-    return _known(
-        schema_version="ATIF-v1.8",
-        session_id=manifest.id,
-        trajectory_id=f"{manifest.id}/{record.task}/{record.variant}/{record.repeat}",
-        agent=_known(
-            name=variant.agent,
-            version=variant.facts.get("version") or f"proctor {manifest.versions['proctor']}",
-            model_name=variant.model.ref if variant.model else None,
-            tool_definitions=[{"type": "function", "function": tool.model_dump()} for tool in tools.values()] or None,
-        ),
-        steps=[{"step_id": number, **step} for number, step in enumerate(steps, 1)],
-        notes=None if transcript.calls else _NO_CALLS,
-        final_metrics=totals | {"total_steps": len(steps)},
-        extra=record.key._asdict()
-        | {
-            "status": record.status,
-            "score": record.grading.score if record.grading else None,
-            "stop_reason": attempt.stop.reason,
-            "simulated": variant.simulated,
-        },
+    trial = atif.Trial(
+        run=manifest.id,
+        key=record.key,
+        variant=next(planned.variant for planned in manifest.variants if planned.variant.name == record.variant),
+        prompt=next(task.prompt for task in manifest.tasks if task.id == record.task),
+        proctor_version=manifest.versions["proctor"],
     )
-
-
-def _steps(transcript: Transcript) -> Iterator[Json]:
-    uses = defaultdict(list)
-    for use in transcript.tool_uses():
-        uses[use.turn].append(use)
-    # Each request repeats the conversation, and some agents alter its start as they go.
-    told = Counter[tuple[str, str]]()
-    for call in transcript.calls:
-        said = Counter[tuple[str, str]]()
-        for message in call.messages:
-            key = message.role, _text(message)
-            said[key] += 1
-            if message.role in ("system", "user") and key[1] and said[key] > told[key]:
-                yield {"source": message.role, "message": key[1], "timestamp": call.asked.at.isoformat()}
-        told |= said
-        yield _agent_step(call, uses[call.asked.call])
-
-
-def _agent_step(call: Call, uses: list[ToolUse]) -> Json:
-    parts = call.reply.parts if call.reply else ()
-    results = [
-        _known(source_call_id=use.call.id, content=_text(use.result), extra={"is_error": use.result.is_error})
-        for use in uses
-        if use.result
-    ]
-    return _known(
-        source="agent",
-        message=_text(call.reply) if call.reply else "",
-        timestamp=call.asked.at.isoformat(),
-        model_name=call.ended.model if call.ended else None,
-        reasoning_content="\n".join(part.text for part in parts if isinstance(part, Reasoning)) or None,
-        tool_calls=[_tool_call(use) for use in uses] or None,
-        observation={"results": results} if results else None,
-        metrics=_metrics(call.spend),
-        extra=_known(task_step=call.asked.step, error=call.ended.error if call.ended else "the call was cut off"),
-    )
-
-
-def _tool_call(use: ToolUse) -> Json:
-    arguments = use.call.parsed()
-    try:
-        json.dumps(arguments, allow_nan=False)
-    except ValueError:
-        arguments = None
-    extra = {"raw_arguments": use.call.arguments} if arguments is None else None
-    return _known(tool_call_id=use.call.id, function_name=use.call.name, arguments=arguments or {}, extra=extra)
-
-
-def _metrics(spend: Spend) -> Json:
-    usage = spend.usage
-    return _known(
-        prompt_tokens=usage and usage.total - usage.output,
-        completion_tokens=usage and usage.output,
-        cached_tokens=usage and usage.cache_read,
-        cost_usd=spend.cost_usd,
-        extra=_known(cache_write_tokens=usage and usage.cache_write, complete=spend.complete),
-    )
-
-
-def _text(holder: Message | ToolResult) -> str:
-    parts = holder.parts if isinstance(holder, Message) else holder.content
-    return "\n".join(p.text if isinstance(p, Text) else "[an image]" for p in parts if isinstance(p, Text | Image))
-
-
-def _known(**values: Any) -> Json:
-    return {key: value for key, value in values.items() if value is not None}
+    outcome = {
+        "status": record.status,
+        "score": record.grading.score if record.grading else None,
+        "stop_reason": attempt.stop.reason,
+    }
+    return atif.trajectory(trial, transcript, attempt.spend, outcome)
 
 
 FORMATS = {"atif": Format(write)}
