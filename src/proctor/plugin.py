@@ -7,11 +7,11 @@ from proctor.core.errors import BadInput, Fault, WorkspaceError
 from proctor.core.profile import Profile, ToolProfile
 from proctor.core.records import Check, Grade, Stop
 from proctor.core.task import Environment, GraderSpec, Step, Suite, Task
-from proctor.core.transcript import Transcript
+from proctor.core.transcript import Call, ToolUse, Transcript
 from proctor.core.trees import Tree
 from proctor.core.userfiles import read_text
 from proctor.core.values import Settings
-from proctor.graders.base import Evidence, Grader
+from proctor.graders.base import Evidence, Grader, NoVerdict
 from proctor.sandboxes.base import Command
 from proctor.suites.base import Reader
 
@@ -19,6 +19,7 @@ __all__ = [
     "Agent",
     "Assignment",
     "BadInput",
+    "Call",
     "Check",
     "Command",
     "Environment",
@@ -28,6 +29,7 @@ __all__ = [
     "Grader",
     "GraderSpec",
     "Message",
+    "NoVerdict",
     "Profile",
     "Reader",
     "Reply",
@@ -44,6 +46,7 @@ __all__ = [
     "ToolProfile",
     "ToolResult",
     "ToolSpec",
+    "ToolUse",
     "Transcript",
     "Tree",
     "WorkspaceError",

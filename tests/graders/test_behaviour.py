@@ -1,12 +1,13 @@
 """The behaviour grader, on an agent whose commands really run."""
 
-import json
 import time
+
+import pytest
 
 import proctor
 
 from support import needs
-from support.inprocess import in_own_folder  # noqa: F401
+from support.inprocess import experiment, in_own_folder, refusal  # noqa: F401
 from support.model import FIX, Say, ScriptedModel, call, in_turn
 from support.suites import TASK, write_files
 
@@ -39,12 +40,10 @@ def results(monkeypatch, checks, cases, **settings):
         return in_turn(*(call("bash", command=turn) if isinstance(turn, str) else turn for turn in turns))(request)
 
     tables = [{"type": "behaviour", "name": name, "required": False, **keys} for name, keys in checks.items()]
-    lines = (line for table in tables for line in ["[[grade]]", *(f"{k} = {json.dumps(v)}" for k, v in table.items())])
-    write_files("suite", {"suite.toml": "\n".join(lines)})
     with ScriptedModel(script) as model:
         for name, value in model.env.items():
             monkeypatch.setenv(name, value)
-        run = proctor.run("suite", model="openai/m", tools="read,replace,write,bash", **settings)
+        run = proctor.run("suite", model="openai/m", tools="read,replace,write,bash", grade=tables, **settings)
     return [{check.name: check for check in row.checks} for row in run.report.trials]
 
 
@@ -118,3 +117,19 @@ def test_each_key_is_right_both_ways(monkeypatch):
     assert [{name for name, check in row.items() if check.passed} for row in found] == [passed for passed, _ in cases]
     unknown = [(number, name) for number, row in enumerate(found) for name in row if row[name].passed is None]
     assert unknown == [(4, "read")]
+
+
+@pytest.mark.parametrize(
+    ("grade", "message"),
+    [
+        ('type = "behavior"', "checks nothing"),
+        ('type = "behaviour"\nran = "c++ ("', "is not a regular expression"),
+        ('type = "behaviour"\nrna = "x"', "ran"),
+        ('type = "behaviour"\nunchanged = "!x"', "matches no path"),
+        ('type = "behaviour"\nran = "x"\nrequired = "no"', "required"),
+        ('type = "files"\nname = "a"\n[[grade]]\ntype = "files"\nname = "a"', "2 graders are reported as 'a'"),
+    ],
+)
+def test_a_bad_check_is_refused_before_the_run(grade, message):
+    write_files("suite/one", TASK)
+    assert message in refusal(proctor.run, experiment(f'agent = "oracle"\n[[grade]]\n{grade}'))

@@ -3,15 +3,13 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from proctor.core.conversation import Image, Message, Reasoning, Text, ToolResult
-from proctor.core.manifest import Manifest
 from proctor.core.records import Spend, TrialKey
-from proctor.core.text import count, storable
+from proctor.core.text import storable
 from proctor.core.transcript import Call, ToolUse, Transcript
-from proctor.core.values import Json, Settings
+from proctor.core.values import Json
 from proctor.core.variant import Variant
 
 _NO_CALLS = "No model call was recorded, so this holds only the start of the task's prompt."

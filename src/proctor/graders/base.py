@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Protocol
 
+from proctor.core.diffs import fits_patch, git_patch
 from proctor.core.errors import Fault
 from proctor.core.journal import Journal
 from proctor.core.profile import Profile
@@ -62,6 +63,13 @@ class Evidence:
         """New files that are no edits, as the task's `.gitignore` matches them."""
         return self.stored.by_products
 
+    @property
+    def has_all_changes(self) -> bool:
+        """False where a format stored only some of the edits, or a container's could not be found."""
+        if self.stored.began_ns or not self.task.extensions:
+            return True
+        return bool(self.changes) and not self.task.is_resumable
+
     async def restore(
         self, sandbox: Sandbox, instead: Mapping[str, Blob | None] | None = None, over: Tree | None = None
     ) -> None:
@@ -81,6 +89,11 @@ class Evidence:
         """The model calls of this step and of those before it, which together made `changes`."""
         calls = Transcript.from_events(self.journal.events()).calls
         return Transcript(tuple(call for call in calls if call.asked.step <= self.number))
+
+    @cached_property
+    def patch(self) -> bytes:
+        """The edits, for `git apply`."""
+        return git_patch(filter(fits_patch, self.changes))
 
     @cached_property
     def size(self) -> int:

@@ -18,7 +18,7 @@ from proctor.core.values import now
 from proctor.core.variant import Variant
 from proctor.core.version import VERSION
 from proctor.gateway import prices, providers, simulated
-from proctor.graders import grader_for
+from proctor.graders import checked_graders, grader_for
 from proctor.planning import variants as variant_settings
 from proctor.planning.customizations import refuse_given_answers
 from proctor.planning.loading import LoadedSuite, filtered
@@ -82,7 +82,7 @@ class Planner:
     ) -> Plan:
         """Make a plan from values that are already resolved."""
         used = {task.id for _, own_tasks in assigned for task in own_tasks}
-        tasks = [task for task in suite.tasks if task.id in used]
+        tasks = with_graders((task for task in suite.tasks if task.id in used), settings)
         trials = settings.repeats * sum(len(own_tasks) for _, own_tasks in assigned)
         if not 0 < trials <= MAX_TRIALS:
             raise BadInput(f"these filters and repeats plan {trials:,} trials, and a run holds 1 to {MAX_TRIALS:,}.")
@@ -150,6 +150,21 @@ def _with_levels(plan: Plan, variants: Sequence[Resolved]) -> Plan:
     return replace(plan, manifest=plan.manifest.model_copy(update={"variants": planned}))
 
 
+def with_graders(tasks: Iterable[Task], settings: RunSettings) -> list[Task]:
+    """Add the experiment's graders to each task. They go to its last step, which has all the work before it."""
+    for number, spec in enumerate(settings.grade, 1):
+        try:
+            grader_for(spec)
+        except BadInput as error:
+            raise BadInput(f"the experiment's [[grade]] number {number}: {error}") from None
+
+    def extended(task: Task) -> Task:
+        last = [step.model_copy(update={"graders": (*step.graders, *settings.grade)}) for step in task.steps[-1:]]
+        return task.model_copy(update={"steps": (*task.steps[:-1], *last)})
+
+    return [extended(task) if settings.grade else task for task in tasks]
+
+
 def planned_task(task: Task) -> PlannedTask:
     return PlannedTask(
         id=task.id,
@@ -161,6 +176,7 @@ def planned_task(task: Task) -> PlannedTask:
         tags=task.tags,
         metadata=task.metadata,
         parts=hashes.part_hashes(task),
+        checks=hashes.check_hashes(task),
     )
 
 
@@ -171,9 +187,7 @@ def _starts_processes(task: Task) -> bool:
     try:
         for step in task.steps:
             needed |= bool(step.set_up or step.health or (step.solution and not step.expected))
-            for grader in map(grader_for, step.graders):
-                grader.check(step)
-                needed |= grader.runs_in(step) != "stored_work"
+            needed |= any(grader.runs_in(step) != "stored_work" for grader in checked_graders(step))
     except BadInput as error:
         where = f"{task.graders_file}: " if task.graders_file else ""
         raise BadInput(f"{where}task {task.id}: {error}") from None

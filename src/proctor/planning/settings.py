@@ -14,7 +14,7 @@ from proctor.core.errors import BadInput
 from proctor.core.machine import MachineSettings
 from proctor.core.manifest import RunRequest
 from proctor.core.network import Network
-from proctor.core.task import FileComparison, InstallSettings
+from proctor.core.task import FileComparison, GraderSpec, InstallSettings
 from proctor.core.userfiles import read_toml, unknown, validate
 from proctor.core.values import Duration, Settings, Texts, UserPath
 from proctor.core.variant import ModelSettings, Provider
@@ -34,6 +34,8 @@ class RunSettings(MachineSettings):
     sandbox: str = "auto"
     compare: FileComparison | None = None
     """How files are compared, in place of each task's own way."""
+    grade: tuple[GraderSpec, ...] = ()
+    """Graders for every task, besides its own."""
     batch: bool = False
     precheck: bool | None = None
     """None checks where that is cheap and money is at stake."""

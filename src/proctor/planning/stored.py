@@ -12,14 +12,14 @@ from proctor.core.manifest import Manifest, RunRequest, Segment
 from proctor.core.task import Suite, Task
 from proctor.planning import drift
 from proctor.planning.loading import LoadedSuite, load
-from proctor.planning.plan import Plan, Planner, planned_task
+from proctor.planning.plan import Plan, Planner, planned_task, with_graders
 from proctor.planning.segments import with_names
 from proctor.planning.settings import renewed, storable_flags
 from proctor.suites import batches
 
 _MAY_CHANGE = ("jobs", "max_cost", "suite", "executor", "ray_address")
 RESUME_MAY_CHANGE = (*_MAY_CHANGE, "retries", *MachineSettings.model_fields)
-REGRADE_MAY_CHANGE = (*_MAY_CHANGE, "compare", "sandbox", "judge_model", "judge", "skip_judge")
+REGRADE_MAY_CHANGE = (*_MAY_CHANGE, "compare", "grade", "sandbox", "judge_model", "judge", "skip_judge")
 
 
 def plan_resume(stored: Manifest, flags: Mapping[str, Any], planner: Planner, suite: Suite | None) -> Plan:
@@ -47,7 +47,8 @@ def plan_regrade(stored: Manifest, flags: Mapping[str, Any], planner: Planner, s
         judged = {"skip_judge": False} if any(map(is_scored, part.tasks)) else {}
         request = _changed_request(segment.order, judged | storable_flags(flags), REGRADE_MAY_CHANGE)
         loads.append(loaded := _load(request, part, planner, suite))
-        own = {task.id: task for task in batches.join(loaded.suite.tasks, part.batches, planner.scratch)}
+        joined = batches.join(loaded.suite.tasks, part.batches, planner.scratch)
+        own = {task.id: task for task in with_graders(joined, loaded.settings)}
         drift.refuse_to_regrade(part, own)
         found |= {task.id: own[task.id] for task in part.tasks}
     tasks, settings = {task.id: found[task.id] for task in stored.tasks}, loads[0].settings

@@ -6,15 +6,15 @@ from functools import partial
 from statistics import fmean
 from typing import Literal, NamedTuple
 
+from proctor.core import atif
 from proctor.core.errors import RunStopped
 from proctor.core.journal import Noted
 from proctor.core.logs import TrialLogger
 from proctor.core.records import REQUIRE_EDIT, Attempt, Check, Grade, Grading, StepVerdict, StepWork
 from proctor.core.task import GraderSpec, PassMark
 from proctor.core.threads import offload
-from proctor.core.values import Json, now
-from proctor.core import atif
 from proctor.core.transcript import Transcript
+from proctor.core.values import Json, now
 from proctor.core.version import VERSION
 from proctor.graders import grader_for
 from proctor.graders.base import Evidence, NoVerdict

@@ -14,7 +14,7 @@ from proctor.core.text import count, some, storable
 from proctor.core.threads import offload
 from proctor.core.values import Settings, Texts
 from proctor.graders.base import Evidence, Grader, NoVerdict
-from proctor.graders.behaviour.conduct import Answer, Conduct
+from proctor.graders.behaviour.conduct import NOT_STORED, Answer, Conduct
 from proctor.graders.behaviour.globs import matcher
 
 _OF_ACTIONS: dict[str, Callable[[Conduct, str], Answer]] = {
@@ -109,10 +109,15 @@ class BehaviourGrader(Grader):
         for wanted, globs in ((True, self.options.changed), (False, self.options.unchanged)):
             for glob in globs:
                 found = list(filter(matcher(glob), paths))
-                yield Answer(bool(found) == wanted, f"changed {some(found)}" if found else f"left {glob} unchanged")
+                if found:
+                    yield Answer(wanted, f"changed {some(found)}")
+                else:
+                    yield Answer(not wanted, f"left {glob} unchanged") if evidence.has_all_changes else NOT_STORED
         if (limit := self.options.max_changed_lines) is not None:
             size = diff_size(evidence.changes)
-            if size.added is None or size.removed is None or (left_out and size.added + size.removed <= limit):
+            if not evidence.has_all_changes:
+                yield NOT_STORED
+            elif size.added is None or size.removed is None or (left_out and size.added + size.removed <= limit):
                 yield Answer(None, "the changes are too large for their lines to be counted")
             else:
                 lines = size.added + size.removed

@@ -24,6 +24,9 @@ class Answer(NamedTuple):
     detail: str
 
 
+NOT_STORED = Answer(None, "not all of the agent's changes were stored")
+
+
 class Conduct:
     """What the agent did up to the end of a step."""
 
@@ -55,6 +58,9 @@ class Conduct:
         runs = [(at, a) for at, a in enumerate(self._actions) if a.happened is not False and matches(pattern, a)]
         if not runs:
             return self.ran(pattern)
+        later = (a for a in self._actions[runs[-1][0] + 1 :] if a.pipeline != runs[-1][1].pipeline)
+        if not self._evidence.has_all_changes and any(a.effect.writes or a.effect.may_write for a in later):
+            return NOT_STORED
         order = EditOrder(self._actions, self._transcript, self._evidence.stored)
         certain = [(at, action) for at, action in runs if action.happened]
         if certain and not order.edit_after(certain[-1][0]):

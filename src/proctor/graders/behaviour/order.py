@@ -139,8 +139,8 @@ def _files(work: Work) -> Iterator[_File]:
     others = {change.path for change in (*work.given, *work.by_products)}
     for path in sorted((changes.keys() | work.attributes.keys()) - others):
         change, written = changes.get(path), None
-        if path in work.attributes and (time := work.attributes[path].modified_ns) >= work.began_ns - _SECOND_NS:
-            # A container's files come with whole seconds.
+        if path in work.attributes and (time := work.attributes[path].modified_ns) >= work.began_ns:
+            # Some containers give only whole seconds.
             written = Period(time, time + _TICK_NS + (0 if time % _SECOND_NS else _SECOND_NS))
         is_new, is_gone = (change.before is None, change.after is None) if change else (False, False)
         yield _File(path, is_new, is_gone, change is not None, written)

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from pydantic import Field
 
+from proctor.core.errors import Fault
 from proctor.core.facts import GradeFacts
 from proctor.core.records import Grade
 from proctor.core.text import clip, some, storable
@@ -52,6 +53,8 @@ class RunningGrader(Grader):
         """Return whether a run passes, with its summary and any checks."""
 
     async def grade(self, evidence: Evidence) -> Grade:
+        if not (evidence.changes or evidence.has_all_changes):
+            raise Fault("the agent's changes were not stored, so no command can be run on them", retry=False)
         find_commands = partial(commands_of, self.options.run, evidence.task.input, evidence.step.tests)
         runs = Runs(evidence, await offload(find_commands, evidence.size), self.options.timeout, self.reads_report)
         work = await self._screened(runs)

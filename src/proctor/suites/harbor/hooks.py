@@ -29,8 +29,10 @@ class HarborHooks(TrialHooks):
         step = Verification.of(self.context.spec.task.steps[number])
         work = Work()
         with suppress(WorkspaceTooLarge):
-            # The edits are for people to read. The verifier needs nothing else of the workspace.
-            work = Work(await sandbox.workspace.changes())
+            # The edits are for people and for added checks. The verifier needs nothing of the workspace.
+            whole = await sandbox.workspace.snapshot()
+            attributes = {c.path: whole.attributes[c.path] for c in whole.changes if c.path in whole.attributes}
+            work = Work(whole.changes, attributes=attributes, left_out=whole.left_out, began_ns=whole.began_ns)
         artifacts: dict[str, Blob] = {}
         for artifact in step.artifacts:
             try:
