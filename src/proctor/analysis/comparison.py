@@ -5,6 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from proctor.analysis import sentences
+from proctor.analysis.checks import CheckResult, check_names, check_result, check_tallies
 from proctor.analysis.matchups import Matchup, compare
 from proctor.analysis.pairs import Effect, Pair
 from proctor.analysis.report import DIFFERENT_TASKS, Report, VariantRow
@@ -33,6 +34,7 @@ class Comparison(Value):
     """Of the factors of one run."""
     pairs: tuple[Pair, ...]
     differences: tuple[Difference, ...]
+    checks: tuple[CheckResult, ...] = ()
     changed_tasks: tuple[str, ...] = ()
     """In both runs, but with different hashes, so left out."""
     unshared_tasks: tuple[str, ...] = ()
@@ -75,6 +77,7 @@ def within(side: Side) -> Comparison:
         effects=effects,
         pairs=tuple(pairs),
         differences=tuple(differences),
+        checks=tuple(check.among(settings) for check in side.report.checks),
         notes=tuple(notes),
     )
 
@@ -92,7 +95,8 @@ def across(a: Side, b: Side) -> Comparison:
     every = list(product(a.variants, b.variants))
     found = counterparts([x.settings for x in a.variants], [y.settings for y in b.variants])
     chosen = [(x, y) for x, y in every if y.name in found and found[y.name].old.name == x.name] or every
-    pairs = compare([_matchup(a, x, b, y, shared) for x, y in chosen])
+    matchups = [_matchup(a, x, b, y, shared) for x, y in chosen]
+    pairs, checks = compare(matchups), tuple(_checks(a, b, shared, matchups))
     differences = [*_differences("run", _circumstances(a), _circumstances(b))]
     for pair, (x, y) in zip(pairs, chosen, strict=True):
         differences += _differences(f"{pair.a} and {pair.b}", settings_of(x.settings), settings_of(y.settings))
@@ -101,6 +105,9 @@ def across(a: Side, b: Side) -> Comparison:
     left_out = {
         "they changed between the runs": changed,
         "only one run has them": unshared,
+        "one run lacks the check or has it with other settings, for some or all tasks": [
+            *dict.fromkeys(repr(name) for x, y in both for name, _ in sorted(x.checks.items() ^ y.checks.items()))
+        ],
         "the other run has no variant like them": [
             name for side in (a, b) for name in map(side.name_of, side.variants) if name not in paired
         ],
@@ -113,6 +120,7 @@ def across(a: Side, b: Side) -> Comparison:
         verdict=sentences.of_separate_pairs(pairs),
         pairs=pairs,
         differences=tuple(differences),
+        checks=checks,
         changed_tasks=tuple(changed),
         unshared_tasks=tuple(unshared),
         notes=(*notes, *(warning for pair in pairs for warning in pair.warnings)),
@@ -133,6 +141,25 @@ def _reinstalled(both: Sequence[tuple[PlannedTask, PlannedTask]]) -> dict[str, s
             if "install" in parts if parts else all_changed:
                 found[x.id] = "Changed, in parts that a run is too old to name, and compared as if only a skill had"
     return found
+
+
+def _checks(a: Side, b: Side, shared: Sequence[str], matchups: Sequence[Matchup]) -> Iterator[CheckResult]:
+    """Compare each check on the tasks where it has the same settings in both runs."""
+    theirs, wanted = {task.id: task.checks for task in b.report.tasks}, set(shared)
+    alike = [
+        task.model_copy(update={"checks": {n: h for n, h in task.checks.items() if theirs[task.id].get(n) == h}})
+        for task in a.report.tasks
+        if task.id in wanted
+    ]
+    results = [(side, check_tallies(side.report.trials, alike)) for side in (a, b)]
+    for name in check_names(alike):
+        by_variant = {
+            side.name_of(variant): own[name][variant.name]
+            for side, own in results
+            for variant in side.variants
+            if variant.name in own[name]
+        }
+        yield check_result(name, by_variant, by_variant, matchups)
 
 
 def _matchup(a: Side, x: VariantRow, b: Side, y: VariantRow, shared: Sequence[str]) -> Matchup:

@@ -7,6 +7,7 @@ from proctor.analysis.comparison import Comparison, Difference
 from proctor.analysis.pairs import Pair
 from proctor.analysis.sentences import is_matrix
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
+from proctor.reports.checks import check_blocks, check_pair_blocks
 from proctor.reports.differences import gap_cells, rate_cells
 from proctor.reports.effects import effect_blocks
 from proctor.reports.numbers import dollars, number, percent, seconds
@@ -27,9 +28,11 @@ def comparison_blocks(comparison: Comparison, *, every_pair: bool = False) -> It
         yield from effect_blocks(comparison.effects, whole=every_pair)
     if every_pair or not (has_effects or len(pairs) > _DETAILED_PAIRS):
         yield from _each_pair(comparison)
+        yield from check_blocks(comparison.checks, every_pair=True)
         return
     if not has_effects:
         yield pairs_table(pairs if len(pairs) <= _LISTED_PAIRS else sorted(pairs, key=_clarity)[:_LISTED_PAIRS])
+        yield from check_pair_blocks(comparison.checks, every_pair=False)
     yield Paragraph(f"--pairs shows each of the {len(pairs):,} pairs of variants in full, and --variant chooses some.")
 
 

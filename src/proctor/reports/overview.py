@@ -8,6 +8,7 @@ from proctor.analysis.report import Report
 from proctor.analysis.sentences import is_matrix
 from proctor.core.text import count
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
+from proctor.reports.checks import check_blocks
 from proctor.reports.comparison import pairs_table
 from proctor.reports.effects import effect_blocks
 from proctor.reports.numbers import UNKNOWN, dollars, number, pass_rates, percent, seconds, span
@@ -66,6 +67,7 @@ def overview(report: Report) -> Iterator[Block]:
     elif 1 < len(report.pairs) <= _LISTED_PAIRS:
         yield pairs_table(report.pairs)
     yield Paragraph(f"Verdict: {report.verdict}")
+    yield from check_blocks(report.checks, with_pairs=not is_matrix(report.effects))
     yield from scored_blocks({v.name: v.scored for v in report.variants}, with_trials=report.planned <= _LISTED_SCORES)
     yield from funnel_blocks({v.name: v.takeover for v in report.variants})
 

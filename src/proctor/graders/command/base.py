@@ -45,6 +45,10 @@ class RunningGrader(Grader):
     starts_processes = True
     reads_report: ClassVar[bool] = False
 
+    @property
+    def reads_transcript(self) -> bool:
+        return "PROCTOR_TRANSCRIPT" in self.options.run
+
     def describe(self) -> str:
         return self.options.run
 

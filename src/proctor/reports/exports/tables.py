@@ -4,13 +4,16 @@ import csv
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+from tarfile import TarError
 from typing import Any
 
 from proctor.analysis.report import Report, VariantRow
 from proctor.analysis.trials import TrialRow
-from proctor.core.errors import BadInput
+from proctor.core.diffs import diff_size
+from proctor.core.errors import BadInput, Fault
 from proctor.core.takeover import TakeoverProgress
 from proctor.core.text import count, printable
 from proctor.reports.exports import Format, Source
@@ -30,6 +33,7 @@ _COLUMNS: dict[str, type] = {
     "simulated": bool,
     **dict.fromkeys(("task_hash", "sandbox", "reply"), str),
     **dict.fromkeys(("changed", "findings", "tool_calls", "steps", "facts", "caveats", "tags", "metadata"), object),
+    **dict.fromkeys(("diff_files", "diff_lines_added", "diff_lines_removed"), int),
 }
 """Each one's type. An `object` is written as JSON text."""
 _TAKEN = {*_COLUMNS, *TrialRow.model_fields}
@@ -38,7 +42,8 @@ _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|\t")
 
 
 def _columns(report: Report) -> dict[str, type]:
-    return _COLUMNS | dict.fromkeys(_factor_cells(report.variants[0]), str)
+    checks = {f"check:{check.name}": bool for check in report.checks}
+    return _COLUMNS | dict.fromkeys(_factor_cells(report.variants[0]), str) | checks
 
 
 def _factor_cells(variant: VariantRow) -> dict[str, str]:
@@ -46,7 +51,25 @@ def _factor_cells(variant: VariantRow) -> dict[str, str]:
     return {"factor:" * (factor in _TAKEN) + factor: level for factor, level in variant.levels.items()}
 
 
-def _rows(report: Report) -> Iterator[dict[str, Any]]:
+def _diff_cells(source: Source, trial: TrialRow) -> dict[str, int | None]:
+    """Count from the stored work, so that a run of any release has these."""
+    size, record = None, source.directory.record(trial.key)
+    if record.attempt and record.has_work and not record.attempt.steps[-1].oversize:
+        with suppress(Fault, OSError, ValueError, TarError):
+            work = source.directory.attempt(trial.key, record.attempt.number).load_work(len(record.attempt.steps) - 1)
+            # A container's changes are not always found, and then none are stored.
+            grades = (grade for grading in record.gradings for grade in grading.grades)
+            if work.began_ns or work.changes or not any(grade.sees_beyond_changes for grade in grades):
+                size = diff_size(work.changes)
+    return {
+        "diff_files": size.files if size else None,
+        "diff_lines_added": size.added if size else None,
+        "diff_lines_removed": size.removed if size else None,
+    }
+
+
+def _rows(source: Source) -> Iterator[dict[str, Any]]:
+    report = source.report
     tasks, variants = {task.id: task for task in report.tasks}, {variant.name: variant for variant in report.variants}
     for trial in report.trials:
         task, variant = tasks[trial.task], variants[trial.variant]
@@ -62,13 +85,15 @@ def _rows(report: Report) -> Iterator[dict[str, Any]]:
             "task_hash": task.hash,
             "tags": task.tags,
             "metadata": task.metadata,
+            **_diff_cells(source, trial),
             **_factor_cells(variant),
+            **{f"check:{check.name}": trial.named_checks.get(check.name) for check in report.checks},
         }
 
 
-def _flat_rows(report: Report) -> Iterator[dict[str, Any]]:
-    columns = _columns(report)
-    for trial, row in zip(report.trials, _rows(report), strict=True):
+def _flat_rows(source: Source) -> Iterator[dict[str, Any]]:
+    columns = _columns(source.report)
+    for trial, row in zip(source.report.trials, _rows(source), strict=True):
         row |= {f"{kind}_tokens": tokens for kind, tokens in trial.usage or ()}
         row |= {
             "last_attempt_cost_usd": trial.last_attempt.cost_usd,
@@ -97,14 +122,14 @@ def _csv(source: Source, out: Path, _: object) -> str:
     with out.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(csv_cell, _columns(source.report)))
-        writer.writerows(map(csv_cell, row.values()) for row in _flat_rows(source.report))
+        writer.writerows(map(csv_cell, row.values()) for row in _flat_rows(source))
     return _written(source, out)
 
 
 def _jsonl(source: Source, out: Path, _: object) -> str:
     # In ASCII, since some readers split lines at Unicode's separators too.
     with out.open("w", encoding="ascii") as file:
-        file.writelines(json.dumps(row) + "\n" for row in _rows(source.report))
+        file.writelines(json.dumps(row) + "\n" for row in _rows(source))
     return _written(source, out)
 
 
@@ -117,7 +142,7 @@ def _parquet(source: Source, out: Path, _: object) -> str:
     types = {int: arrow.int64(), float: arrow.float64(), bool: arrow.bool_(), datetime: arrow.timestamp("us", "UTC")}
     schema = arrow.schema([(name, types.get(kind, arrow.string())) for name, kind in _columns(source.report).items()])
     with out.open("wb") as file:
-        parquet.write_table(arrow.Table.from_pylist(list(_flat_rows(source.report)), schema), file)
+        parquet.write_table(arrow.Table.from_pylist(list(_flat_rows(source)), schema), file)
     return _written(source, out)
 
 
