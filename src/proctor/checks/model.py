@@ -1,25 +1,18 @@
 """Trying a model with two small calls: one that should call a tool, and one that answers from the tool's result."""
 
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, cast
+from collections.abc import Iterator
 
 from proctor.checks.diagnosis import Diagnosis
-from proctor.core.clock import Clock
 from proctor.core.conversation import Message, Reply, Request, Sampling, Text, ToolResult, ToolSpec
-from proctor.core.errors import BadInput, RunStopped
-from proctor.core.journal import CAVEAT, Event, Journal, Noted
+from proctor.core.errors import RunStopped
+from proctor.core.journal import CAVEAT, Noted
 from proctor.core.manifest import RunRequest
 from proctor.core.records import Spend
-from proctor.core.variant import Model, ModelSettings, Provider
-from proctor.gateway import providers
+from proctor.core.variant import Model
 from proctor.gateway.errors import MalformedRequest, UpstreamError
 from proctor.gateway.gateway import Gateway
-from proctor.gateway.protocols import FixedRouter, Route
-from proctor.gateway.remote import Remote
-from proctor.planning.settings import Layer, RunSettings, layers_of, merge
-from proctor.planning.variants import model_named
+from proctor.planning.lone_model import LoneModel
 
 _WORD = "marigold"
 _QUESTION = "Call the tool `read` with the path word.txt. Then reply with the word that the file holds."
@@ -37,52 +30,22 @@ _FIXES = {
 }
 
 
-@dataclass
-class _Notes:
-    """As much of a journal as a gateway uses."""
-
-    stored: list[Event] = field(default_factory=list)
-
-    def append(self, event: Event) -> None:
-        self.stored.append(event)
-
-    def events(self) -> Sequence[Event]:
-        return self.stored
-
-
 async def try_model(ref: str, request: RunRequest) -> list[Diagnosis]:
     """Call a model with the settings of a request, and return what works, what to change, and what it cost."""
-    model, defined = _settings(ref, request)
-    connection = providers.connect(model.provider, defined)
-    if unset := connection.unset_variables:
+    # Someone is waiting for the answer, so a fault is reported and not waited out.
+    lone = LoneModel.named(ref, request, _PATIENCE)
+    if unset := lone.connection.unset_variables:
         return [Diagnosis("broken", "key", f"{name} is not set. Export it.") for name in unset]
-    notes, found = _Notes(), list[Diagnosis]()
-    async with Remote.open(connection) as remote:
-        gateway = Gateway(FixedRouter(Route(model, remote)), [], cast(Journal, notes), Clock())
+    found: list[Diagnosis] = []
+    async with lone.gateway() as gateway:
         try:
-            await _converse(gateway, model, connection.public_url, found)
+            await _converse(gateway, lone.model, lone.connection.public_url, found)
         except (UpstreamError, MalformedRequest, RunStopped) as error:
             fix = _FIXES.get(error.trouble, "") if isinstance(error, UpstreamError) else ""
             said = f"{str(error).rstrip('.').replace(', then resume', '')}. {fix}"
             found.append(Diagnosis("broken", "tool result" if found else "call", said.strip()))
-    caveats = (event.data["text"] for event in notes.stored if isinstance(event, Noted) and event.topic == CAVEAT)
+    caveats = (event.data["text"] for event in lone.notes.stored if isinstance(event, Noted) and event.topic == CAVEAT)
     return [*found, *(Diagnosis("changed", "note", str(text)) for text in caveats), *_cost(gateway.spent)]
-
-
-def _settings(ref: str, request: RunRequest) -> tuple[Model, dict[str, Provider]]:
-    experiment, flags = layers_of(request)
-    flags.refuse_unknown({"providers", "models", *ModelSettings.model_fields})
-    run = merge(RunSettings, [experiment, flags])
-    own = Layer(run.models[ref].model_dump(exclude_unset=True) if ref in run.models else {})
-    model = model_named(ref, merge(ModelSettings, [Layer(request.agent_defaults["builtin"]), experiment, own, flags]))
-    if model.simulated:
-        raise BadInput(f"{ref} is simulated, and has no provider to try. Name a real model.")
-    if model.provider not in (*providers.KNOWN, *providers.CLOUDS, *run.providers):
-        return model, run.providers
-    # Someone is waiting for the answer, so a fault is reported and not waited out.
-    settings = run.providers.get(model.provider, Provider())
-    hasty: dict[str, Any] = {"http_retries": 0, "idle_timeout": min(settings.idle_timeout, _PATIENCE)}
-    return model, run.providers | {model.provider: settings.model_copy(update=hasty)}
 
 
 async def _converse(gateway: Gateway, model: Model, url: str, found: list[Diagnosis]) -> None:

@@ -32,6 +32,7 @@ _CHOOSING = (
     click.option("--task-set", multiple=True, metavar="FILE", help="Only the tasks listed in this file."),
     click.option("--exclude", multiple=True, metavar="GLOB", help="Leave these tasks out. Repeatable."),
     click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only tasks with one of these tags."),
+    click.option("--since", metavar="DATE", help="Only tasks of this date or later, such as 2025-06-30."),
     click.option("--format", metavar="NAME", help="The suite's format, if it is not recognised."),
 )
 _RUNNING = (

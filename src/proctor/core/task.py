@@ -113,6 +113,8 @@ class Prepare(Strict):
     inputs: tuple[str, ...] | None = None
     """The files, folders or globs of the input that decide its result. None is the whole input."""
     timeout: float = 1800
+    files: Tree | None = None
+    """What it runs on, in place of the task's input."""
 
     def depends_on(self, path: str) -> bool:
         return self.inputs is None or any(self.names(pattern, path) for pattern in self.inputs)
@@ -316,6 +318,8 @@ class Task(ReleasedTask):
     """Commit the starting files to a new repository, for agents that run commands."""
     repository: str | None = None
     """The path of a git repository whose history, up to its HEAD, goes with the input. It is no part of the hash."""
+    commit: str | None = None
+    """Where that history ends, in place of HEAD."""
     shared_conversation: bool = False
     """Later steps continue the first step's conversation."""
     max_turns: int | None = None

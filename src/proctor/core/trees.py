@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any, Self
 
 from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
+from proctor.core import git
 from proctor.core.blobs import Blob as Blob
 from proctor.core.errors import BadInput, Fault
 from proctor.core.values import Value
@@ -82,18 +82,17 @@ class Tree(Value):
         return cls.scan(folder)
 
     @classmethod
-    def from_git(cls, repository: Path, revision: str, folder: Path) -> Self:
-        """Check out a commit's files into a new folder, and return it as a tree. The repository is not changed."""
-        folder.mkdir(parents=True)
-        with tempfile.TemporaryDirectory() as scratch:
-            variables = os.environ | {"GIT_INDEX_FILE": f"{scratch}/index"}
-            git = ["git", "-C", str(repository), "-c", "core.autocrlf=false", "-c", "core.sparseCheckout=false"]
-            git.append(f"--work-tree={folder.resolve()}")
-            for command in (["read-tree", "--", revision], ["checkout-index", "--all"]):
-                done = subprocess.run([*git, *command], env=variables, capture_output=True, check=False)
-                if done.returncode:
-                    said = done.stderr.decode(errors="replace").strip()
-                    raise BadInput(f"{repository}: cannot check out {revision!r}: {said}")
+    def from_git(cls, repository: Path, revision: str, folder: Path, shared: Path | None = None) -> Self:
+        """Check out a commit's files into a new folder, and return it as a tree. The repository is not changed.
+
+        Trees that name the same `shared` folder keep one copy of each file that they have in common.
+        """
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as own:
+            try:
+                git.check_out(repository, revision, folder, shared or Path(own))
+            except git.GitFailed as error:
+                raise BadInput(f"{repository}: cannot check out {revision!r}: {error}") from None
         return cls.scan(folder)
 
     def files(self) -> Iterator[tuple[str, Blob]]:

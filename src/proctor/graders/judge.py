@@ -10,10 +10,12 @@ from typing import Self, TypeVar, cast
 from pydantic import Field, field_validator, model_validator
 
 from proctor.core.conversation import Message, Request
+from proctor.core.errors import BadInput
 from proctor.core.facts import GradeFacts
 from proctor.core.journal import Event, Journal, Log
 from proctor.core.records import JUDGE, Check, Grade, Spend
 from proctor.core.scored import best_of, submissions_in
+from proctor.core.task import Step
 from proctor.core.text import clip, count, some, storable
 from proctor.core.threads import offload
 from proctor.core.values import Duration, Settings
@@ -88,6 +90,8 @@ class JudgeOptions(ModelSettings):
     retries: int = Field(default=2, ge=0)
     trace: bool = False
     """Whether it sees the agent's messages and tool calls."""
+    reference: bool = False
+    """Whether it sees the task's reference, as a patch."""
     documents: dict[str, str] = {}
     """Further texts for it to read, by title."""
     scored: bool = False
@@ -126,6 +130,10 @@ class JudgeGrader(Grader):
 
     def describe(self) -> str:
         return f"{self.options.model} judges it by {'its assertions' if self.options.assertions else 'a rubric'}"
+
+    def check(self, step: Step) -> None:
+        if self.options.reference and not (step.patch or step.expected):
+            raise BadInput("the judge is to see the reference, and the task has neither solution.patch nor expected/.")
 
     async def grade(self, evidence: Evidence) -> Grade:
         if self.options.scored and best_of(submissions_in(evidence.journal.events())) is None:
@@ -222,7 +230,8 @@ class _Hearing:
         )
 
     def _request(self, rubric: str, exhibits: Callable[[float], list[Exhibit]], room: float) -> Request:
-        shown = judge_evidence.documents(self._options.documents) + exhibits(room)
+        reference = [judge_evidence.reference(self.evidence)] if self._options.reference else []
+        shown = judge_evidence.documents(self._options.documents) + reference + exhibits(room)
         self.caveats += [_LEFT_OUT] * bool(self._options.assertions and judge_evidence.is_cut(shown))
         mark, framed = judge_evidence.framed(shown)
         system = Message.of("system", self._instructions.format(rubric=rubric, mark=mark))

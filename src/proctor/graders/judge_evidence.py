@@ -10,6 +10,7 @@ from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from proctor.core import patches
 from proctor.core.conversation import Message, Reasoning, Text, ToolCall, ToolResult
 from proctor.core.diffs import git_patch
 from proctor.core.errors import Fault
@@ -55,6 +56,12 @@ def framed(exhibits: Sequence[Exhibit]) -> tuple[str, str]:
 
 def documents(texts: Mapping[str, str]) -> list[Exhibit]:
     return [Exhibit(title, clip(text, DOCUMENT)) for title, text in texts.items()]
+
+
+def reference(evidence: Evidence) -> Exhibit:
+    changes, patch = evidence.task.reference(evidence.number), evidence.step.patch
+    diff = patches.text_of(patch) if patch and changes is None else git_patch(changes or ())
+    return Exhibit("The reference patch, which the agent did not see", clip(diff.decode(errors="replace"), RECORD))
 
 
 def of_work(evidence: Evidence, room: float, *, with_trace: bool) -> list[Exhibit]:

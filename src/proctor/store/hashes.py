@@ -135,6 +135,7 @@ def _task(task: Task, *, with_grading: bool) -> Json:
         environment=(environment(task.environment), {}),
         install=([{"source": item.source.digest, "target": item.target} for item in task.install], []),
         git=(task.git, False),
+        commit=(task.commit, None),
         shared_conversation=(task.shared_conversation, False),
         max_turns=(task.max_turns, None),
     )
@@ -172,7 +173,10 @@ def _grader(spec: GraderSpec) -> Json:
 
 def _prepare(prepare: Prepare) -> Json:
     return keys(
-        command=(prepare.command, REQUIRED), inputs=(prepare.inputs, None), timeout=(float(prepare.timeout), 1800)
+        command=(prepare.command, REQUIRED),
+        inputs=(prepare.inputs, None),
+        timeout=(float(prepare.timeout), 1800),
+        files=(tree(prepare.files), None),
     )
 
 

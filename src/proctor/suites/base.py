@@ -13,7 +13,7 @@ from proctor.core.task import Suite, Task
 from proctor.core.values import Settings
 
 Wants = Callable[[Task], bool]
-"""Says, from a task's id and tags alone, whether it will be used."""
+"""Says, from a task's id, tags and date alone, whether it will be used."""
 
 
 def wants_all(task: Task) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from pydantic import Field
 
 from proctor.core.errors import BadInput
 from proctor.core.task import Task
+from proctor.core.text import some
 from proctor.core.userfiles import plain_name, read_text, unknown
 from proctor.core.values import Names, Settings, Texts, UserPaths
 
@@ -21,16 +23,18 @@ class TaskFilter(Settings):
     task_set: UserPaths = ()
     tags: Names = ()
     exclude: Texts = ()
+    since: date | None = None
+    """The earliest date of a task, such as a model's cut-off."""
 
     def matcher(self) -> Callable[[Task], bool]:
-        """Return a test of one task, which needs only its id and tags. It may accept more than `apply` does."""
+        """Return a test of one task, which needs only its id, tags and date. It may accept more than `apply` does."""
         wanted = [_plain(pattern) for pattern, _ in self._wanted()]
         exact, excluded = set(wanted), set(map(_plain, self.exclude))
         globs = [pattern for pattern in wanted if re.search(r"[*?[]", pattern)]
 
         def matches(task: Task) -> bool:
             is_listed = not wanted or task.id in exact or any(fnmatchcase(task.id, glob) for glob in globs)
-            return is_listed and task.id not in excluded and self._has_tag(task)
+            return is_listed and task.id not in excluded and self._has_labels(task)
 
         return matches
 
@@ -42,15 +46,18 @@ class TaskFilter(Settings):
         known_tags = {tag for task in tasks for tag in task.tags}
         for tag in set(self.tags) - known_tags:
             raise BadInput(unknown("tag", tag, known_tags))
-        return [task for task in tasks if task.id in chosen and self._has_tag(task)]
+        if self.since and (undated := [t.id for t in tasks if t.id in chosen and "date" not in t.metadata]):
+            raise BadInput(f"since needs each task's date, and {some(undated)} have none. Add `date` to task.toml.")
+        return [task for task in tasks if task.id in chosen and self._has_labels(task)]
 
     def _wanted(self) -> list[tuple[str, str]]:
         """Return each pattern, with the file that holds it for errors."""
         listed = [(pattern, f"{path}: ") for path in self.task_set for pattern in _patterns_in(path)]
         return [(pattern, "") for pattern in self.tasks] + listed
 
-    def _has_tag(self, task: Task) -> bool:
-        return not self.tags or not set(self.tags).isdisjoint(task.tags)
+    def _has_labels(self, task: Task) -> bool:
+        is_recent = not self.since or str(task.metadata.get("date", "")) >= self.since.isoformat()
+        return is_recent and (not self.tags or not set(self.tags).isdisjoint(task.tags))
 
 
 def _plain(pattern: str) -> str:

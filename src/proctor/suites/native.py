@@ -1,5 +1,6 @@
 """Proctor's own format, which is a superset of oh-my-pi's edit fixtures."""
 
+import datetime
 import os
 import posixpath
 from collections.abc import Callable
@@ -30,10 +31,20 @@ from proctor.core.trees import CACHES, DEFAULT_RUNS_FOLDER, Tree, is_clutter
 from proctor.core.userfiles import plain_name, read_json, read_text, read_toml, validate
 from proctor.core.values import Duration, Names, Settings, UserPath
 from proctor.suites.base import Reader, Wants
+from proctor.suites.commits import Commits, with_listed_tests
 
 DEFAULT_TIMEOUT = 600
 _FOLDERS = ("input", "expected", "tests", "environment", "solution")
-_PATCH = "solution.patch"
+_PATCH, _TESTS_PATCH = "solution.patch", "tests.patch"
+_COMMIT = r"^[0-9a-f]{40,64}$"
+_LIKE_THE_REFERENCE = {
+    "type": "judge",
+    "name": "does what the real patch does",
+    "required": False,
+    "reference": True,
+    "rubric": "The agent's changes have the effect of the reference patch: they handle all the cases that it handles, "
+    "and change no behaviour that it leaves alone. Style, names, comments, manuals and tests do not matter.",
+}
 _MARKS = {"environment": "Dockerfile", "solution": "solve.sh"}
 """Without these, such a folder is no part of the task."""
 
@@ -76,11 +87,23 @@ class TaskFile(Settings):
     shared_memory_mb: int | None = Field(default=None, gt=0)
     sizes: Sizes = Sizes()
     git: bool = False
+    repository: UserPath | None = None
+    commit: str | None = Field(default=None, pattern=_COMMIT)
+    prepare_commit: str | None = Field(default=None, pattern=_COMMIT)
+    date: datetime.date | None = None
+    prompt_model: str | None = None
     install: tuple[InstallSettings, ...] = ()
     grade: tuple[GraderSpec, ...] = ()
 
 
+class NativeOptions(Settings):
+    judge_model: str | None = None
+    """It is asked whether the work does what a task's solution.patch does, which decides no verdict."""
+
+
 class NativeReader(Reader):
+    Options = NativeOptions
+
     @classmethod
     def recognises(cls, root: Path) -> bool:
         if not root.is_dir():
@@ -88,12 +111,12 @@ class NativeReader(Reader):
         folders = subfolders(root)
         return (root / "suite.toml").is_file() or any(map(_is_task, [root, *folders]))
 
-    def read(self, options: Settings) -> Suite:
+    def read(self, options: NativeOptions) -> Suite:
         if not self.root.is_dir():
             raise BadInput(f"{self.root}: is not a suite. Name a folder of tasks, or a .tar.gz or .zip of one.")
         defaults = _settings_in(self.root / "suite.toml")
         installed = {item.source for item in defaults.get("install", ())} | {*defaults.get("mounts", {}).values()}
-        folders = subfolders(self.root)
+        folders = [f for f in subfolders(self.root) if _is_task(f) or not (f / "objects/pack").is_dir()]
         if _is_task(self.root) and not any(_is_task(f) for f in folders if f.name not in _FOLDERS):
             folders = [self.root]
         folders = [f for f in folders if _is_task(f) or not any(s.is_relative_to(f.resolve()) for s in installed)]
@@ -102,8 +125,10 @@ class NativeReader(Reader):
             other = f" To run the experiment, name its file: {experiment}" if experiment.is_file() else ""
             raise BadInput(f"{self.root}: holds no tasks. Each is a folder with prompt.md and input/.{other}")
         # The tasks of a suite often mount the same large folder.
-        scan = cache(Tree.scan)
-        tasks = tuple(_read_task(folder, defaults, scan, self.wants) for folder in folders)
+        scan, commits = cache(Tree.scan), Commits(self.scratch)
+        tasks = tuple(_read_task(folder, defaults, scan, commits, self.wants) for folder in folders)
+        if options.judge_model:
+            tasks = _with_judge(tasks, options.judge_model)
         # It depends on the whole suite, so that choosing tasks never changes a variant.
         all_oh_my_pi = all(
             _is_oh_my_pi(folder, task.metadata if task.steps else _metadata_in(folder / "metadata.json"), defaults)
@@ -139,9 +164,23 @@ def _is_oh_my_pi(folder: Path, metadata: dict[str, JsonValue], defaults: dict[st
     return "mutation" in metadata and not (folder / "task.toml").exists() and not defaults.get("grade")
 
 
-def _read_task(folder: Path, defaults: dict[str, Any], scan: Callable[[Path], Tree], wants: Wants) -> Task:
+def _with_judge(tasks: tuple[Task, ...], model: str) -> tuple[Task, ...]:
+    judge = GraderSpec.model_validate(_LIKE_THE_REFERENCE | {"model": model})
+
+    def judged(step: Step) -> Step:
+        return step.model_copy(update={"graders": (*step.graders, judge)}) if step.patch else step
+
+    if not any(step.patch for task in tasks for step in task.steps):
+        raise BadInput(f"judge_model compares the work with a task's {_PATCH}, and no task here has one. Leave it out.")
+    return tuple(task.model_copy(update={"steps": tuple(map(judged, task.steps))}) for task in tasks)
+
+
+def _read_task(
+    folder: Path, defaults: dict[str, Any], scan: Callable[[Path], Tree], commits: Commits, wants: Wants
+) -> Task:
     own = _settings_in(folder / "task.toml")
-    unread = Task(id=plain_name(folder.name), steps=(), tags=(defaults | own).get("tags", ()))
+    labels = {key: str(value) for key in ("date", "prompt_model") if (value := (defaults | own).get(key))}
+    unread = Task(id=plain_name(folder.name), steps=(), tags=(defaults | own).get("tags", ()), metadata={**labels})
     if not wants(unread):
         return unread
     if not (prompt_file := folder / "prompt.md").exists():
@@ -149,20 +188,23 @@ def _read_task(folder: Path, defaults: dict[str, Any], scan: Callable[[Path], Tr
     if not (prompt := read_text(prompt_file).strip()):
         raise BadInput(f"{prompt_file}: is blank. Write the task's instruction in it.")
     settings = _unset().model_copy(update=defaults | own)
-    trees = _trees_in(folder, settings)
-    metadata = _metadata_in(folder / "metadata.json")
+    trees = _trees_in(folder, settings, commits)
+    metadata = _metadata_in(folder / "metadata.json") | labels
+    graders = tuple(with_listed_tests(spec, folder) for spec in settings.grade)
     is_oh_my_pi = _is_oh_my_pi(folder, metadata, defaults)
     environment = _environment(folder, settings, trees, _mounts(folder, settings, scan))
     is_decided = "expected" not in trees or any(spec.is_required for spec in settings.grade)
     step = Step(
         prompt=f"{prompt}\n\n{_OH_MY_PI_ADVICE}" if is_oh_my_pi else prompt,
-        graders=settings.grade if is_decided else (*_by_files(formatted=is_oh_my_pi), *settings.grade),
+        graders=graders if is_decided else (*_by_files(formatted=is_oh_my_pi), *graders),
         timeout=settings.timeout or (_OH_MY_PI_TIMEOUT if is_oh_my_pi else DEFAULT_TIMEOUT),
         expected=trees.get("expected"),
         tests=trees.get("tests"),
-        patch=_patch_in(folder),
+        patch=_patch_in(folder, _PATCH),
         solution=_solution(trees["solution"]) if "solution" in trees else None,
     )
+    in_input = trees["input"].root if os.path.exists(f"{folder}/input/.git") else None
+    repository = settings.repository if settings.commit else in_input
     return Task(
         id=unread.id,
         steps=(step,),
@@ -170,7 +212,8 @@ def _read_task(folder: Path, defaults: dict[str, Any], scan: Callable[[Path], Tr
         environment=environment,
         install=tuple(Install.scan(item.source, item.target, folder) for item in settings.install),
         git=settings.git,
-        repository=str(trees["input"].root) if os.path.exists(f"{folder}/input/.git") else None,
+        repository=str(repository) if repository else None,
+        commit=settings.commit,
         tier=settings.tier,
         tags=settings.tags,
         metadata=metadata,
@@ -190,8 +233,11 @@ def _by_files(*, formatted: bool) -> tuple[GraderSpec, ...]:
 
 def _mounts(folder: Path, settings: TaskFile, scan: Callable[[Path], Tree]) -> dict[str, Tree]:
     hidden = (
-        [(folder / name).resolve() for name in ("expected", "tests", "solution", _PATCH)] if settings.mounts else []
+        [(folder / name).resolve() for name in ("expected", "tests", "solution", _PATCH, _TESTS_PATCH)]
+        if settings.mounts
+        else []
     )
+    hidden += filter(None, [settings.repository])
     for target, source in settings.mounts.items():
         place = Path(posixpath.normpath(target))
         if not place.is_absolute() or place.is_relative_to(settings.workdir) or place in Path(settings.workdir).parents:
@@ -219,7 +265,7 @@ def _environment(folder: Path, settings: TaskFile, trees: dict[str, Tree], mount
         docker_network=settings.docker_network,
         variables=settings.variables,
         mounts=mounts,
-        prepare=_prepare(folder, settings, trees.get("input")),
+        prepare=_prepare(folder, settings, trees),
         set_up=SetUp(command=settings.set_up, timeout=settings.set_up_timeout) if settings.set_up else None,
         gpus=settings.gpus,
         grading_gpus=settings.grading_gpus,
@@ -229,12 +275,13 @@ def _environment(folder: Path, settings: TaskFile, trees: dict[str, Tree], mount
     return _shared_environment() if environment == _shared_environment() else environment
 
 
-def _prepare(folder: Path, settings: TaskFile, files: Tree | None) -> Prepare | None:
+def _prepare(folder: Path, settings: TaskFile, trees: dict[str, Tree]) -> Prepare | None:
     if not settings.prepare:
         if settings.prepare_inputs is not None:
             raise BadInput(f"{folder}: has prepare_inputs and no prepare. Add the command, or remove them.")
         return None
     # A misspelt name would let tasks with different dependencies share them.
+    files = trees.get("prepare") or trees.get("input")
     paths = files.paths() if files and settings.prepare_inputs else []
     names = (pattern for pattern in settings.prepare_inputs or () if "*" not in pattern)
     if missing := [name for name in names if not any(Prepare.names(name, path) for path in paths)]:
@@ -242,7 +289,12 @@ def _prepare(folder: Path, settings: TaskFile, files: Tree | None) -> Prepare | 
             f"{folder}: prepare_inputs names {', '.join(missing)}, which input/ lacks. Fix the name, or end it with * "
             "if only some tasks have it."
         )
-    return Prepare(command=settings.prepare, inputs=settings.prepare_inputs, timeout=settings.prepare_timeout)
+    return Prepare(
+        command=settings.prepare,
+        inputs=settings.prepare_inputs,
+        timeout=settings.prepare_timeout,
+        files=trees.get("prepare"),
+    )
 
 
 @cache
@@ -251,8 +303,8 @@ def _shared_environment() -> Environment:
     return Environment()
 
 
-def _patch_in(folder: Path) -> Tree | None:
-    if not os.path.lexists(path := f"{folder}/{_PATCH}"):
+def _patch_in(folder: Path, name: str) -> Tree | None:
+    if not os.path.lexists(path := f"{folder}/{name}"):
         return None
     if not os.path.isfile(path):
         raise BadInput(f"{path}: is not a file. Write the output of `git diff` to it.")
@@ -263,12 +315,23 @@ def _solution(tree: Tree) -> Script:
     return Script(files=(tree,), path="/solution/solve.sh")
 
 
-def _trees_in(folder: Path, settings: TaskFile) -> dict[str, Tree]:
+def _trees_in(folder: Path, settings: TaskFile, commits: Commits) -> dict[str, Tree]:
     present = {name: folder / name for name in _FOLDERS if os.path.exists(f"{folder}/{name}")}
     for path in present.values():
         if not path.is_dir():
             raise BadInput(f"{path}: is a file. Make it a folder.")
     trees = {n: Tree.scan(path) for n, path in present.items() if n not in _MARKS or (path / _MARKS[n]).exists()}
+    for name, commit in (("input", settings.commit), ("prepare", settings.prepare and settings.prepare_commit)):
+        if commit and not settings.repository:
+            raise BadInput(f'{folder}: names a commit and no repository. Add a line such as repository = "../repo".')
+        if commit and name in trees:
+            raise BadInput(f"{folder}: has both input/ and a commit. Remove one.")
+        if commit and settings.repository:
+            trees[name] = commits.files_of(settings.repository, commit)
+    if patch := _patch_in(folder, _TESTS_PATCH):
+        if "tests" in trees:
+            raise BadInput(f"{folder}: has both tests/ and {_TESTS_PATCH}. Remove one.")
+        trees["tests"] = commits.patched(patch, trees.get("input"))
     # Git keeps no empty folder, so a task that starts from nothing has no input/.
     from_nothing = settings.grade and all(inner.name in _FOLDERS for inner in subfolders(folder))
     if "input" not in trees and not settings.image and "environment" not in trees and not from_nothing:

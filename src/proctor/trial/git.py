@@ -2,19 +2,16 @@
 
 import os
 import re
-import subprocess
-import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
-from pathlib import Path
 
-from proctor.core.errors import Fault, WorkspaceError
+from proctor.core.errors import WorkspaceError
 from proctor.core.task import Hook, Task
 from proctor.core.threads import offload
 from proctor.core.trees import Blob
-from proctor.sandboxes.base import Mount, Sandbox
+from proctor.sandboxes.base import Sandbox
+from proctor.trial.history import Histories, History
 from proctor.trial.setup import run_hook
 from proctor.trial.spec import TrialContext
 
@@ -48,21 +45,10 @@ swap() { rm -rf .git; mv .git-new .git; git reset -q; }
 each copy
 each swap
 """
-_CONFIG = b"[core]\n\tfilemode = true\n[user]\n\tname = Proctor\n\temail = proctor@localhost\n"
 _NOT_HERE = "The git repository in a task's input is not sent to other machines, so trials there had none."
 _COMMITS_LEFT_OUT = (
     "The agent's commits and checkouts were left out: graders get its files, in the starting repository."
 )
-
-
-@dataclass(frozen=True)
-class History:
-    """A copy of the repository in a task's input, with only its checked-out commit, the ancestors and their tags."""
-
-    objects: Mount
-    """They may be large, so all sandboxes share them read-only."""
-    files: dict[str, Blob]
-    """The rest of its `.git` folder."""
 
 
 async def history_for(context: TrialContext) -> History | None:
@@ -74,11 +60,14 @@ async def history_for(context: TrialContext) -> History | None:
         context.add_caveat(_NOT_HERE)
         return None
 
+    unused = nullcontext(Histories(task.repository, services.scratch))
+    histories = await services.resources.get((Histories, task.repository, services.scratch), lambda: unused)
+
     @asynccontextmanager
     async def made() -> AsyncIterator[History]:
-        yield await offload(partial(_cut_history, str(task.repository), services.scratch))
+        yield await offload(partial(histories.up_to, task.commit))
 
-    return await services.resources.get((History, task.repository, services.scratch), made)
+    return await services.resources.get((histories, task.commit), made)
 
 
 async def prepare_agent_git(sandbox: Sandbox, task: Task, history: History | None, *, keep_future: bool) -> None:
@@ -126,39 +115,3 @@ async def _make_repository(sandbox: Sandbox, history: History | None, first_comm
         return
     files = history.files | {"objects/info/alternates": Blob(os.fsencode(sandbox.locate(history.objects)) + b"\n")}
     await sandbox.workspace.write_many((f".git/{name}", blob) for name, blob in files.items())
-
-
-def _cut_history(repository: str, scratch: Path) -> History:
-    """Fetch a repository's HEAD into a new one, which so gets no later object, other branch, stash or remote."""
-    copy = Path(tempfile.mkdtemp(dir=scratch, prefix="history-"))
-
-    def git(*arguments: str) -> str:
-        # A variable such as GIT_INDEX_FILE is set when Proctor is started from a git hook.
-        variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-        line = ["git", "--git-dir", str(copy), "-c", "gc.auto=0", "-c", "maintenance.auto=false", *arguments]
-        try:
-            done = subprocess.run(line, env=variables, capture_output=True, check=True, umask=0o022)
-        except FileNotFoundError:
-            raise Fault(
-                f"{repository} is a git repository, and git is not installed. Install it", retry=False
-            ) from None
-        except subprocess.CalledProcessError as error:
-            said = error.stderr.decode(errors="replace").strip()
-            raise Fault(f"the git repository {repository} cannot be read: {said}", retry=False) from None
-        return os.fsdecode(done.stdout)
-
-    git("init", "--quiet", "--bare", "--template=")
-    head = git("ls-remote", "--symref", repository, "HEAD")
-    named = re.search(r"^ref: (\S+)\tHEAD$", head, re.MULTILINE)
-    branch = named[1] if named else "refs/heads/main"
-    git("symbolic-ref", "HEAD", branch)
-    files = {"config": Blob(_CONFIG), "refs/.keep": Blob(b"")}
-    if commit := re.search(r"^([0-9a-f]+)\tHEAD$", head, re.MULTILINE):
-        # It also fetches the tags that point into the fetched history.
-        git("fetch", "--quiet", "--update-shallow", "--no-recurse-submodules", repository, f"HEAD:{branch}")
-        git("read-tree", commit[1])
-        git("pack-refs", "--all")
-    files |= {
-        name: Blob.read(copy / name) for name in ("HEAD", "index", "packed-refs", "shallow") if (copy / name).exists()
-    }
-    return History(Mount(copy / "objects", "/opt/proctor/history"), files)

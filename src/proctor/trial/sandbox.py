@@ -15,6 +15,7 @@ from proctor.sandboxes.provision import GpuRequest, open_sandbox
 from proctor.sandboxes.workspace import install
 from proctor.trial import git
 from proctor.trial.customizations import hide_from_git, hide_repo_instructions
+from proctor.trial.history import History
 from proctor.trial.hooks import TrialHooks
 from proctor.trial.network import network_policy
 from proctor.trial.setup import await_health
@@ -71,7 +72,7 @@ async def open_fresh_sandbox(
 
 
 def _spec_for(
-    context: TrialContext, environment: Environment, files: Tree | None, history: git.History | None = None
+    context: TrialContext, environment: Environment, files: Tree | None, history: History | None = None
 ) -> SandboxSpec:
     spec, services = context.spec, context.services
     mounts = [Mount(tree.root, target) for target, tree in environment.mounts.items()]

@@ -1,32 +1,48 @@
 import shlex
+from pathlib import Path
+from typing import Any
 
 import click
+
+from proctor.cli import flags
 
 
 @click.command("generate")
 @click.argument("source")
 @click.option("--out", required=True, metavar="DIR", help="A new or empty folder, outside SOURCE.")
-@click.option("--kind", default="bugs", metavar="KIND", show_default=True, help="bugs, or refactors (Python only).")
+@click.option("--kind", default="bugs", metavar="KIND", show_default=True, help="bugs, refactors or history.")
 @click.option("--count", default=20, metavar="N", show_default=True, help="How many tasks to make.")
 @click.option("--seed", default=42, metavar="N", show_default=True, help="The same seed gives the same tasks.")
-def command(source: str, out: str, kind: str, count: int, seed: int) -> None:
-    """Make a private suite from your own code.
+@click.option("--test", metavar="CMD", help="History: runs the tests, and writes $PROCTOR_TEST_REPORT.")
+@click.option("--prepare", metavar="CMD", help="History: installs the dependencies. '' for none.")
+@click.option("--since", metavar="REV|DATE", help="History: only the commits after it.")
+@click.option("--model", metavar="PROVIDER/NAME", help="History: have this model write each prompt as an issue.")
+@click.option("--max-lines", type=int, metavar="N", help="History: the largest change of source.  [default: 300]")
+@click.option("--test-timeout", metavar="DURATION", help="History: for one run of the tests.  [default: 15m]")
+@click.option("--jobs", "-j", type=int, metavar="N", help="History: commits at a time.  [default: cores, up to 8]")
+@flags.set_any
+def command(source: str, out: str, kind: str, count: int, seed: int, **given: Any) -> None:
+    """Make a private suite from your own code, or from its history.
 
-    It reads Python, JavaScript, TypeScript, Go and Rust.
+    Bugs are made in Python, JavaScript, TypeScript, Go and Rust, and refactors in Python. For history, SOURCE is a
+    git repository's path or URL, and the same --out can be given again to add new commits.
 
     \b
     Example:
       proctor generate src --out my-suite --count 200
+      proctor generate . --kind history --out ../my-tasks
     """
-    from proctor.api.generating import generate_suite, left_out
-    from proctor.core import text
+    from proctor.api.generating import generate_suite
+    from proctor.core.text import printable
 
-    made = generate_suite(source, out, kind=kind, count=count, seed=seed)
-    shortfall = f"That is fewer than the {count:,} asked for: no more were found in {source}."
-    lines = [
-        f"Wrote {text.count(made.tasks, 'task')} to {out}.",
-        shortfall if made.tasks < count else "",
-        left_out(made.skipped),
-        f"Next: proctor check {shlex.quote(out)}",
-    ]
-    click.echo(text.printable("\n".join(filter(None, lines))), err=True)
+    def say(text: str) -> None:
+        click.echo(printable(text), err=True)
+
+    made = generate_suite(source, out, kind=kind, count=count, seed=seed, progress=say, **flags.settings_from(given))
+    say(made.summary)
+    if kind == "history":
+        experiment = Path(out, "instructions.toml")
+        runnable = shlex.quote(str(experiment) if experiment.exists() else out)
+        say(f"Next: read the prompts in {out}, then: proctor run {runnable} --agent NAME --model PROVIDER/NAME")
+    else:
+        say(f"Next: proctor check {shlex.quote(out)}")

@@ -61,13 +61,17 @@ class Runs:
         """Run on the agent's work, with some files replaced."""
         return await self._run(partial(self.evidence.restore, instead=instead, over=self.evidence.step.tests))
 
+    async def with_steps_solved(self, steps: int) -> Run:
+        """Run with the references of the first few steps in place. Each call is a new run."""
+        return await self._run(partial(self._solve_with_tests, steps))
+
     async def of_reference(self) -> Run:
-        return await self._once("reference", partial(self._run, partial(self._solve_with_tests, self._steps)))
+        return await self._once("reference", partial(self.with_steps_solved, self._steps))
 
     async def of_untouched(self) -> Run:
         """Run on the step's starting files: with the steps before it solved, where they have a reference."""
         solved = self._steps - 1 if self.has_reference else 0
-        return await self._once("untouched", partial(self._run, partial(self._solve_with_tests, solved)))
+        return await self._once("untouched", partial(self.with_steps_solved, solved))
 
     async def solved_paths(self) -> frozenset[str]:
         """Return the paths that the reference changes. For a script, that takes running it."""

@@ -35,11 +35,11 @@ async def build(keeper: Keeper, spec: SandboxSpec, prepare: Prepare, slot: Slot)
             await _shell(
                 sandbox, 'for p in find xargs md5sum grep; do command -v $p || ! echo "no $p" >&2 || exit; done'
             )
-            before, sums = await _listed(sandbox), await _chemd5sums(sandbox, inputs)
+            before, sums = await _listed(sandbox), await _checksums(sandbox, inputs)
             await _run(sandbox, prepare, settings, spec.filled(spec.environment.variables))
             await sandbox.halt()
             caveats = []
-            if altered := [line.split(" ", 2)[-1][2:] for line in sums - await _chemd5sums(sandbox, inputs)]:
+            if altered := [line.split(" ", 2)[-1][2:] for line in sums - await _checksums(sandbox, inputs)]:
                 caveats.append(f"What prepare did to the input's {_named(altered)} was undone.")
             shipped = with_folders([*inputs, *(await offload(spec.files.empty_folders) if spec.files else ())])
             await _remove_inputs(sandbox, inputs, shipped, before)
@@ -128,7 +128,7 @@ async def _listed(sandbox: Sandbox, condition: str = "") -> set[str]:
     return {name[2:] for name in names if name[2:]}
 
 
-async def _chemd5sums(sandbox: Sandbox, inputs: list[str]) -> set[str]:
+async def _checksums(sandbox: Sandbox, inputs: list[str]) -> set[str]:
     return set(os.fsdecode(await _shell(sandbox, "xargs -0 -r md5sum; true", paths=_relative(inputs))).splitlines())
 
 

@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from uv import find_uv_bin
+
 from proctor.core.errors import Fault
 from proctor.sandboxes.base import Mount, Sandbox, SandboxSpec
 from proctor.sandboxes.bubblewrap import Bubblewrap, search_path
@@ -74,7 +76,7 @@ class FolderKeeper(Keeper):
         # Its installer puts uv in the home, which is out of sight. It is one file that needs no other.
         program = shutil.which("uv", path=spec.host_variables.get("PATH"))
         if not program or _is_script(program):
-            return spec
+            program = find_uv_bin()
         return replace(spec, mounts=(*spec.mounts, Mount(Path(program).resolve(), f"{SEEN_AT}/bin/uv")))
 
     async def written(self, sandbox: Sandbox) -> list[str]:

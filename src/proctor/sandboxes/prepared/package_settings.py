@@ -38,6 +38,14 @@ _PATH = re.compile(r"""(?:(?<=file://)|(?<![^\s"'=,\[]))~?/[^\s"',\]]+""")
 _LOGIN = re.compile(r"""://([^\s/"']+)@""")
 _URL_HOST = re.compile(r"""https?://(?:[^\s/"']+@)?(\[[^\]]+\]|[\w.-]+)""")
 _LEAST_SECRET = 8
+_PIP_TO_UV = {
+    "index-url": ("UV_INDEX_URL", " "),
+    "extra-index-url": ("UV_EXTRA_INDEX_URL", " "),
+    "find-links": ("UV_FIND_LINKS", ","),
+    "trusted-host": ("UV_INSECURE_HOST", " "),
+    "cert": ("SSL_CERT_FILE", " "),
+}
+"""For each of pip's settings, uv's variable and what stands between its values."""
 
 
 class PackageSettings:
@@ -54,8 +62,7 @@ class PackageSettings:
         self._servers: set[str] = set()
         self.mounts = [Mount(folder, f"{SEEN_AT}/settings")]
         self.variables = {name: self._carried(name, value) for name, value in host.items() if _is_passed(name)}
-        self._add_pip()
-        self._add_uv()
+        self._add_uv(self._add_pip())
         self._add_npm()
         self._add_netrc()
         self.secrets_file = self.write("secrets", "".join(f"{secret}\n" for secret in self.secrets))
@@ -89,7 +96,8 @@ class PackageSettings:
                 made.chmod(0o755)
         return f"{SEEN_AT}/settings/{name}"
 
-    def _add_pip(self) -> None:
+    def _add_pip(self) -> dict[str, str]:
+        """Pass on pip's files, and return its settings for installing."""
         chosen = self._host.get("PIP_CONFIG_FILE")
         files = [*(folder / "pip/pip.conf" for folder in self._system), Path("/etc/pip.conf")]
         if not (chosen and os.path.exists(chosen)):
@@ -113,8 +121,11 @@ class PackageSettings:
         if merged.sections():
             merged.write(text := io.StringIO())
             self.variables["PIP_CONFIG_FILE"] = self.write("pip.conf", text.getvalue())
+        in_files = {k: v for name in ("global", "install") if merged.has_section(name) for k, v in merged.items(name)}
+        named = {key: self.variables.get(f"PIP_{key.upper().replace('-', '_')}") for key in _PIP_TO_UV}
+        return in_files | {key: value for key, value in named.items() if value}
 
-    def _add_uv(self) -> None:
+    def _add_uv(self, pip: Mapping[str, str]) -> None:
         chosen = self._host.get("UV_CONFIG_FILE")
         system = [*(folder / "uv/uv.toml" for folder in self._system), Path("/etc/uv/uv.toml")]
         user = [Path(chosen) if chosen else self._config / "uv/uv.toml"]
@@ -123,6 +134,11 @@ class PackageSettings:
             for path in _readable(files)[:1]:
                 self.write(f"{variable}/uv/uv.toml", self._carried_lines(read_text(path)))
                 self.variables[variable] = f"{SEEN_AT}/settings/{variable}"
+        # Someone who has set up only pip must not have uv ask the public index for their private packages.
+        if not any(re.match(r"XDG_|UV_.*(INDEX|LINKS)", name) for name in self.variables):
+            for key, (variable, between) in _PIP_TO_UV.items():
+                if key in pip:
+                    self.variables.setdefault(variable, between.join(pip[key].split()))
 
     def _add_npm(self) -> None:
         named = {name.lower(): value for name, value in self._host.items()}

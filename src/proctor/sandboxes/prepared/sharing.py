@@ -63,6 +63,7 @@ async def prepared_for(backend: type[Sandbox], spec: SandboxSpec, prepare: Prepa
     if spec.persistent_workspace or spec.environment.compose:
         raise Fault("prepare does not work for a scored task or with a compose file. Use set_up", retry=False)
     keeper, environment = KEEPERS[backend.name], spec.environment
+    source = replace(spec, files=prepare.files or spec.files)
     mounts = {target: tree.digest for target, tree in environment.mounts.items()}
     recipe = [
         _LAYOUT,
@@ -76,14 +77,14 @@ async def prepared_for(backend: type[Sandbox], spec: SandboxSpec, prepare: Prepa
 
     @asynccontextmanager
     async def fit() -> AsyncIterator[Prepared]:
-        inputs = await offload(partial(_deciding_content, prepare, spec.files))
+        inputs = await offload(partial(_deciding_content, prepare, source.files))
         slot = Slot(_hash([recipe, inputs, await keeper.identity(spec)]))
-        entry = await spec.resources.get(slot, partial(_held, keeper, spec, prepare, slot))
+        entry = await spec.resources.get(slot, partial(_held, keeper, source, prepare, slot))
         if isinstance(entry, Fault):
             raise Fault(str(entry), retry=False)
         yield Prepared(keeper, slot, entry, await offload(partial(_untracked, entry, spec.files)))
 
-    task = [recipe, prepare.inputs, environment.image, spec.files.digest if spec.files else None]
+    task = [recipe, prepare.inputs, environment.image, [files and files.digest for files in (spec.files, source.files)]]
     prepared = await spec.resources.get((Prepared, _hash(task)), fit)
     # A folder in which the reference changes a file must count, or the task could never be passed.
     needed = with_folders(await offload(lambda: list(spec.never_ignored()), size_of(spec.files)))

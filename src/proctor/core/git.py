@@ -1,0 +1,102 @@
+"""Running git on this machine, and reading a commit's files from a repository that stays unchanged."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from proctor.core.errors import BadInput
+
+_ABOUT_ACCESS = ("GIT_SSH", "GIT_SSL", "GIT_ASKPASS", "GIT_CONFIG", "GIT_PROXY", "GIT_HTTP", "GIT_EXEC_PATH")
+_SETTINGS = ("gc.auto=0", "maintenance.auto=false", "core.hooksPath=/dev/null", "log.showSignature=false")
+_CHUNK_BYTES = 1 << 20
+LINK, SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
+
+
+class GitFailed(BadInput):
+    """Git is missing, or ended with an error. The message is git's own."""
+
+
+class Entry(NamedTuple):
+    """A file, link or submodule of a commit."""
+
+    mode: str
+    id: str
+
+
+def git(repository: Path, *arguments: str) -> bytes:
+    """Run git in a repository or its working tree, and return its output. Only `fetch` and `ls-remote` reach others."""
+    process = _start(repository, arguments, subprocess.DEVNULL)
+    output, said = process.communicate()
+    if process.returncode:
+        raise GitFailed(" ".join(said.decode(errors="replace").split()))
+    return output
+
+
+def git_words(repository: Path, *arguments: str) -> list[str]:
+    return os.fsdecode(git(repository, *arguments)).split()
+
+
+def entries_of(repository: Path, revision: str) -> dict[str, Entry]:
+    """Return a commit's files by their paths."""
+    lines = os.fsdecode(git(repository, "ls-tree", "-r", "-z", "--full-tree", "--", revision)).split("\0")[:-1]
+    fields = ((head.split(), path) for head, _, path in (line.partition("\t") for line in lines))
+    return {path: Entry(mode, name) for (mode, _, name), path in fields}
+
+
+def check_out(repository: Path, revision: str, folder: Path, shared: Path) -> None:
+    """Write a commit's files, as git stores them, into a new folder. A submodule is an empty folder.
+
+    They are hard links to files in `shared`, so many commits take little more space than one.
+    """
+    entries = entries_of(repository, revision)
+    if odd := next((path for path in entries if {"..", ".git", "/"} & {*PurePosixPath(path.lower()).parts}), None):
+        raise GitFailed(f"it holds the path {odd!r}, which no checkout may have")
+    places = {entry: shared / f"{entry.id}-{entry.mode}" for entry in entries.values() if entry.mode != SUBMODULE}
+    shared.mkdir(parents=True, exist_ok=True)
+    _write_blobs(repository, {entry: place for entry, place in places.items() if not place.exists()})
+    folder.mkdir(parents=True)
+    # All folders come first, so that nothing is ever written through a link.
+    for inner in {path if entry.mode == SUBMODULE else os.path.dirname(path) for path, entry in entries.items()}:
+        (folder / inner).mkdir(parents=True, exist_ok=True)
+    for path, entry in entries.items():
+        if entry.mode == LINK:
+            (folder / path).symlink_to(os.fsdecode(places[entry].read_bytes()))
+        elif entry.mode != SUBMODULE:
+            os.link(places[entry], folder / path)
+
+
+def _write_blobs(repository: Path, places: Mapping[Entry, Path]) -> None:
+    with tempfile.TemporaryFile() as names:
+        names.write("".join(f"{entry.id}\n" for entry in places).encode())
+        names.seek(0)
+        with _start(repository, ("cat-file", "--batch"), names.fileno()) as process:
+            assert process.stdout
+            for entry, place in places.items():
+                if len(header := process.stdout.readline().split()) != 3:
+                    raise GitFailed(f"the object {entry.id} is missing")
+                with place.open("wb") as file:
+                    for left in range(int(header[2]), 0, -_CHUNK_BYTES):
+                        file.write(process.stdout.read(min(left, _CHUNK_BYTES)))
+                if process.stdout.read(1) != b"\n":
+                    raise GitFailed(f"the object {entry.id} is damaged")
+                place.chmod(0o755 if entry.mode == _EXECUTABLE else 0o644)
+
+
+def _start(repository: Path, arguments: tuple[str, ...], stdin: int) -> "subprocess.Popen[bytes]":
+    # A variable such as GIT_INDEX_FILE is set when Proctor is started from a git hook.
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(_ABOUT_ACCESS)}
+    # A partial clone would download what it lacks, by a command that its own settings may name.
+    variables |= {"GIT_NO_LAZY_FETCH": "1", "GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C"}
+    if arguments[0] not in ("fetch", "ls-remote"):
+        variables["GIT_ALLOW_PROTOCOL"] = ""
+    is_bare = (repository / "HEAD").is_file() and (repository / "objects").is_dir()
+    place = ["--git-dir" if is_bare else "-C", str(repository)]
+    line = ["git", *place, *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
+    try:
+        pipe = subprocess.PIPE
+        return subprocess.Popen(line, env=variables, stdin=stdin, stdout=pipe, stderr=pipe, umask=0o022)
+    except FileNotFoundError:
+        raise GitFailed("git is not installed") from None

@@ -1,0 +1,75 @@
+"""What each ecosystem answers about one commit of a project."""
+
+import os
+import re
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from proctor.generate.history.repository import Files
+
+REPORT = "$PROCTOR_TEST_REPORT"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """What a sandbox needs in order to find an ecosystem's programs."""
+
+    path: tuple[str, ...] = ()
+    """The folders that come first on PATH."""
+    mounts: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+class Install(NamedTuple):
+    command: str | None
+    date: datetime | None = None
+    """The time after which it takes no release, where no lock file decides."""
+    is_todays: bool = False
+    """Whether it takes the newest releases."""
+
+
+class Project(ABC):
+    """One commit, seen as a project of one ecosystem."""
+
+    name: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]]
+    dependency_files: ClassVar[re.Pattern[str]]
+
+    def __init__(self, files: Files) -> None:
+        self.files = files
+
+    @abstractmethod
+    def installs(self, dates: Sequence[datetime]) -> Iterator[Install]:
+        """Yield ways to install the dependencies, the most faithful first. Each date is one to try."""
+
+    @abstractmethod
+    def test_commands(self) -> Iterator[str]:
+        """Yield commands that run all the tests and write their report, the likeliest first."""
+
+    @classmethod
+    @abstractmethod
+    def toolchain(cls) -> Toolchain: ...
+
+
+def host_toolchain(name: str, *asking: str, depth: int = 0) -> Toolchain:
+    """Ask a program of this machine where it is installed, and mount that folder unless sandboxes see it already.
+
+    The folder is `depth` levels above the path that the program prints.
+    """
+    try:
+        # In the project's folder, its settings could choose the program.
+        said = subprocess.run(asking, cwd="/", capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return Toolchain()
+    root = Path(os.fsdecode(said).strip(), *[".."] * depth).resolve()
+    if root.is_relative_to("/usr") or root.is_relative_to("/nix/store"):
+        return Toolchain() if root in (Path("/usr"), Path("/usr/local")) else Toolchain((f"{root}/bin",))
+    # A folder such as ~/.local holds far more than the program.
+    if Path.home().is_relative_to(root) or root == Path.home() / ".local":
+        return Toolchain()
+    return Toolchain((f"/opt/{name}/bin",), {f"/opt/{name}": str(root)})
