@@ -165,8 +165,9 @@ def _checks(a: Side, b: Side, shared: Sequence[str], matchups: Sequence[Matchup]
 def _matchup(a: Side, x: VariantRow, b: Side, y: VariantRow, shared: Sequence[str]) -> Matchup:
     left, right = a.tallies_of(x), b.tallies_of(y)
     tasks = {task: (left[task], right[task]) for task in shared if task in left and task in right}
-    # A run that stopped on a lead would fool the fixed test.
-    return Matchup(a.name_of(x), b.name_of(y), tasks, sequential=a.report.sequential or b.report.sequential)
+    # A run that stopped on a lead, or grew for want of one, would fool the fixed test.
+    sequential = any(side.report.sequential or side.report.grew_after_result(v.name) for side, v in ((a, x), (b, y)))
+    return Matchup(a.name_of(x), b.name_of(y), tasks, sequential)
 
 
 def _notes(side: Side) -> Iterator[str]:

@@ -36,6 +36,19 @@ class CostedPreview(Preview):
     estimates: tuple[Estimate, ...] = ()
 
 
+class ExtensionPreview(Value):
+    """What `extend` would do."""
+
+    held: int
+    """The trials that the run has already."""
+    added: int
+    spent_usd: float
+    """What counts against the run's cap so far."""
+    notes: tuple[str, ...]
+    to_run: CostedPreview | None
+    """The added trials, and the held ones without a verdict. None if there are none."""
+
+
 def estimates(plan: Manifest, earlier: Report) -> tuple[Estimate, ...]:
     hashes = {task.id: task.hash for task in earlier.tasks}
     unchanged = {task.id for task in plan.tasks if hashes.get(task.id) == task.hash}

@@ -19,6 +19,7 @@ from proctor.analysis.intervals import (
 )
 from proctor.analysis.pairs import Flip, Gap, Pair, Verdict
 from proctor.analysis.sequential import sequential_interval, sequential_p
+from proctor.analysis.stages import Timing
 from proctor.analysis.tallies import Tally
 from proctor.core.text import count
 
@@ -35,6 +36,12 @@ class Matchup:
     sequential: bool = False
     weight: float = field(default=1, kw_only=True)
     """Its share of the risk of a false alarm, beside those that it is compared with."""
+    timing: Timing = field(default=Timing(), kw_only=True)
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether its size may depend on its results: by an early stop (`sequential`), or by an extension."""
+        return self.sequential or self.timing.grew_after_result
 
     def swapped(self) -> "Matchup":
         return replace(self, a=self.b, b=self.a, tasks={task: (b, a) for task, (a, b) in self.tasks.items()})
@@ -48,7 +55,7 @@ class Matchup:
         return [a.rate - b.rate for a, b in self.decided.values()]
 
     def p(self, differences: Sequence[float]) -> float:
-        return sequential_p(Counter(differences)) if self.sequential else difference_p(Sample.of(differences))
+        return sequential_p(Counter(differences)) if self.is_sequential else difference_p(Sample.of(differences))
 
     def differences_if(self, *, errors_favour_a: bool) -> list[float]:
         """Return each task's difference had every error gone one side's way."""
@@ -71,12 +78,12 @@ class Matchup:
         return max(plain, self.p(worst)) if sum(worst) * lead > 0 else 1.0
 
     def interval(self) -> Interval:
-        if self.sequential:
+        if self.is_sequential:
             return sequential_interval(Counter(self.differences))
         return difference_interval(Sample.of(self.differences))
 
     def needed(self, alpha: float) -> power.Needed:
-        return power.needed(list(self.decided.values()), alpha, sequential=self.sequential)
+        return power.needed(list(self.decided.values()), alpha, sequential=self.is_sequential)
 
 
 def compare(matchups: Sequence[Matchup]) -> tuple[Pair, ...]:
@@ -118,7 +125,7 @@ def _pair(matchup: Matchup, corrected: Callable[[float], float], share: float, g
         p=p if tasks else None,
         verdict=verdict,
         sentence="",
-        method="sequential" if matchup.sequential else "paired",
+        method="sequential" if matchup.is_sequential else "paired",
         tasks=len(tasks),
         a_rate=fmean(a.rate for a, _ in tasks.values()) if tasks else None,
         b_rate=fmean(b.rate for _, b in tasks.values()) if tasks else None,
@@ -140,7 +147,7 @@ def _rates_with_errors(matchup: Matchup) -> tuple[float, float]:
 
 def _corrected(matchup: Matchup, family: Family, test: int, p: float) -> float:
     # A sequential pair stops on its own evidence, so its share of the risk cannot depend on the others'.
-    return min(1.0, p / family.share(test)) if matchup.sequential else family.corrected(test, p)
+    return min(1.0, p / family.share(test)) if matchup.is_sequential else family.corrected(test, p)
 
 
 def _verdict(p: float, differences: Sequence[float]) -> Verdict:

@@ -9,6 +9,7 @@ from functools import cached_property
 from proctor.analysis import power
 from proctor.analysis.intervals import Interval, pooled_interval, pooled_p
 from proctor.analysis.matchups import Matchup
+from proctor.analysis.stages import Timing
 from proctor.analysis.tallies import Tally, mean_of_all
 
 Sides = tuple[Tally, Tally]
@@ -27,7 +28,8 @@ class Pooled(Matchup):
         if sequential:
             # A settled pair stops, and the later tasks would then speak only of the pairs that differ less.
             tasks = {task: sides for task, sides in tasks.items() if all(task in pair.tasks for pair in pairs)}
-        return cls(a, b, tasks, sequential, weight=weight, pairs=pairs)
+        timing = Timing.of_all([pair.timing for pair in pairs])
+        return cls(a, b, tasks, sequential, weight=weight, timing=timing, pairs=pairs)
 
     @cached_property
     def decided(self) -> dict[str, Sides]:
@@ -56,10 +58,10 @@ class Pooled(Matchup):
         return min(len({pair.a for pair in self.pairs}), len({pair.b for pair in self.pairs}))
 
     def p(self, differences: Sequence[float]) -> float:
-        return super().p(differences) if self.sequential else pooled_p(differences, self.width)
+        return super().p(differences) if self.is_sequential else pooled_p(differences, self.width)
 
     def interval(self) -> Interval:
-        return super().interval() if self.sequential else pooled_interval(self.differences, self.width)
+        return super().interval() if self.is_sequential else pooled_interval(self.differences, self.width)
 
     def needed(self, alpha: float) -> power.Needed:
         if len(self.pairs) == 1:

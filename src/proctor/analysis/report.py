@@ -20,6 +20,7 @@ from proctor.analysis.pairs import Effect, Pair
 from proctor.analysis.scored import ScoredReport, scored_report
 from proctor.analysis.sequential import EarlyStopping, is_sequential
 from proctor.analysis.servers import server_notes
+from proctor.analysis.stages import Stages, Timing
 from proctor.analysis.takeover import Funnel, funnel
 from proctor.analysis.tallies import Tally, tallies
 from proctor.analysis.trials import TrialRow, trial_row
@@ -100,6 +101,11 @@ class Report(Value):
     trials: tuple[TrialRow, ...]
     _design: Design = PrivateAttr(Design({}, {}))
     _matchups: Sequence[Matchup] = PrivateAttr(())
+    _timings: dict[str, Timing] = PrivateAttr({})
+
+    def grew_after_result(self, variant: str) -> bool:
+        """Say whether a variant was given more trials once it had a result."""
+        return self._timings.get(variant, Timing()).grew_after_result
 
     def effects_among(self, names: Sequence[str]) -> tuple[Effect, ...]:
         """Return the effects that only these variants show."""
@@ -126,7 +132,8 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
         _variant_row(p.variant, design, shares[p.variant.name], ended[p.variant.name], tasks) for p in manifest.variants
     )
     early_stopping = _early_stopping(manifest, rows) if is_sequential(manifest.order) else None
-    matchups = list(_matchups(shares, ended, early_stopping))
+    stages = Stages(manifest, rows)
+    matchups = list(_matchups(shares, ended, early_stopping, stages))
     pairs, found = compare(matchups), effects(design, matchups, list(place))
     by_check = check_tallies(rows, manifest.tasks)
     checks = tuple(check_result(name, results, place, matchups) for name, results in by_check.items())
@@ -154,6 +161,7 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
         verdict=sentences.of_run(found, pairs) if len(variants) > 1 else _lone_verdict(variants[0]),
         notes=(
             *_notes(manifest, rows, history),
+            *stages.notes(sequential=not early_stopping and any(p.method == "sequential" for p in (*pairs, *found))),
             *unknown_notes(checks, rows),
             *_doubts(variants, found if sentences.is_matrix(found) else pairs, not_needed),
         ),
@@ -165,6 +173,7 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
         trials=tuple(rows),
     )
     report._design, report._matchups = design, matchups
+    report._timings = {name: stages.timing(name) for name in place}
     return report
 
 
@@ -176,13 +185,17 @@ def _early_stopping(manifest: Manifest, rows: Sequence[TrialRow]) -> EarlyStoppi
 
 
 def _matchups(
-    shares: dict[str, list[TrialRow]], ended: dict[str, dict[str, Tally]], early_stopping: EarlyStopping | None
+    shares: dict[str, list[TrialRow]],
+    ended: dict[str, dict[str, Tally]],
+    early_stopping: EarlyStopping | None,
+    stages: Stages,
 ) -> Iterable[Matchup]:
     planned = {name: {row.task for row in rows} for name, rows in shares.items()}
     for a, b in combinations(shares, 2):
         if not planned[a].isdisjoint(planned[b]):
             tasks = early_stopping.tested((a, b)) if early_stopping else [task for task in ended[a] if task in ended[b]]
-            yield Matchup(a, b, {task: (ended[a][task], ended[b][task]) for task in tasks}, early_stopping is not None)
+            sides = {task: (ended[a][task], ended[b][task]) for task in tasks}
+            yield Matchup(a, b, sides, early_stopping is not None, timing=stages.timing(a, b))
 
 
 def _lone_verdict(variant: VariantRow) -> str:

@@ -17,9 +17,11 @@ __all__ = [
     "compare",
     "dry_run",
     "export",
+    "extend",
     "generate_suite",
     "load",
     "load_suite",
+    "merge",
     "run",
     "serve_scores",
     "viewer",
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
     from proctor.api.gates import ci
     from proctor.api.generating import generate_suite
     from proctor.api.pages import viewer
-    from proctor.api.runs import Run, dry_run, load
+    from proctor.api.runs import Run, dry_run, extend, load, merge
     from proctor.api.scores import serve_scores
     from proctor.api.session import Session, load_suite, run
     from proctor.core.errors import BadInput, ProctorError, RunStopped
@@ -50,7 +52,7 @@ else:
         "api.gates": ["ci"],
         "api.generating": ["generate_suite"],
         "api.pages": ["viewer"],
-        "api.runs": ["Run", "dry_run", "load"],
+        "api.runs": ["Run", "dry_run", "extend", "load", "merge"],
         "api.session": ["Session", "load_suite", "run"],
         "api.scores": ["serve_scores"],
         "core.errors": ["BadInput", "ProctorError", "RunStopped"],

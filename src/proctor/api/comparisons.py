@@ -30,6 +30,4 @@ def _side(run: Run, label: str, chosen: Sequence[str]) -> Side:
     variants = [variant for variant in run.variants if not chosen or variant.name in chosen]
     if not variants:
         raise BadInput(f"{label}: has none of these variants. Name one of each run with --variant.")
-    used = (entry.details.get("providers") for entry in RunDirectory(run.path).history())
-    providers = {name: str(url) for urls in used if isinstance(urls, dict) for name, url in urls.items()}
-    return Side(label, run.report, variants, providers)
+    return Side(label, run.report, variants, RunDirectory(run.path).providers())

@@ -1,12 +1,12 @@
-"""Reading, resuming and regrading stored runs."""
+"""Reading, resuming, extending, merging and regrading stored runs."""
 
 import os
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from proctor.analysis.estimates import CostedPreview
+from proctor.analysis.estimates import CostedPreview, ExtensionPreview
 from proctor.analysis.report import Report, VariantRow, build
 from proctor.analysis.trials import TrialRow
 from proctor.api.loop import finish
@@ -75,6 +75,25 @@ class Run:
         suite = settings.pop("suite") if isinstance(settings.get("suite"), Suite) else None
         return Run(self.path, finish(lambda: runs.resume(self.path, settings, watcher or Watcher(), suite)))
 
+    def extend(self, *, watcher: Watcher | None = None, **settings: Any) -> "Run":
+        """Read the suite and the experiment again, and run only the variants, tasks and repeats that are missing.
+
+        `model`, `agent` and `tools` add variants, `repeats` is the number in all, and `tasks` chooses the tasks.
+        """
+        from proctor.checks.precheck import Prechecks
+        from proctor.runner import extend
+
+        suite = settings.pop("suite") if isinstance(settings.get("suite"), Suite) else None
+        act = partial(extend.extend, self.path, settings, watcher or Watcher(), Prechecks().check, suite)
+        return Run(self.path, finish(act))
+
+    def preview_extension(self, **settings: Any) -> ExtensionPreview:
+        """Return what `extend` would do with the same arguments, and what it would cost."""
+        from proctor.runner import extend
+
+        suite = settings.pop("suite") if isinstance(settings.get("suite"), Suite) else None
+        return extend.preview(self.path, settings, suite)
+
     def regrade(self, *, watcher: Watcher | None = None, **settings: Any) -> "Run":
         """Grade the stored work by the suite's present rules. It takes the flags of `proctor regrade`."""
         from proctor.runner import runs
@@ -104,6 +123,21 @@ def dry_run(suite: AnyPath | Suite, **settings: Any) -> CostedPreview:
 
     path, loaded = source_of(suite)
     return preview(make_request(path, settings), loaded)
+
+
+def extend(run: Run | AnyPath, *, watcher: Watcher | None = None, **settings: Any) -> Run:
+    """Add to a run what it lacks, as `Run.extend` does."""
+    return (run if isinstance(run, Run) else load(run)).extend(watcher=watcher, **settings)
+
+
+def merge(*runs: Run | AnyPath | Sequence[Run | AnyPath], out: AnyPath, planned_together: bool = False) -> Run:
+    """Join runs, given one by one or as a list, into a new one. They stay unchanged, and no trial counts twice."""
+    from proctor.runner import merge as merging
+
+    each = [run for given in runs for run in ([given] if isinstance(given, Run | str | os.PathLike) else given)]
+    paths = [run.path if isinstance(run, Run) else Path(run).expanduser() for run in each]
+    merging.merge(paths, Path(out).expanduser(), planned_together=planned_together)
+    return Run(out)
 
 
 def load(path: AnyPath) -> Run:

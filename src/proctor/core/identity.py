@@ -60,16 +60,21 @@ class Candidate(NamedTuple):
 Rule = Callable[[Candidate], bool]
 
 
-def match(
-    old: Sequence[Variant], new: Sequence[Variant], rules: Sequence[Rule] = (), ignored: Collection[str] = ()
-) -> dict[str, Candidate]:
-    """Pair variants one to one: those with the same settings, and then by each rule. The keys are the new names."""
+def candidates(old: Sequence[Variant], new: Sequence[Variant], ignored: Collection[str] = ()) -> list[Candidate]:
+    """Return every old variant with every new one, and how they differ apart from the `ignored` settings."""
     olds, news = ([(variant, _content(variant)) for variant in side] for side in (old, new))
-    free = [
+    return [
         Candidate(a, b, tuple(change for change in _changes(was, now) if change.setting not in ignored))
         for a, was in olds
         for b, now in news
     ]
+
+
+def match(
+    old: Sequence[Variant], new: Sequence[Variant], rules: Sequence[Rule] = (), ignored: Collection[str] = ()
+) -> dict[str, Candidate]:
+    """Pair variants one to one: those with the same settings, and then by each rule. The keys are the new names."""
+    free = candidates(old, new, ignored)
     found: dict[str, Candidate] = {}
 
     def take(chosen: Sequence[Candidate]) -> list[Candidate]:

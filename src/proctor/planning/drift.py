@@ -2,15 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
-from typing import Any
 
 from proctor.core.errors import BadInput
-from proctor.core.manifest import Manifest, PlannedTask
+from proctor.core.identity import Candidate
+from proctor.core.manifest import Manifest, PlannedTask, RunRequest
 from proctor.core.task import Environment, Task
 from proctor.core.text import some
-from proctor.core.variant import Variant
+from proctor.core.variant import ModelSettings
 from proctor.planning.plan import planned_task
 from proctor.store import hashes
 
@@ -20,27 +20,44 @@ _GRADING = "grading."
 _ENVIRONMENT = re.compile(r"environment\..*|steps\.\d+\.(set_up|health)")
 
 
-def refuse_to_resume(stored: Manifest, fresh: Manifest) -> None:
-    tasks, variants = ({task.id: task for task in fresh.tasks}, {p.variant.name: p.variant for p in fresh.variants})
-    changes = []
-    for task in stored.tasks:
-        if task.id not in tasks:
-            changes.append(f"task {task.id} is gone")
-        elif tasks[task.id].hash != task.hash:
-            changes.append(f"task {task.id} {_why_not_resumed(task, tasks[task.id])}")
+def changes_since(stored: Manifest, fresh: Manifest, twins: Mapping[str, Candidate]) -> Iterator[str]:
+    """Yield how a run's tasks and variants have changed or gone. `twins` pairs the variants, by their stored names."""
+    present = {task.id for task in fresh.tasks}
+    yield from (f"task {task.id} is gone" for task in stored.tasks if task.id not in present)
+    yield from task_changes(stored.tasks, fresh.tasks)
+    for name in (planned.variant.name for planned in stored.variants):
+        yield from variant_changes(twins[name]) if name in twins else [f"variant {name} is gone"]
+
+
+def task_changes(stored: Iterable[PlannedTask], fresh: Iterable[PlannedTask]) -> Iterator[str]:
+    """Yield how the tasks that both sides have differ."""
+    tasks = {task.id: task for task in fresh}
+    for task in (task for task in stored if task.id in tasks):
+        if tasks[task.id].hash != task.hash:
+            yield f"task {task.id} {_why_not_resumed(task, tasks[task.id])}"
         elif changed := sorted({name for name, _ in task.checks.items() ^ tasks[task.id].checks.items()}):
-            changes.append(f"task {task.id} has changed in its checks ({some(changed)}); `proctor regrade` adopts that")
-    for variant in (planned.variant for planned in stored.variants):
-        if variant.name not in variants:
-            changes.append(f"variant {variant.name} is gone")
-        else:
-            found = _differences(_content(variant), _content(variants[variant.name]))
-            changes += (f"variant {variant.name} has changed: {difference}" for difference in found)
-    with_trials = {planned.variant.name for planned in fresh.variants if planned.tasks != ()}
-    changes += (f"variant {name} is new" for name in with_trials - {p.variant.name for p in stored.variants})
-    if fresh.repeats != stored.repeats:
-        changes.append(f"repeats was {stored.repeats}, and is now {fresh.repeats}")
-    _refuse("resumed", changes)
+            yield f"task {task.id} has changed in its checks ({some(changed)}); `proctor regrade` adopts that"
+
+
+def variant_changes(pair: Candidate) -> Iterator[str]:
+    return (f"variant {pair.old.name} has changed: {change}" for change in pair.changes)
+
+
+def changed_defaults(requests: Iterable[RunRequest]) -> set[str]:
+    """Return the settings whose default is not the same for all these requests, as they come from two releases."""
+    defaults = [
+        {(agent, key, repr(value)) for agent, values in request.agent_defaults.items() for key, value in values.items()}
+        for request in requests
+    ]
+    keys = {key for _, key, _ in set.union(*defaults) - set.intersection(*defaults)}
+    return {f"model.{key}" if key in ModelSettings.model_fields else key for key in keys}
+
+
+def refuse(what: str, changes: Iterable[str], fix: str = "Put that back as it was, or start a new run.") -> None:
+    """Raise one `BadInput` that lists these changes, if there are any."""
+    if found := list(dict.fromkeys(changes)):
+        listed = some(found, _NAMED_CHANGES, between="\n  ")
+        raise BadInput(f"{what}:\n  {listed}\n{fix}")
 
 
 def refuse_to_regrade(stored: Manifest, tasks: Mapping[str, Task]) -> None:
@@ -53,7 +70,7 @@ def refuse_to_regrade(stored: Manifest, tasks: Mapping[str, Task]) -> None:
             given = [part for part in _changed_parts(old, planned_task(task)) if not _may_be_regraded(part)]
             if given or not old.parts:
                 changes.append(f"task {old.id} has changed since the agents had it: its {_named(given)}")
-    _refuse("graded again", changes)
+    refuse("the run cannot be graded again", changes)
 
 
 def environment_notes(stored: Manifest, fresh: Manifest) -> list[str]:
@@ -104,23 +121,3 @@ def _named(parts: Sequence[str]) -> str:
     names = (re.sub(r"^(grading\.)?(environment\.|steps\.1\.)?", "", part) for part in parts)
     spelled = [re.sub(r"^steps\.(\d+)\.", r"step \1's ", name).replace("mounts./", "mount /") for name in names]
     return some(spelled, _NAMED_CHANGES) or "prompt, input, limits or environment (this run is too old to say which)"
-
-
-def _refuse(what: str, changes: list[str]) -> None:
-    if changes:
-        more = [f"and {len(changes) - _NAMED_CHANGES} more"] if len(changes) > _NAMED_CHANGES else []
-        listed = "".join(f"\n  {change}" for change in changes[:_NAMED_CHANGES] + more)
-        raise BadInput(f"the run cannot be {what}:{listed}\nPut that back as it was, or start a new run.")
-
-
-def _content(variant: Variant) -> dict[str, Any]:
-    return variant.model_dump(mode="json", context={"by_content": True})
-
-
-def _differences(old: Any, new: Any, at: str = "") -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        # A later release may give an agent more options or facts. They change nothing that was measured.
-        for key in old if at in ("options", "facts") else {**old, **new}:
-            yield from _differences(old.get(key), new.get(key), f"{at}.{key}".lstrip("."))
-    elif old != new:
-        yield f"{at.removeprefix('options.')} was {old!r:.80}, and is now {new!r:.80}"

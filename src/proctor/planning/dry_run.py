@@ -2,7 +2,9 @@
 
 import secrets
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 from proctor.agents import agent_for
 from proctor.analysis.estimates import CostedPreview, estimates
@@ -25,17 +27,22 @@ def preview(request: RunRequest, suite: Suite | None = None) -> CostedPreview:
     run_id = secrets.token_hex(6)
     with scratch_folder(run_id) as scratch:
         plan = planning.Planner(run_id, scratch).plan(load(request, scratch, suite))
+    state = checkout.inspect(request.directory, plan.settings.out or request.directory / "none")
+    refusal = checkout.refusal(state) if plan.settings.require_clean else None
+    plan = replace(plan, manifest=plan.manifest.model_copy(update={"checkout": state}))
+    return preview_of(plan, _basis(plan), [_problem_with_out(plan.settings), refusal])
+
+
+def preview_of(plan: planning.Plan, earlier: RunDirectory | None, obstacles: Iterable[str | None]) -> CostedPreview:
+    """Return what a plan would do, with its cost estimated from an earlier run."""
     settings, steps = plan.settings, [step for task in plan.tasks.values() for step in task.steps]
-    state = checkout.inspect(request.directory, settings.out or request.directory / "none")
-    refusal = checkout.refusal(state) if settings.require_clean else None
-    earlier = _basis(plan)
     return CostedPreview(
-        manifest=plan.manifest.model_copy(update={"checkout": state}),
+        manifest=plan.manifest,
         settings=settings.model_dump(include={"jobs", "retries", "max_cost", "until_decided"}),
         commands={p.variant.name: agent_for(p.variant).describe() for p in plan.manifest.variants},
         graders=Counter(grader_for(spec).describe() for step in steps for spec in step.graders),
         timeouts=tuple(sorted({step.timeout for step in steps if step.timeout})),
-        obstacles=(*readiness.problems(plan), *filter(None, [_problem_with_out(settings), refusal])),
+        obstacles=(*readiness.problems(plan), *filter(None, obstacles)),
         estimated_from=str(earlier.path) if earlier else None,
         estimates=estimates(plan.manifest, build(earlier.manifest, earlier.records(), ())) if earlier else (),
     )

@@ -50,7 +50,7 @@ class RunIndex:
         renamed = {old: new for old, new in names.items() if old != new}
         manifest = plan.manifest
         segment = Segment(order=manifest.order, sandbox=manifest.sandbox, repeats=manifest.repeats, renamed=renamed)
-        return Fitted(with_names(plan, renamed), segment, segment.model_dump_json())
+        return Fitted(_with_names(plan, renamed), segment, segment.model_dump_json())
 
     def addition_for(self, fitted: Fitted) -> Addition:
         """Return the plan's trials, with repeats that follow those in the run. `add` then makes them count."""
@@ -61,7 +61,7 @@ class RunIndex:
         return Addition(
             segment=self._segments.get(fitted.identity, len(self._segments)),
             new_segment=None if fitted.identity in self._segments else fitted.segment,
-            sandbox=manifest.sandbox if self._needs_other_sandbox(manifest.sandbox) else None,
+            sandbox=manifest.sandbox if needs_other_sandbox(self._sandbox, manifest.sandbox) else None,
             variants=tuple(planned for planned in manifest.variants if planned.variant.name not in self._variants),
             tasks=tuple(task for task in manifest.tasks if task.id not in self._hashes),
             trials=tuple(trials),
@@ -74,12 +74,6 @@ class RunIndex:
         self._hashes |= {task.id: task.hash for task in addition.tasks}
         self._repeats.update(key[:2] for key in addition.trials)
         self._trials += len(addition.trials)
-
-    def _needs_other_sandbox(self, wanted: str | None) -> bool:
-        """Say whether `wanted` must become the run's sandbox. As in a single plan, one that runs images wins."""
-        if wanted is None or wanted == self._sandbox:
-            return False
-        return self._sandbox is None or SANDBOXES.load(wanted).runs_images
 
     def _refuse_conflicts(self, plan: Plan) -> None:
         for key in WHOLE_RUN_KEYS:
@@ -106,7 +100,14 @@ class RunIndex:
         raise BadInput(f"the session already has a variant called {variant.name!r}, with other settings. Rename one.")
 
 
-def with_names(plan: Plan, renamed: Mapping[str, str]) -> Plan:
+def needs_other_sandbox(present: str | None, wanted: str | None) -> bool:
+    """Say whether `wanted` must become the run's sandbox. As in a single plan, one that runs images wins."""
+    if wanted is None or wanted == present:
+        return False
+    return present is None or SANDBOXES.load(wanted).runs_images
+
+
+def _with_names(plan: Plan, renamed: Mapping[str, str]) -> Plan:
     """Return a plan in which some variants have new names."""
     if not renamed:
         return plan

@@ -1,7 +1,7 @@
-"""Planning a stored run again, for `resume` and `regrade`. Each of its segments is read from its own request."""
+"""Planning a stored run again, to go on with it or to regrade it. Each segment is read from its own request."""
 
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,11 @@ from proctor.core.errors import BadInput
 from proctor.core.machine import MachineSettings
 from proctor.core.manifest import Manifest, RunRequest, Segment
 from proctor.core.task import Suite, Task
+from proctor.core.values import Settings, UserPath
 from proctor.planning import drift
 from proctor.planning.loading import LoadedSuite, load
 from proctor.planning.plan import Plan, Planner, planned_task, with_graders
-from proctor.planning.segments import with_names
-from proctor.planning.settings import renewed, storable_flags
+from proctor.planning.settings import layers_of, merge, renewed, storable_flags
 from proctor.suites import batches
 
 _MAY_CHANGE = ("jobs", "max_cost", "suite", "executor", "ray_address")
@@ -22,31 +22,20 @@ RESUME_MAY_CHANGE = (*_MAY_CHANGE, "retries", *MachineSettings.model_fields)
 REGRADE_MAY_CHANGE = (*_MAY_CHANGE, "compare", "grade", "sandbox", "judge_model", "judge", "skip_judge")
 
 
-def plan_resume(stored: Manifest, flags: Mapping[str, Any], planner: Planner, suite: Suite | None) -> Plan:
-    """Return the stored plan with its tasks, or refuse if a task or a variant has changed."""
-    plans, requests = [], []
-    for segment, part in _parts(stored):
-        requests.append(request := _changed_request(segment.order, flags, RESUME_MAY_CHANGE))
-        # The same sandbox, whatever `auto` would choose today.
-        loaded = _load(renewed(request, {"sandbox": segment.sandbox}), part, planner, suite)
-        if not loaded.chosen():
-            drift.refuse_to_resume(part, part.model_copy(update={"tasks": ()}))
-        plans.append(with_names(planner.plan(loaded, drawn=part.batches), segment.renamed))
-        drift.refuse_to_resume(part, plans[-1].manifest)
-    tasks = {name: task for plan in plans for name, task in plan.tasks.items()}
-    lacks = tuple(dict.fromkeys(lack for plan in plans for lack in plan.lacks))
-    return replace(plans[0], manifest=_with_requests(stored, requests), tasks=tasks, lacks=lacks)
+class _Located(Settings):
+    suite: UserPath | None = None
 
 
 def plan_regrade(stored: Manifest, flags: Mapping[str, Any], planner: Planner, suite: Suite | None) -> Plan:
     """Return the stored plan with the tasks' present graders, or refuse if the agents were given something else."""
+    refuse_other_flags(flags, REGRADE_MAY_CHANGE)
     loads: list[LoadedSuite] = []
     found: dict[str, Task] = {}
-    for segment, part in _parts(stored):
+    for segment, part in parts(stored):
         # The scores of scored tasks stand, so judging is all that there is to do.
         judged = {"skip_judge": False} if any(map(is_scored, part.tasks)) else {}
-        request = _changed_request(segment.order, judged | storable_flags(flags), REGRADE_MAY_CHANGE)
-        loads.append(loaded := _load(request, part, planner, suite))
+        request = _changed_request(segment.order, judged | storable_flags(flags))
+        loads.append(loaded := load_part(request, part, planner, suite))
         joined = batches.join(loaded.suite.tasks, part.batches, planner.scratch)
         own = {task.id: task for task in with_graders(joined, loaded.settings)}
         drift.refuse_to_regrade(part, own)
@@ -61,12 +50,12 @@ def plan_regrade(stored: Manifest, flags: Mapping[str, Any], planner: Planner, s
     return Plan(manifest.model_copy(update=changed), settings, tasks)
 
 
-def _parts(stored: Manifest) -> list[tuple[Segment, Manifest]]:
+def parts(stored: Manifest) -> list[tuple[Segment, Manifest]]:
     """Return each segment with a manifest of its own tasks and variants."""
     if not stored.segments:
         return [(Segment(order=stored.order, sandbox=stored.sandbox, repeats=stored.repeats), stored)]
-    parts = []
-    for segment in stored.segments:
+    found = []
+    for segment in located_segments(stored):
         ids, names = {key.task for key in segment.trials}, {key.variant for key in segment.trials}
         own = {
             "repeats": segment.repeats,
@@ -74,19 +63,54 @@ def _parts(stored: Manifest) -> list[tuple[Segment, Manifest]]:
             "variants": tuple(planned for planned in stored.variants if planned.variant.name in names),
             "batches": {name: members for name, members in stored.batches.items() if name in ids},
         }
-        parts.append((segment, stored.model_copy(update=own)))
-    return parts
+        found.append((segment, stored.model_copy(update=own)))
+    return found
 
 
-def _load(request: RunRequest, part: Manifest, planner: Planner, suite: Suite | None) -> LoadedSuite:
+def load_part(request: RunRequest, part: Manifest, planner: Planner, suite: Suite | None) -> LoadedSuite:
     ids = {member for task in part.tasks for member in part.batches.get(task.id, (task.id,))}
     return load(request, planner.scratch, suite, only=ids)
 
 
-def _changed_request(stored: RunRequest, flags: Mapping[str, Any], allowed: tuple[str, ...]) -> RunRequest:
-    given = storable_flags(flags)
-    for key in sorted({key.partition(".")[0] for key in given}.difference(allowed)):
+def refuse_other_flags(flags: Mapping[str, Any], allowed: tuple[str, ...]) -> None:
+    for key in sorted({key.partition(".")[0] for key in storable_flags(flags)}.difference(allowed)):
         raise BadInput(f"{key!r} cannot be changed here; only {', '.join(allowed)} can. Start a new run for it.")
+
+
+def with_present_requests(stored: Manifest, flags: Mapping[str, Any]) -> Manifest:
+    """Return a run whose requests have these flags, and their experiment files as those are now."""
+    requests = [segment.order for segment in stored.segments] or [stored.order]
+    return _with_requests(stored, [_changed_request(request, flags) for request in requests])
+
+
+def located_segments(stored: Manifest) -> list[Segment]:
+    """Return the segments. A merged one whose files are not on this machine takes those of one whose files are."""
+    segments = list(stored.as_segments())
+    suites = [_suite_on_disk(segment.order) for segment in segments] if stored.has_grown else []
+    here = next(((segment.order, suite) for segment, suite in zip(segments, suites, strict=False) if suite), None)
+    if not here:
+        return segments
+    return [
+        segment.model_copy(update={"order": _moved(segment.order, *here)}) if segment.origin and not suite else segment
+        for segment, suite in zip(segments, suites, strict=True)
+    ]
+
+
+def _suite_on_disk(request: RunRequest) -> Path | None:
+    suite = merge(_Located, layers_of(request)).suite
+    return suite if suite and os.path.exists(suite) else None
+
+
+def _moved(request: RunRequest, beside: RunRequest, suite: Path) -> RunRequest:
+    """Return a request whose relative paths start where another's do. Hashes show whether the files are the same."""
+    file = request.experiment_file
+    folder = beside.experiment_file.parent if beside.experiment_file else beside.directory
+    places = {"directory": beside.directory, "experiment_file": file and folder / file.name}
+    return renewed(request.model_copy(update=places), {"suite": suite})
+
+
+def _changed_request(stored: RunRequest, flags: Mapping[str, Any]) -> RunRequest:
+    given = storable_flags(flags)
     if "suite" in given:
         given["suite"] = str(Path(str(given["suite"])).expanduser().absolute())
     return renewed(stored, given)

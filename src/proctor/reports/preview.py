@@ -3,14 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from proctor.analysis.estimates import CostedPreview, Estimate
+from proctor.analysis.estimates import CostedPreview, Estimate, ExtensionPreview
 from proctor.analysis.setups import settings_of
 from proctor.core.text import count
 from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
 from proctor.reports.numbers import UNKNOWN, dollars, number, seconds
 
 
-def preview_blocks(preview: CostedPreview) -> Iterator[Block]:
+def extension_blocks(preview: ExtensionPreview) -> Iterator[Block]:
+    yield Paragraph(f"The run holds {count(preview.held, 'trial')}, and would gain {preview.added:,}.")
+    yield from (Paragraph(note, warning=True) for note in preview.notes)
+    if preview.to_run:
+        if unfinished := sum(1 for _ in preview.to_run.manifest.trials()) - preview.added:
+            yield Paragraph(f"It would also finish {count(unfinished, 'trial')} without a verdict.")
+        yield from preview_blocks(preview.to_run, preview.spent_usd)
+
+
+def preview_blocks(preview: CostedPreview, spent: float = 0) -> Iterator[Block]:
     manifest = preview.manifest
     trials = Counter(key.variant for key in manifest.trials())
     yield Heading(f"Dry run of {manifest.suite} ({manifest.suite_format} format): nothing was started", level=1)
@@ -33,10 +42,10 @@ def preview_blocks(preview: CostedPreview) -> Iterator[Block]:
         yield Table(("Setting", "Value"), list(settings_of(variant).items()), labels=2)
     yield Heading("Tasks")
     yield Verbatim("\n".join(task.id for task in manifest.tasks))
-    yield from _cost(preview)
+    yield from _cost(preview, spent)
 
 
-def _cost(preview: CostedPreview) -> Iterator[Block]:
+def _cost(preview: CostedPreview, spent: float) -> Iterator[Block]:
     yield Heading("Estimated cost")
     if any(planned.variant.replay for planned in preview.manifest.variants):
         yield Paragraph("A replay costs nothing: its recording answers every model call.")
@@ -52,9 +61,11 @@ def _cost(preview: CostedPreview) -> Iterator[Block]:
         yield Paragraph(f"Unknown: {preview.estimated_from} has no priced trial of such variants.")
         return
     rest = f", and an unknown sum for {', '.join(unknown)}" if unknown else ""
-    yield Paragraph(f"About {dollars(total)} for the whole plan{rest}, going by {preview.estimated_from}.")
-    if isinstance(cap := preview.settings.get("max_cost"), float) and total > cap:
-        yield Paragraph(f"That is above the cap of {dollars(cap)}, so the run may stop unfinished.", warning=True)
+    what = "these trials" if preview.manifest.segments else "the whole plan"
+    yield Paragraph(f"About {dollars(total)} for {what}{rest}, going by {preview.estimated_from}.")
+    if isinstance(cap := preview.settings.get("max_cost"), float) and spent + total > cap:
+        that = f"With the {dollars(spent)} spent so far, that" if spent else "That"
+        yield Paragraph(f"{that} is above the cap of {dollars(cap)}, so the run may stop unfinished.", warning=True)
 
 
 def _estimate_row(estimate: Estimate) -> tuple[str, ...]:

@@ -37,6 +37,11 @@ class ResumePlan:
     afresh: tuple[TrialRecord, ...] = ()
     time_limits: Mapping[str, float | None] = field(default_factory=dict)
     """By task. None goes back to the run's own."""
+    trials: frozenset[TrialKey] | None = None
+    """The only ones that can run, if not all can."""
+
+    def includes(self, key: TrialKey) -> bool:
+        return (self.only is None or key.task in self.only) and (self.trials is None or key in self.trials)
 
     def details(self) -> dict[str, JsonValue]:
         """Return the entry for the run's history, where later commands find the time limits and archived spend."""

@@ -9,16 +9,19 @@ from typing import Any
 from pydantic import JsonValue
 
 from proctor.analysis.report import build
+from proctor.analysis.scored import is_scored
 from proctor.core.errors import BadInput
 from proctor.core.manifest import HistoryEntry
+from proctor.core.records import TrialKey
 from proctor.core.task import Suite
 from proctor.core.threads import offload
 from proctor.core.version import VERSION
 from proctor.core.watcher import Watcher
 from proctor.planning import drift, readiness
 from proctor.planning.plan import Planner
+from proctor.planning.resuming import limited, plan_resume
 from proctor.planning.settings import storable_flags
-from proctor.planning.stored import plan_regrade, plan_resume
+from proctor.planning.stored import plan_regrade
 from proctor.runner import scrubbing
 from proctor.runner.preflight import preflight
 from proctor.runner.resume import ResumeOptions, plan_scored_tasks
@@ -30,18 +33,20 @@ from proctor.store.directory import RunDirectory
 
 async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher, suite: Suite | None = None) -> str | None:
     """Run the trials that have no verdict. Returns why some were left undone, if something stopped the run."""
-    async with _reopened(path) as (directory, planner, stack):
+    async with reopened(path) as (directory, planner, stack):
         stored, others = directory.manifest, storable_flags(flags)
-        for request in (stored.order, *(segment.order for segment in stored.segments)):
-            scrubbing.refuse_scrubbed(request)
+        scrubbing.refuse_scrubbed(stored)
         options = {key: others.pop(key) for key in ResumeOptions.model_fields if key in others}
-        plan = await offload(partial(plan_resume, stored, others, planner, suite))
+        # A run that has grown may hold finished trials whose task or variant is listed no more.
+        needed = _unfinished(directory, options) if stored.has_grown else None
+        plan = await offload(partial(plan_resume, stored, others, planner, suite, needed))
         check_executor(plan)
         directory.add_secrets(scrubbing.secrets_of(plan, path))
         asked = plan_scored_tasks(options, plan, directory)
         if asked.reopened or asked.afresh or not build(stored, directory.records(), directory.history()).complete:
-            readiness.refuse(readiness.problems(plan))
-            await preflight(plan, planner.scratch, asked.only)
+            part = plan if needed is None else limited(plan, needed)
+            readiness.refuse(readiness.problems(part))
+            await preflight(part, planner.scratch, asked.only)
         directory.write_manifest(plan.manifest)
         details = readiness.circumstances(plan) | {"changed": storable_flags(flags)} | asked.details()
         directory.add_history(HistoryEntry(action="resume", details=details))
@@ -53,7 +58,7 @@ async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher, suite: 
 
 async def regrade(path: Path, flags: Mapping[str, Any], watcher: Watcher, suite: Suite | None = None) -> str | None:
     """Grade all stored work by the suite's present rules. Returns why it stopped early, if it did."""
-    async with _reopened(path) as (directory, planner, stack):
+    async with reopened(path) as (directory, planner, stack):
         stored = directory.manifest
         plan = await offload(partial(plan_regrade, stored, flags, planner, suite))
         check_executor(plan)
@@ -75,8 +80,14 @@ async def regrade(path: Path, flags: Mapping[str, Any], watcher: Watcher, suite:
         return None
 
 
+def _unfinished(directory: RunDirectory, options: Mapping[str, Any]) -> set[TrialKey]:
+    """Return the trials that a resume may work on. Its options can reopen scored ones that have a verdict."""
+    scored = {task.id for task in directory.manifest.tasks if options and is_scored(task)}
+    return {record.key for record in directory.records() if not record.decided or record.task in scored}
+
+
 @asynccontextmanager
-async def _reopened(path: Path) -> AsyncIterator[tuple[RunDirectory, Planner, AsyncExitStack]]:
+async def reopened(path: Path) -> AsyncIterator[tuple[RunDirectory, Planner, AsyncExitStack]]:
     """Lock a run that has begun. Its manifest is read again under the lock, as its last holder may have changed it."""
     if refusal := RunDirectory(path).manifest.refusal:
         raise BadInput(f"{path}: this run never started ({refusal}) Use `proctor run` again.")

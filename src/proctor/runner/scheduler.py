@@ -160,9 +160,8 @@ class _Queue:
     def offer(self, record: TrialRecord) -> None:
         """Queue a trial, unless it needs nothing."""
         self._note(record)
-        only, reopened = self._resume.only, self._resume.reopened
-        is_open = record.has_work if self._regrade else not record.decided or record.key in reopened
-        if is_open and (only is None or record.task in only):
+        is_open = record.has_work if self._regrade else not record.decided or record.key in self._resume.reopened
+        if is_open and self._resume.includes(record.key):
             self._waiting[record.key] = record if record.attempts else None
         else:
             self._watcher.skipped(record)

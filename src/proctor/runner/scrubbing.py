@@ -7,7 +7,7 @@ from pathlib import Path
 
 from proctor.agents import AGENTS
 from proctor.core.errors import BadInput
-from proctor.core.manifest import RunRequest
+from proctor.core.manifest import Manifest
 from proctor.gateway import providers
 from proctor.planning.plan import Plan
 from proctor.store.disk import SCRUBBED, SHORTEST_KEY
@@ -20,9 +20,10 @@ def secrets_of(plan: Plan, out: Path) -> list[str]:
     return [value for value in (*keys, *_host_values(plan), *_agent_secrets(plan)) if value not in names]
 
 
-def refuse_scrubbed(request: RunRequest) -> None:
-    """Refuse a request that lost a key to scrubbing, as its trials would fail through no fault of the agent's."""
-    for name, value in (request.experiment | request.flags).items():
+def refuse_scrubbed(run: Manifest) -> None:
+    """Refuse a run whose settings lost a key to scrubbing, as its trials would fail through no fault of the agent's."""
+    requests = run.order, *(segment.order for segment in run.segments)
+    for name, value in (item for request in requests for item in (request.experiment | request.flags).items()):
         if SCRUBBED in str(value):
             raise BadInput(
                 f"the run cannot be resumed: its setting {name!r} held a key, which was stored as {SCRUBBED}. "

@@ -128,12 +128,17 @@ class RunDirectory:
         append_line(self.path / _HISTORY, self._scrub(entry.model_dump_json().encode()))
 
     def history(self) -> list[HistoryEntry]:
-        """Return the history's entries, after a `damaged` one for each bad line. Those are never stored."""
+        """Return the history's entries, after a `damaged` one for each bad line."""
         problems: list[str] = []
         lines = list(read_lines(self.path / _HISTORY, HistoryEntry.model_validate_json, problems, "action"))
         reasons = (f"{_HISTORY} is damaged: {problem}." for problem in problems)
         damaged = [HistoryEntry(action="damaged", at=self.manifest.created, details={"reason": r}) for r in reasons]
         return damaged + [entry for _, entry in lines]
+
+    def providers(self) -> dict[str, str]:
+        """Return the address at which each provider was last called."""
+        used = (entry.details.get("providers") for entry in self.history())
+        return {name: str(url) for urls in used if isinstance(urls, dict) for name, url in urls.items()}
 
     def trial_folder(self, key: TrialKey) -> Path:
         return Path(self._folder(key))
