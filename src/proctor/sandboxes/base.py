@@ -170,6 +170,12 @@ class Process(Protocol):
         """End the process and its descendants."""
 
 
+class Terminal(Process, Protocol):
+    """A process in a terminal of its own. What is sent to it counts as typed."""
+
+    async def resize(self, size: os.terminal_size) -> None: ...
+
+
 class Sandbox(ABC):
     """An isolated place for one attempt's files and processes. Opening it need not start a process."""
 
@@ -237,6 +243,10 @@ class Sandbox(ABC):
     @abstractmethod
     async def start(self, command: Command, stdout: Sink, stderr: Sink | None = None) -> Process:
         """Start a command with an open stdin. Without `stderr`, both streams go to `stdout`, in order."""
+
+    async def start_in_terminal(self, command: Command, output: Sink, size: os.terminal_size) -> Terminal:
+        """Start a command that controls a new terminal inside the sandbox."""
+        raise Fault(f"the {self.name} sandbox has no terminal. Send the output to a pipe or a file.", retry=False)
 
     @abstractmethod
     def expose(self, handler: Handler) -> AbstractAsyncContextManager[str]:

@@ -2,18 +2,22 @@
 
 import asyncio
 import os
+import termios
 from collections.abc import Callable
 
 from proctor.sandboxes.base import Sink
 
 _PIPE_CAPACITY = 1 << 20
 
+Ends = tuple[int, int]
+"""A terminal's two file descriptors: Proctor's, and the command's."""
+
 
 class Output:
-    """Feeds a pipe to a sink."""
+    """Feeds a pipe to a sink. `ends` are those of a terminal, in place of a new pipe's."""
 
-    def __init__(self, sink: Sink, on_error: Callable[[Exception], None]) -> None:
-        self._handle, self.child_end = os.pipe()
+    def __init__(self, sink: Sink, on_error: Callable[[Exception], None], ends: Ends | None = None) -> None:
+        self._handle, self.child_end = ends or os.pipe()
         self._sink: Sink | None = sink
         self._on_error = on_error
         os.set_blocking(self._handle, False)
@@ -46,6 +50,9 @@ class Output:
             data = os.read(self._handle, 1 << 16) if self._handle >= 0 else b""
         except BlockingIOError:
             return 0
+        except OSError:
+            # Linux ends a terminal's output with EIO.
+            data = b""
         if not data:
             self.close()
         else:
@@ -54,8 +61,8 @@ class Output:
 
 
 class Input:
-    def __init__(self) -> None:
-        self.child_end, self._handle = os.pipe()
+    def __init__(self, ends: Ends | None = None) -> None:
+        self._handle, self.child_end = ends or reversed(os.pipe())
         self._writable = asyncio.Event()
         os.set_blocking(self._handle, False)
 
@@ -70,6 +77,10 @@ class Input:
                 self._writable.clear()
                 asyncio.get_running_loop().add_writer(self._handle, self._wake)
                 await self._writable.wait()
+
+    def resize(self, size: os.terminal_size) -> None:
+        if self._handle >= 0:
+            termios.tcsetwinsize(self._handle, (size.lines, size.columns))
 
     def close(self) -> None:
         if self._handle >= 0:

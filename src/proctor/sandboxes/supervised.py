@@ -14,10 +14,10 @@ from typing import Self
 
 from proctor.core.errors import Fault, RunStopped
 from proctor.core.network import Network
-from proctor.sandboxes.base import Command, Handler, Listener, Process, Sandbox, SandboxSpec, Sink, accepting
+from proctor.sandboxes.base import Command, Handler, Listener, Process, Sandbox, SandboxSpec, Sink, Terminal, accepting
 from proctor.sandboxes.folder import Folder
 from proctor.sandboxes.overlay import Overlay, OverlayWorkspace, copy_layer, overlaid, prepared_layers
-from proctor.sandboxes.pipes import Input, Output, readable
+from proctor.sandboxes.pipes import Ends, Input, Output, readable
 from proctor.sandboxes.resource_limits import Cap, ResourceLimits, bytes_under
 from proctor.sandboxes.scratch import is_full, remove_tree, work_on
 from proctor.sandboxes.snapshot import FolderWorkspace
@@ -99,6 +99,17 @@ class SupervisedSandbox(Sandbox):
             await asyncio.to_thread(remove_tree, folder)
 
     async def start(self, command: Command, stdout: Sink, stderr: Sink | None = None) -> Process:
+        return await self._limits.metered(partial(self._begin, self._encoded(command)), stdout, stderr)
+
+    async def start_in_terminal(self, command: Command, output: Sink, size: os.terminal_size) -> Terminal:
+        encoded = self._encoded(command)
+        own_end, child_end = await self._handles(b"T", 2, "a terminal")
+        self._processes.append(process := _Process(output, None, (own_end, child_end)))
+        await process.resize(size)
+        await process.begin(await self._control(), encoded)
+        return process
+
+    def _encoded(self, command: Command) -> bytes:
         environment, gpus = self.spec.environment, ",".join(gpu.uuid for gpu in self.spec.gpus)
         variables = {
             "PATH": self.search_path(),
@@ -114,7 +125,7 @@ class SupervisedSandbox(Sandbox):
         words = [str(len(command.argv)), *command.argv, *(f"{k}={v}" for k, v in variables.items())]
         if any("\0" in word for word in words):
             raise Fault("a command or variable holds a NUL character", retry=False)
-        return await self._limits.metered(partial(self._begin, os.fsencode("\0".join(words))), stdout, stderr)
+        return os.fsencode("\0".join(words))
 
     @asynccontextmanager
     async def expose(self, handler: Handler) -> AsyncIterator[str]:
@@ -123,13 +134,8 @@ class SupervisedSandbox(Sandbox):
             yield url
 
     async def listen(self) -> Listener:
-        with _request(await self._control(), b"L", ()) as channel:
-            await readable(channel.fileno())
-            handles = socket.recv_fds(channel, 1, 1)[1]
-        if not handles:
-            raise Fault("the sandbox ended before it opened the trial's endpoint")
-        listener = socket.socket(fileno=handles[0])
-        listener.set_inheritable(False)
+        [handle] = await self._handles(b"L", 1, "the trial's endpoint")
+        listener = socket.socket(fileno=handle)
         return Listener(listener, f"http://127.0.0.1:{listener.getsockname()[1]}")
 
     async def use_network(self, network: Network) -> None:
@@ -153,6 +159,17 @@ class SupervisedSandbox(Sandbox):
                 await supervisor.wait()
             while self._processes:
                 self._processes.pop().close()
+
+    async def _handles(self, order: bytes, number: int, what: str) -> list[int]:
+        """Have the supervisor open something inside the sandbox, and return its file descriptors."""
+        with _request(await self._control(), order, ()) as channel:
+            await readable(channel.fileno())
+            handles = socket.recv_fds(channel, 1, number)[1]
+        if not handles:
+            raise Fault(f"the sandbox ended before it opened {what}")
+        for handle in handles:
+            os.set_inheritable(handle, False)
+        return handles
 
     async def _begin(self, command: bytes, stdout: Sink, stderr: Sink | None) -> Process:
         control = await self._control()
@@ -227,12 +244,12 @@ def _request(control: socket.socket, order: bytes, handles: Sequence[int]) -> so
 
 
 class _Process:
-    def __init__(self, stdout: Sink, stderr: Sink | None) -> None:
+    def __init__(self, stdout: Sink, stderr: Sink | None, terminal: Ends | None = None) -> None:
         self._ended = asyncio.Event()
         self._result: int | Exception | None = None
         self._channel: socket.socket | None = None
-        self._stdin = Input()
-        self._outputs = [Output(sink, self._end) for sink in (stdout, stderr) if sink]
+        self._stdin = Input(terminal and (os.dup(terminal[0]), terminal[1]))
+        self._outputs = [Output(sink, self._end, terminal) for sink in (stdout, stderr) if sink]
 
     async def begin(self, control: socket.socket, command: bytes) -> None:
         streams = [self._stdin.child_end, self._outputs[0].child_end, self._outputs[-1].child_end]
@@ -250,6 +267,9 @@ class _Process:
 
     def close_stdin(self) -> None:
         self._stdin.close()
+
+    async def resize(self, size: os.terminal_size) -> None:
+        self._stdin.resize(size)
 
     async def wait(self) -> int:
         await self._ended.wait()

@@ -3,8 +3,9 @@
 This file runs as a script on Python 3.8 or later, and imports little because every trial pays for it.
 
 Each request is one byte on the control socket with file descriptors, the first being the request's
-own channel. `L` is answered on it with a listening socket. `R` also brings stdin, stdout and stderr;
-its channel carries the command, then any byte as an order to kill, and is answered with the exit code.
+own channel. `L` is answered on it with a listening socket. `T` is answered with both ends of a new terminal.
+`R` also brings stdin, stdout and stderr; its channel carries the command, then any byte as an order to kill,
+and is answered with the exit code.
 `E` comes alone, and ends every command. Unasked, it sends `P` or `M` before it ends them all for passing
 the cap on processes or on files in memory.
 """
@@ -147,6 +148,8 @@ def serve(
         os.set_inheritable(handle, False)
     if order == b"L":
         listen(channel)
+    elif order == b"T":
+        answer(channel, os.openpty())
     elif started := spawn(channel, streams):
         channels[started] = channel
         groups.append(started)
@@ -154,13 +157,17 @@ def serve(
 
 
 def listen(channel: int) -> None:
-    listener, reply = _socket.socket(), _socket.socket(fileno=channel)
+    listener = _socket.socket()
     listener.bind(("127.0.0.1", 0))
     listener.listen(128)
-    handle = listener.fileno().to_bytes(4, sys.byteorder)
-    reply.sendmsg([b"+"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, handle)])
-    listener.close()
-    reply.close()
+    answer(channel, (listener.detach(),))
+
+
+def answer(channel: int, handles: tuple[int, ...]) -> None:
+    reply, packed = _socket.socket(fileno=channel), b"".join(handle.to_bytes(4, sys.byteorder) for handle in handles)
+    reply.sendmsg([b"+"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)])
+    for handle in (*handles, reply.detach()):
+        os.close(handle)
 
 
 def spawn(channel: int, streams: list[int]) -> int | None:
@@ -184,6 +191,11 @@ def become(argv: list[bytes], variables: list[bytes], streams: list[int]) -> Non
         os.setsid()
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
+        if os.isatty(0):
+            import fcntl
+            import termios
+
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
             _signal.signal(ignored_by_python, _signal.SIG_DFL)
         pairs = (variable.partition(b"=") for variable in [*variables, MARK + b"%d" % os.getpid()])

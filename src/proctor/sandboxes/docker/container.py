@@ -55,6 +55,7 @@ class Container:
         stdout: Sink,
         stderr: Sink | None,
         workdir: str = "",
+        terminal: os.terminal_size | None = None,
     ) -> "Exec":
         mark = secrets.token_hex(8)
         settings = {
@@ -63,9 +64,13 @@ class Container:
             "User": user,
             "WorkingDir": workdir,
         } | dict.fromkeys(("AttachStdin", "AttachStdout", "AttachStderr"), True)
-        name = (await self.call("POST", "exec", settings))["Id"]
-        connection = await self.engine.open("POST", f"/exec/{name}/start", {"Detach": False}, upgrade=True)
-        return Exec(self, name, connection, user, mark, {1: stdout, 2: stderr or stdout})
+        screen = {"Tty": True, "ConsoleSize": [terminal.lines, terminal.columns]} if terminal else {}
+        if terminal:
+            # The engine's own keys begin with Ctrl-P, which it would hold back from a shell.
+            settings["DetachKeys"] = "ctrl-^,ctrl-^,ctrl-^"
+        name = (await self.call("POST", "exec", settings | screen))["Id"]
+        connection = await self.engine.open("POST", f"/exec/{name}/start", {"Detach": False} | screen, upgrade=True)
+        return Exec(self, name, connection, user, mark, {1: stdout, 2: stderr or stdout}, in_terminal=bool(terminal))
 
     async def script(
         self, text: str, *arguments: str, user: str = ROOT, stdin: bytes = b"", workdir: str = "/"
@@ -193,7 +198,11 @@ class Exec:
         user: str,
         mark: str,
         sinks: Mapping[int, Sink],
+        *,
+        in_terminal: bool = False,
     ) -> None:
+        self._name = name
+        self._in_terminal = in_terminal
         self._container = container
         self._connection = connection
         self._user = user
@@ -209,6 +218,11 @@ class Exec:
 
     def close_stdin(self) -> None:
         self._connection.shut(socket.SHUT_WR)
+
+    async def resize(self, size: os.terminal_size) -> None:
+        # The command may have ended.
+        with suppress(Refusal):
+            await self._container.engine.call("POST", f"/exec/{self._name}/resize", h=size.lines, w=size.columns)
 
     async def wait(self) -> int:
         await asyncio.wait([self.ending])
@@ -242,6 +256,9 @@ class Exec:
     async def _follow(self, name: str, sinks: Mapping[int, Sink]) -> int:
         kills = self._container.kills
         try:
+            # A terminal has one stream, so its output comes without frames.
+            while self._in_terminal and (data := await self._connection.read()):
+                sinks[1](data)
             while frame := await self._connection.read_frame():
                 sinks.get(frame[0], sinks[2])(frame[1])
         finally:

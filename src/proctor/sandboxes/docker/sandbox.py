@@ -1,6 +1,7 @@
 """A container for each attempt, on Docker or on anything that speaks its API, such as Podman."""
 
 import asyncio
+import os
 import posixpath
 import secrets
 import socket
@@ -17,7 +18,7 @@ from proctor.core.network import Network
 from proctor.core.task import Artifact, Environment
 from proctor.core.threads import offload
 from proctor.core.trees import Blob
-from proctor.sandboxes.base import Command, Handler, Listener, Process, Sandbox, SandboxSpec, Sink, accepting
+from proctor.sandboxes.base import Command, Handler, Listener, Process, Sandbox, SandboxSpec, Sink, Terminal, accepting
 from proctor.sandboxes.docker import compose, images, limits, preflight, scripts
 from proctor.sandboxes.docker.container import ROOT, Container, Exec
 from proctor.sandboxes.docker.engine import LEASE_LABEL, RUN_LABEL, SANDBOX_LABEL, Engine
@@ -128,6 +129,12 @@ class Docker(Sandbox):
     async def start(self, command: Command, stdout: Sink, stderr: Sink | None = None) -> Process:
         return await self._limits.metered(partial(self._exec, command), stdout, stderr)
 
+    async def start_in_terminal(self, command: Command, output: Sink, size: os.terminal_size) -> Terminal:
+        process = await self._exec(command, output, None, size)
+        # Older engines ignore the size that a command starts with.
+        await process.resize(size)
+        return process
+
     @asynccontextmanager
     async def expose(self, handler: Handler) -> AsyncIterator[str]:
         listener = await self.listen()
@@ -185,7 +192,9 @@ class Docker(Sandbox):
             folder = posixpath.dirname(path)
             return await offload(lambda: {posixpath.join(folder, found.path): found.read() for found in kept})
 
-    async def _exec(self, command: Command, stdout: Sink, stderr: Sink | None) -> Process:
+    async def _exec(
+        self, command: Command, stdout: Sink, stderr: Sink | None, terminal: os.terminal_size | None = None
+    ) -> Exec:
         await self._catch_up()
         if self._tunnel:
             await self._live_tunnel()
@@ -198,7 +207,7 @@ class Docker(Sandbox):
             user = self._environment.user if command.user is None else command.user
             home = self._home_variable if user == self._environment.user else {}
             variables = {**home, **self.variables, **command.variables}
-            process = await self._container.start(command.argv, user, variables, stdout, stderr)
+            process = await self._container.start(command.argv, user, variables, stdout, stderr, terminal=terminal)
         return self._monitor.follow(process)
 
     async def _catch_up(self) -> None:
