@@ -137,6 +137,25 @@ def test_a_real_matrix_is_compared_and_exported():
     }
 
 
+def test_a_factor_has_an_effect_on_each_named_check():
+    """The rule changes no verdict, and makes only one of the models keep its diff small."""
+    check = '[[grade]]\ntype = "behaviour"\nname = "small"\nrequired = false\nmax_changed_lines = 5\n'
+
+    def small(name, task):
+        passed = None if task == 0 else name == "openai/a rules=on"
+        return {"named_checks": {"small": passed}}
+
+    report = report_of(plan(MODELS + RULES + check, tasks=20), lambda *_: True, small)
+    rules = report.effects[0]
+    [small] = rules.checks
+    assert (rules.verdict, small.verdict, small.difference) == ("inconclusive", "b_better", -0.5)
+    assert (small.tasks, small.unknown, small.by) == (19, 4, {"model": {"openai/a": -1, "openai/b": 0}})
+    assert "The effect of rules on 'small' differs between models" in rules.warnings[0]
+    assert report.effects_among(["openai/b rules=off", "openai/b rules=on"])[0].checks[0].difference == 0
+    comparison = within(Side("run", report, report.variants, {}))
+    assert "| small | rules | off | on | b |" in markdown.render(comparison_blocks(comparison))
+
+
 @pytest.mark.parametrize("kind", ["alike", "mixed"])
 def test_effects_keep_their_promises_in_simulation(kind):
     spec = importlib.util.spec_from_file_location("s", Path(__file__).parents[2] / "benchmarks/statistics_effects.py")

@@ -6,10 +6,11 @@ from itertools import combinations
 from statistics import fmean
 from typing import NamedTuple
 
+from proctor.analysis.checks import Tallies, check_matchups
 from proctor.analysis.factors import Contrast, Design, title
 from proctor.analysis.intervals import ALPHA, pooled_p
 from proctor.analysis.matchups import Matchup, compare
-from proctor.analysis.pairs import Effect
+from proctor.analysis.pairs import CheckEffect, Effect
 from proctor.analysis.pooling import Pooled
 from proctor.analysis.sentences import p_value
 
@@ -26,8 +27,29 @@ class _Interaction(NamedTuple):
     differences: dict[str, float]
 
 
-def effects(design: Design, matchups: Iterable[Matchup], names: Sequence[str]) -> tuple[Effect, ...]:
+def effects(
+    design: Design, matchups: Sequence[Matchup], names: Sequence[str], checks: Mapping[str, Tallies] | None = None
+) -> tuple[Effect, ...]:
     """Return the effects that these variants show. `matchups` has every two that share a task."""
+    on_checks: dict[tuple[str, str, str], list[CheckEffect]] = defaultdict(list)
+    warnings: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for name, tallies in (checks or {}).items():
+        for levels, effect, differs in _effects(design, check_matchups(tallies, matchups), names, f" on {name!r}"):
+            shared = {key: value for key, value in effect if key in CheckEffect.model_fields}
+            on_checks[levels].append(CheckEffect(**shared, name=name, unknown=effect.errors))
+            warnings[levels] += differs
+    return tuple(
+        effect.model_copy(
+            update={"checks": tuple(on_checks[levels]), "warnings": (*differs, *warnings[levels], *effect.warnings)}
+        )
+        for levels, effect, differs in _effects(design, matchups, names, "")
+    )
+
+
+def _effects(
+    design: Design, matchups: Iterable[Matchup], names: Sequence[str], measure: str
+) -> Iterator[tuple[tuple[str, str, str], Effect, list[str]]]:
+    """Yield each effect on one measure, with its factor and levels, and warnings that it differs."""
     known = {(m.a, m.b): m for matchup in matchups for m in (matchup, matchup.swapped())}
     found = [
         (contrast, pairs)
@@ -41,10 +63,10 @@ def effects(design: Design, matchups: Iterable[Matchup], names: Sequence[str]) -
         for (factor, a, b, _), pairs in found
     ]
     strata = [_strata(design, matchup) for matchup in pooled]
-    warnings = _interaction_warnings(contrasts, strata)
-    return tuple(
-        Effect(
-            **dict(pair) | {"a": contrast.a, "b": contrast.b, "warnings": (*warnings[n], *pair.warnings)},
+    warnings = _interaction_warnings(contrasts, strata, measure)
+    for n, (contrast, pair) in enumerate(zip(contrasts, compare(pooled), strict=True)):
+        effect = Effect(
+            **dict(pair) | {"a": contrast.a, "b": contrast.b},
             factor=contrast.factor,
             pooled=sum(bool(part.decided) for part in pooled[n].pairs),
             by={
@@ -52,8 +74,7 @@ def effects(design: Design, matchups: Iterable[Matchup], names: Sequence[str]) -
                 for stratum, parts in strata[n].items()
             },
         )
-        for n, (contrast, pair) in enumerate(zip(contrasts, compare(pooled), strict=True))
-    )
+        yield contrast[:3], effect, warnings[n]
 
 
 def weight_of(factor: str) -> float:
@@ -76,7 +97,7 @@ def _strata(design: Design, whole: Pooled) -> dict[str, dict[str, Pooled]]:
 
 
 def _interaction_warnings(
-    contrasts: Sequence[Contrast], strata: Sequence[Mapping[str, Mapping[str, Pooled]]]
+    contrasts: Sequence[Contrast], strata: Sequence[Mapping[str, Mapping[str, Pooled]]], measure: str
 ) -> dict[int, list[str]]:
     """Warn of each factor's clearest difference between agents, and between models. The keys index `contrasts`."""
     tests: dict[tuple[str, str], list[_Interaction]] = defaultdict(list)
@@ -90,7 +111,7 @@ def _interaction_warnings(
             _, a, b, _ = contrasts[clearest.contrast]
             sizes = " and ".join(f"{gap * 100:+.1f} points with {level}" for level, gap in clearest.differences.items())
             warnings[clearest.contrast].append(
-                f"The effect of {factor} differs between {stratum}s, so its mean may fit none of them: "
+                f"The effect of {factor}{measure} differs between {stratum}s, so its mean may fit none of them: "
                 f"{a} - {b} is {sizes} (p: {p_value(p)})."
             )
     return warnings

@@ -61,6 +61,22 @@ class Pair(Value):
     """Whether the tasks with verdicts show a clear lead that the errors could overturn."""
 
 
+class CheckEffect(Value):
+    """An effect on a named check. An unknown result counts as an error does in the pass rate's."""
+
+    name: str
+    a_rate: float | None
+    b_rate: float | None
+    difference: float | None
+    interval: Interval | None
+    p: float | None
+    """It is corrected for the other effects on this check."""
+    verdict: Verdict
+    tasks: int
+    unknown: int
+    by: dict[str, dict[str, float]]
+
+
 class Effect(Pair):
     """A pair whose `a` and `b` are two levels of a factor. Its `p` is corrected for the other effects."""
 
@@ -69,3 +85,4 @@ class Effect(Pair):
     """How many pairs of variants it is the mean of."""
     by: dict[str, dict[str, float]] = {}
     """Under `agent` and `model`, the difference with each, if there are several."""
+    checks: tuple[CheckEffect, ...] = ()

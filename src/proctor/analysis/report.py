@@ -109,7 +109,7 @@ class Report(Value):
 
     def effects_among(self, names: Sequence[str]) -> tuple[Effect, ...]:
         """Return the effects that only these variants show."""
-        return effects(self._design, self._matchups, names)
+        return effects(self._design, self._matchups, names, check_tallies(self.trials, self.tasks))
 
     @property
     def complete(self) -> bool:
@@ -134,8 +134,8 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
     early_stopping = _early_stopping(manifest, rows) if is_sequential(manifest.order) else None
     stages = Stages(manifest, rows)
     matchups = list(_matchups(shares, ended, early_stopping, stages))
-    pairs, found = compare(matchups), effects(design, matchups, list(place))
     by_check = check_tallies(rows, manifest.tasks)
+    pairs, found = compare(matchups), effects(design, matchups, list(place), by_check)
     checks = tuple(check_result(name, results, place, matchups) for name, results in by_check.items())
     not_needed = sum(
         variant.pending for variant in variants if early_stopping and not early_stopping.needs(variant.name)

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from proctor.analysis.checks import CheckPair
 from proctor.analysis.intervals import Interval
-from proctor.analysis.pairs import Gap, Pair
+from proctor.analysis.pairs import CheckEffect, Gap, Pair
 from proctor.analysis.sentences import p_value
 from proctor.reports.numbers import UNKNOWN, number, points
 
 
-def rate_cells(pair: Pair | CheckPair) -> tuple[str, ...]:
+def rate_cells(pair: Pair | CheckPair | CheckEffect) -> tuple[str, ...]:
     """Return the difference in points, its interval and its p."""
     return _test(pair.difference, pair.interval, pair.p, points)
 

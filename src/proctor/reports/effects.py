@@ -10,6 +10,7 @@ from proctor.reports.differences import gap_cells, rate_cells
 from proctor.reports.numbers import dollars, number
 
 _ROWS_OF_A_FACTOR = 6
+_ROWS_OF_CHECKS = 6
 _BETTER = {"a_better": "a", "b_better": "b", "inconclusive": "not clear"}
 
 
@@ -26,6 +27,17 @@ def effect_blocks(effects: Sequence[Effect], *, whole: bool = False) -> Iterator
     yield Table(header, rows, labels=4)
     if any(gap and not gap.complete for gap in costs):
         yield Paragraph("Some usage is unknown, so the gaps in cost may come from that.", warning=True)
+    yield from _on_checks(shown, whole)
+
+
+def _on_checks(effects: Sequence[Effect], whole: bool) -> Iterator[Block]:
+    found = [(effect, check) for effect in effects for check in effect.checks if check.tasks]
+    # Clear effects come first, and then those of the first factors, which are the experiment's own.
+    shown = found if whole else sorted(found, key=lambda pair: pair[1].verdict == "inconclusive")[:_ROWS_OF_CHECKS]
+    rows = [(c.name, e.factor, e.a, e.b, _BETTER[c.verdict], number(c.tasks), *rate_cells(c)) for e, c in shown]
+    if rows:
+        title = "Check" if len(shown) == len(found) else f"Check ({len(shown)} of {len(found)})"
+        yield Table((title, "Factor", "a", "b", "Higher", "Tasks", "a - b, points", "95% interval", "p"), rows, 5)
 
 
 def leading(effects: Sequence[Effect]) -> list[Effect]:
