@@ -17,6 +17,7 @@ from proctor.analysis.factors import Design
 from proctor.analysis.figures import Figures, figures
 from proctor.analysis.matchups import Matchup, compare
 from proctor.analysis.pairs import Effect, Pair
+from proctor.analysis.regrades import regrade_notes
 from proctor.analysis.scored import ScoredReport, scored_report
 from proctor.analysis.sequential import EarlyStopping, is_sequential
 from proctor.analysis.servers import server_notes
@@ -313,8 +314,6 @@ def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[Histo
     for entry in history:
         if entry.action == "damaged":
             yield f"{entry.details.get('reason')} What that line recorded, such as a resume or a regrade, is unknown."
-    regrades = [entry.action for entry in history if entry.action in ("regrade", "regraded")]
-    if regrades and regrades[-1] == "regrade":
-        yield "A regrade was cut short, so verdicts may come from two sets of rules. Run `proctor regrade` again."
+    yield from regrade_notes(history)
     if history and history[-1].action == "stopped":
         yield f"The run stopped early: {history[-1].details.get('reason')}"

@@ -22,8 +22,10 @@ __all__ = [
     "load",
     "load_suite",
     "merge",
+    "rerun",
     "run",
     "serve_scores",
+    "shell",
     "viewer",
 ]
 
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from proctor.analysis.report import Report
     from proctor.api.checks import check
     from proctor.api.comparisons import compare
+    from proctor.api.debugging import rerun, shell
     from proctor.api.exports import export
     from proctor.api.gates import ci
     from proctor.api.generating import generate_suite
@@ -48,6 +51,7 @@ else:
         "analysis.report": ["Report"],
         "api.checks": ["check"],
         "api.comparisons": ["compare"],
+        "api.debugging": ["rerun", "shell"],
         "api.exports": ["export"],
         "api.gates": ["ci"],
         "api.generating": ["generate_suite"],

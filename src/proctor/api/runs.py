@@ -72,7 +72,7 @@ class Run:
         """
         from proctor.runner import runs
 
-        suite = settings.pop("suite") if isinstance(settings.get("suite"), Suite) else None
+        suite = take_loaded_suite(settings)
         return Run(self.path, finish(lambda: runs.resume(self.path, settings, watcher or Watcher(), suite)))
 
     def extend(self, *, watcher: Watcher | None = None, **settings: Any) -> "Run":
@@ -83,7 +83,7 @@ class Run:
         from proctor.checks.precheck import Prechecks
         from proctor.runner import extend
 
-        suite = settings.pop("suite") if isinstance(settings.get("suite"), Suite) else None
+        suite = take_loaded_suite(settings)
         act = partial(extend.extend, self.path, settings, watcher or Watcher(), Prechecks().check, suite)
         return Run(self.path, finish(act))
 
@@ -91,20 +91,26 @@ class Run:
         """Return what `extend` would do with the same arguments, and what it would cost."""
         from proctor.runner import extend
 
-        suite = settings.pop("suite") if isinstance(settings.get("suite"), Suite) else None
+        suite = take_loaded_suite(settings)
         return extend.preview(self.path, settings, suite)
 
     def regrade(self, *, watcher: Watcher | None = None, **settings: Any) -> "Run":
         """Grade the stored work by the suite's present rules. It takes the flags of `proctor regrade`."""
         from proctor.runner import runs
 
-        suite = settings.pop("suite") if isinstance(settings.get("suite"), Suite) else None
+        suite = take_loaded_suite(settings)
         return Run(self.path, finish(lambda: runs.regrade(self.path, settings, watcher or Watcher(), suite)))
 
     def _begun(self, key: TrialKey) -> TrialRecord:
         if not (record := self._directory.record(key)).attempts:
             raise BadInput(f"{self.path}: holds no attempt at {key}.")
         return record
+
+
+def take_loaded_suite(settings: dict[str, Any]) -> Suite | None:
+    """Remove from the settings a `suite` that is loaded, and return it. A path stays a setting."""
+    suite: Suite | None = settings.pop("suite") if isinstance(settings.get("suite"), Suite) else None
+    return suite
 
 
 def source_of(suite: AnyPath | Suite) -> tuple[Path | None, Suite | None]:

@@ -1,11 +1,11 @@
 """The base class of graders, and the evidence that they get."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from proctor.core.diffs import fits_patch, git_patch
 from proctor.core.errors import Fault
@@ -79,6 +79,15 @@ class Evidence:
         """
         await sandbox.workspace.restore(replace(self.stored, changes=self.changes), instead or {}, over)
 
+    @asynccontextmanager
+    async def reopened(self, over: Tree | None = None) -> AsyncIterator[Sandbox]:
+        """Open a fresh sandbox with all that is stored of the agent's: its workspace, and any artifacts."""
+        async with self.fresh_sandbox() as sandbox:
+            await self.restore(sandbox, over=over)
+            if self.artifacts:
+                await sandbox.put(self.artifacts.items())
+            yield sandbox
+
     @cached_property
     def transcript(self) -> Transcript:
         """The model calls of this step. It has none for an agent that works without the gateway."""
@@ -99,6 +108,16 @@ class Evidence:
     def size(self) -> int:
         """An estimate of the work of reading the changes and the task's files, in bytes."""
         return self.task.size + size_of(*self.changes, *self.by_products)
+
+
+class Staged(NamedTuple):
+    """A sandbox as a grader has it, just before it runs its command."""
+
+    sandbox: Sandbox
+    line: str
+    """The command, for a shell."""
+    variables: Mapping[str, str]
+    user: str | None = None
 
 
 class NoVerdict(Fault):
@@ -147,6 +166,10 @@ class Grader(ABC):
     async def observe(self, evidence: Evidence, sandbox: Sandbox) -> None:
         """Examine the agent's sandbox once the agent has stopped, and note in the journal what `grade` needs."""
         raise NotImplementedError
+
+    def stage(self, evidence: Evidence, grade: Grade | None) -> AbstractAsyncContextManager[Staged] | None:
+        """Open the sandbox in which its command gave `grade`, for `proctor shell`. None if it runs no command."""
+        return None
 
     @abstractmethod
     async def grade(self, evidence: Evidence) -> Grade:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+from proctor.analysis.regrades import is_cut_short
 from proctor.analysis.sequential import is_sequential
 from proctor.core.errors import BadInput
 from proctor.core.manifest import Checkout, HistoryEntry, Manifest, Segment
@@ -79,14 +80,14 @@ def plan_merger(runs: Sequence[RunDirectory], run_id: str, *, planned_together: 
 
 
 def _obstacles(run: RunDirectory) -> Iterator[str]:
-    manifest, actions = run.manifest, [entry.action for entry in run.history()]
+    manifest = run.manifest
     if manifest.refusal:
         yield "it never started"
     if is_sequential(manifest.order):
         yield "it ran with --until-decided, so its results chose which trials it has"
     if any(planned.variant.replay for planned in manifest.variants):
         yield "it is a replay, whose trials repeat those of its recording"
-    if [action for action in actions if action in ("regrade", "regraded")][-1:] == ["regrade"]:
+    if is_cut_short(run.history()):
         yield "its regrade was cut short, and `proctor regrade` finishes that"
 
 

@@ -1,7 +1,7 @@
 """Planning a stored run again, to go on with it or to regrade it. Each segment is read from its own request."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -26,28 +26,37 @@ class _Located(Settings):
     suite: UserPath | None = None
 
 
-def plan_regrade(stored: Manifest, flags: Mapping[str, Any], planner: Planner, suite: Suite | None) -> Plan:
-    """Return the stored plan with the tasks' present graders, or refuse if the agents were given something else."""
+def plan_regrade(
+    stored: Manifest, flags: Mapping[str, Any], planner: Planner, suite: Suite | None, only: Set[str] | None = None
+) -> Plan:
+    """Return the stored plan with the tasks' present graders, or refuse if the agents were given something else.
+
+    With `only`, the other tasks are not read, and stay in the manifest as they are.
+    """
     refuse_other_flags(flags, REGRADE_MAY_CHANGE)
+    requests: list[RunRequest] = []
     loads: list[LoadedSuite] = []
     found: dict[str, Task] = {}
-    for segment, part in parts(stored):
+    for segment, whole in parts(stored):
         # The scores of scored tasks stand, so judging is all that there is to do.
-        judged = {"skip_judge": False} if any(map(is_scored, part.tasks)) else {}
-        request = _changed_request(segment.order, judged | storable_flags(flags))
-        loads.append(loaded := load_part(request, part, planner, suite))
+        judged = {"skip_judge": False} if any(map(is_scored, whole.tasks)) else {}
+        requests.append(_changed_request(segment.order, judged | storable_flags(flags)))
+        keys = segment.trials or stored.trials()
+        part = whole if only is None else stored.limited_to([key for key in keys if key.task in only])
+        if not part.tasks:
+            continue
+        loads.append(loaded := load_part(requests[-1], part, planner, suite))
         joined = batches.join(loaded.suite.tasks, part.batches, planner.scratch)
         own = {task.id: task for task in with_graders(joined, loaded.settings)}
         drift.refuse_to_regrade(part, own)
         found |= {task.id: own[task.id] for task in part.tasks}
-    tasks, settings = {task.id: found[task.id] for task in stored.tasks}, loads[0].settings
+    tasks, settings = {task.id: found[task.id] for task in stored.tasks if task.id in found}, loads[0].settings
     wanted = flags.get("sandbox") or stored.sandbox or settings.sandbox
     changed = {
         "sandbox": planner.sandbox_for(wanted, list(tasks.values()), []),
-        "tasks": tuple(map(planned_task, tasks.values())),
+        "tasks": tuple(planned_task(tasks[task.id]) if task.id in tasks else task for task in stored.tasks),
     }
-    manifest = _with_requests(stored, [loaded.request for loaded in loads])
-    return Plan(manifest.model_copy(update=changed), settings, tasks)
+    return Plan(_with_requests(stored, requests).model_copy(update=changed), settings, tasks)
 
 
 def parts(stored: Manifest) -> list[tuple[Segment, Manifest]]:

@@ -54,10 +54,13 @@ class NewRun:
 
     async def run(self, request: RunRequest, suite: Suite | None, watcher: Watcher) -> str | None:
         """Plan a request and run its trials. Returns why some were left undone, if something stopped them."""
+        return await self.run_plan(lambda planner: planner.plan(load(request, planner.scratch, suite)), watcher)
+
+    async def run_plan(self, make: Callable[[Planner], Plan], watcher: Watcher) -> str | None:
+        """Run the plan that `make` returns, as `run` does."""
         async with self._planning:
             _log.debug("reading the suite and planning")
-            plan = await offload(lambda: self._planner.plan(load(request, self._planner.scratch, suite)))
-            fitted, keys = await self._admit(plan)
+            fitted, keys = await self._admit(await offload(partial(make, self._planner)))
         assert self._open
         scheduler = self._open[0]
         watcher.begin(fitted.plan.manifest, scheduler.directory.path)
@@ -158,7 +161,7 @@ class NewRun:
 
 def _began(plan: Plan, notes: Sequence[str]) -> HistoryEntry:
     details = readiness.circumstances(plan)
-    if notes:
+    if notes := (*plan.notes, *notes):
         details["notes"] = [*notes]
     return HistoryEntry(action="run", details=details)
 

@@ -15,20 +15,24 @@ from proctor.core.manifest import HistoryEntry
 from proctor.core.records import TrialKey
 from proctor.core.task import Suite
 from proctor.core.threads import offload
+from proctor.core.userfiles import validate
+from proctor.core.values import Json
 from proctor.core.version import VERSION
 from proctor.core.watcher import Watcher
 from proctor.planning import drift, readiness
+from proctor.planning.choosing import chosen_tasks
 from proctor.planning.plan import Planner
 from proctor.planning.resuming import limited, plan_resume
 from proctor.planning.settings import storable_flags
 from proctor.planning.stored import plan_regrade
 from proctor.runner import scrubbing
 from proctor.runner.preflight import preflight
-from proctor.runner.resume import ResumeOptions, plan_scored_tasks
+from proctor.runner.resume import ResumeOptions, ResumePlan, plan_scored_tasks
 from proctor.runner.scheduler import Scheduler
 from proctor.runner.workers.choosing import check_executor
 from proctor.sandboxes.scratch import scratch_folder
 from proctor.store.directory import RunDirectory
+from proctor.suites.filters import TaskFilter
 
 
 async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher, suite: Suite | None = None) -> str | None:
@@ -57,26 +61,29 @@ async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher, suite: 
 
 
 async def regrade(path: Path, flags: Mapping[str, Any], watcher: Watcher, suite: Suite | None = None) -> str | None:
-    """Grade all stored work by the suite's present rules. Returns why it stopped early, if it did."""
+    """Grade the stored work, or that of `tasks`, by the suite's present rules. Returns why it stopped early."""
     async with reopened(path) as (directory, planner, stack):
-        stored = directory.manifest
-        plan = await offload(partial(plan_regrade, stored, flags, planner, suite))
+        stored, others = directory.manifest, storable_flags(flags)
+        wanted = validate(TaskFilter, {"tasks": others.pop("tasks")}, "").tasks if "tasks" in others else ()
+        only = frozenset(chosen_tasks(stored, wanted)) if wanted else None
+        plan = await offload(partial(plan_regrade, stored, others, planner, suite, only))
         check_executor(plan)
         readiness.refuse(readiness.judge_problems(plan))
         directory.add_secrets(scrubbing.secrets_of(plan, path))
         pairs = zip(stored.tasks, plan.manifest.tasks, strict=True)
         changed: JsonValue = {old.id: [old.hash, new.hash] for old, new in pairs if old.hash != new.hash}
-        details = {"version": VERSION, "changed": storable_flags(flags), "task_hashes": changed}
+        scope: Json = {"tasks": [*sorted(only)]} if only and len(only) < len(stored.tasks) else {}
+        details = {"version": VERSION, "changed": others, "task_hashes": changed, **scope}
         if notes := drift.environment_notes(stored, plan.manifest):
             details["notes"] = [*notes]
         directory.add_history(HistoryEntry(action="regrade", details=details))
         watcher.begin(plan.manifest, directory.path)
         scheduler = Scheduler(plan, directory, planner.scratch, stack)
-        if stopped := await scheduler.run(plan, plan.manifest.trials(), watcher, regrade=True):
+        if stopped := await scheduler.run(plan, plan.manifest.trials(), watcher, ResumePlan(only), regrade=True):
             return stopped
         # Only now do all verdicts belong to the new hashes.
         directory.write_manifest(plan.manifest.model_copy(update={"sandbox": stored.sandbox or plan.manifest.sandbox}))
-        directory.add_history(HistoryEntry(action="regraded"))
+        directory.add_history(HistoryEntry(action="regraded", details=scope))
         return None
 
 

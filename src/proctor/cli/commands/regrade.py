@@ -7,6 +7,7 @@ from proctor.cli import flags
 
 @click.command("regrade")
 @click.argument("run")
+@click.option("--task", "tasks", multiple=True, metavar="GLOB", help="Only these tasks. Repeatable.")
 @flags.jobs
 @flags.compare
 @flags.sandbox

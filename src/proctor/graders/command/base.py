@@ -1,7 +1,8 @@
 """What the command and tests graders share: tamper protection, and the runs that settle who is to blame."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -14,7 +15,7 @@ from proctor.core.text import clip, some, storable
 from proctor.core.threads import offload
 from proctor.core.trees import Blob
 from proctor.core.values import Duration, Settings, Texts
-from proctor.graders.base import Evidence, Grader
+from proctor.graders.base import Evidence, Grader, Staged
 from proctor.graders.command.blame import require_working_grader
 from proctor.graders.command.commands import commands_of
 from proctor.graders.command.runs import Run, Runs
@@ -57,10 +58,7 @@ class RunningGrader(Grader):
         """Return whether a run passes, with its summary and any checks."""
 
     async def grade(self, evidence: Evidence) -> Grade:
-        if not (evidence.changes or evidence.has_all_changes):
-            raise Fault("the agent's changes were not stored, so no command can be run on them", retry=False)
-        find_commands = partial(commands_of, self.options.run, evidence.task.input, evidence.step.tests)
-        runs = Runs(evidence, await offload(find_commands, evidence.size), self.options.timeout, self.reads_report)
+        runs = await self._runs(evidence)
         work = await self._screened(runs)
 
         async def judged(instead: Mapping[str, Blob | None]) -> _Judged:
@@ -89,6 +87,22 @@ class RunningGrader(Grader):
             "caveats": (*run.caveats, *_caveats(sorted(put_back), sorted(work.set_aside))),
         }
         return grade.model_copy(update=more)
+
+    @asynccontextmanager
+    async def stage(self, evidence: Evidence, grade: Grade | None) -> AsyncIterator[Staged]:
+        runs = await self._runs(evidence)
+        work = await self._screened(runs)
+        # Only runs of the command showed whether the doubtful files had to be put back.
+        put_back = GradeFacts.parse(grade.facts if grade else {}).put_back or ()
+        doubtful = work.doubtful if any(storable(path) in put_back for path in work.doubtful) else {}
+        async with runs.stage_work({**work.set_aside, **work.hooks, **doubtful}) as staged:
+            yield staged
+
+    async def _runs(self, evidence: Evidence) -> Runs:
+        if not (evidence.changes or evidence.has_all_changes):
+            raise Fault("the agent's changes were not stored, so no command can be run on them", retry=False)
+        find_commands = partial(commands_of, self.options.run, evidence.task.input, evidence.step.tests)
+        return Runs(evidence, await offload(find_commands, evidence.size), self.options.timeout, self.reads_report)
 
     async def _screened(self, runs: Runs) -> Screened:
         evidence = runs.evidence

@@ -1,7 +1,7 @@
 """Running a grader's command in fresh sandboxes: on the agent's work, on the reference, and on the untouched task."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -10,7 +10,7 @@ from proctor.core.errors import Fault, WorkspaceError
 from proctor.core.records import Check
 from proctor.core.threads import offload
 from proctor.core.trees import Blob
-from proctor.graders.base import Evidence
+from proctor.graders.base import Evidence, Staged
 from proctor.graders.command.commands import Commands
 from proctor.graders.command.results import read_results
 from proctor.sandboxes.base import Command, Finished, Sandbox
@@ -59,7 +59,11 @@ class Runs:
 
     async def of_work(self, instead: Mapping[str, Blob | None]) -> Run:
         """Run on the agent's work, with some files replaced."""
-        return await self._run(partial(self.evidence.restore, instead=instead, over=self.evidence.step.tests))
+        return await self._run(self._restoring(instead))
+
+    def stage_work(self, instead: Mapping[str, Blob | None]) -> AbstractAsyncContextManager[Staged]:
+        """Open the sandbox that `of_work` would run the command in."""
+        return self._stage(self._restoring(instead))
 
     async def with_steps_solved(self, steps: int) -> Run:
         """Run with the references of the first few steps in place. Each call is a new run."""
@@ -102,13 +106,21 @@ class Runs:
         first = await self._try(fill)
         return await self._try(fill) if first.was_killed else first
 
-    async def _try(self, fill: Callable[[Sandbox], Awaitable[None]]) -> Run:
+    def _restoring(self, instead: Mapping[str, Blob | None]) -> Callable[[Sandbox], Awaitable[None]]:
+        return partial(self.evidence.restore, instead=instead, over=self.evidence.step.tests)
+
+    @asynccontextmanager
+    async def _stage(self, fill: Callable[[Sandbox], Awaitable[None]]) -> AsyncIterator[Staged]:
         async with self.evidence.fresh_sandbox() as sandbox:
             await fill(sandbox)
             if repaired := list(self.commands.repaired_scripts()):
                 await sandbox.workspace.write_many(repaired)
             variables = {"PROCTOR_TEST_REPORT": f"{sandbox.home.path}/{_REPORT}"} if self.reads_report else {}
-            finished = await sandbox.run(Command.shell(self.commands.line, variables), timeout=self.timeout)
+            yield Staged(sandbox, self.commands.line, variables)
+
+    async def _try(self, fill: Callable[[Sandbox], Awaitable[None]]) -> Run:
+        async with self._stage(fill) as (sandbox, line, variables, _):
+            finished = await sandbox.run(Command.shell(line, variables), timeout=self.timeout)
             report = await _report_in(sandbox) if self.reads_report else b""
         results = await offload(partial(read_results, report), len(report)) if report else {}
         return Run(finished, results, sandbox.caveats)

@@ -4,8 +4,8 @@ import json
 import math
 import posixpath
 import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, suppress
 
 from pydantic import JsonValue
 
@@ -16,7 +16,7 @@ from proctor.core.task import Artifact, Environment, Step
 from proctor.core.text import clip, storable
 from proctor.core.trees import Blob
 from proctor.core.values import Settings, Value
-from proctor.graders.base import Evidence, Grader, GradingPlace
+from proctor.graders.base import Evidence, Grader, GradingPlace, Staged
 from proctor.sandboxes.base import Command, Sandbox
 from proctor.suites.harbor.extension import Verification, Verifier
 from proctor.trial.network import network_policy
@@ -93,6 +93,16 @@ class RewardGrader(Grader):
             caveats=(*finding.caveats, *caveats),
         )
 
+    @asynccontextmanager
+    async def stage(self, evidence: Evidence, grade: Grade | None) -> AsyncIterator[Staged]:
+        verifier = _verifier_of(evidence)
+        place = verifier.environment
+        async with _separate(evidence, verifier, place) if place else evidence.reopened() as sandbox:
+            script = shlex.quote(await sandbox.put_script(verifier.script, emptied=[LOGS]))
+            async with network_policy(sandbox, verifier.network, evidence.journal):
+                variables = sandbox.spec.filled(verifier.script.variables)
+                yield Staged(sandbox, f"{script}; grep -H . {LOGS}/reward.*", variables, verifier.user)
+
     def _choose(self, rewards: Mapping[str, float], evidence: Evidence) -> tuple[float, tuple[str, ...]]:
         key, names = self.options.key or "reward", ", ".join(rewards)
         if key in rewards:
@@ -120,7 +130,8 @@ async def finding_for(evidence: Evidence, *, keep: bool = False) -> Finding:
             "other tests. Put the tests back as they were, or start a new run.",
             retry=False,
         )
-    finding = await _verify_separately(evidence, verifier, verifier.environment)
+    async with _separate(evidence, verifier, verifier.environment) as sandbox:
+        finding = await _verify(sandbox, verifier, evidence.number, evidence.journal)
     if keep:
         _keep(evidence.journal, finding)
     return finding
@@ -132,8 +143,9 @@ def _verifier_of(evidence: Evidence) -> Verifier:
     return verifier
 
 
-async def _verify_separately(evidence: Evidence, verifier: Verifier, environment: Environment) -> Finding:
-    """Run the verifier in a fresh container, which gets nothing of the agent's but its artifacts."""
+@asynccontextmanager
+async def _separate(evidence: Evidence, verifier: Verifier, environment: Environment) -> AsyncIterator[Sandbox]:
+    """Open the verifier's own container, which gets nothing of the agent's but its artifacts."""
     environment = environment.model_copy(update={"network": verifier.network, "user": verifier.user})
     async with evidence.fresh_sandbox(environment, verifier.input) as sandbox:
         # A link among them could lead a later file anywhere, such as over the tests.
@@ -148,7 +160,7 @@ async def _verify_separately(evidence: Evidence, verifier: Verifier, environment
         folders = (_located(artifact, evidence, sandbox) for artifact in Verification.of(evidence.step).artifacts)
         emptied = [f for f in folders if f not in _NEVER_EMPTIED and any(path.startswith(f"{f}/") for path in files)]
         await sandbox.put(files.items(), emptied)
-        return await _verify(sandbox, verifier, evidence.number, evidence.journal)
+        yield sandbox
 
 
 def _located(artifact: Artifact, evidence: Evidence, fresh: Sandbox) -> str:
