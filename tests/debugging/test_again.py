@@ -25,6 +25,7 @@ def test_rerun_makes_a_new_run_of_the_chosen_trials(proctor, model):
     assert trials(again) == [("task-1", "local/b", repeat, "passed") for repeat in (0, 1)]
     assert [request["model"] for request in model.requests] == ["b"] * 4
     assert first.manifest.id in again.report.notes[0] and api.load("out").trials == first.trials
+    assert "it is a rerun" in refusal(api.merge, first, again, out="none")
     assert "Did you mean 'local/a'?" in refusal(api.rerun, first, tasks="*", variants="locl/a", out="none")
     assert "Did you mean 'task-2'?" in refusal(api.rerun, first, tasks="task2", out="none")
     assert "out" in refusal(api.rerun, first, tasks="*", out="out") and not Path("none").exists()

@@ -293,6 +293,8 @@ def _resumed(entry: HistoryEntry) -> Iterable[str]:
 def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[HistoryEntry]) -> Iterable[str]:
     if manifest.refusal:
         yield f"The run never started. {manifest.refusal}"
+    if manifest.rerun_of:
+        yield f"These are chosen trials of run {manifest.rerun_of}, run again. Their rates are not those of the suite."
     if simulated := sorted({m.ref for p in manifest.variants for m in p.variant.models if m.simulated}):
         yield (
             f"Simulated: {', '.join(simulated)}. A simulated model acts out the known answers. Its figures show that "

@@ -114,6 +114,8 @@ class Manifest(Value):
     """For each task that is a batch, the suite's tasks that are its steps."""
     refusal: str | None = None
     """Why the run never started."""
+    rerun_of: str | None = Field(default=None, exclude_if=lambda run: run is None)
+    """The id of the run from which `rerun` chose its trials."""
     segments: tuple[Segment, ...] = Field(default=(), exclude_if=lambda segments: not segments)
     """If there are any, they list all the trials, and `repeats` is the most that any task has."""
 

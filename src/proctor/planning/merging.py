@@ -85,6 +85,8 @@ def _obstacles(run: RunDirectory) -> Iterator[str]:
         yield "it never started"
     if is_sequential(manifest.order):
         yield "it ran with --until-decided, so its results chose which trials it has"
+    if manifest.rerun_of:
+        yield "it is a rerun, and trials that were chosen for their results would shift the rates"
     if any(planned.variant.replay for planned in manifest.variants):
         yield "it is a replay, whose trials repeat those of its recording"
     if is_cut_short(run.history()):

@@ -47,8 +47,6 @@ class Plan:
     tasks: Mapping[str, Task]
     lacks: tuple[str, ...] = ()
     """Why no real model may run the suite."""
-    notes: tuple[str, ...] = ()
-    """For the run's report."""
 
 
 class Planner:

@@ -47,8 +47,8 @@ def plan_rerun(
         added = {"variants": own.variants, "tasks": own.tasks, "trials": tuple(own.trials())}
         additions.append(Addition(segment=len(plans), new_segment=new, sandbox=sandbox, **added))
         plans.append(plan)
-    note = f"These are chosen trials of run {run.id}, run again. Their rates are not those of the suite."
-    return replace(plans[0] if len(plans) == 1 else _as_one(plans, additions), notes=(note,))
+    plan = plans[0] if len(plans) == 1 else _as_one(plans, additions)
+    return replace(plan, manifest=plan.manifest.model_copy(update={"rerun_of": run.id}))
 
 
 def _as_one(plans: Sequence[Plan], additions: Sequence[Addition]) -> Plan:

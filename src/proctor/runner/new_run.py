@@ -161,7 +161,7 @@ class NewRun:
 
 def _began(plan: Plan, notes: Sequence[str]) -> HistoryEntry:
     details = readiness.circumstances(plan)
-    if notes := (*plan.notes, *notes):
+    if notes:
         details["notes"] = [*notes]
     return HistoryEntry(action="run", details=details)
 
