@@ -14,6 +14,7 @@ from proctor.analysis.trials import trial_row
 from proctor.core.records import Spend, TrialRecord
 from proctor.reports import markdown
 from proctor.reports.comparison import comparison_blocks
+from proctor.reports.overview import overview
 
 from support.inprocess import experiment, in_own_folder, planned, refusal  # noqa: F401
 from support.suites import write_suite
@@ -58,6 +59,12 @@ def test_a_matrix_is_answered_by_factor_and_fits_on_a_screen():
     comparison = within(Side("run", report, report.variants, {}))
     assert len(markdown.render(comparison_blocks(comparison)).splitlines()) < 20
     assert markdown.render(comparison_blocks(comparison, every_pair=True)).count("\n## ") == 120
+
+
+def test_the_causes_of_many_variants_get_a_line_each():
+    manifest = plan(f'model = ["openai/a", "openai/b", "openai/c"]\n{RULES}', tasks=2)
+    report = report_of(manifest, lambda name, _: "/c" not in name, lambda *_: {"cause": "no_edit"})
+    assert "| openai/c rules=on | no edit made: 2 |" in markdown.render(overview(report))
 
 
 def test_opposite_effects_draw_a_warning_and_each_can_be_seen():

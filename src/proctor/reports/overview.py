@@ -16,6 +16,7 @@ from proctor.reports.scored import scored_blocks
 from proctor.reports.takeover import funnel_blocks
 
 _NAMED_ERRORS = 5
+_CAUSE_COLUMNS = 4
 _LISTED_PAIRS = 15
 _LISTED_SCORES = 200
 
@@ -86,5 +87,9 @@ def _causes(report: Report) -> Iterator[Block]:
     rows = [
         (CAUSES[cause], *(number(v.causes.get(cause, 0)) for v in report.variants)) for cause, _ in total.most_common()
     ]
-    if rows:
+    if rows and len(report.variants) > _CAUSE_COLUMNS:
+        found = ((v.name, Counter(v.causes).most_common()) for v in report.variants if v.causes)
+        lines = [(name, "; ".join(f"{CAUSES[cause]}: {n:,}" for cause, n in causes)) for name, causes in found]
+        yield Table(("Variant", "Causes of failure"), lines, labels=2)
+    elif rows:
         yield Table(("Cause of failure", *(variant.name for variant in report.variants)), rows)
