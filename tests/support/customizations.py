@@ -3,7 +3,7 @@
 from support.suites import write_files
 
 RULE = "Always hum a shanty."
-DESCRIPTION = "Reviews arithmetic: use it for sums."
+DESCRIPTION = "Reviews arithmetic & sums."
 BODY = "Count on your fingers."
 ANSWER = "The answer is in the evals."
 # It needs no library, so it runs in any image, and it imports a module that lies beside it.
@@ -12,7 +12,6 @@ import json, os, sys
 from glossary import WORDS
 TOOL = {"name": "look_up", "description": "Explain a word.",
         "inputSchema": {"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]}}
-print("Listening.", flush=True)
 for line in sys.stdin:
     message = json.loads(line)
     method, given = message.get("method"), message.get("params") or {}
@@ -41,7 +40,7 @@ env = { AUTHOR = "a 'sailor'" }
 }
 FILES = {
     "AGENTS.md": f"{RULE}\n",
-    # As Notepad saves it, and with the unquoted colon that many real skills have.
+    # As Notepad saves it.
     "skills/review/SKILL.md": f"\ufeff---\r\nname: review\r\ndescription: {DESCRIPTION}\r\n---\r\n{BODY}\r\n",
     "skills/review/references/sums.md": "Carry the one.\n",
     "skills/review/evals/evals.json": ANSWER,

@@ -179,7 +179,8 @@ class Responses:
         for call_id, name, given in calls:
             free = {"type": "custom_tool_call", "input": given}
             made = free if isinstance(given, str) else {"type": "function_call", "arguments": json.dumps(given)}
-            items.append(made | {"call_id": call_id, "name": name})
+            namespace, _, name = name.rpartition("::")
+            items.append(made | {"call_id": call_id, "name": name} | ({"namespace": namespace} if namespace else {}))
         reason = {"length": "max_output_tokens", "content_filter": "content_filter"}.get(finish)
         return {
             "id": f"resp_{completion['id']}",

@@ -40,7 +40,7 @@ class BuiltinOptions(ToolSettings):
     system_prompt: str | None = None
     system_prompt_file: UserPath | None = None
     tool_files: UserPaths = ()
-    read_agents_md: bool = Field(default=False, exclude_if=lambda reads: not reads)
+    read_agents_md: bool | None = Field(default=None, exclude_if=lambda reads: reads is None)
     """Whether the workspace's AGENTS.md is read. New runs turn it on, in `RunRequest.agent_defaults`."""
 
 

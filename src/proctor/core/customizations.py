@@ -37,6 +37,10 @@ class Skill(Value):
     files: Tree
     """Without its evals."""
 
+    @model_serializer(mode="wrap")
+    def _by_content(self, serialise: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        return f"{self.name} {self.files.digest}" if (info.context or {}).get("by_content") else serialise(self)
+
     def contents(self) -> dict[str, Blob]:
         """Return its files by their relative paths. Agents miss the front matter behind a byte-order mark."""
         return dict(self.files.files()) | {SKILL_FILE: Blob(read_text(self.files.root / SKILL_FILE).encode())}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, Literal, Protocol, cast
 
 from pydantic import Field, JsonValue
 
@@ -132,6 +132,12 @@ def is_continued(events: Sequence[Event]) -> bool:
 
 def noted_facts(events: Sequence[Event]) -> dict[str, JsonValue]:
     return {k: v for e in events if isinstance(e, Noted) and e.topic == FACTS for k, v in e.data.items()}
+
+
+def noted_mcp_tools(events: Sequence[Event]) -> dict[str, list[str]]:
+    """Return the names of each MCP server's tools."""
+    notes = (event.data for event in events if isinstance(event, Noted) and event.topic == MCP_TOOLS)
+    return {server: cast(list[str], tools) for note in notes for server, tools in note.items()}
 
 
 def noted_caveats(events: Sequence[Event]) -> tuple[str, ...]:

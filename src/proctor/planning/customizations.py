@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from proctor.agents import programs, snapshots
 from proctor.agents.base import Agent
@@ -20,7 +20,7 @@ from proctor.core.task import Task
 from proctor.core.trees import Tree
 from proctor.core.userfiles import read_text
 from proctor.core.values import Settings, UserPath, UserPaths
-from proctor.core.variant import Variant
+from proctor.core.variant import VARIABLE_IN_TEXT, Variant
 
 _MAX_FILES = 20_000
 _EVALS = "evals"
@@ -59,6 +59,13 @@ class McpServerSettings(Settings):
         if isinstance(given, dict) and "url" in given:
             raise ValueError("a server runs in the sandbox, so it has no url. Give the command that starts it.")
         return given
+
+    @field_validator("env")
+    @classmethod
+    def _names_no_variable(cls, env: dict[str, str]) -> dict[str, str]:
+        for name in (name for name, value in env.items() if VARIABLE_IN_TEXT.search(value)):
+            raise ValueError(f"{name} names a variable, and none of this machine's enters the sandbox. Write a value.")
+        return env
 
 
 class CustomizationSettings(Settings):

@@ -34,7 +34,7 @@ class RecordedRun:
 
     def prompt_defaults(self, agent: str) -> dict[str, object]:
         """Return the defaults that shaped the recorded requests, and that a newer run would have otherwise."""
-        return {"read_agents_md": self._manifest.order.agent_defaults.get(agent, {}).get("read_agents_md", False)}
+        return {"read_agents_md": self._manifest.order.agent_defaults.get(agent, {}).get("read_agents_md")}
 
     def attach(self, variant: Variant, ignored: tuple[re.Pattern[str], ...]) -> Variant:
         if not agent_for(variant).metered:

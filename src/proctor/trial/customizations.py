@@ -1,4 +1,4 @@
-"""The repository's own instruction files, and whether the model was shown what its variant gives it."""
+"""The repository's own instruction files, and hiding them from the agent."""
 
 import os
 import re

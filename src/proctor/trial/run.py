@@ -29,6 +29,7 @@ from proctor.trial.grading import grade, has_failed, observe
 from proctor.trial.hooks import hooks_for
 from proctor.trial.sandbox import open_agent_sandbox
 from proctor.trial.setup import HookFailed
+from proctor.trial.shown import noting_unshown
 from proctor.trial.spec import Services, TrialContext, TrialSpec
 from proctor.trial.step import StepRunner
 
@@ -64,7 +65,7 @@ async def _work(context: TrialContext) -> Attempt:
             gateway = await gateway_for(context, agent.profile, sandbox.workspace, clock)
             if not agent.metered:
                 journal.append(Noted(topic=FACTS, data={METERED: False}))
-            async with noting_commits(sandbox, context):
+            async with noting_commits(sandbox, context), noting_unshown(sandbox, context):
                 await _run_steps(StepRunner(context, agent, hooks, sandbox, gateway, clock), steps)
     except RunStopped:
         raise

@@ -46,13 +46,10 @@ class LaunchContext:
     servers: Mapping[str, Command] = field(default_factory=dict)
     """The command of each MCP server."""
 
-    @property
-    def mcp_servers(self) -> Json:
-        """The servers in the form that most CLIs' settings have."""
-        return {
-            name: {"command": server.argv[0], "args": list(server.argv[1:]), "env": dict(server.variables)}
-            for name, server in self.servers.items()
-        }
+    def mcp_settings(self, **more: object) -> Json:
+        """Return the servers in the form that most CLIs' settings have, each with these further keys."""
+        servers = {name: {"command": c.argv[0], "args": list(c.argv[1:]), **more} for name, c in self.servers.items()}
+        return {"mcpServers": servers} if servers else {}
 
 
 @dataclass(frozen=True)
@@ -69,6 +66,7 @@ class Cli(ExternalAgent):
     Options: ClassVar[type[Settings]] = CliOptions
     options: CliOptions
     takes_tools = True
+    takes_mcp_servers = True
 
     name: ClassVar[str]
     sessions: ClassVar[str]
@@ -126,7 +124,7 @@ class Cli(ExternalAgent):
         self._launch = self.launch(
             LaunchContext(await assignment.endpoint(), sandbox.home.path, session, assignment.prompt, servers)
         )
-        files = {path: await _merged(sandbox, path, values) for path, values in self._launch.settings.items()}
+        files = {path: await _merged(sandbox, path, values) for path, values in self._launch.settings.items() if values}
         await sandbox.home.write_many((path, Blob(data)) for path, data in {**files, **self._launch.files}.items())
 
     async def work(self, assignment: Assignment) -> Stop:

@@ -29,7 +29,6 @@ class ClaudeCode(Cli):
     instructions_file = ".claude/CLAUDE.md"
     repo_files = ("CLAUDE.md", "AGENTS.md")
     skills_folder = ".claude/skills"
-    takes_mcp_servers = True
 
     def own_profile(self) -> Profile:
         return _PROFILE
@@ -54,6 +53,6 @@ class ClaudeCode(Cli):
                 "DISABLE_AUTOUPDATER": "1",
                 **({"MAX_THINKING_TOKENS": "0"} if self.thinking == "off" else {}),
             },
-            settings={_MCP_CONFIG: {"mcpServers": context.mcp_servers}} if context.servers else {},
+            settings={_MCP_CONFIG: context.mcp_settings(alwaysLoad=True)},
             stdin=as_text(context.prompt),
         )

@@ -54,6 +54,9 @@ class Codex(Cli):
     name = "codex"
     sessions = ".codex/sessions/*/*/*/rollout-*.jsonl"
     rehearsal_model = "gpt-5.5"
+    instructions_file = ".codex/AGENTS.md"
+    repo_files = ("AGENTS.override.md", "AGENTS.md")
+    skills_folder = ".agents/skills"
     Options: ClassVar[type[CliOptions]] = CodexOptions
     options: CodexOptions
     model_use = "optional"
@@ -99,6 +102,12 @@ class Codex(Cli):
         if not self._login:
             provider = {"name": "proctor", "base_url": f"{context.endpoint.url}/v1", "env_key": "PROCTOR_TOKEN"}
             config |= {"model_provider": "proctor", **{f"model_providers.proctor.{k}": v for k, v in provider.items()}}
+        if self.variant.skills:
+            config["features.omit_skill_descriptions"] = False
+        # By default, it would not wait for a server, and would give the model no sign of its tools.
+        given = context.mcp_settings(required=True, startup_timeout_sec=120, omit_tools_from=["deferred"])
+        servers = given.get("mcpServers", {})
+        config |= {f"mcp_servers.{name}.{key}": value for name in servers for key, value in servers[name].items()}
         return Launch(
             arguments=[
                 *("exec", "--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"),

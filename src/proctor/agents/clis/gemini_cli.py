@@ -31,6 +31,9 @@ class GeminiCli(Cli):
     name = "gemini-cli"
     sessions = ".gemini/tmp/*/chats/session-*.json*"
     rehearsal_model = "gemini-2.5-pro"
+    instructions_file = ".gemini/GEMINI.md"
+    repo_files = ("GEMINI.md",)
+    skills_folder = ".gemini/skills"
 
     def own_profile(self) -> Profile:
         return _PROFILE
@@ -53,7 +56,7 @@ class GeminiCli(Cli):
                 "GEMINI_API_KEY": context.endpoint.token,
                 "GEMINI_CLI_NO_RELAUNCH": "true",
             },
-            settings={".gemini/settings.json": self._settings()},
+            settings={".gemini/settings.json": self._settings() | context.mcp_settings()},
             stdin=as_text(context.prompt),
         )
 

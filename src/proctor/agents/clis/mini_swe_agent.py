@@ -40,6 +40,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 class MiniSweAgent(Cli):
     name = "mini-swe-agent"
     sessions = _TRAJECTORY
+    takes_mcp_servers = False
 
     def own_profile(self) -> Profile:
         return _PROFILE

@@ -4,8 +4,10 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
+from proctor.agents.base import Assignment
 from proctor.agents.clis.base import CliOptions, Launch, LaunchContext, as_text, flag, tools_of
 from proctor.agents.clis.rpc import RpcCli
+from proctor.core.journal import noted_mcp_tools
 from proctor.core.profile import Profile, ToolProfile
 from proctor.core.values import Json
 
@@ -32,6 +34,9 @@ class OhMyPiOptions(CliOptions):
 class OhMyPi(RpcCli):
     name = "oh-my-pi"
     sessions = ".omp/agent/sessions/*/*.jsonl"
+    instructions_file = ".omp/agent/AGENTS.md"
+    repo_files = ("AGENTS.md",)
+    skills_folder = ".omp/agent/skills"
     Options: ClassVar[type[CliOptions]] = OhMyPiOptions
     options: OhMyPiOptions
 
@@ -46,11 +51,17 @@ class OhMyPi(RpcCli):
         }
         return Profile(tools=tools, error_pattern=_ERRORS)
 
+    def awaited_mcp_tools(self, assignment: Assignment) -> int:
+        # It gives its servers a quarter of a second, and then begins without them.
+        return sum(map(len, noted_mcp_tools(assignment.journal.events()).values()))
+
     def launch(self, context: LaunchContext) -> Launch:
         options = self.options
         config: Json = {"startup": {"checkUpdate": False}, "disabledProviders": ["ollama", "llama.cpp", "lm-studio"]}
         if not options.web:
             config |= {tool: {"enabled": False} for tool in ("web_search", "fetch", "browser")}
+        if context.servers:
+            config["tools"] = {"xdevInlineDevices": ["mcp__*"]}
         edits = {
             "VARIANT": options.edit_variant,
             "FUZZY": None if options.fuzzy is None else int(options.fuzzy),
@@ -65,6 +76,6 @@ class OhMyPi(RpcCli):
                 *options.arguments,
             ],
             variables={f"PI_EDIT_{key}": str(value) for key, value in edits.items() if value is not None},
-            settings={".omp/agent/models.yml": self.models(context), ".omp/agent/config.yml": config},
+            settings={".omp/agent/models.yml": self.models(context), ".omp/agent/config.yml": config, ".omp/agent/mcp.json": context.mcp_settings()},
             stdin=as_text(context.prompt),
         )

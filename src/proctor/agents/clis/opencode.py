@@ -31,6 +31,9 @@ _SWITCHED_OFF = ("MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD", "DEFAULT_PLUGINS"
 class Opencode(Cli):
     name = "opencode"
     sessions = ".local/share/opencode/opencode.db*"
+    instructions_file = ".config/opencode/AGENTS.md"
+    repo_files = ("AGENTS.md", "CLAUDE.md")
+    skills_folder = ".config/opencode/skills"
 
     def own_profile(self) -> Profile:
         return _PROFILE
@@ -62,5 +65,6 @@ class Opencode(Cli):
             "share": "disabled",
             "enabled_providers": ["proctor"],
             "provider": {"proctor": provider},
+            "mcp": {name: {"type": "local", "command": list(c.argv)} for name, c in context.servers.items()},
             "permission": {} if self.options.web else dict.fromkeys(_WEB_TOOLS.split(), "deny"),
         }

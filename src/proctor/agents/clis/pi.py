@@ -25,6 +25,9 @@ _PROFILE = Profile(
 class Pi(RpcCli):
     name = "pi"
     sessions = ".pi/agent/sessions/*/*.jsonl"
+    instructions_file = ".pi/agent/AGENTS.md"
+    repo_files = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
+    skills_folder = ".pi/agent/skills"
 
     def own_profile(self) -> Profile:
         return _PROFILE
@@ -39,6 +42,8 @@ class Pi(RpcCli):
                 *self.options.arguments,
             ],
             variables={"PI_OFFLINE": "1", "PI_TELEMETRY": "0"},
-            settings={".pi/agent/models.json": self.models(context)},
+            settings={".pi/agent/models.json": self.models(context),
+ # By default, it would name a server and none of its tools.
+ ".pi/agent/mcp.json": context.mcp_settings(exposure="direct")},
             stdin=as_text(context.prompt),
         )

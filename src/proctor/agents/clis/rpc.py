@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import re
+from contextlib import suppress
 
 from proctor.agents.base import Assignment
 from proctor.agents.clis.base import Cli, LaunchContext
@@ -14,6 +16,8 @@ _APIS = {"anthropic": ("anthropic-messages", ""), "gemini": ("google-generative-
 _WAITS = {"auto_retry_start", "auto_compaction_start", "compaction_start"}
 _WAITS_ENDED = {"auto_retry_end", "auto_compaction_end", "compaction_end"}
 _QUIET_SECONDS = 0.5
+_SECONDS_FOR_SERVERS = 30
+_POLL_SECONDS = 0.2
 
 
 class RpcCli(Cli):
@@ -28,10 +32,14 @@ class RpcCli(Cli):
         provider = {"baseUrl": context.endpoint.url + path, "api": api, "apiKey": context.endpoint.token}
         return {"providers": {"proctor": provider | {"models": [entry]}}}
 
+    def awaited_mcp_tools(self, assignment: Assignment) -> int:
+        """Return how many MCP tools it must have before it is prompted, if it does not wait for them itself."""
+        return 0
+
     async def converse(self, assignment: Assignment, command: Command, stdin: str) -> Stop:
         prompt = _Prompt()
         async with logged(assignment, command, JsonLines(prompt.hear).write) as running:
-            await running.until(prompt.see_through(running, stdin))
+            await running.until(prompt.see_through(running, stdin, self.awaited_mcp_tools(assignment)))
             if not prompt.over.is_set():
                 stop = await running.finish()
                 return Stop(reason="crashed", detail=stop.detail or "it exited in the middle of the prompt")
@@ -46,23 +54,39 @@ class _Prompt:
         self.over = asyncio.Event()
         self.error: str | None = None
         self._answered = asyncio.Event()
+        self._state: object = None
         self._turning = True
 
-    async def see_through(self, running: Running, message: str) -> None:
+    async def see_through(self, running: Running, message: str, mcp_tools: int) -> None:
+        if mcp_tools:
+            await self._await_tools(running, mcp_tools)
         await running.process.send(json.dumps({"id": "prompt", "type": "prompt", "message": message}).encode() + b"\n")
         while True:
             await self.over.wait()
             # Older versions announce a retry only after the end. The reply to a later command follows that.
             await asyncio.sleep(_QUIET_SECONDS if self.error else 0)
-            self._answered.clear()
-            await running.process.send(b'{"id":"state","type":"get_state"}\n')
-            await self._answered.wait()
+            await self._ask_for_state(running)
             if self.over.is_set():
                 return
+
+    async def _await_tools(self, running: Running, count: int) -> None:
+        """Wait until its state names this many MCP tools. One that never comes shows in the trial's caveats."""
+        await self._ask_for_state(running)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SECONDS_FOR_SERVERS):
+                while len(set(re.findall(r"mcp__\w+", json.dumps(self._state)))) < count:
+                    await asyncio.sleep(_POLL_SECONDS)
+                    await self._ask_for_state(running)
+
+    async def _ask_for_state(self, running: Running) -> None:
+        self._answered.clear()
+        await running.process.send(b'{"id":"state","type":"get_state"}\n')
+        await self._answered.wait()
 
     def hear(self, event: Json) -> None:
         kind = event.get("type")
         if kind == "response" and event.get("id") == "state":
+            self._state = event.get("data")
             self._answered.set()
         elif kind == "response" and not event.get("success"):
             self.error = str(event.get("error"))

@@ -1,6 +1,8 @@
 """A variant's MCP servers in a sandbox: their files, and the commands that start them."""
 
 import importlib
+import os
+import shlex
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +13,7 @@ from proctor.agents.programs import Program
 from proctor.core.customizations import McpServer
 from proctor.core.errors import BadInput
 from proctor.core.task import Install
+from proctor.core.trees import Blob
 from proctor.core.variant import Variant
 from proctor.sandboxes.base import Command, Mount, Sandbox
 from proctor.sandboxes.workspace import install
@@ -44,17 +47,12 @@ async def install_files(variant: Variant, sandbox: Sandbox) -> None:
     for name, server in variant.mcp_servers.items():
         files = (Install(source=tree, target=f"~/{_FOLDER}/{name}/{path}") for path, tree in server.files.items())
         await install(files, sandbox.workspace, sandbox.home)
+        await sandbox.home.write_many([(f"{_FOLDER}/{name}.sh", Blob(os.fsencode(_script(name, server, sandbox))))])
 
 
 def commands(variant: Variant, sandbox: Sandbox) -> dict[str, Command]:
     """Return the command of each server, as the sandbox sees it."""
-    found = {}
-    for name, server in variant.mcp_servers.items():
-        folder = f"{sandbox.home.path}/{_FOLDER}/{name}"
-        words = [f"{folder}/{word}" if n in server.file_words else word for n, word in enumerate(server.command)]
-        start = _program(server, in_container=sandbox.runs_images).argv or words[:1]
-        found[name] = Command([*map(str, start), *words[1:]], server.variables)
-    return found
+    return {name: Command(("/bin/sh", f"{sandbox.home.path}/{_FOLDER}/{name}.sh")) for name in variant.mcp_servers}
 
 
 async def connect(variant: Variant, assignment: Assignment) -> "McpTools":
@@ -70,6 +68,15 @@ async def try_out(variant: Variant, assignment: Assignment) -> None:
     """Start and end the servers before the first step. An agent that starts them itself would hide a broken one."""
     if variant.mcp_servers and not assignment.step:
         await (await connect(variant, assignment)).close()
+
+
+def _script(name: str, server: McpServer, sandbox: Sandbox) -> str:
+    """Return the script that starts a server. In their own settings, agents would each expand `$` and `!` otherwise."""
+    folder = f"{sandbox.home.path}/{_FOLDER}/{name}"
+    words = [f"{folder}/{word}" if n in server.file_words else word for n, word in enumerate(server.command)]
+    start = _program(server, in_container=sandbox.runs_images).argv or words[:1]
+    exports = "".join(f"export {key}={shlex.quote(value)}\n" for key, value in server.variables.items())
+    return f"{exports}exec {shlex.join([*map(str, start), *words[1:]])}\n"
 
 
 def _program(server: McpServer, *, in_container: bool) -> Program:

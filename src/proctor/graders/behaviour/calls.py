@@ -69,7 +69,7 @@ def invocations(use: ToolUse, profile: Profile) -> Iterator[Invocation]:
     exited = bool(_EXITED.search(said))
     refused = failed and not exited and bool(_REFUSED.search(said[:300]))
     script = str((arguments or {}).get("input", "")) if profile.tool(name).argument("command") == "input" else ""
-    if nested := list(_nested_calls(script)):
+    if nested := list(_nested_calls(script)) or list(_device_calls(name, arguments or {})):
         for inner, given in nested:
             yield Invocation(inner, given, profile.tools.get(inner), use.turn, output, failed, False, exited)
     else:
@@ -96,6 +96,15 @@ def _nested_calls(script: str) -> Iterator[tuple[str, dict[str, Any]]]:
                 arguments[found[1]] = _unquoted(found[2])
             at = found.end()
         yield call[1], arguments
+
+
+def _device_calls(name: str, arguments: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the call that oh-my-pi makes when JSON is written to `xd://TOOL`, as for every MCP tool."""
+    path = str(arguments.get("path"))
+    if name == "write" and path.startswith("xd://"):
+        with suppress(ValueError, RecursionError):
+            if isinstance(given := json.loads(str(arguments.get("content"))), dict):
+                yield path.removeprefix("xd://"), given
 
 
 def _unquoted(literal: str) -> str:
