@@ -14,6 +14,7 @@ AGENTS: Registry[type[Agent]] = Registry(
         "oracle": "proctor.agents.controls:Oracle",
         "noop": "proctor.agents.controls:Noop",
         "command": "proctor.agents.command:CommandAgent",
+        "acp": "proctor.agents.acp:AcpAgent",
         "claude-code": "proctor.agents.clis.claude_code:ClaudeCode",
         "codex": "proctor.agents.clis.codex:Codex",
         "gemini-cli": "proctor.agents.clis.gemini_cli:GeminiCli",

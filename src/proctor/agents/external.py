@@ -25,6 +25,7 @@ from proctor.core.values import Settings, Texts, UserPath
 from proctor.core.variant import Variant
 from proctor.sandboxes.base import Mount, Sandbox
 
+_NO_CALL = "The agent changed files with no call through the gateway. Any tokens that it used elsewhere are not counted."
 _SECRET_NAME = re.compile(r"(^|_)((API)?KEY|TOKEN|SECRET|PASSWORD)(_|$)", re.IGNORECASE)
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 VariableValue = Annotated[str, Field(pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
@@ -179,11 +180,17 @@ class ExternalAgent(Agent):
             # The gateway has the last word if it turned a call away.
             stop = gateway.conclude(stop)
             if stop.reason in ("finished", "crashed"):
-                text = f"{self.variant.agent} ended before it called the model. {stop.detail}"
-                raise Fault(text.strip(), retry=False)
+                text = f"{self.variant.agent} ended before it called the model. {stop.detail}".strip()
+                if not await self.needed_no_model(assignment):
+                    raise Fault(text, retry=False)
+                gateway.note(CAVEAT, {"text": _NO_CALL})
         if self.variant.tools and gateway.spent.calls:
             self._check_offer(self.variant.tools, assignment)
         return stop
+
+    async def needed_no_model(self, assignment: Assignment) -> bool:
+        """Say whether a step in which the gateway saw no call may still be graded."""
+        return False
 
     def _check_offer(self, wanted: Sequence[str], assignment: Assignment) -> None:
         """Its tools may depend on the model's name, so a listed one may never have reached the model."""

@@ -84,6 +84,10 @@ class Cli(ExternalAgent):
     @abstractmethod
     def launch(self, context: LaunchContext) -> Launch: ...
 
+    def acp_launch(self, context: LaunchContext) -> Launch:
+        """Return the variables and files with which it works as an ACP agent, whose arguments are the user's."""
+        return self.launch(context)
+
     @property
     def session_folder(self) -> str | None:
         folder, found, _ = self.sessions.partition("/*/")
@@ -124,8 +128,7 @@ class Cli(ExternalAgent):
         self._launch = self.launch(
             LaunchContext(await assignment.endpoint(), sandbox.home.path, session, assignment.prompt, servers)
         )
-        files = {path: await _merged(sandbox, path, values) for path, values in self._launch.settings.items() if values}
-        await sandbox.home.write_many((path, Blob(data)) for path, data in {**files, **self._launch.files}.items())
+        await write_launch_files(sandbox, self._launch)
 
     async def work(self, assignment: Assignment) -> Stop:
         argv = [*self.located(assignment.sandbox), *self._launch.arguments]
@@ -143,6 +146,11 @@ class Cli(ExternalAgent):
         if assignment.continues and not found.stdout:
             assignment.gateway.note(CAVEAT, {"text": f"{self.name} had saved no conversation, so it began a new one."})
         return os.fsdecode(found.stdout) or None
+
+
+async def write_launch_files(sandbox: Sandbox, launch: Launch) -> None:
+    files = {path: await _merged(sandbox, path, values) for path, values in launch.settings.items() if values}
+    await sandbox.home.write_many((path, Blob(data)) for path, data in {**files, **launch.files}.items())
 
 
 def tools_of(kind: ToolKind, names: str) -> dict[str, ToolProfile]:

@@ -1,5 +1,7 @@
 """Claude Code, in print mode."""
 
+from dataclasses import replace
+
 from proctor.agents.clis.base import Cli, Launch, LaunchContext, as_text, flag, tools_of
 from proctor.core.profile import Profile, ToolProfile
 
@@ -56,3 +58,7 @@ class ClaudeCode(Cli):
             settings={_MCP_CONFIG: context.mcp_settings(alwaysLoad=True)},
             stdin=as_text(context.prompt),
         )
+
+    def acp_launch(self, context: LaunchContext) -> Launch:
+        launch = self.launch(context)
+        return replace(launch, variables={**launch.variables, "ANTHROPIC_MODEL": self.model_name})

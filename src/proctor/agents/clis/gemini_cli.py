@@ -1,5 +1,7 @@
 """Gemini CLI, without its terminal interface."""
 
+from dataclasses import replace
+
 from proctor.agents.clis.base import Cli, Launch, LaunchContext, as_text, flag, tools_of
 from proctor.core.errors import BadInput
 from proctor.core.profile import Profile, ToolProfile
@@ -59,6 +61,11 @@ class GeminiCli(Cli):
             settings={".gemini/settings.json": self._settings() | context.mcp_settings()},
             stdin=as_text(context.prompt),
         )
+
+    def acp_launch(self, context: LaunchContext) -> Launch:
+        launch = self.launch(context)
+        flags = {"GEMINI_MODEL": self.model_name, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+        return replace(launch, variables={**launch.variables, **flags})
 
     def _settings(self) -> Json:
         settings: Json = {

@@ -1,5 +1,6 @@
 """oh-my-pi, over RPC."""
 
+from dataclasses import replace
 from typing import ClassVar, Literal
 
 from pydantic import Field
@@ -11,6 +12,7 @@ from proctor.core.journal import noted_mcp_tools
 from proctor.core.profile import Profile, ToolProfile
 from proctor.core.values import Json
 
+_CONFIG = ".omp/agent/config.yml"
 _INTENT: Json = {"i": "Making the change"}
 _EDITS = {
     "replace": ToolProfile(
@@ -76,6 +78,11 @@ class OhMyPi(RpcCli):
                 *options.arguments,
             ],
             variables={f"PI_EDIT_{key}": str(value) for key, value in edits.items() if value is not None},
-            settings={".omp/agent/models.yml": self.models(context), ".omp/agent/config.yml": config, ".omp/agent/mcp.json": context.mcp_settings()},
+            settings={".omp/agent/models.yml": self.models(context), _CONFIG: config, ".omp/agent/mcp.json": context.mcp_settings()},
             stdin=as_text(context.prompt),
         )
+
+    def acp_launch(self, context: LaunchContext) -> Launch:
+        launch = self.launch(context)
+        config = launch.settings[_CONFIG] | {"modelRoles": {"default": f"proctor/{self.model_name}"}}
+        return replace(launch, settings={**launch.settings, _CONFIG: config})

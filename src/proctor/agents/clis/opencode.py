@@ -1,5 +1,7 @@
 """opencode, through `opencode run`."""
 
+from dataclasses import replace
+
 from proctor.agents.clis.base import Cli, Launch, LaunchContext, flag, tools_of
 from proctor.core.profile import Profile, ToolProfile
 from proctor.core.values import Json
@@ -54,6 +56,11 @@ class Opencode(Cli):
             stdin=context.prompt,
         )
 
+    def acp_launch(self, context: LaunchContext) -> Launch:
+        # It would otherwise ask the model for a title.
+        config = self._config(context) | {"agent": {"title": {"disable": True}}}
+        return replace(self.launch(context), settings={_CONFIG: config})
+
     def _config(self, context: LaunchContext) -> Json:
         provider = {
             "npm": "@ai-sdk/openai-compatible",
@@ -62,6 +69,7 @@ class Opencode(Cli):
         }
         return {
             "autoupdate": False,
+            "model": f"proctor/{self.model_name}",
             "share": "disabled",
             "enabled_providers": ["proctor"],
             "provider": {"proctor": provider},

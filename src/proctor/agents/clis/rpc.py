@@ -54,6 +54,7 @@ class _Prompt:
         self.over = asyncio.Event()
         self.error: str | None = None
         self._answered = asyncio.Event()
+        self._reloaded = asyncio.Event()
         self._state: object = None
         self._turning = True
 
@@ -71,12 +72,20 @@ class _Prompt:
 
     async def _await_tools(self, running: Running, count: int) -> None:
         """Wait until its state names this many MCP tools. One that never comes shows in the trial's caveats."""
-        await self._ask_for_state(running)
+
+        async def has_all() -> bool:
+            await self._ask_for_state(running)
+            return len(set(re.findall(r"mcp__\w+", json.dumps(self._state)))) >= count
+
+        if await has_all():
+            return
+        # It loses the tools of a server that answers while it is still starting.
+        await running.process.send(b'{"id":"reload","type":"prompt","message":"/mcp reload"}\n')
         with suppress(TimeoutError):
             async with asyncio.timeout(_SECONDS_FOR_SERVERS):
-                while len(set(re.findall(r"mcp__\w+", json.dumps(self._state)))) < count:
+                await self._reloaded.wait()
+                while not await has_all():
                     await asyncio.sleep(_POLL_SECONDS)
-                    await self._ask_for_state(running)
 
     async def _ask_for_state(self, running: Running) -> None:
         self._answered.clear()
@@ -88,6 +97,8 @@ class _Prompt:
         if kind == "response" and event.get("id") == "state":
             self._state = event.get("data")
             self._answered.set()
+        elif kind == "response" and event.get("id") == "reload":
+            self._reloaded.set()
         elif kind == "response" and not event.get("success"):
             self.error = str(event.get("error"))
             self.over.set()
