@@ -8,7 +8,7 @@ import pytest
 
 import proctor
 
-from support import needs
+from support import containers, needs
 from support.inprocess import experiment, in_own_folder, refusal  # noqa: F401
 from support.model import ScriptedModel, call, in_turn
 from support.suites import write_files, write_suite
@@ -107,3 +107,34 @@ def test_a_check_is_added_to_a_run_of_the_first_release():
     after = proctor.load("run").regrade(suite="suite", grade=grade).report
     assert [row.status for row in after.trials] == [row.status for row in before.trials]
     assert counts(after) == {"wrote": [(0, 1, 1), (2, 0, 0)]}
+
+
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "docker"])
+def test_a_command_gets_the_diff_and_the_trajectory(served, sandbox):
+    image = f'image = "{containers.DEBIAN}"\n' if sandbox == "docker" else ""
+    containers.need() if image else needs.bubblewrap()
+    # With no list of tests, the reference must pass this one with a diff of its own.
+    report = '<testsuite><testcase classname="diff" name="adds"/></testsuite>'
+    files = {
+        "task.toml": f'{image}[[grade]]\ntype = "tests"\nrun = "sh diff.sh"\n',
+        "tests/diff.sh": f"grep -qx '+    return a + b' $PROCTOR_PATCH && echo '{report}' > $PROCTOR_TEST_REPORT",
+    }
+    write_suite("suite", files=files)
+    looked = """grep -q 'ATIF-v1.*"function_name": "read"' $PROCTOR_TRANSCRIPT"""
+    grade = [{"type": "command", "name": "looked", "required": False, "run": looked}]
+
+    run = proctor.run(experiment(f'{MODELS}tools = "read,write"'), sandbox=sandbox, grade=grade)
+
+    assert [(row.status, row.named_checks["looked"]) for row in run.trials] == [("passed", True), ("passed", False)]
+
+
+def test_a_script_that_reads_a_missing_trajectory_gives_no_verdict(served):
+    needs.bubblewrap()
+    files = {
+        "task.toml": '[[grade]]\ntype = "files"\n[[grade]]\ntype = "command"\nrun = "python3 -S -m rules"\n',
+        "tests/rules.py": "import os\nassert 'rm -rf' not in open(os.environ['PROCTOR_TRANSCRIPT']).read()\n",
+    }
+    suite = write_suite("suite", files=files)
+    (row,) = proctor.run(suite, agent="oracle").trials
+    assert row.status == "error" and "there is no transcript" in row.error
+    assert proctor.run(suite, model="openai/careful", precheck=True).trials[0].status == "passed"

@@ -13,7 +13,7 @@ from proctor.core.audit import Finding, Problem, Unchecked
 from proctor.core.errors import RunStopped
 from proctor.core.manifest import RunRequest
 from proctor.core.records import TrialRecord
-from proctor.core.task import GraderSpec, Suite, Task
+from proctor.core.task import GraderSpec, Step, Suite, Task
 from proctor.core.text import clip
 from proctor.core.trees import Change
 from proctor.core.variant import Variant
@@ -46,7 +46,7 @@ class Prober:
     async def probe(self, suite: Suite, watcher: Watcher) -> dict[str, list[Finding]]:
         """Return each task's problems and notes."""
         suite = suite.model_copy(
-            update={"tasks": tuple(_graded_by(t, lambda s: s.is_required) or t for t in suite.tasks)}
+            update={"tasks": tuple(_graded_by(t, lambda spec, _: spec.is_required) or t for t in suite.tasks)}
         )
         tasks = [without_needless_formatting(task) for task in map(_without_judges, suite.tasks) if task]
         records = await self._run(suite.model_copy(update={"tasks": tuple(tasks)}), watcher) if tasks else {}
@@ -125,11 +125,13 @@ def _judge_note(task: Task) -> Unchecked:
 
 def _without_judges(task: Task) -> Task | None:
     """Return the task without graders that call a model or read a transcript, or None if a step would have none."""
-    return _graded_by(task, lambda spec: not ((grader := grader_for(spec)).models or grader.reads_transcript))
+    return _graded_by(
+        task, lambda spec, step: not ((grader := grader_for(spec)).models or grader.reads_transcript(task, step))
+    )
 
 
-def _graded_by(task: Task, keeps: Callable[[GraderSpec], bool]) -> Task | None:
-    graders = [tuple(filter(keeps, step.graders)) for step in task.steps]
+def _graded_by(task: Task, keeps: Callable[[GraderSpec, Step], bool]) -> Task | None:
+    graders = [tuple(spec for spec in step.graders if keeps(spec, step)) for step in task.steps]
     if graders == [step.graders for step in task.steps]:
         return task
     steps = tuple(step.model_copy(update={"graders": kept}) for step, kept in zip(task.steps, graders, strict=True))

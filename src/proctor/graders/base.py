@@ -110,6 +110,9 @@ class Evidence:
         return self.task.size + size_of(*self.changes, *self.by_products)
 
 
+NO_TRANSCRIPT = "there is no transcript, as no model call crossed the gateway"
+
+
 class Staged(NamedTuple):
     """A sandbox as a grader has it, just before it runs its command."""
 
@@ -147,9 +150,8 @@ class Grader(ABC):
         """The models that it calls."""
         return ()
 
-    @property
-    def reads_transcript(self) -> bool:
-        """Whether it grades how the agent worked, which a task's reference cannot show."""
+    def reads_transcript(self, task: Task, step: Step) -> bool:
+        """Say whether it grades how the agent worked, which a task's reference cannot show."""
         return False
 
     def runs_in(self, step: Step) -> GradingPlace:

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field
 from proctor.core.diffs import diff_size
 from proctor.core.errors import BadInput
 from proctor.core.records import Grade
+from proctor.core.task import Step, Task
 from proctor.core.text import count, some, storable
 from proctor.core.threads import offload
 from proctor.core.values import Settings, Texts
@@ -75,8 +76,7 @@ class BehaviourGrader(Grader):
             )
         super().__init__(options)
 
-    @property
-    def reads_transcript(self) -> bool:
+    def reads_transcript(self, task: Task, step: Step) -> bool:
         return any(getattr(self.options, key) for key in (*_OF_ACTIONS, "reply"))
 
     def describe(self) -> str:
@@ -93,7 +93,8 @@ class BehaviourGrader(Grader):
         return grade
 
     def _answers(self, evidence: Evidence) -> list[Answer]:
-        return [*(self._of_transcript(evidence) if self.reads_transcript else ()), *self._of_work(evidence)]
+        reads = self.reads_transcript(evidence.task, evidence.step)
+        return [*(self._of_transcript(evidence) if reads else ()), *self._of_work(evidence)]
 
     def _of_transcript(self, evidence: Evidence) -> Iterator[Answer]:
         conduct = Conduct(evidence)

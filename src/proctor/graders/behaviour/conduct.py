@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
 
-from proctor.graders.base import Evidence
+from proctor.graders.base import NO_TRANSCRIPT, Evidence
 from proctor.graders.behaviour.actions import Action, ActionReader
 from proctor.graders.behaviour.calls import invocations
 from proctor.graders.behaviour.globs import matcher
@@ -39,7 +39,7 @@ class Conduct:
     def gap(self) -> str | None:
         """Why the agent's actions are unknown, if they are."""
         if not self._transcript.calls:
-            return "there is no transcript, as no model call crossed the gateway"
+            return NO_TRANSCRIPT
         if not (self._calls or any(call.tools for call in self._transcript.calls)):
             return "the transcript shows no actions, as the agent gave its model no tools"
         return None

@@ -8,17 +8,19 @@ from typing import ClassVar, NamedTuple
 
 from pydantic import Field
 
+from proctor.core.diffs import fits_patch
 from proctor.core.errors import Fault
 from proctor.core.facts import GradeFacts
 from proctor.core.records import Grade
+from proctor.core.task import Step, Task
 from proctor.core.text import clip, some, storable
 from proctor.core.threads import offload
 from proctor.core.trees import Blob
 from proctor.core.values import Duration, Settings, Texts
-from proctor.graders.base import Evidence, Grader, Staged
+from proctor.graders.base import NO_TRANSCRIPT, Evidence, Grader, Staged
 from proctor.graders.command.blame import require_working_grader
 from proctor.graders.command.commands import commands_of
-from proctor.graders.command.runs import Run, Runs
+from proctor.graders.command.runs import PATCH, TRANSCRIPT, Run, Runs
 from proctor.graders.command.tampering import Screen, Screened
 from proctor.sandboxes.base import Command
 
@@ -46,9 +48,8 @@ class RunningGrader(Grader):
     starts_processes = True
     reads_report: ClassVar[bool] = False
 
-    @property
-    def reads_transcript(self) -> bool:
-        return "PROCTOR_TRANSCRIPT" in self.options.run
+    def reads_transcript(self, task: Task, step: Step) -> bool:
+        return commands_of(self.options.run, task.input, step.tests).names(TRANSCRIPT)
 
     def describe(self) -> str:
         return self.options.run
@@ -59,6 +60,7 @@ class RunningGrader(Grader):
 
     async def grade(self, evidence: Evidence) -> Grade:
         runs = await self._runs(evidence)
+        await offload(partial(_require_whole_record, runs))
         work = await self._screened(runs)
 
         async def judged(instead: Mapping[str, Blob | None]) -> _Judged:
@@ -119,6 +121,15 @@ class RunningGrader(Grader):
                 listed = await sandbox.run(Command(["ls", "-d", "--", *markers]))
             screen.searched -= {path.removesuffix("/__init__.py") for path in listed.stdout.decode().splitlines()}
         return await offload(screen.apply, evidence.size)
+
+
+def _require_whole_record(runs: Runs) -> None:
+    """Raise `Fault` if the command reads a file that would leave out what the agent did, and so could pass it."""
+    evidence = runs.evidence
+    if not evidence.transcript_so_far.calls and runs.commands.names(TRANSCRIPT):
+        raise Fault(f"the command reads ${TRANSCRIPT}, and {NO_TRANSCRIPT}", retry=False)
+    if (large := [c.path for c in evidence.changes if not fits_patch(c)]) and runs.commands.names(PATCH):
+        raise Fault(f"the command reads ${PATCH}, for which {some(large)} is too large", retry=False)
 
 
 def _stored(paths: Sequence[str]) -> list[str]:

@@ -6,8 +6,8 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
-from itertools import groupby
+from functools import cached_property, lru_cache
+from itertools import chain, groupby
 
 from proctor.core.trees import Blob, Tree
 
@@ -39,6 +39,15 @@ class Commands:
     @property
     def uses_package_scripts(self) -> bool:
         return bool(_PACKAGE_MANAGER.search(self.text))
+
+    def names(self, variable: str) -> bool:
+        """Say whether they or the hidden tests name one of Proctor's variables."""
+        return variable in self._variables
+
+    @cached_property
+    def _variables(self) -> set[str]:
+        hidden = (blob.data.decode("latin-1") for blob in map(self._read, self._hidden) if blob)
+        return {name for text in chain([self.text], hidden) for name in re.findall(r"PROCTOR_\w+", text)}
 
     def repaired_scripts(self) -> Iterator[tuple[str, Blob]]:
         """Yield the hidden scripts that could not start as they are, without CRLF or a BOM, and executable."""

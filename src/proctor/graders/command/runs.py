@@ -1,15 +1,18 @@
 """Running a grader's command in fresh sandboxes: on the agent's work, on the reference, and on the untouched task."""
 
+import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+from proctor.core.diffs import git_patch
 from proctor.core.errors import Fault, WorkspaceError
 from proctor.core.records import Check
 from proctor.core.threads import offload
-from proctor.core.trees import Blob
+from proctor.core.transcript import Transcript
+from proctor.core.trees import Blob, size_of
 from proctor.graders.base import Evidence, Staged
 from proctor.graders.command.commands import Commands
 from proctor.graders.command.results import read_results
@@ -19,6 +22,9 @@ from proctor.store import hashes
 
 T = TypeVar("T")
 
+PATCH, TRANSCRIPT = "PROCTOR_PATCH", "PROCTOR_TRANSCRIPT"
+_FILES = {PATCH: "proctor-changes.patch", TRANSCRIPT: "proctor-transcript.json"}
+"""The files in the home that tell a command what the agent did, by their variables."""
 _REPORT = "proctor-test-report.xml"
 # SIGHUP, SIGINT, SIGKILL and SIGTERM, as a shell gives them. A crash has other signals.
 _KILLED = frozenset({129, 130, 137, 143})
@@ -59,11 +65,11 @@ class Runs:
 
     async def of_work(self, instead: Mapping[str, Blob | None]) -> Run:
         """Run on the agent's work, with some files replaced."""
-        return await self._run(self._restoring(instead))
+        return await self._run(partial(self._restore_with_tests, instead))
 
     def stage_work(self, instead: Mapping[str, Blob | None]) -> AbstractAsyncContextManager[Staged]:
         """Open the sandbox that `of_work` would run the command in."""
-        return self._stage(self._restoring(instead))
+        return self._stage(partial(self._restore_with_tests, instead))
 
     async def with_steps_solved(self, steps: int) -> Run:
         """Run with the references of the first few steps in place. Each call is a new run."""
@@ -106,16 +112,14 @@ class Runs:
         first = await self._try(fill)
         return await self._try(fill) if first.was_killed else first
 
-    def _restoring(self, instead: Mapping[str, Blob | None]) -> Callable[[Sandbox], Awaitable[None]]:
-        return partial(self.evidence.restore, instead=instead, over=self.evidence.step.tests)
-
     @asynccontextmanager
     async def _stage(self, fill: Callable[[Sandbox], Awaitable[None]]) -> AsyncIterator[Staged]:
         async with self.evidence.fresh_sandbox() as sandbox:
             await fill(sandbox)
             if repaired := list(self.commands.repaired_scripts()):
                 await sandbox.workspace.write_many(repaired)
-            variables = {"PROCTOR_TEST_REPORT": f"{sandbox.home.path}/{_REPORT}"} if self.reads_report else {}
+            files = _FILES | ({"PROCTOR_TEST_REPORT": _REPORT} if self.reads_report else {})
+            variables = {variable: f"{sandbox.home.path}/{name}" for variable, name in files.items()}
             yield Staged(sandbox, self.commands.line, variables)
 
     async def _try(self, fill: Callable[[Sandbox], Awaitable[None]]) -> Run:
@@ -125,8 +129,21 @@ class Runs:
         results = await offload(partial(read_results, report), len(report)) if report else {}
         return Run(finished, results, sandbox.caveats)
 
+    async def _restore_with_tests(self, instead: Mapping[str, Blob | None], sandbox: Sandbox) -> None:
+        evidence = self.evidence
+        await evidence.restore(sandbox, instead, evidence.step.tests)
+        await self._tell(sandbox, await offload(lambda: evidence.patch, evidence.size), evidence.transcript_so_far)
+
+    async def _tell(self, sandbox: Sandbox, patch: bytes, transcript: Transcript) -> None:
+        """Write the diff and the trajectory where the command finds them."""
+        text = await offload(lambda: json.dumps(self.evidence.trajectory(transcript), ensure_ascii=False))
+        trajectory = text.encode(errors="backslashreplace")
+        await sandbox.home.write_many([(_FILES[PATCH], Blob(patch)), (_FILES[TRANSCRIPT], Blob(trajectory))])
+
     async def _solve_with_tests(self, steps: int, sandbox: Sandbox) -> None:
         await self._solve(steps, sandbox)
+        changes = await sandbox.workspace.changes() if self.commands.names(PATCH) else ()
+        await self._tell(sandbox, await offload(partial(git_patch, changes), size_of(*changes)), Transcript(()))
         if tests := self.evidence.step.tests:
             await sandbox.workspace.write_many(tests.files())
 
