@@ -102,7 +102,7 @@ def check_toml(text):
     table = tomllib.loads(text)
     if "project" in table:
         return
-    if "grade" in table or table.keys() == {"install"}:
+    if "suite" not in table and ("grade" in table or table.keys() == {"install"}):
         for spec in validate(TaskFile, table, "the example", PROJECT).grade:
             grader_for(spec)
         return
@@ -194,7 +194,11 @@ def test_every_command_flag_and_setting_is_in_the_manual():
     options = [option for command in COMMANDS.values() for option in command.params if isinstance(option, click.Option)]
     spellings = [{*option.opts, option.name} for option in options]
     assert [names for names in spellings if names == set(missing_from(manual, names))] == []
-    models = [Provider, TaskFile, *(GRADERS.load(name).Options for name in ("files", "command", "artifacts", "judge"))]
+    models = [
+        Provider,
+        TaskFile,
+        *(GRADERS.load(name).Options for name in ("files", "command", "artifacts", "judge", "behaviour")),
+    ]
     models += [format_named(name).options for name in ("html", "naturebench", "trl")]
     set_by_proctor = {"own", "scored"}
     keys = KEYS.union(*(model.model_fields for model in models)) - set_by_proctor

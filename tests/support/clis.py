@@ -35,16 +35,23 @@ os.execvp(sys.argv[3], sys.argv[3:])
 """
 
 
+def need_all():
+    """What CI leaves out runs only under `make test-agents`."""
+    if not os.environ.get("PROCTOR_ALL_AGENTS"):
+        pytest.skip("`make test-agents` runs this test")
+
+
 def need(name):
-    """Those that CI leaves out run only under `make test-agents`."""
-    if name not in IN_CI and not os.environ.get("PROCTOR_ALL_AGENTS"):
-        pytest.skip("`make test-agents` runs this agent")
+    if name not in IN_CI:
+        need_all()
     is_there = RELEASES[name].pinned in installs.installed(name)
     needs.unless(None if is_there else f"{name} is not installed: run `proctor agents install {name}`")
 
 
 def flags(name):
     """They name the pinned version, so that a CLI on this machine's PATH is never taken."""
+    if name == "builtin":
+        return ()
     need(name)
     return ("--agent", name, "--set", f"agent_version={RELEASES[name].pinned}")
 

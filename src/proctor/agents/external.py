@@ -25,7 +25,7 @@ from proctor.core.values import Settings, Texts, UserPath
 from proctor.core.variant import Variant
 from proctor.sandboxes.base import Mount, Sandbox
 
-_NO_CALL = "The agent changed files with no call through the gateway. Any tokens that it used elsewhere are not counted."
+_NO_CALL = "The agent changed files with no call through the gateway. Tokens that it used elsewhere are not counted."
 _SECRET_NAME = re.compile(r"(^|_)((API)?KEY|TOKEN|SECRET|PASSWORD)(_|$)", re.IGNORECASE)
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 VariableValue = Annotated[str, Field(pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]

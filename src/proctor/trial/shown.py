@@ -61,7 +61,8 @@ def _unshown(variant: Variant, own: Mapping[str, str], events: Sequence[Event]) 
         yield from _shortfall(share, f"the repository's {' or '.join(own)}")
     for skill in variant.skills:
         if f" {' '.join(_words(skill.description).split()[:_DESCRIPTION_WORDS])}" not in sent:
-            is_listed = _words(f"{skill.name}/{SKILL_FILE}") in told or any(f"\n- {skill.name}\n" in m.text for m in messages)
+            is_listed = _words(f"{skill.name}/{SKILL_FILE}") in told
+            is_listed |= any(f"\n- {skill.name}\n" in message.text for message in messages)
             yield f"never shown the {'description of the ' if is_listed else ''}skill {skill.name}"
     # Codex offers a server's tools under their own names.
     offered = {_words(tool.name) for tool in tools}

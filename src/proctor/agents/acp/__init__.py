@@ -30,6 +30,7 @@ _CLIS = {
     "omp": "oh-my-pi",
     "claude-agent-acp": "claude-code",
     "claude-code-acp": "claude-code",
+    "codex-acp": "codex",
 }
 """By the name of a program, the CLI whose settings it reads and whose tools it has."""
 

@@ -123,7 +123,8 @@ class Session:
         return False
 
     async def _prompt(self, agent: ClientSideConnection, running: Running, session: str) -> Stop:
-        turn = asyncio.create_task(agent.prompt(session, [acp.text_block(as_text(self._assignment.prompt))]))
+        text = schema.TextContentBlock(type="text", text=as_text(self._assignment.prompt))
+        turn = asyncio.create_task(agent.prompt(session, [text]))
         try:
             reason = (await asyncio.shield(turn)).stop_reason
         except _FAILURES as error:

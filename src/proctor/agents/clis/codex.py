@@ -96,6 +96,29 @@ class Codex(Cli):
         return self._spend
 
     def launch(self, context: LaunchContext) -> Launch:
+        return Launch(
+            arguments=[
+                *("exec", "--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"),
+                f"--model={self.model_name}",
+                *(f"--config={key}={json.dumps(value)}" for key, value in self._config(context).items()),
+                *self.options.arguments,
+                *(["resume", context.session.removesuffix(".jsonl")[-36:]] if context.session else []),
+                "-",
+            ],
+            variables={"PROCTOR_TOKEN": context.endpoint.token},
+            files={} if context.session else {_USAGE_SO_FAR: b"{}"},
+            stdin=context.prompt,
+        )
+
+    def acp_launch(self, context: LaunchContext) -> Launch:
+        variables = {
+            "CODEX_CONFIG": json.dumps(self._config(context) | {"model": self.model_name}),
+            "MODEL_PROVIDER": "proctor",
+            "INITIAL_AGENT_MODE": "agent-full-access",
+        }
+        return Launch((), {**self.launch(context).variables, **variables})
+
+    def _config(self, context: LaunchContext) -> Json:
         config = _QUIET | ({} if self.options.web else {"web_search": "disabled"})
         if self.thinking:
             config["model_reasoning_effort"] = "none" if self.thinking == "off" else self.thinking
@@ -107,20 +130,7 @@ class Codex(Cli):
         # By default, it would not wait for a server, and would give the model no sign of its tools.
         given = context.mcp_settings(required=True, startup_timeout_sec=120, omit_tools_from=["deferred"])
         servers = given.get("mcpServers", {})
-        config |= {f"mcp_servers.{name}.{key}": value for name in servers for key, value in servers[name].items()}
-        return Launch(
-            arguments=[
-                *("exec", "--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"),
-                f"--model={self.model_name}",
-                *(f"--config={key}={json.dumps(value)}" for key, value in config.items()),
-                *self.options.arguments,
-                *(["resume", context.session.removesuffix(".jsonl")[-36:]] if context.session else []),
-                "-",
-            ],
-            variables={"PROCTOR_TOKEN": context.endpoint.token},
-            files={} if context.session else {_USAGE_SO_FAR: b"{}"},
-            stdin=context.prompt,
-        )
+        return config | {f"mcp_servers.{name}.{key}": value for name in servers for key, value in servers[name].items()}
 
     async def converse(self, assignment: Assignment, command: Command, stdin: str) -> Stop:
         if not self._login:

@@ -78,7 +78,11 @@ class OhMyPi(RpcCli):
                 *options.arguments,
             ],
             variables={f"PI_EDIT_{key}": str(value) for key, value in edits.items() if value is not None},
-            settings={".omp/agent/models.yml": self.models(context), _CONFIG: config, ".omp/agent/mcp.json": context.mcp_settings()},
+            settings={
+                ".omp/agent/models.yml": self.models(context),
+                _CONFIG: config,
+                ".omp/agent/mcp.json": context.mcp_settings(),
+            },
             stdin=as_text(context.prompt),
         )
 

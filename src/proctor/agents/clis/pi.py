@@ -42,8 +42,10 @@ class Pi(RpcCli):
                 *self.options.arguments,
             ],
             variables={"PI_OFFLINE": "1", "PI_TELEMETRY": "0"},
-            settings={".pi/agent/models.json": self.models(context),
- # By default, it would name a server and none of its tools.
- ".pi/agent/mcp.json": context.mcp_settings(exposure="direct")},
+            settings={
+                ".pi/agent/models.json": self.models(context),
+                # By default, it would name a server and none of its tools.
+                ".pi/agent/mcp.json": context.mcp_settings(exposure="direct"),
+            },
             stdin=as_text(context.prompt),
         )

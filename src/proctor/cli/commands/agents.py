@@ -1,6 +1,10 @@
 import click
 
-_NEEDS = {"acp": "needs --command CMD", "command": "needs --command CMD", "ouroboros": "needs a checkout: --set checkout=FOLDER"}
+_NEEDS = {
+    "acp": "needs --command CMD",
+    "command": "needs --command CMD",
+    "ouroboros": "needs a checkout: --set checkout=FOLDER",
+}
 
 
 @click.group("agents", invoke_without_command=True)
