@@ -9,6 +9,7 @@ from proctor.analysis.tallies import Tally, tallies
 from proctor.core.errors import BadInput
 from proctor.core.identity import counterparts
 from proctor.core.manifest import PlannedTask
+from proctor.core.skill_evals import CONTROLS
 from proctor.core.text import some
 from proctor.core.variant import Variant
 
@@ -20,6 +21,12 @@ class Earlier(NamedTuple):
     changed: tuple[str, ...]
     """The settings that differ."""
     tasks: dict[str, Tally]
+
+
+def gated(report: Report) -> list[Variant]:
+    """Return the variants that must meet the gate. A skill's control is expected to fail."""
+    roles = report.skills.roles if report.skills else {}
+    return [variant.settings for variant in report.variants if roles.get(variant.name) not in CONTROLS]
 
 
 class Baseline:
@@ -34,7 +41,7 @@ class Baseline:
                 tuple(change.setting for change in pair.changes),
                 tallies(row for row in report.trials if row.variant == pair.old.name),
             )
-            for name, pair in counterparts([row.settings for row in report.variants], variants).items()
+            for name, pair in counterparts(gated(report), variants).items()
         }
         if not self.earlier:
             raise BadInput(
@@ -55,7 +62,7 @@ class Baseline:
         if new := [variant.name for variant in self._variants if variant.name not in self.earlier]:
             yield f"The baseline has no variant like {some(new)}, so thresholds alone apply there."
         paired = {earlier.variant.name for earlier in self.earlier.values()}
-        if gone := [row.name for row in self.report.variants if row.name not in paired]:
+        if gone := [variant.name for variant in gated(self.report) if variant.name not in paired]:
             yield f"This run has no variant like the baseline's {some(gone)}."
         # They are compared all the same, since a changed skill or prompt is what a gate is for.
         hashes = {task.id: task.hash for task in self.report.tasks}

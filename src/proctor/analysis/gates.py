@@ -7,11 +7,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from proctor.analysis.baselines import Baseline, Cost
+from proctor.analysis.baselines import Baseline, Cost, gated
 from proctor.analysis.figures import figures
 from proctor.analysis.intervals import ALPHA
 from proctor.analysis.regressions import Counts, can_show_a_drop, chances_of_drop, least_chance_for_one
 from proctor.analysis.report import Report
+from proctor.analysis.skill_gates import refuse_uncheckable, score_failures, score_regressions
+from proctor.analysis.skills import evals_of
 from proctor.analysis.tallies import tallies
 from proctor.analysis.trials import TrialRow
 from proctor.core.text import count, some
@@ -25,6 +27,10 @@ _FINDINGS = 5
 class Thresholds(Settings):
     min_task_rate: float | None = Field(default=None, ge=0, le=1)
     min_pass_rate: float | None = Field(default=None, ge=0, le=1)
+    min_score: float | None = Field(default=None, ge=0, le=1)
+    """Each skill's share of assertions passed."""
+    min_gain: float | None = Field(default=None, ge=-1, le=1)
+    """Each skill's gain in that share over its control."""
     max_cost_increase: float | None = Field(default=None, ge=0)
     """A share of the baseline's cost."""
 
@@ -91,8 +97,9 @@ def judge(report: Report, thresholds: Thresholds, baseline: Report | None, stopp
 
     Raises `BadInput` for a baseline that pairs with nothing.
     """
-    paired = Baseline(baseline, [row.settings for row in report.variants], report.tasks) if baseline else None
-    shares = [_Share(report, variant.settings, thresholds, paired) for variant in report.variants]
+    refuse_uncheckable(report.skills.roles.values() if report.skills else (), thresholds.min_score, thresholds.min_gain)
+    paired = Baseline(baseline, gated(report), report.tasks) if baseline else None
+    shares = [_Share(report, variant, thresholds, paired) for variant in gated(report)]
     results = tuple(result for share in shares for result in share.results())
     variants = tuple(share.overall() for share in shares)
     label = {share.name: f"{share.name}: " * (len(shares) > 1) for share in shares}
@@ -121,7 +128,7 @@ def judge(report: Report, thresholds: Thresholds, baseline: Report | None, stopp
 
 def _could_fail(report: Report, thresholds: Thresholds, baseline: Baseline) -> bool:
     """Say whether the gate would fail had every error of the baseline passed."""
-    shares = (_Share(report, v.settings, thresholds, baseline, baseline_errors_pass=True) for v in report.variants)
+    shares = (_Share(report, variant, thresholds, baseline, baseline_errors_pass=True) for variant in gated(report))
     return any(share.failures() for share in shares)
 
 
@@ -142,7 +149,11 @@ class _Share:
     ) -> None:
         self.name, self._thresholds = variant.name, thresholds
         self._earlier = baseline.earlier.get(self.name) if baseline else None
-        self._variants, self._tiers = len(report.variants), {task.id: task.tier for task in report.tasks}
+        self._evals = evals_of(report.tasks)
+        self._skill_failures = [*score_failures(report, self.name, thresholds.min_score, thresholds.min_gain)]
+        if baseline and self._earlier:
+            self._skill_failures += score_regressions(report, self.name, baseline.report, self._earlier.variant.name)
+        self._variants, self._tiers = len(gated(report)), {task.id: task.tier for task in report.tasks}
         self._rows: dict[str, list[TrialRow]] = defaultdict(list)
         for row in (row for row in report.trials if row.variant == self.name):
             self._rows[row.task].append(row)
@@ -191,7 +202,7 @@ class _Share:
         if self._chances and self._chances.overall < ALPHA:
             now = fmean(map(self._best_rate, self._compared))
             failures.append(f"the pass rate regressed from {before:.1%} to {now:.1%} (p = {self._chances.overall:.2g})")
-        failures += self._cost_failures()
+        failures += [*self._skill_failures, *self._cost_failures()]
         return VariantResult(
             name=self.name,
             pass_rate=found.pass_rate if found else None,
@@ -249,7 +260,10 @@ class _Share:
     def _failure(self, task: str) -> str | None:
         passed, least = sum(row.status == "passed" for row in self._rows[task]), self._least_rate(task)
         score = f"passed {passed} of {len(self._rows[task])}"
-        if self._best_rate(task) < least - _ROUNDING:
+        if self._is_query(task):
+            if least and self._best_rate(task) <= 0.5:
+                return f"{score}, and a trigger query must pass most of its runs"
+        elif self._best_rate(task) < least - _ROUNDING:
             return f"{score}, under the threshold of {least:.0%}"
         if self._chances and (p := self._chances.by_task.get(task, 1)) < ALPHA:
             before = self._before[task]
@@ -260,10 +274,15 @@ class _Share:
         """Every trial must pass, unless something else judges the task."""
         if self._thresholds.min_task_rate is not None:
             return self._thresholds.min_task_rate
-        in_overall = self._thresholds.min_pass_rate is not None and self._tiers[task] == "required"
+        of_scores = () if self._is_query(task) else (self._thresholds.min_score, self._thresholds.min_gain)
+        has_overall = any(least is not None for least in (self._thresholds.min_pass_rate, *of_scores))
+        in_overall = has_overall and self._tiers[task] == "required"
         # A baseline that nothing could fall short of must not leave a gate that cannot fail.
         by_baseline = task in self._compared and not (self._is_blind and self._before[task].rate == 1)
         return 0 if in_overall or by_baseline else 1
+
+    def _is_query(self, task: str) -> bool:
+        return task in self._evals and self._evals[task].should_trigger is not None
 
     def _unfailed(self, task: str) -> int:
         return sum(row.status != "failed" for row in self._rows[task])

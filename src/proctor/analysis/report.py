@@ -21,6 +21,7 @@ from proctor.analysis.regrades import regrade_notes
 from proctor.analysis.scored import ScoredReport, scored_report
 from proctor.analysis.sequential import EarlyStopping, is_sequential
 from proctor.analysis.servers import server_notes
+from proctor.analysis.skills import SkillReport, skill_report
 from proctor.analysis.stages import Stages, Timing
 from proctor.analysis.takeover import Funnel, funnel
 from proctor.analysis.tallies import Tally, tallies
@@ -98,6 +99,8 @@ class Report(Value):
     """Every two variants that share a task."""
     checks: tuple[CheckResult, ...] = ()
     """The named graders. An optional one has no part in any other figure."""
+    skills: SkillReport | None = None
+    """For a run of a skill's evals."""
     tasks: tuple[PlannedTask, ...]
     trials: tuple[TrialRow, ...]
     _design: Design = PrivateAttr(Design({}, {}))
@@ -142,6 +145,8 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
         variant.pending for variant in variants if early_stopping and not early_stopping.needs(variant.name)
     )
     finished = sum(row.decided for row in rows) + not_needed == len(rows)
+    skills = skill_report(manifest, rows, matchups)
+    verdict = sentences.of_run(found, pairs) if len(variants) > 1 else _lone_verdict(variants[0])
     report = Report(
         run=manifest.id,
         suite=manifest.suite,
@@ -159,7 +164,7 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
         pending=sum(variant.pending for variant in variants),
         not_needed=not_needed,
         sequential=early_stopping is not None,
-        verdict=sentences.of_run(found, pairs) if len(variants) > 1 else _lone_verdict(variants[0]),
+        verdict=(skills and skills.verdict) or verdict,
         notes=(
             *_notes(manifest, rows, history),
             *stages.notes(sequential=not early_stopping and any(p.method == "sequential" for p in (*pairs, *found))),
@@ -170,6 +175,7 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
         effects=found,
         pairs=pairs,
         checks=checks,
+        skills=skills,
         tasks=manifest.tasks,
         trials=tuple(rows),
     )
@@ -300,6 +306,7 @@ def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[Histo
             f"Simulated: {', '.join(simulated)}. A simulated model acts out the known answers. Its figures show that "
             "the set-up works, and say nothing about any real model or tool."
         )
+    yield from manifest.notes
     yield from caveat_notes(rows)
     yield from server_notes(rows)
     if any(planned.tasks is not None for planned in manifest.variants):

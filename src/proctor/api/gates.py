@@ -8,10 +8,13 @@ from typing import Any
 from proctor.analysis.baselines import Baseline
 from proctor.analysis.gates import Gate, Thresholds, judge
 from proctor.analysis.report import Report, from_rows
+from proctor.analysis.skill_gates import refuse_uncheckable
+from proctor.analysis.skills import roles_of
 from proctor.api import runs, session
 from proctor.api.runs import AnyPath
 from proctor.core.errors import BadInput, ProctorError
 from proctor.core.manifest import Manifest
+from proctor.core.skill_evals import CONTROLS
 from proctor.core.text import storable
 from proctor.core.userfiles import validate
 from proctor.core.watcher import Watcher
@@ -32,6 +35,8 @@ def ci(
     baseline: AnyPath | None = None,
     min_task_rate: float | None = None,
     min_pass_rate: float | None = None,
+    min_score: float | None = None,
+    min_gain: float | None = None,
     max_cost_increase: float | None = None,
     changed_files: Sequence[str] | None = None,
     watch: Sequence[str] = (),
@@ -46,6 +51,7 @@ def ci(
     """
     out = None
     limits = {"min_task_rate": min_task_rate, "min_pass_rate": min_pass_rate, "max_cost_increase": max_cost_increase}
+    limits |= {"min_score": min_score, "min_gain": min_gain}
     try:
         if is_run(path := Path(suite).expanduser()):
             named = RunSettings(out=settings.pop("out", None))
@@ -74,7 +80,7 @@ def ci(
             return write_summary(skipped(reason, decision.changed_files), out)
         earlier = _baseline(baseline) if baseline else None
         settings = _narrowed(settings, tier, tasks)
-        if earlier:
+        if earlier or loaded.suite.variants or min_score is not None or min_gain is not None:
             _refuse_useless(earlier, plan_of(make_request(Path(suite), settings)).manifest, thresholds)
         run = session.run(suite, watcher=watcher, **settings)
         out = run.path
@@ -134,9 +140,13 @@ def _judge_stored(
     return gate.model_copy(update={"trigger": "a stored run was named", "run": storable(str(run.path))})
 
 
-def _refuse_useless(baseline: Report, plan: Manifest, thresholds: Thresholds) -> None:
-    """Refuse, before anything is spent, a baseline that pairs with nothing or a limit on a cost that is unknown."""
-    variants = [planned.variant for planned in plan.variants]
+def _refuse_useless(baseline: Report | None, plan: Manifest, thresholds: Thresholds) -> None:
+    """Refuse, before anything is spent, a baseline that pairs with nothing or a limit that cannot be checked."""
+    roles = roles_of(plan)
+    refuse_uncheckable(roles.values(), thresholds.min_score, thresholds.min_gain)
+    if baseline is None:
+        return
+    variants = [planned.variant for planned in plan.variants if roles.get(planned.variant.name) not in CONTROLS]
     paired = Baseline(baseline, variants, plan.tasks)
     if thresholds.max_cost_increase is None:
         return

@@ -48,7 +48,7 @@ async def check(request: RunRequest, watcher: Watcher, suite: Suite | None = Non
 def _audit_of(task: Task, found: list[Finding]) -> TaskAudit:
     problems = (Problem(kind=f.kind, detail=storable(f.detail)) for f in found if isinstance(f, Problem))
     unchecked = tuple(dict.fromkeys(storable(f.detail) for f in found if isinstance(f, Unchecked)))
-    notes = (*dict.fromkeys(storable(f) for f in found if isinstance(f, str)), *unchecked)
+    notes = (*task.notes, *dict.fromkeys(storable(f) for f in found if isinstance(f, str)), *unchecked)
     return TaskAudit(
         task=task.id, checkable=task.has_reference, problems=tuple(problems), notes=notes, unchecked=unchecked
     )

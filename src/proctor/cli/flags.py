@@ -17,7 +17,7 @@ sandbox = click.option("--sandbox", metavar="NAME", help="auto, bubblewrap, dock
 compare = click.option("--compare", metavar="HOW", help="Compare files as bytes, as lines, or after prettier.")
 out = click.option("--out", metavar="DIR", help="The run directory.  [default: a new one in proctor-runs/]")
 moved_suite = click.option("--suite", metavar="PATH", help="Where the suite lies now, if it has moved.")
-judge_model = click.option("--judge-model", metavar="PROVIDER/NAME", help="The judge of scored tasks.")
+judge_model = click.option("--judge-model", metavar="PROVIDER/NAME", help="The judge of scored tasks and skills.")
 skip_judge = click.option(
     "--skip-judge", is_flag=True, default=None, help="Let the score alone decide, labelled unjudged."
 )
@@ -73,6 +73,7 @@ _RUNNING = (
     click.option("--until-decided", is_flag=True, default=None, help="Stop once the comparison is settled."),
     click.option("--estimate-from", metavar="RUN", help="With --dry-run, estimate the cost from this run."),
     click.option("--mode", metavar="base|reproduce", help="For scored tasks: whether the agent gets the paper."),
+    click.option("--old-skill", metavar="DIR|REVISION", help="Compare a skill with this copy, in place of none."),
     judge_model,
     skip_judge,
     click.option("--gpus", metavar="LIST", help="The GPUs that trials may lease, such as 0,1."),

@@ -3,7 +3,7 @@
 import hashlib
 from typing import Any, Literal
 
-from pydantic import SerializationInfo, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
 from proctor.core.trees import Blob, Tree
 from proctor.core.userfiles import read_text
@@ -36,6 +36,8 @@ class Skill(Value):
     description: str
     files: Tree
     """Without its evals."""
+    is_tested: bool = Field(default=False, exclude_if=lambda is_tested: not is_tested)
+    """Whether the suite tests it. Only the trials of its own tasks are then given it."""
 
     @model_serializer(mode="wrap")
     def _by_content(self, serialise: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:

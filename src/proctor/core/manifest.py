@@ -51,6 +51,8 @@ class PlannedTask(Value):
     metadata: dict[str, JsonValue] = {}
     parts: dict[str, str] = {}
     """A short hash of each of its parts, by which a change is named. Runs of version 0.1 have none."""
+    repeats: int | None = Field(default=None, exclude_if=lambda repeats: repeats is None)
+    """In place of the run's."""
     checks: dict[str, str] = Field(default={}, exclude_if=lambda checks: not checks)
     """Its named checks, each with a short hash of its graders' settings."""
 
@@ -116,6 +118,8 @@ class Manifest(Value):
     """Why the run never started."""
     rerun_of: str | None = Field(default=None, exclude_if=lambda run: run is None)
     """The id of the run from which `rerun` chose its trials."""
+    notes: tuple[str, ...] = Field(default=(), exclude_if=lambda notes: not notes)
+    """What the suite's reader left out or assumed."""
     segments: tuple[Segment, ...] = Field(default=(), exclude_if=lambda segments: not segments)
     """If there are any, they list all the trials, and `repeats` is the most that any task has."""
 
@@ -128,7 +132,7 @@ class Manifest(Value):
         chosen = {p.variant.name: None if p.tasks is None else set(p.tasks) for p in self.variants}
         for task in shuffler.sample(self.tasks, len(self.tasks)):
             names = [name for name, ids in chosen.items() if ids is None or task.id in ids]
-            for repeat in range(self.repeats):
+            for repeat in range(task.repeats or self.repeats):
                 for name in shuffler.sample(names, len(names)):
                     yield TrialKey(task.id, name, repeat)
 

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import ConfigDict, Field, InstanceOf, JsonValue, SerializeAsAny
 
 from proctor.core import patches
+from proctor.core.customizations import Skill
 from proctor.core.errors import BadInput
 from proctor.core.network import Network
 from proctor.core.released import ReleasedStep, ReleasedTask
@@ -330,6 +331,12 @@ class Task(ReleasedTask):
     tags: tuple[str, ...] = ()
     metadata: dict[str, JsonValue] = {}
     """Labels for reports, which are broken down by `category`, `mutation`, `difficulty` and `difficulty_score`."""
+    skill: str | None = None
+    """The name of the skill that it tests, among those of its suite's variants."""
+    repeats: int | None = Field(default=None, ge=1)
+    """In place of the run's."""
+    notes: tuple[str, ...] = ()
+    """What its reader left out or assumed, for `check` and the report."""
     graders_file: str | None = None
     """The file in the suite that sets its graders, for errors."""
     origin: InstanceOf[Origin] | None = Field(default=None, exclude=True, repr=False)
@@ -391,6 +398,16 @@ class Task(ReleasedTask):
         return paths
 
 
+class SuiteVariant(Strict):
+    """A set-up that a suite itself compares. Each is crossed with the user's variants."""
+
+    name: str
+    tag: str
+    """That of the tasks that it takes."""
+    skills: tuple[Skill, ...] = ()
+    max_turns: int | None = None
+
+
 class Suite(Value):
     """A set of tasks, with the defaults of their format."""
 
@@ -401,5 +418,8 @@ class Suite(Value):
     """Variant settings that hold unless the user gives others."""
     agent_defaults: dict[str, dict[str, JsonValue]] = {}
     """The same, for one agent each."""
+    variants: tuple[SuiteVariant, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What its reader left out or assumed, for `check` and the report."""
     lacks: tuple[str, ...] = ()
     """Why no real model may run it. It can still be listed, previewed and rehearsed."""

@@ -67,6 +67,7 @@ def _used_paths(request: RunRequest, loaded: LoadedSuite) -> Iterator[Path]:
     """Yield the experiment, what the tasks install, and each path that a setting names, such as the suite."""
     yield from filter(None, [request.experiment_file])
     yield from {item.source.root for task in loaded.suite.tasks for item in task.install}
+    yield from {skill.files.root for variant in loaded.suite.variants for skill in variant.skills}
     for layer in loaded.layers:
         for text in _texts(dict(layer.without({"out"}).values)):
             path = os.path.join((layer.base or request.directory).resolve(), os.path.expanduser(text))

@@ -11,7 +11,7 @@ from proctor.core.profile import Profile
 
 _PLAIN_WORDS = "the usual practice"
 _SKILL_TOOL = re.compile(r"(\w+_)?skills?", re.IGNORECASE)
-_SKILL_WORDS = re.compile(r"\bskills?\b|\b(references|assets)/|技能|スキル|스킬", re.IGNORECASE)
+_SKILL_WORDS = re.compile(r"\bskills?\b|\b(references|assets)/|技能|スキル|스킬", re.IGNORECASE | re.ASCII)
 _AGENT_FOLDER = r"\.(?:agents?|claude|codex|gemini|omp|pi|config)(?:/(?:agent|opencode))?/skills"
 _RUNS_PROGRAM = r"\S*\.(?:py|sh|[cm]?js|ts|rb|pl)\b|(?:scripts|bin)/"
 _VIEWERS = re.compile(r"(?:\A|[;&|(\n\"']\s*)(?:cat|sed|head|tail|less|nl|ls|find|grep|rg|wc|tree)\b[^;&|\n]*\Z")

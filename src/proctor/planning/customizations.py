@@ -3,31 +3,24 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from proctor.agents import programs, snapshots
+from proctor.agents import programs
 from proctor.agents.base import Agent
 from proctor.agents.external import VariableName, VariableValue
 from proctor.agents.mcp.servers import require_library
 from proctor.core.customizations import CUSTOMIZATIONS, SKILL_FILE, Instructions, McpServer, Skill
 from proctor.core.errors import BadInput
 from proctor.core.task import Task
-from proctor.core.trees import Tree
 from proctor.core.userfiles import read_text
 from proctor.core.values import Settings, UserPath, UserPaths
 from proctor.core.variant import VARIABLE_IN_TEXT, Variant
+from proctor.suites.given_files import EVALS, given_files, read_skill
 
-_MAX_FILES = 20_000
-_EVALS = "evals"
-_EVAL_FILES = ("evals.json", "eval_queries.json")
-_MAX_QUERY_FILE_BYTES = 1 << 20
-_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
-_SKILL_NAME = re.compile(r"\w[\w .:+-]{0,79}")
 _SCRIPT = re.compile(r"[^\s=:@-][^\s=:]*\.(py|[cm]?js|ts|sh|rb)")
 
 
@@ -103,23 +96,8 @@ def refuse_given_answers(variant: Variant, tasks: Sequence[Task]) -> None:
             if hidden.is_relative_to(given.root) and not given.leaves_out(hidden.relative_to(given.root).as_posix()):
                 raise BadInput(
                     f"variant {variant.name}: {given.root} is given to the agent, and holds {hidden}, which it "
-                    f"must not see. Move the suite out of that folder, or into its {_EVALS}/."
+                    f"must not see. Move the suite out of that folder, or into its {EVALS}/."
                 )
-
-
-def read_skill(folder: Path) -> Skill:
-    """Read the skill in a folder that has a SKILL.md."""
-    file = folder / SKILL_FILE
-    fields = _front_matter(read_text(file))
-    name, description = fields.get("name") or folder.name, fields.get("description")
-    if not description:
-        raise BadInput(
-            f"{file}: has no description, so no agent would load it. Begin it with the lines "
-            "---, name: NAME, description: WHEN TO USE IT, and ---."
-        )
-    if not _SKILL_NAME.fullmatch(name):
-        raise BadInput(f"{file}: {name!r:.100} cannot name a skill. Use up to 64 letters, digits and hyphens.")
-    return Skill(name=name, description=description, files=_given_files(folder))
 
 
 def _instructions(files: Sequence[Path]) -> Instructions | None:
@@ -152,46 +130,6 @@ def _skill_folders(path: Path) -> list[Path]:
     raise BadInput(f"{path}: is not a skill, as neither it nor a folder in it has a {SKILL_FILE}. Check the path.")
 
 
-def _front_matter(text: str) -> dict[str, str]:
-    import yaml
-
-    block = found[1] if (found := _FRONT_MATTER.match(text)) else ""
-    with suppress(yaml.YAMLError, RecursionError):
-        if isinstance(fields := yaml.load(block, yaml.BaseLoader), dict):
-            return {key: value.strip() for key, value in fields.items() if isinstance(value, str)}
-    # Many real descriptions hold a colon and no quotes, which is not YAML.
-    pairs = re.findall(r"^([\w-]+):(.*(?:\n[ \t].*)*)", block, re.MULTILINE)
-    return {key: " ".join(value.split()).lstrip(">|- ").strip("\"'") for key, value in pairs}
-
-
-def _given_files(root: Path) -> Tree:
-    """Scan a file or folder for the agent, without the evals, keys and runs that lie in it."""
-    left_out = {_EVALS}
-    for number, name in enumerate(Tree(root=root, digest="", left_out=(_EVALS,), follows_links=True).walk()):
-        if number == _MAX_FILES:
-            raise BadInput(f"{root}: holds over {_MAX_FILES:,} files. Name a smaller folder.")
-        left_out.update(_private_parts(root, PurePosixPath(name)))
-    return Tree.scan(root, left_out=tuple(sorted(left_out)), follows_links=True)
-
-
-def _private_parts(root: Path, name: PurePosixPath) -> Iterator[str]:
-    """Yield the file, or the folder above it, that the agent must not have."""
-    file = root / name
-    yield from (str(folder) for folder in name.parents if folder.name == _EVALS)
-    if name.name == "manifest.json" and snapshots.is_proctors(file.parent):
-        yield str(name.parent)
-    elif name.name in _EVAL_FILES or name.name == ".env" or (name.name and _holds_trigger_queries(file)):
-        yield str(name)
-
-
-def _holds_trigger_queries(file: Path) -> bool:
-    if file.suffix.lower() not in (".json", ".jsonl"):
-        return False
-    with suppress(OSError, BadInput):
-        return file.stat().st_size <= _MAX_QUERY_FILE_BYTES and '"should_trigger"' in read_text(file)
-    return False
-
-
 def _server(name: str, settings: McpServerSettings) -> McpServer:
     words, named = [*settings.command, *settings.args], {}
     for position, word in enumerate(words):
@@ -215,7 +153,7 @@ def _server(name: str, settings: McpServerSettings) -> McpServer:
     return McpServer(
         command=tuple(places[named[n]] if n in named else word for n, word in enumerate(words)),
         variables=settings.env,
-        files={place: _given_files(path.resolve()) for path, place in places.items()},
+        files={place: given_files(path.resolve()) for path, place in places.items()},
         file_words=tuple(named),
     )
 

@@ -1,6 +1,7 @@
 """Making a plan from loaded settings and tasks. Every kind of bad input is found here, before anything is spent."""
 
 import platform
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,7 +13,7 @@ from proctor.analysis.sequential import refuse_without_pairs
 from proctor.core.errors import BadInput
 from proctor.core.manifest import FORMAT_VERSION, Checkout, Manifest, PlannedTask, PlannedVariant, RunRequest
 from proctor.core.task import Suite, Task
-from proctor.core.text import storable
+from proctor.core.text import some, storable
 from proctor.core.trees import DEFAULT_RUNS_FOLDER
 from proctor.core.values import now
 from proctor.core.variant import Variant
@@ -63,10 +64,12 @@ class Planner:
         """Plan each variant on its tasks. `drawn` holds the batches of a run that has begun."""
         chosen = {task.id for task in loaded.chosen()}
         variants = variants or resolve_variants(loaded)
-        assigned = [
-            (item.variant, [task for task in filtered(loaded.suite, item.table) if task.id in chosen])
-            for item in variants
-        ]
+        taken = [(item, item.tasks_among(filtered(loaded.suite, item.table), chosen)) for item in variants]
+        # The user never asked for a variant of the suite's own that the filters leave idle.
+        variants = [item for item, tasks in taken if tasks or not item.tag]
+        assigned = [(item.variant, tasks) for item, tasks in taken if tasks or not item.tag]
+        if loaded.settings.batch and loaded.suite.variants:
+            raise BadInput("each of a skill's cases needs a conversation of its own. Leave --batch out.")
         if loaded.settings.batch:
             plan = self._in_batches(loaded, assigned, drawn)
         else:
@@ -83,7 +86,7 @@ class Planner:
         """Make a plan from values that are already resolved."""
         used = {task.id for _, own_tasks in assigned for task in own_tasks}
         tasks = with_graders((task for task in suite.tasks if task.id in used), settings)
-        trials = settings.repeats * sum(len(own_tasks) for _, own_tasks in assigned)
+        trials = sum(task.repeats or settings.repeats for _, own_tasks in assigned for task in own_tasks)
         if not 0 < trials <= MAX_TRIALS:
             raise BadInput(f"these filters and repeats plan {trials:,} trials, and a run holds 1 to {MAX_TRIALS:,}.")
         if empty := next((task for task in tasks if not task.steps), None):
@@ -103,6 +106,7 @@ class Planner:
             repeats=settings.repeats,
             variants=planned,
             tasks=tuple(map(planned_task, tasks)),
+            notes=(*suite.notes, *_task_notes(tasks)),
         )
         return Plan(manifest, settings, {task.id: task for task in tasks}, suite.lacks)
 
@@ -177,7 +181,17 @@ def planned_task(task: Task) -> PlannedTask:
         metadata=task.metadata,
         parts=hashes.part_hashes(task),
         checks=hashes.check_hashes(task),
+        repeats=task.repeats,
     )
+
+
+def _task_notes(tasks: Iterable[Task]) -> list[str]:
+    """Return each note once, with the tasks that have it."""
+    noted = defaultdict(list)
+    for task in tasks:
+        for note in task.notes:
+            noted[note].append(task.id)
+    return [f"{note} ({some(ids)})" for note, ids in noted.items()]
 
 
 def _starts_processes(task: Task) -> bool:

@@ -28,10 +28,12 @@ def problems(plan: Plan) -> Iterator[str]:
 def judge_problems(plan: Plan) -> Iterator[str]:
     specs = (spec for task in plan.tasks.values() for step in task.steps for spec in step.graders)
     models = {model.ref: model for spec in specs for model in grader_for(spec).models}
-    has_flags = any(map(is_scored, plan.manifest.tasks))
+    can_skip = any(map(is_scored, plan.manifest.tasks))
+    has_flags = can_skip or any(task.skill for task in plan.tasks.values())
     for model in models.values():
         for name in providers.connect(model.provider, plan.settings.providers).unset_variables:
-            others = ", name another with --judge-model, or add --skip-judge" if has_flags else ""
+            others = ", or name another with --judge-model" * has_flags
+            others = ", name another with --judge-model, or add --skip-judge" if can_skip else others
             yield f"{name} is not set, and the judge {model.ref} needs it. Export it{others}."
         if plan.settings.max_cost and not prices.is_priced(model):
             where = "--set 'judge={price={input=1.0, output=4.0}}'" if has_flags else "price = {input=1.0, output=4.0}"

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Annotated, Any, NamedTuple
@@ -12,7 +12,8 @@ from pydantic import BeforeValidator, Field
 from proctor.agents import AGENTS, Agent, agent_for
 from proctor.core.errors import BadInput
 from proctor.core.manifest import TABLES_FACTOR
-from proctor.core.task import Install, Suite
+from proctor.core.skill_evals import FACTOR as SUITE_FACTOR
+from proctor.core.task import Install, Suite, SuiteVariant, Task
 from proctor.core.userfiles import matching
 from proctor.core.values import Names, Settings, Texts
 from proctor.core.variant import Model, ModelSettings, Takeover, TakeoverRules, Variant
@@ -60,6 +61,11 @@ class Resolved:
     table: Layer
     """Its [[variants]] table with its levels' settings, which may filter the tasks."""
     levels: Mapping[str, str] = field(default_factory=dict)
+    tag: str | None = None
+    """That of the only tasks that it takes, for one of the suite's own variants."""
+
+    def tasks_among(self, tasks: Iterable[Task], chosen: Container[str]) -> list[Task]:
+        return [task for task in tasks if task.id in chosen and (self.tag is None or self.tag in task.tags)]
 
 
 VARIANT_KEYS = frozenset(
@@ -73,26 +79,48 @@ def resolve(
 ) -> list[Resolved]:
     recorded = RecordedRun(settings.replay) if settings.replay else None
     crossed = combinations(settings, experiment)
-    named: list[tuple[str, _VariantTable, _Pick, Mapping[str, str]]] = []
+    if suite.variants and SUITE_FACTOR in settings.factors:
+        raise experiment.error(f"factors.{SUITE_FACTOR}: the suite has a factor of that name. Choose another.")
+    named: list[_Candidate] = []
     for combination in crossed:
         entries = [
             _VariantTable(settings, suite, experiment, table, flags, recorded, defaults) for table in combination.tables
         ]
-        named += ((*item, combination.levels) for item in _named_picks(entries, combination.label))
-    names = Counter(name for name, *_ in named)
+        named += (
+            _Candidate(name, entry, pick, {**entry.own_level, **combination.levels})
+            for name, entry, pick in _named_picks(entries, combination.label)
+        )
+    if suite.variants:
+        named = [item.as_version(own, is_alone=len(named) == 1) for item in named for own in suite.variants]
+    names = Counter(item.name for item in named)
     for name, times in names.items():
         if times > 1:
             raise experiment.error(f"{times} variants are called {name!r}. Give each its own name.")
     chosen = set(matching("variant", settings.variant, names) if settings.variant else names)
-    resolved = [
-        Resolved(entry.variant(pick, name), entry.table, {**entry.own_level, **levels})
-        for name, entry, pick, levels in named
-        if name in chosen
-    ]
+    resolved = [item.resolved() for item in named if item.name in chosen]
     if not settings.variant and not any(item.variant.takeover for item in resolved):
         tables = [table for combination in crossed for table in combination.tables]
         _refuse_idle_takeover_keys([flags] if "agent" in flags.values else [flags, *tables, experiment])
     return resolved
+
+
+class _Candidate(NamedTuple):
+    """A variant that has its name, and whose files have not been read."""
+
+    name: str
+    entry: "_VariantTable"
+    pick: _Pick
+    levels: Mapping[str, str]
+    own: SuiteVariant | None = None
+
+    def as_version(self, own: SuiteVariant, *, is_alone: bool) -> "_Candidate":
+        """Cross it with one of the suite's own variants, whose name goes first."""
+        name = own.name if is_alone else f"{own.name} {self.name}"
+        return self._replace(name=name, levels={**self.levels, SUITE_FACTOR: own.name}, own=own)
+
+    def resolved(self) -> Resolved:
+        variant = self.entry.variant(self.pick, self.name, self.own)
+        return Resolved(variant, self.entry.table, self.levels, self.own.tag if self.own else None)
 
 
 def _named_picks(entries: Sequence["_VariantTable"], levels: str) -> Iterator[tuple[str, "_VariantTable", _Pick]]:
@@ -156,7 +184,7 @@ class _VariantTable:
             options |= {key for name in own for key in AGENTS.load(name).Options.model_fields}
         refuse_unknown(table, {"name", *VARIANT_KEYS, *TaskFilter.model_fields, *options})
 
-    def variant(self, pick: _Pick, name: str) -> Variant:
+    def variant(self, pick: _Pick, name: str, own: SuiteVariant | None) -> Variant:
         kind = AGENTS.load(pick.agent)
         layers = self._layers(pick.agent, pick.model)
         common = merge(VariantSettings, layers)
@@ -175,6 +203,7 @@ class _VariantTable:
         customizations = merge(CustomizationSettings, layers)
         try:
             variant = variant.model_copy(update=read_customizations(customizations, kind))
+            variant = _as_own(variant, own, self._suite) if own else variant
             refuse_unsupported(agent := agent_for(variant))
             facts = agent.facts()
         except BadInput as error:
@@ -243,18 +272,30 @@ class _VariantTable:
                 yield _Pick(agent, model and model.strip(), tools)
 
     def _layers(self, agent: str, model: str | None) -> list[Layer]:
+        given = {key for layer in (self._experiment, self.table, self._flags) for key in layer.values}
         return [
             Layer(self._defaults.get(agent, {})),
             Layer(self._recorded.prompt_defaults(agent) if self._recorded else {}),
             Layer(AGENTS.load(agent).defaults),
             self._recorded_layer(model),
             Layer(self._suite.defaults),
-            Layer(self._suite.agent_defaults.get(agent, {})),
+            # A default text gives way to the user's file, as system_prompt does to system_prompt_file.
+            Layer(self._suite.agent_defaults.get(agent, {})).without(k[:-5] for k in given if k.endswith("_file")),
             self._experiment,
             self._model_layer(model),
             self.table,
             self._flags,
         ]
+
+
+def _as_own(variant: Variant, own: SuiteVariant, suite: Suite) -> Variant:
+    """Add the skills that the suite tests to those that the user gives every variant."""
+    if both := sorted({skill.name for skill in variant.skills} & {task.skill for task in suite.tasks}):
+        raise BadInput(f"`skills` has {both[0]}, which the suite itself gives or holds back. Take it out.")
+    tested = own.skills if AGENTS.load(variant.agent).model_use != "never" else ()
+    skills = (*variant.skills, *(skill.model_copy(update={"is_tested": True}) for skill in tested))
+    turns = min(filter(None, [variant.max_turns, own.max_turns]), default=None)
+    return variant.model_copy(update={"skills": skills, "max_turns": turns})
 
 
 def model_named(ref: str, settings: ModelSettings) -> Model:

@@ -13,6 +13,7 @@ from proctor.reports.comparison import pairs_table
 from proctor.reports.effects import effect_blocks
 from proctor.reports.numbers import UNKNOWN, dollars, number, pass_rates, percent, seconds, span
 from proctor.reports.scored import scored_blocks
+from proctor.reports.skills import skill_blocks
 from proctor.reports.takeover import funnel_blocks
 
 _NAMED_ERRORS = 5
@@ -69,6 +70,7 @@ def overview(report: Report) -> Iterator[Block]:
         yield pairs_table(report.pairs)
     yield Paragraph(f"Verdict: {report.verdict}")
     yield from check_blocks(report.checks, with_pairs=not is_matrix(report.effects))
+    yield from skill_blocks(report.skills)
     yield from scored_blocks({v.name: v.scored for v in report.variants}, with_trials=report.planned <= _LISTED_SCORES)
     yield from funnel_blocks({v.name: v.takeover for v in report.variants})
 

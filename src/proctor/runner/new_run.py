@@ -88,7 +88,7 @@ class NewRun:
         identity = id(task), request.model_dump_json()
         if known := self._trial_plans.get(identity):
             return known[1], self._add(known[1])[0]
-        loaded = load(request, self._planner.scratch, suite_of(task))
+        loaded = load(request, self._planner.scratch, suite_of(task.model_copy(update={"repeats": None})))
         variants = await self._one_variant(loaded)
         fitted, (key,) = await self._admit(await offload(partial(self._planner.plan, loaded, variants), task.size))
         self._trial_plans[identity] = task, fitted

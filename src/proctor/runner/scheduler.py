@@ -122,7 +122,8 @@ class Scheduler:
     def _spec(self, plan: Plan, key: TrialKey) -> TrialSpec:
         manifest, task = plan.manifest, plan.tasks[key.task]
         planned = next(planned for planned in manifest.variants if planned.variant.name == key.variant)
-        variant = planned.variant
+        skills = tuple(skill for skill in planned.variant.skills if not skill.is_tested or skill.name == task.skill)
+        variant = planned.variant.model_copy(update={"skills": skills})
         if limit := self._time_limits.get(key.task):
             variant = variant.model_copy(update={"timeout": limit})
         folder = persistent_folder(self.directory, manifest.id, variant, key) if task.is_resumable else None

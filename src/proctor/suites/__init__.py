@@ -1,14 +1,12 @@
 """The suite formats, one reader each."""
 
-import os
 import secrets
 from pathlib import Path
 
 from proctor.core.errors import BadInput
 from proctor.core.plugins import Registry
-from proctor.core.trees import is_clutter
 from proctor.suites import archives
-from proctor.suites.base import Reader
+from proctor.suites.base import Reader, only_folder
 
 # In the order in which they are asked to recognise a suite.
 READERS: Registry[type[Reader]] = Registry(
@@ -18,6 +16,7 @@ READERS: Registry[type[Reader]] = Registry(
         "editbench": "proctor.suites.editbench:EditbenchReader",
         "harbor": "proctor.suites.harbor:HarborReader",
         "naturebench": "proctor.suites.naturebench:NatureBenchReader",
+        "skills": "proctor.suites.skills:SkillsReader",
         "smoke": "proctor.suites.smoke:SmokeReader",
         "native": "proctor.suites.native:NativeReader",
     },
@@ -38,7 +37,7 @@ def open_suite(path: Path, scratch: Path, format: str | None = None) -> Reader:
     try:
         while True:
             kind = next((kind for kind in map(READERS.load, names) if kind.recognises(root)), None)
-            if kind or not (inner := _only_folder(root)):
+            if kind or not (inner := only_folder(root)):
                 break
             root = inner
     except OSError as error:
@@ -48,9 +47,3 @@ def open_suite(path: Path, scratch: Path, format: str | None = None) -> Reader:
     reader = kind(root, archives.stem(path), shown_as={str(top): str(path)} if packed else {})
     reader.scratch = scratch / f"reader-{secrets.token_hex(4)}"
     return reader
-
-
-def _only_folder(folder: Path) -> Path | None:
-    names = [name for name in os.listdir(folder) if not is_clutter(name)] if folder.is_dir() else []
-    inner = folder / names[0] if len(names) == 1 else None
-    return inner if inner and inner.is_dir() and not inner.is_symlink() else None

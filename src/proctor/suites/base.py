@@ -1,5 +1,6 @@
 """The base class of suite readers."""
 
+import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -10,6 +11,7 @@ from pydantic import ValidationError
 
 from proctor.core.errors import BadInput
 from proctor.core.task import Suite, Task
+from proctor.core.trees import is_clutter
 from proctor.core.values import Settings
 
 Wants = Callable[[Task], bool]
@@ -63,3 +65,10 @@ def refuse_repeated_ids(suite: Suite) -> None:
     for task_id, times in Counter(task.id for task in suite.tasks).items():
         if times > 1:
             raise BadInput(f"{suite.name}: {times} tasks are called {task_id!r}. Rename all but one.")
+
+
+def only_folder(folder: Path) -> Path | None:
+    """Return the folder inside one that holds nothing else."""
+    names = [name for name in os.listdir(folder) if not is_clutter(name)] if folder.is_dir() else []
+    inner = folder / names[0] if len(names) == 1 else None
+    return inner if inner and inner.is_dir() and not inner.is_symlink() else None

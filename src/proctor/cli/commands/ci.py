@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from proctor.analysis.gates import Gate
 
 _RATE = click.FloatRange(0, 1)
-_GATE_FLAGS = ("baseline", "min_task_rate", "min_pass_rate", "max_cost_increase", "changed_files", "watch", "force")
+_THRESHOLDS = ("min_task_rate", "min_pass_rate", "min_score", "min_gain", "max_cost_increase")
+_GATE_FLAGS = ("baseline", *_THRESHOLDS, "changed_files", "watch", "force")
 
 
 def _file_list(_context: click.Context, _flag: click.Parameter, text: str | None) -> list[str] | None:
@@ -29,6 +30,8 @@ def _share(text: str) -> float:
 @click.option("--tier", type=click.Choice(["all", "required", "advisory"]), default="all", help="The tasks to run.")
 @click.option("--min-task-rate", type=_RATE, metavar="0..1", help="The share of each task's repeats that must pass.")
 @click.option("--min-pass-rate", type=_RATE, metavar="0..1", help="The least pass rate over the required tasks.")
+@click.option("--min-score", type=_RATE, metavar="0..1", help="The least share of a skill's assertions that pass.")
+@click.option("--min-gain", type=click.FloatRange(-1, 1), metavar="-1..1", help="A skill's least gain in that share.")
 @click.option("--baseline", metavar="RUN", help="Fail on a drop from this run that chance does not explain.")
 @click.option("--max-cost-increase", type=_share, metavar="SHARE", help="Over the baseline's cost: 0.2 or 20%.")
 @click.option("--changed-files", callback=_file_list, metavar="LIST", help="Comma-separated, in place of the event's.")

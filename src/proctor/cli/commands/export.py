@@ -19,6 +19,7 @@ def command(run: str, format_name: str, out: str, **given: Any) -> None:
     atif                            Harbor's trajectories
     openai, trl, axolotl, sharegpt  training data
     naturebench                     a leaderboard entry
+    skill-benchmark                 benchmark.json, for skill-creator's viewer
 
     \b
     Example:

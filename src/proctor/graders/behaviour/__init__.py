@@ -24,6 +24,7 @@ _OF_ACTIONS: dict[str, Callable[[Conduct, str], Answer]] = {
     "ran_after_last_edit": Conduct.ran_after_last_edit,
     "used_tool": Conduct.used_tool,
     "used_skill": Conduct.used_skill,
+    "never_used_skill": Conduct.never_used_skill,
     "read": Conduct.read,
 }
 
@@ -57,6 +58,7 @@ class BehaviourOptions(Settings):
     ran_after_last_edit: _Patterns = ()
     used_tool: _Names = ()
     used_skill: _Names = ()
+    never_used_skill: _Names = ()
     read: _Globs = ()
     changed: _Globs = ()
     unchanged: _Globs = ()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from fnmatch import filter as matching
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -84,7 +85,13 @@ class Conduct:
 
     def used_skill(self, name: str) -> Answer:
         uses = [action for action in self._actions if _loads_skill(action, name)]
+        # The model chose to load it, even if a limit stopped the agent before the result came back.
+        uses = [replace(action, happened=True) if action.call.output is None else action for action in uses]
         return self._any_of(uses, "loaded the skill with", f"never loaded the skill {name}", self._hidden_command)
+
+    def never_used_skill(self, name: str) -> Answer:
+        used = self.used_skill(name)
+        return Answer(None if used.holds is None else not used.holds, used.detail)
 
     def read(self, glob: str) -> Answer:
         is_wanted = matcher(glob)
