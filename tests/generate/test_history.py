@@ -236,3 +236,20 @@ def test_bad_input_is_named_and_leaves_nothing_behind(repository, tmp_path):
     assert "no such tool" in refusal(generate, repository, prepare="echo no such tool; false")
     assert "no test passes for `true`" in refusal(generate, repository, test="true")
     assert generate(repository, since="v1").skipped == {}
+
+
+def test_reports_set_each_passing_patch_beside_the_real_one(repository, proctor, model):
+    repository.commit("Double a value when asked", feature("double"))
+    generate(repository)
+    work = "printf 'def double(v):\\n    x = v\\n    x *= 2\\n    x += 6\\n    return x\\n' >> calc.py"
+    command = f"{work}; echo note > NOTES.md; echo '# mine' >> tests/test_calc.py"
+    model.script = lambda request: Say('{"is_valid": false, "reason": "It takes no factor."}')
+    flags = ("--agent", "command", "--command", command, "--judge-model", "openai/judge")
+    report = proctor.run("suite", *flags)
+    [trial] = report["trials"]
+    assert trial["status"] == "passed"
+    assert trial["beside_reference"] == {"lines": 6, "reference_lines": 3, "other_files": ["NOTES.md"]}
+    assert trial["checks"][0]["passed"] is False
+    assert "value * by" in json.dumps(model.requests)
+    shown = proctor("report", "out").stdout
+    assert "2.0×" in shown and "NOTES.md" in shown

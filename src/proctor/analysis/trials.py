@@ -9,6 +9,7 @@ from proctor.analysis.causes import cause_of
 from proctor.core.conversation import Usage
 from proctor.core.records import (
     NO_SPEND,
+    BesideReference,
     Check,
     FailedEdit,
     Spend,
@@ -83,6 +84,8 @@ class TrialRow(Value):
     """The named graders, then the deciding tests and judged assertions."""
     named_checks: dict[str, bool | None] = {}
     """The results of the named graders alone, which reports give rates for."""
+    beside_reference: BesideReference | None = None
+    """For a passed trial of a task that has a solution.patch."""
     files_matched: int | None
     files_total: int | None
     lines_changed: int | None
@@ -168,6 +171,7 @@ def trial_row(record: TrialRecord) -> TrialRow:
         graders={grade.grader: grade.passed for grade in grades + failures},
         checks=(*named, *_check_rows(grading.steps)) if grading else (),
         named_checks={check.name: check.passed for check in named},
+        beside_reference=grading.steps[-1].beside_reference if grading and grading.steps else None,
         files_matched=_sum(fact.files_matched for fact in facts),
         files_total=_sum(fact.files_total for fact in facts),
         lines_changed=_sum(fact.lines_changed for fact in facts),

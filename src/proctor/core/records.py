@@ -168,6 +168,16 @@ class Grade(Value):
         return self.model_copy(update={"facts": self.facts | GradeFacts(diagnosis=cause).stored()})
 
 
+class BesideReference(Value):
+    """A passing patch, measured against the task's own."""
+
+    lines: int | None
+    """Those added and removed, outside tests. None if a file is too large to count."""
+    reference_lines: int | None
+    other_files: tuple[str, ...]
+    """Those that it changes, and that neither the reference nor the hidden tests do."""
+
+
 class StepVerdict(Value):
     name: str = ""
     status: Literal["passed", "failed", "error"]
@@ -179,6 +189,7 @@ class StepVerdict(Value):
     """Those that are only reported."""
     named_checks: tuple[Check, ...] = Field(default=(), exclude_if=lambda checks: not checks)
     """The result of each grader that has a name or is optional."""
+    beside_reference: BesideReference | None = Field(default=None, exclude_if=lambda found: not found)
 
     @property
     def all_grades(self) -> tuple[Grade, ...]:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -176,9 +177,13 @@ def _experiment_in(file: Path) -> dict[str, JsonValue]:
     return _as_json(read_toml(file), file)
 
 
+def _as_text(value: Any) -> str:
+    return value.isoformat() if isinstance(value, date) else os.fsdecode(value)
+
+
 def _as_json(values: Mapping[str, Any], where: object) -> dict[str, JsonValue]:
     try:
-        text = json.dumps(values, default=os.fspath, ensure_ascii=False, allow_nan=False)
+        text = json.dumps(values, default=_as_text, ensure_ascii=False, allow_nan=False)
         plain: dict[str, JsonValue] = json.loads(text.encode())
     except (TypeError, ValueError) as error:
         raise BadInput(f"{where}: only UTF-8 text, finite numbers, lists and tables can be set ({error}).") from None

@@ -7,6 +7,7 @@ from proctor.analysis.causes import CAUSES
 from proctor.analysis.report import Report
 from proctor.analysis.sentences import is_matrix
 from proctor.core.text import count
+from proctor.reports.beside_reference import reference_blocks
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
 from proctor.reports.checks import check_blocks
 from proctor.reports.comparison import pairs_table
@@ -71,6 +72,7 @@ def overview(report: Report) -> Iterator[Block]:
     yield Paragraph(f"Verdict: {report.verdict}")
     yield from check_blocks(report.checks, with_pairs=not is_matrix(report.effects))
     yield from skill_blocks(report.skills)
+    yield from reference_blocks([v.name for v in report.variants], report.trials)
     yield from scored_blocks({v.name: v.scored for v in report.variants}, with_trials=report.planned <= _LISTED_SCORES)
     yield from funnel_blocks({v.name: v.takeover for v in report.variants})
 

@@ -19,6 +19,7 @@ from proctor.core.version import VERSION
 from proctor.graders import grader_for
 from proctor.graders.base import Evidence, NoVerdict
 from proctor.sandboxes.base import Sandbox
+from proctor.trial.beside_reference import beside_reference
 from proctor.trial.diagnosis import diagnosed
 from proctor.trial.faults import explain
 from proctor.trial.gateway import grader_gateway
@@ -179,7 +180,13 @@ async def _verdict(context: TrialContext, evidence: Evidence, results: Sequence[
     if not passed:
         grades = await offload(partial(diagnosed, grades, evidence), evidence.size)
     score = next((grade.score for grade in grades if grade.score is not None), float(passed))
-    return StepVerdict(name=step.name, status="passed" if passed else "failed", score=score, grades=tuple(grades))
+    return StepVerdict(
+        name=step.name,
+        status="passed" if passed else "failed",
+        score=score,
+        grades=tuple(grades),
+        beside_reference=await offload(partial(beside_reference, evidence)) if passed and step.patch else None,
+    )
 
 
 def _overall(

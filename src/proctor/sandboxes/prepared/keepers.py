@@ -5,13 +5,12 @@ import os
 import platform
 import posixpath
 import shutil
+import sysconfig
 from abc import ABC, abstractmethod
 from collections.abc import Container
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-
-from uv import find_uv_bin
 
 from proctor.core.errors import Fault
 from proctor.sandboxes.base import Mount, Sandbox, SandboxSpec
@@ -73,10 +72,11 @@ class FolderKeeper(Keeper):
         return found
 
     def for_build(self, spec: SandboxSpec, settings: PackageSettings) -> SandboxSpec:
-        # Its installer puts uv in the home, which is out of sight. It is one file that needs no other.
-        program = shutil.which("uv", path=spec.host_variables.get("PATH"))
-        if not program or _is_script(program):
-            program = find_uv_bin()
+        # The user's uv and Proctor's own lie out of sight. It is one file that needs no other.
+        folders = (*spec.host_variables.get("PATH", os.defpath).split(os.pathsep), sysconfig.get_path("scripts"))
+        programs = filter(None, (shutil.which("uv", path=folder) for folder in folders))
+        if not (program := next((program for program in programs if not _is_script(program)), None)):
+            return spec
         return replace(spec, mounts=(*spec.mounts, Mount(Path(program).resolve(), f"{SEEN_AT}/bin/uv")))
 
     async def written(self, sandbox: Sandbox) -> list[str]:

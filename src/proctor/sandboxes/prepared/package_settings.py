@@ -139,6 +139,9 @@ class PackageSettings:
             for key, (variable, between) in _PIP_TO_UV.items():
                 if key in pip:
                     self.variables.setdefault(variable, between.join(pip[key].split()))
+            if "extra-index-url" in pip:
+                # As pip does. uv would stop at the first index that knows a name.
+                self.variables.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
 
     def _add_npm(self) -> None:
         named = {name.lower(): value for name, value in self._host.items()}

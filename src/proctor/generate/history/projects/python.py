@@ -53,7 +53,8 @@ class Python(Project):
             yield Install(None)
 
     def test_commands(self) -> Iterator[str]:
-        line = f"python3 -m pytest -q --maxfail=0 --continue-on-collection-errors --junitxml={REPORT}"
+        # Its usual tracebacks take ten times as long as the tests, where most of them fail.
+        line = f"python3 -m pytest -q --tb=native --maxfail=0 --continue-on-collection-errors --junitxml={REPORT}"
         if not self._is_package and any(path.startswith("src/") for path in self.files.entries):
             line = f"PYTHONPATH=src {line}"
         settings = self._build_files + self.files.text("tox.ini")
@@ -119,7 +120,7 @@ class Python(Project):
         wanted = [f"--group={name}" for name in self._groups]
         wanted += (word for path, name in files.items() if name in names for word in ("-r", path))
         groups = self._table("tool", "poetry", "group")
-        for name in _chosen(groups) + [name for name in groups if name == "dev"]:
+        for name in sorted({*_chosen(groups), "dev"}):
             wanted += self._locked(self._table("tool", "poetry", "group", name, "dependencies"))
         wanted += self._locked(self._table("tool", "poetry", "dev-dependencies"))
         if wanted or self._extras:

@@ -1,0 +1,35 @@
+"""Measuring a passing patch against the task's reference patch."""
+
+from collections.abc import Sequence
+
+from proctor.core.diffs import diff_size
+from proctor.core.layout import is_test
+from proctor.core.patches import PatchFailed
+from proctor.core.records import BesideReference
+from proctor.core.text import storable
+from proctor.core.trees import Change
+from proctor.graders.base import Evidence
+
+_STORED_FILES = 200
+
+
+def beside_reference(evidence: Evidence) -> BesideReference | None:
+    """Compare the work of a task of one step with its patch. None if it has no patch that applies to its input."""
+    task, step = evidence.task, evidence.step
+    try:
+        reference = task.reference(0) if step.patch and not step.expected and len(task.steps) == 1 else None
+    except PatchFailed:
+        return None
+    if reference is None:
+        return None
+    # The hidden tests were part of the real change.
+    real = {change.path for change in reference}.union(step.tests.paths() if step.tests else ())
+    others = [storable(change.path) for change in evidence.changes if change.path not in real]
+    return BesideReference(
+        lines=_lines(evidence.changes), reference_lines=_lines(reference), other_files=tuple(others[:_STORED_FILES])
+    )
+
+
+def _lines(changes: Sequence[Change]) -> int | None:
+    size = diff_size([change for change in changes if not is_test(change.path)])
+    return None if size.added is None or size.removed is None else size.added + size.removed
