@@ -38,16 +38,13 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="tiny sizes, which show only that a part works")
     parser.add_argument("--out", type=Path, metavar="FILE", help="also write the Markdown here")
     parser.add_argument("--image", default="proctor-test:debian", help="an image with bash and cmp, for docker")
-    parser.add_argument("--suite", type=Path, help="a suite of one task with prepare and expected/, for prepared")
-    parser.add_argument("--test", metavar="CMD", help="the shell line that runs that task's tests")
+    parser.add_argument("--suite", type=Path, help="a suite of one task with prepare and a reference, for prepared")
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no part is named {min(unknown)}. Choose from {', '.join(PARTS)}.")
     if options.out and not options.out.parent.is_dir():
         parser.error(f"there is no folder {options.out.parent} for --out.")
-    if bool(options.suite) != bool(options.test):
-        parser.error("--suite and --test go together.")
     options.suite = options.suite and options.suite.resolve()
     chosen = frozenset(options.only or EVERYONE)
     options.parts = [part for part in options.parts or PARTS if PARTS[part][1] & chosen]
@@ -104,9 +101,7 @@ def main() -> int:
         serving([sys.executable, "-I", model.__file__], stdout=subprocess.PIPE) as server,
     ):
         port = int(server.stdout.readline())
-        bench = Bench(
-            Path(folder).resolve(), port, options.chosen, options.quick, options.image, options.suite, options.test
-        )
+        bench = Bench(Path(folder).resolve(), port, options.chosen, options.quick, options.image, options.suite)
         results, broken = measure(bench, options.parts)
         text = markdown(bench, list(results.values()), load_before)
         print(text, end="", flush=True)

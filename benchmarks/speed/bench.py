@@ -40,7 +40,6 @@ class Bench:
     quick: bool
     image: str
     suite: Path | None = None
-    test: str | None = None
 
     def url(self, script: str, pace: str = "0") -> str:
         return f"http://127.0.0.1:{self.port}/{script}/{pace}/v1"

@@ -8,7 +8,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from proctor import load_suite
 from proctor.core.resources import cache_folder
+from proctor.core.task import Task
 
 from .bench import Bench, Cost, Unsound, timed
 from .harnesses import PROCTOR, proctor_run, proctor_verdicts
@@ -18,6 +20,12 @@ _TEST = "python3 check.py"
 _PREPARE = "mkdir deps && cd deps && yes 'N = 123' | head -n 4000000 | split -l 2000 -d -a 4"
 _CHECK = "import runpy\nfor n in range(1, {modules}):\n    runpy.run_path(f'deps/x{{n:04}}')\nfrom app import FIXED\n"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc")
+_VARIABLES = {
+    "PATH": "/usr/local/bin:/usr/bin:/bin",
+    "HOME": "/tmp",
+    "TMPDIR": "/tmp",
+    "PROCTOR_TEST_REPORT": "/tmp/report",
+}
 
 
 def warm(suite: Path) -> None:
@@ -29,7 +37,7 @@ def warm(suite: Path) -> None:
 
 def further_trial(bench: Bench) -> Result:
     few, many, rounds = (1, 2, 1) if bench.quick else (1, 6, 3)
-    suite, test = bench.suite or _small_suite(bench), bench.test or _TEST
+    suite = bench.suite or _small_suite(bench)
     cache = cache_folder() if bench.suite else bench.folder / "cache"
     layer = _layer(bench, suite, cache)
     costs, stored, bare = [], [], []
@@ -37,7 +45,7 @@ def further_trial(bench: Bench) -> Result:
         (short, little), (long, much) = (_run(bench, suite, cache, trials) for trials in (few, many))
         costs.append(Cost(*((b - a) / (many - few) for a, b in zip(short, long, strict=True))))
         stored.append((much - little) / (many - few))
-        bare += [_bare(bench, suite, layer, test) for _ in range(rounds)]
+        bare += [_bare(bench, suite, layer) for _ in range(rounds)]
     kinds = {"A further trial": costs, "The bare tests": [first for first, _ in bare]}
     kinds["The bare tests again, with their caches"] = [second for _, second in bare]
     seconds = {label: statistics.median(cost.seconds for cost in found) for label, found in kinds.items()}
@@ -89,29 +97,34 @@ def _layer(bench: Bench, suite: Path, cache: Path) -> Path:
     return layer
 
 
-def _bare(bench: Bench, suite: Path, layer: Path, test: str) -> tuple[Cost, Cost]:
+def _bare(bench: Bench, suite: Path, layer: Path) -> tuple[Cost, Cost]:
     """Two runs of the tests. Bubblewrap only puts the copy at /workspace, where its packages were installed."""
-    place, task = bench.new_place(), next(path.parent for path in suite.glob("*/expected"))
-    for source in filter(Path.exists, (layer, task / "expected", task / "tests")):
-        shutil.copytree(source, place / "copy", symlinks=True, dirs_exist_ok=True)
+    place, (task,) = bench.new_place(), load_suite(suite).tasks
+    _copy_solved(task, layer, place / "copy")
     line = ["bwrap", "--dev", "/dev", "--proc", "/proc", "--bind", place / "tmp", "/tmp"]
+    line += ["--bind", place / "copy", "/workspace", "--chdir", "/workspace", "--unsetenv", "PYTHONPATH"]
     for folder in _SYSTEM:
         line += ["--ro-bind-try", folder, folder]
-    line += [
-        "--bind",
-        place / "copy",
-        "/workspace",
-        "--chdir",
-        "/workspace",
-        "--setenv",
-        "PATH",
-        "/usr/local/bin:/usr/bin:/bin",
-    ]
-    line += ["--setenv", "HOME", "/tmp", "--setenv", "TMPDIR", "/tmp", "--unsetenv", "PYTHONPATH", "sh", "-c", test]
+    for target, tree in task.environment.mounts.items():
+        line += ["--ro-bind", tree.root, target]
+    for name, value in (_VARIABLES | task.environment.variables).items():
+        line += ["--setenv", name, value]
+    line += ["sh", "-c", task.steps[0].graders[0].settings["run"]]
     os.sync()
     costs = timed(line, place), timed(line, place)
     shutil.rmtree(place)
     return costs
+
+
+def _copy_solved(task: Task, layer: Path, copy: Path) -> None:
+    for source in (layer, task.input.root):
+        shutil.copytree(source, copy, symlinks=True, dirs_exist_ok=True)
+    for change in task.reference(0):
+        (copy / change.path).unlink(missing_ok=True)
+        if change.after:
+            change.after.write(copy / change.path)
+    if tests := task.steps[0].tests:
+        shutil.copytree(tests.root, copy, symlinks=True, dirs_exist_ok=True)
 
 
 def _megabytes(folder: Path) -> float:

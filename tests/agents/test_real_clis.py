@@ -147,7 +147,8 @@ def test_a_tool_that_it_never_offers_is_an_error(run, model, suite):
 
 @pytest.mark.parametrize("name", ["pi", "oh-my-pi"])
 def test_waits_out_a_retry(name, run, model, suite, tmp_path):
-    replies = iter([Say(breaks="cut"), clis.edit(name)])
+    # The gateway itself retries a stream that breaks before its first word.
+    replies = iter([Say("I will look at calc.py.", breaks="cut"), clis.edit(name)])
     model.script = lambda request: next(replies, Say("Done."))
 
     assert statuses(run(name, suite, "--model", "openai/m")) == ["passed"]

@@ -57,6 +57,7 @@ def test_a_new_run_streams_and_one_from_before_that_default_goes_on_without(proc
     manifest = json.loads(path.read_text())
     del manifest["order"]["agent_defaults"]
     manifest["variants"][0]["variant"]["model"]["stream"] = False
+    del manifest["variants"][0]["variant"]["options"]["read_agents_md"]
     path.write_text(json.dumps(manifest))
     model.script = script
     proctor("resume", "old")
