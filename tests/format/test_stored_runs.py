@@ -20,6 +20,9 @@ from support.inprocess import in_own_folder  # noqa: F401
 from support.model import Say, call, in_turn
 from support.takeover import read_lines
 
+# Copies of a run share its id, by which a resume removes the containers that a kill left.
+pytestmark = pytest.mark.xdist_group("stored-runs")
+
 UP, DOWN = "openai/up", "openai/down"
 HARBOR = [
     ("apart", UP, "passed", 1),
