@@ -10,7 +10,7 @@ def command() -> None:
     \b
     Example:
       proctor cache list
-      proctor cache prune --days 30
+      proctor cache prune
     """
 
 
