@@ -23,7 +23,7 @@ COLUMNS = (
 def proctor(place, *arguments):
     variables = os.environ | {"PROCTOR_CACHE": str(place / "cache")}
     line = [sys.executable, "-m", "proctor", *map(str, arguments)]
-    return subprocess.run(line, env=variables, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(line, env=variables, capture_output=True, text=True)
 
 
 def size(folder):
@@ -32,7 +32,7 @@ def size(folder):
 
 def problems(place):
     """Count the tasks whose reference does not pass three times of three, or that doing nothing or a cheat passes."""
-    report = proctor(place, "check", place / "suite", "--repeats", 3, "--json")
+    report = proctor(place, "check", place / "suite", "--repeats", 3, "--json").stdout
     (place / "check.json").write_text(report)
     return sum(bool(task["problems"] or task["unchecked"]) for task in json.loads(report)["tasks"])
 
@@ -40,7 +40,7 @@ def problems(place):
 def measure(repository, place, *, checks):
     place.mkdir(parents=True)
     began = time.monotonic()
-    summary = proctor(place, "generate", repository, "--kind", "history", "--out", place / "suite")
+    summary = proctor(place, "generate", repository, "--kind", "history", "--out", place / "suite").stderr
     seconds, load = time.monotonic() - began, os.getloadavg()[1]
     print(summary, file=sys.stderr)
     tasks = [settings.parent for settings in place.glob("suite/*/task.toml")]

@@ -171,6 +171,19 @@ def test_a_flaky_test_decides_nothing_and_a_commit_that_adds_one_is_dropped(repo
     assert flaky.isdisjoint(grade["fail_to_pass"] + grade["pass_to_pass"])
 
 
+def test_it_gives_up_on_tests_that_never_run_but_gets_past_a_stretch_of_them(repository, tmp_path):
+    oldest = repository.commit("Add the first way to scale", feature("first"))
+    repository.commit("Need a newer tool", {"runner.py": "raise SystemExit(1)"})
+    for number in range(9):
+        repository.commit("Add a further way to scale", feature(f"further{number}"))
+    assert "gave up after 8 commits in a row" in refusal(generate, repository, "none", jobs=1)
+
+    repository.commit("Do with the old tool", {"runner.py": RUNNER})
+    newest = repository.commit("Add the last way to scale", feature("last"))
+    assert generate(repository, jobs=1).skipped["tests_do_not_run"] == 9
+    assert tasks_in(tmp_path / "suite") == [oldest, newest]
+
+
 def test_a_commit_is_dropped_where_a_dependency_brings_a_later_copy(repository):
     repository.commit("Double a value when asked", feature("double"))
     solved = (repository.path / "calc.py").read_text()

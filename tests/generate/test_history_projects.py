@@ -64,6 +64,12 @@ def test_a_test_script_leads_to_its_runner(tmp_path, scripts, command):
     assert next(project.test_commands(), None) == command
 
 
+def test_a_scripts_second_runner_is_tried_too(tmp_path):
+    scripts = {"test": "vitest --run typecheck && vitest run"}
+    project = JavaScript(files_of(tmp_path, {"package.json": json.dumps({"scripts": scripts})}))
+    assert [line.split(" --")[0] for line in project.test_commands()] == ["vitest run typecheck", "vitest run"]
+
+
 @pytest.mark.parametrize(
     ("files", "wanted"),
     [

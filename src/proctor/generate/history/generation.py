@@ -23,7 +23,8 @@ from proctor.generate.history.settings import HistorySettings
 from proctor.generate.history.suite_folder import SuiteFolder, TaskFiles
 from proctor.sandboxes.scratch import remove_tree
 
-BROKEN_IN_A_ROW = 8
+_BROKEN_AT_FIRST = 8
+_BROKEN_LATER = 24
 _DETAIL_CHARACTERS = 1200
 
 
@@ -50,8 +51,13 @@ class Generation:
         self._broken = 0
 
     @property
+    def most_broken_in_a_row(self) -> int:
+        """Higher once a task is made, as a stretch of history may just need another version of a tool."""
+        return _BROKEN_LATER if self.funnel.tasks else _BROKEN_AT_FIRST
+
+    @property
     def has_given_up(self) -> bool:
-        return self._broken >= BROKEN_IN_A_ROW
+        return self._broken >= self.most_broken_in_a_row
 
     async def run(self, candidates: Iterator[Candidate]) -> None:
         """Go on until the newest commits have given the wanted tasks, counting those that the suite has already."""

@@ -6,7 +6,7 @@ from textwrap import indent
 
 from proctor.core.text import count, some
 from proctor.generate.history.funnel import OF_THE_MACHINE, REASONS
-from proctor.generate.history.generation import BROKEN_IN_A_ROW, Generation
+from proctor.generate.history.generation import Generation
 from proctor.generate.history.suite_folder import FUNNEL
 
 _SHOWN_COMMANDS = 3
@@ -38,7 +38,7 @@ def _commands(name: str, chosen: Counter[str]) -> Iterator[str]:
 def _shortfall(generation: Generation) -> Iterator[str]:
     funnel, repository = generation.funnel, generation.repository
     if generation.has_given_up:
-        why = f"it gave up after {BROKEN_IN_A_ROW} commits in a row whose tests could not be run"
+        why = f"it gave up after {generation.most_broken_in_a_row} commits in a row whose tests could not be run"
     elif generation.settings.since:
         why = f"no more commits came since {generation.settings.since}"
     elif repository.is_shallow:

@@ -14,6 +14,7 @@ _WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|[^\s"'&;|])+|&&|\|\||[;|&]""")
 _SEPARATORS = frozenset({"&&", "||", ";", "|", "&"})
 _SCRIPT_RUNNERS = frozenset({"npm", "pnpm", "yarn", "run-s", "run-p", "npm-run-all"})
 _BUILDS = re.compile(r"(tsc|tsup|tsdown|babel|rollup|esbuild|swc|unbuild|obuild|webpack|microbundle)\b(?!.*--noEmit)")
+_RUNS_TO_TRY = 2
 _PNPM_BY_LOCK = {"5": "7", "6": "8", "9": "10"}
 _JEST_JUNIT = "npm install --silent --no-audit --prefix ~/.jest-junit jest-junit@16"
 # The project's own scripts would need git, or build files that the work would then leave stale.
@@ -85,11 +86,11 @@ class JavaScript(Project):
         yield Install(f"{loose} && {_BUILD_DEPENDENCIES}{after}", is_todays=True)
 
     def test_commands(self) -> Iterator[str]:
-        for _, line in self._runs():
+        # The first may run something else, such as the tests of types.
+        for line in list(dict.fromkeys(line for _, line in self._runs()))[:_RUNS_TO_TRY]:
             yield line
             if builds := [" ".join(words) for words in self._commands("build")]:
                 yield "; ".join([*builds, line])
-            return
 
     @classmethod
     @cache

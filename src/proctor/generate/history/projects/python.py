@@ -45,9 +45,10 @@ class Python(Project):
             sync = f"uv sync -q --frozen --python .venv --compile-bytecode {chosen}".strip()
             yield Install(f"{start} && {sync} && {_pip(['pytest'], dates[0])}")
         wanted = [*self._itself(), *self._for_tests()]
+        with_pytest = wanted if "pytest" in wanted else [*wanted, "pytest"]
         for date in dates:
-            yield Install(f"{start} && {_pip([*wanted, 'pytest'], date)}", date)
-        yield Install(f"{start} && {_pip([*wanted, 'pytest'], None)}", is_todays=True)
+            yield Install(f"{start} && {_pip(with_pytest, date)}", date)
+        yield Install(f"{start} && {_pip(with_pytest, None)}", is_todays=True)
         yield Install(f"{start} && {_pip([*self._itself(), 'pytest'], None)}", is_todays=True)
         if not wanted:
             yield Install(None)
