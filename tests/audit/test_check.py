@@ -125,6 +125,10 @@ def test_syntax_and_comments_in_each_language(name, code, mark, start):
     assert list(map(kinds, check("suite").tasks)) == [["comments_only"], [], ["input_does_not_parse"]]
 
 
+def test_prose_needs_no_parser():
+    assert not audited(edit("CHANGES.rst", "1", "2")).unchecked
+
+
 def test_what_could_not_be_parsed_is_said():
     assert "no parser for .zig" in audited(edit("a.zig", "1", "2")).notes[0]
 

@@ -12,6 +12,7 @@ from proctor.core.trees import Change
 from proctor.graders import compares_files, prettier
 
 _LEAST_ANSWER_BYTES = 16
+_PROSE = (".md", ".rst", ".txt", ".adoc")
 _PATCHES = (".patch", ".diff", ".rej")
 
 
@@ -65,6 +66,8 @@ async def _syntax(reference: Sequence[Change], resources: Resources) -> AsyncIte
     commented = []
     for change in reference:
         if not change.before or not change.after or "link" in (change.before.kind, change.after.kind):
+            continue
+        if change.path.lower().endswith(_PROSE):
             continue
         try:
             before = await parse(change.path, change.before.data, partial(prettier.parse, resources))
