@@ -34,7 +34,7 @@ def problems(place):
     """Count the tasks whose reference does not pass three times of three, or that doing nothing or a cheat passes."""
     report = proctor(place, "check", place / "suite", "--repeats", 3, "--json").stdout
     (place / "check.json").write_text(report)
-    return sum(bool(task["problems"] or task["unchecked"]) for task in json.loads(report)["tasks"])
+    return sum(bool(task["problems"] or not task["checkable"]) for task in json.loads(report)["tasks"])
 
 
 def measure(repository, place, *, checks):
