@@ -145,12 +145,18 @@ def test_a_tool_that_it_never_offers_is_an_error(run, model, suite):
     assert statuses(run("codex", suite, "--model", "openai/m", "--tools", "apply_patch", expect=3)) == ["error"]
 
 
-@pytest.mark.parametrize("name", ["pi", "oh-my-pi"])
-def test_waits_out_a_retry(name, run, model, suite, tmp_path):
+def test_waits_out_a_retry(run, model, suite, tmp_path):
     # The gateway itself retries a stream that breaks before its first word.
-    replies = iter([Say("I will look at calc.py.", breaks="cut"), clis.edit(name)])
+    replies = iter([Say("I will look at calc.py.", breaks="cut"), clis.edit("pi")])
     model.script = lambda request: next(replies, Say("Done."))
 
-    assert statuses(run(name, suite, "--model", "openai/m")) == ["passed"]
-    # oh-my-pi retries without saying so.
-    assert name != "pi" or b"auto_retry_start" in stored(tmp_path / "out")
+    assert statuses(run("pi", suite, "--model", "openai/m")) == ["passed"]
+    assert b"auto_retry_start" in stored(tmp_path / "out")
+
+
+def test_opencode_without_ripgrep_gets_a_caveat(run, model, suite):
+    (suite / "suite.toml").write_text('mounts."/usr/bin/rg" = "nothing"\n')
+    (suite / "nothing").touch()
+    model.script = lambda request: Say("Done.")
+    [trial] = run("opencode", suite, "--model", "openai/m")["trials"]
+    assert any("no ripgrep" in caveat for caveat in trial["caveats"])

@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+from proctor.agents.base import Assignment
 from proctor.agents.clis.base import Cli, Launch, LaunchContext, flag, tools_of
+from proctor.core.journal import CAVEAT
 from proctor.core.profile import Profile, ToolProfile
 from proctor.core.values import Json
+from proctor.sandboxes.base import Command
 
 _PATH = {"path": "filePath"}
 _WEB_TOOLS = "webfetch websearch codesearch"
@@ -23,11 +26,12 @@ _PROFILE = Profile(
     error_pattern=(
         r"\A(Error:|File (.* )?not found|Could not find oldString|Found multiple matches|No changes to apply"
         r"|The \S+ tool was called with invalid|The arguments provided to the tool are invalid"
-        r"|apply_patch verification failed)"
+        r"|apply_patch verification failed|ripgrep execution failed)"
     ),
 )
 _CONFIG = ".proctor/opencode.json"
 _SWITCHED_OFF = ("MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
+_NO_RIPGREP = "The sandbox has no ripgrep, which opencode's skill, grep and glob tools need. Install `rg` there."
 
 
 class Opencode(Cli):
@@ -39,6 +43,11 @@ class Opencode(Cli):
 
     def own_profile(self) -> Profile:
         return _PROFILE
+
+    async def prepare(self, assignment: Assignment) -> None:
+        await super().prepare(assignment)
+        if (await assignment.sandbox.run(Command(("sh", "-c", "command -v rg")))).exit_code:
+            assignment.gateway.note(CAVEAT, {"text": _NO_RIPGREP})
 
     def launch(self, context: LaunchContext) -> Launch:
         return Launch(
