@@ -54,7 +54,7 @@ class Python(Project):
             yield Install(None)
 
     def test_commands(self) -> Iterator[str]:
-        # Its usual tracebacks take ten times as long as the tests, where most of them fail.
+        # Its usual tracebacks take far longer than the tests, where most of those fail.
         line = f"python3 -m pytest -q --tb=native --maxfail=0 --continue-on-collection-errors --junitxml={REPORT}"
         if not self._is_package and any(path.startswith("src/") for path in self.files.entries):
             line = f"PYTHONPATH=src {line}"
