@@ -103,6 +103,8 @@ class Model(ModelSettings):
 
 TakeoverKind = Literal["P1", "P2", "P3"]
 TRIGGERS = ("loop", "wrong_step", "stall", "no_change", "near_limit", "turn")
+TRIGGER_LETTERS = {"L": "loop", "W": "wrong_step", "S": "stall"}
+"""The names that the takeover proxy gave them. They are accepted, and never stored."""
 
 
 class TakeoverRules(Settings):
@@ -128,9 +130,9 @@ class TakeoverRules(Settings):
     @classmethod
     def _are_known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         for name in names:
-            if name not in TRIGGERS:
-                raise ValueError(unknown("trigger", name, TRIGGERS))
-        return names
+            if name not in (*TRIGGERS, *TRIGGER_LETTERS):
+                raise ValueError(unknown("trigger", name, (*TRIGGERS, *TRIGGER_LETTERS)))
+        return tuple(TRIGGER_LETTERS.get(name, name) for name in names)
 
     @field_validator("takeover_turn", mode="before")
     @classmethod

@@ -14,6 +14,14 @@ from proctor.takeover.view import text_digest
 _SECONDS = 120
 
 
+class GitState(Value):
+    """The workspace as the takeover proxy measured it. It is kept for exports, and no trigger reads it."""
+
+    sha256: str
+    tracked_diff_bytes: int
+    untracked_files: int
+
+
 class WorkspaceState(Value):
     sha256: str
     tracked_diff_bytes: int | None = None
@@ -21,6 +29,7 @@ class WorkspaceState(Value):
     untracked_files: int | None = None
     only_tests: bool = Field(default=False, exclude=True)
     """Whether every changed file is a test."""
+    git: GitState | None = Field(default=None, exclude=True)
 
 
 class Probe:

@@ -30,6 +30,10 @@ class Measurement(NamedTuple):
     def workspace_state(self) -> Json | None:
         return self.workspace.model_dump() if self.workspace else None
 
+    @property
+    def git_state(self) -> Json | None:
+        return self.workspace.git.model_dump() if self.workspace and self.workspace.git else None
+
 
 class Receipts:
     def __init__(self, takeover: Takeover, identity: Mapping[str, object], journal: Journal, phase: Phase) -> None:
@@ -58,6 +62,8 @@ class Receipts:
             "forced_smoke": any(trigger.kind == FORCED for trigger in triggers),
             "at": now().isoformat(),
             "action": action,
+            "git_state": measured.git_state,
+            "only_tests": measured.workspace.only_tests if measured.workspace else None,
         }
         self._rows.append(json.dumps(row, ensure_ascii=False) + "\n")
         self._journal.save(EVALUATIONS, "".join(self._rows).encode())
@@ -76,6 +82,7 @@ class Receipts:
             "prefix_view_sha256": measured.view_sha256,
             "workspace_state_sha256": measured.workspace.sha256 if measured.workspace else None,
             "workspace_state": measured.workspace_state,
+            "git_state": measured.git_state,
             **self._identity,
             "call": handoff.call,
             "tokenizer_files": self._takeover.tokenizer_files,
