@@ -116,6 +116,8 @@ def test_vectors(decisions, states, fires):
         ({"spare_new_tests": True}, [[EDIT], [PYTEST]], "ATT", []),
         ({"spare_new_tests": True}, [[EDIT], [PYTEST]], "ABB", ["wrong_step"]),
         ({"stall_window": 3}, reads(3), "AAAA", ["stall"]),
+        ({"triggers": "W, S"}, [[BAD_READ], [BAD_READ]], "AAA", ["wrong_step"]),
+        ({"triggers": ["L"]}, [[BAD_READ], [BAD_READ]], "AAA", ["loop"]),
         ({"triggers": "stall"}, [[BAD_READ], [BAD_READ]], "AAA", []),
     ],
 )
@@ -216,6 +218,12 @@ class TestNothingSilencesOrFakesALoop:
         "python bin/test sympy",
         "tox -e py311",
         "pytest -k 'unclosed",
+        "conda run -n test python -m pytest",
+        "$PYTHON -m pytest",
+        "timeout -s KILL 60 pytest",
+        "ls | xargs -n 1 pytest",
+        "stdbuf -oL env -u DISPLAY go test",
+        "./with-database.sh su app -c 'cargo test'",
     ],
 )
 def test_commands_that_run_tests(command):
@@ -224,7 +232,21 @@ def test_commands_that_run_tests(command):
 
 @pytest.mark.parametrize(
     "command",
-    ["pip install pytest", "echo 'a; pytest'", "cat > a.sh <<EOF\npytest\nEOF", "go build", "/usr/bin/test -f a", ""],
+    [
+        "pip install pytest",
+        "echo 'a; pytest'",
+        "cat > a.sh <<EOF\npytest\nEOF",
+        "go build",
+        "/usr/bin/test -f a",
+        "",
+        "python -m pip show pytest",
+        "sudo apt-get install tox",
+        "command -v pytest",
+        "python -c 'import pytest'",
+        "git grep -c pytest",
+        "uv run --with pytest python a.py",
+        "# pytest comes later",
+    ],
 )
 def test_commands_that_run_none(command):
     assert not runs_tests(command)
@@ -247,3 +269,21 @@ def test_commands_that_run_none(command):
 )
 def test_summaries(line, failed):
     assert is_failed_run("pytest | tail", f"before\n{line}\nafter", call_failed=False) == failed
+
+
+@pytest.mark.parametrize(
+    ("command", "with_summary", "with_exit_code"),
+    [
+        ("stdbuf -oL pytest", True, True),
+        ('T=pytest; "$T" -q', True, False),
+        ("python -c 'import pytest; pytest.main()'", True, False),
+        ("bash <<EOF\nmake\tcheck\nEOF", True, False),
+        ("cat pytest.log", True, False),
+        ("cat old.log", False, False),
+        ("grep failed detox/pytests.txt", False, False),
+        ("./run.sh", False, False),
+    ],
+)
+def test_a_summary_needs_a_mention_and_an_exit_code_needs_a_start(command, with_summary, with_exit_code):
+    assert is_failed_run(command, "=== 1 failed in 0.1s ===", call_failed=False) == with_summary
+    assert is_failed_run(command, "[exit code: 2]", call_failed=False) == with_exit_code

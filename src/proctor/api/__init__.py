@@ -19,6 +19,7 @@ __all__ = [
     "export",
     "extend",
     "generate_suite",
+    "handoffs",
     "load",
     "load_suite",
     "merge",
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from proctor.api.comparisons import compare
     from proctor.api.debugging import rerun, shell
     from proctor.api.exports import export
+    from proctor.api.forecasts import handoffs
     from proctor.api.gates import ci
     from proctor.api.generating import generate_suite
     from proctor.api.pages import viewer
@@ -53,6 +55,7 @@ else:
         "api.comparisons": ["compare"],
         "api.debugging": ["rerun", "shell"],
         "api.exports": ["export"],
+        "api.forecasts": ["handoffs"],
         "api.gates": ["ci"],
         "api.generating": ["generate_suite"],
         "api.pages": ["viewer"],

@@ -107,8 +107,8 @@ TRIGGER_LETTERS = {"L": "loop", "W": "wrong_step", "S": "stall"}
 """The names that the takeover proxy gave them. They are accepted, and never stored."""
 
 
-class TakeoverRules(Settings):
-    """When the student hands off, and how much each phase may spend."""
+class TriggerRules(Settings):
+    """When the student hands off."""
 
     triggers: Names = TRIGGERS[:3]
     loop_repeats: int = Field(default=1, ge=1)
@@ -120,11 +120,6 @@ class TakeoverRules(Settings):
     near_limit_share: float = Field(default=0.9, gt=0, le=1)
     takeover_turn: tuple[int, int] | None = None
     """The first and the last request from which the `turn` trigger draws one."""
-    force_takeover_at: int | None = Field(default=None, ge=2)
-    max_student_turns: int | None = Field(default=None, ge=1)
-    max_teacher_turns: int | None = Field(default=None, ge=1)
-    max_student_cost: float | None = Field(default=None, gt=0)
-    max_teacher_cost: float | None = Field(default=None, gt=0)
 
     @field_validator("triggers")
     @classmethod
@@ -143,6 +138,16 @@ class TakeoverRules(Settings):
             case [int(first), int(last)] if 2 <= first <= last:
                 return first, last
         raise ValueError(f"write a request from 2 on, or a range such as [2, 10], not {value!r}.")
+
+
+class TakeoverRules(TriggerRules):
+    """The triggers, a forced handoff, and how much each phase may spend."""
+
+    force_takeover_at: int | None = Field(default=None, ge=2)
+    max_student_turns: int | None = Field(default=None, ge=1)
+    max_teacher_turns: int | None = Field(default=None, ge=1)
+    max_student_cost: float | None = Field(default=None, gt=0)
+    max_teacher_cost: float | None = Field(default=None, gt=0)
 
 
 class Takeover(Value):

@@ -7,19 +7,13 @@ from pydantic import Field
 from proctor.core.diffs import git_patch
 from proctor.core.errors import Fault, WorkspaceTooLarge
 from proctor.core.values import Value
+from proctor.sandboxes.base import Sandbox
 from proctor.sandboxes.workspace import Workspace
+from proctor.takeover import gitstate
 from proctor.takeover.testruns import is_test_file
 from proctor.takeover.view import text_digest
 
 _SECONDS = 120
-
-
-class GitState(Value):
-    """The workspace as the takeover proxy measured it. It is kept for exports, and no trigger reads it."""
-
-    sha256: str
-    tracked_diff_bytes: int
-    untracked_files: int
 
 
 class WorkspaceState(Value):
@@ -29,16 +23,21 @@ class WorkspaceState(Value):
     untracked_files: int | None = None
     only_tests: bool = Field(default=False, exclude=True)
     """Whether every changed file is a test."""
-    git: GitState | None = Field(default=None, exclude=True)
+    git: gitstate.GitState | None = Field(default=None, exclude=True)
+    """The takeover proxy's measure of it, which exports need and no trigger reads."""
 
 
 class Probe:
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, sandbox: Sandbox | None = None) -> None:
         self._workspace = workspace
+        self._checkout = sandbox
+        """The sandbox, unless its workspace turns out to have begun as no git checkout."""
         self._known: dict[str, WorkspaceState] = {}
 
     async def state(self) -> WorkspaceState | None:
         """None when the agent has made the workspace too large to hash, which never passes for unchanged."""
+        if self._checkout and not self._known and not await gitstate.is_checkout(self._checkout):
+            self._checkout = None
         try:
             async with asyncio.timeout(_SECONDS):
                 sha256 = text_digest(await self._workspace.digest())
@@ -48,7 +47,10 @@ class Probe:
             return None
         except TimeoutError:
             raise Fault(f"the workspace could not be hashed within {_SECONDS} seconds") from None
-        return self._known[sha256]
+        if not self._checkout:
+            return self._known[sha256]
+        # At every request, since a commit or a cache changes git's view and no edit.
+        return self._known[sha256].model_copy(update={"git": await gitstate.of_checkout(self._checkout)})
 
     async def _describe(self, sha256: str) -> WorkspaceState:
         try:
@@ -61,4 +63,5 @@ class Probe:
             tracked_diff_bytes=len(await asyncio.to_thread(git_patch, tracked)),
             untracked_files=len(changes) - len(tracked),
             only_tests=all(is_test_file(change.path) for change in changes),
+            git=None if self._checkout else await gitstate.of_changes(changes),
         )

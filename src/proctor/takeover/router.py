@@ -1,13 +1,10 @@
 """Choosing the student or the teacher for each request of one attempt."""
 
 import asyncio
-import random
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
-
-from pydantic import JsonValue
 
 from proctor.core.clock import Clock
 from proctor.core.conversation import Reply, Request
@@ -18,12 +15,13 @@ from proctor.core.takeover import FACT, FORCED, HANDOFF, PREFIX_LIMIT, Handoff, 
 from proctor.core.variant import Takeover
 from proctor.gateway.errors import Refused
 from proctor.gateway.protocols import Route
+from proctor.sandboxes.base import Sandbox
 from proctor.sandboxes.workspace import Workspace
-from proctor.takeover.history import Arrival, History
+from proctor.takeover.history import Arrival
 from proctor.takeover.ledger import Ledger
 from proctor.takeover.probe import Probe
 from proctor.takeover.receipts import Measurement, Receipts
-from proctor.takeover.triggers import Symptoms
+from proctor.takeover.triggers import Triggers
 from proctor.takeover.view import View, digest, view_of
 
 
@@ -42,6 +40,8 @@ class TakeoverContext:
     identity: Mapping[str, object]
     """It names the trial in the handoff's receipt, and seeds a random turn."""
     steps: int = 1
+    sandbox: Sandbox | None = None
+    """Given if it may start processes."""
 
 
 class _Turn(NamedTuple):
@@ -57,21 +57,17 @@ class TakeoverRouter:
     def __init__(self, context: TakeoverContext) -> None:
         self._context = context
         self._kind, self._rules = context.takeover.kind, context.takeover.rules
-        self._history = History(context.profile)
-        self._symptoms = Symptoms(self._rules, context.profile)
-        self._probe = Probe(context.workspace)
+        self._triggers = Triggers(self._rules, context.takeover.prefix_limit, context.profile, context.identity)
+        self._probe = Probe(context.workspace, context.sandbox)
         self._ledger = Ledger(self._rules, context.journal)
         self._lock = asyncio.Lock()
         self._measured: dict[int, Measurement] = {}
-        self._first_of_step: dict[int, int] = {}
         # A scored trial that is resumed goes on with the teacher's work in its workspace, so it stays the teacher's.
         earlier = TakeoverProgress.of(noted_facts(context.journal.events())) or TakeoverProgress()
         self._fired, self._handoff = dict.fromkeys(earlier.fired), earlier.handoff
         self._receipts = Receipts(context.takeover, context.identity, context.journal, self.phase)
         self._withheld: tuple[Measurement, Trigger] | None = None
         self._stop: Exception | None = None
-        turns = self._rules.takeover_turn
-        self._turn = random.Random(digest(dict(context.identity))).randint(*turns) if turns else None
         self.step = 0
         self.note_progress()
 
@@ -101,19 +97,9 @@ class TakeoverRouter:
         turn = _STUDENT_TURN.get()
         if turn is None or self.phase == "teacher":
             return False
-        self._history.replied(turn.arrival, reply.message)
-        state = turn.measured.workspace
-        finishes = not reply.message.tool_calls and self._history.is_main(turn.arrival)
-        if not (finishes and state and "no_change" in self._rules.triggers):
+        trigger = self._triggers.on_reply(turn.arrival, self.step, turn.measured.workspace, reply.message)
+        if trigger is None:
             return False
-        if not self._symptoms.is_unchanged(state, since=self._first_of_step[self.step]):
-            return False
-        evidence: dict[str, JsonValue] = {
-            "request_index": turn.arrival.index,
-            "reply_prefix": reply.message.text.strip()[:240],
-            "workspace_state_sha256": state.sha256,
-        }
-        trigger = Trigger(kind="no_change", evidence=evidence)
         if self._kind == "P2":
             self._withheld = turn.measured, trigger
         else:
@@ -133,15 +119,14 @@ class TakeoverRouter:
         if self._withheld:
             self._act(self._withheld[0], [self._withheld[1]], call)
             return
-        arrival = self._history.arrive(request, step)
+        arrival = self._triggers.history.arrive(request, step)
         if arrival.is_new:
-            self._first_of_step.setdefault(step, arrival.index)
             measured = self._measured[arrival.index] = await self._measure(request, arrival.index)
-            self._act(measured, self._triggers(arrival, measured), call)
+            self._act(measured, self._fired_by(arrival, step, measured), call)
         elif not arrival.thread and self._context.takeover.prefix_limit:
             # A side request is no decision, but the limit holds for all that the student is sent.
             measured = await self._measure(request, arrival.index)
-            if self._is_over_limit(measured):
+            if self._triggers.is_over_limit(measured.tokens):
                 self._stop_for_good(measured, [], is_first=False)
         if arrival.thread and arrival.index in self._measured and self.phase == "student":
             _STUDENT_TURN.set(_Turn(arrival, self._measured[arrival.index]))
@@ -153,25 +138,18 @@ class TakeoverRouter:
         ids = await asyncio.to_thread(self._context.prefix, view)
         return Measurement(index, state, digest(view), len(ids), digest(ids))
 
-    def _triggers(self, arrival: Arrival, measured: Measurement) -> list[Trigger]:
+    def _fired_by(self, arrival: Arrival, step: int, measured: Measurement) -> list[Trigger]:
         """In order of precedence."""
-        rules, index, limit = self._rules, arrival.index, self._context.takeover.prefix_limit
-        triggers = self._symptoms.detect(arrival, measured.workspace)
-        near = limit and limit * rules.near_limit_share <= (measured.tokens or 0) <= limit
-        if near and index > 1 and "near_limit" in rules.triggers:
-            sizes: dict[str, JsonValue] = {"prefix_tokens": measured.tokens, "prefix_limit": limit}
-            triggers.append(Trigger(kind="near_limit", evidence=sizes))
-        if index == self._turn:
-            drawn: dict[str, JsonValue] = {"request_index": index, "drawn_from": [*(rules.takeover_turn or ())]}
-            triggers.append(Trigger(kind="turn", natural=False, evidence=drawn))
-        if index == rules.force_takeover_at:
+        index = arrival.index
+        triggers = self._triggers.on_request(arrival, step, measured.workspace, measured.tokens)
+        if index == self._rules.force_takeover_at:
             note = f"forced at request {index}, to test the set-up; not for training"
             triggers.insert(0, Trigger(kind=FORCED, natural=False, evidence={"note": note}))
         return triggers
 
     def _act(self, measured: Measurement, triggers: list[Trigger], call: int) -> None:
         self._fired |= dict.fromkeys(trigger.kind for trigger in triggers)
-        if self._is_over_limit(measured):
+        if self._triggers.is_over_limit(measured.tokens):
             self._stop_for_good(measured, triggers, is_first=measured.request_index == 1)
         if triggers and self._kind == "P2":
             others = tuple(trigger.kind for trigger in triggers[1:])
@@ -181,10 +159,6 @@ class TakeoverRouter:
             self._receipts.handed_off(measured, self._handoff)
             self._context.journal.append(Noted(topic=HANDOFF, data=self._handoff.model_dump(mode="json")))
         self._receipts.evaluated(measured, triggers, "handoff" if self._handoff else "student")
-
-    def _is_over_limit(self, measured: Measurement) -> bool:
-        limit = self._context.takeover.prefix_limit
-        return bool(limit and measured.tokens and measured.tokens > limit)
 
     def _stop_for_good(self, measured: Measurement, triggers: list[Trigger], *, is_first: bool) -> NoReturn:
         self._receipts.stopped(PREFIX_LIMIT, measured, triggers)

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from proctor.core.errors import BadInput
 from proctor.core.values import Settings
-from proctor.core.variant import Model, ModelSettings, Takeover, TakeoverKind, TakeoverRules
+from proctor.core.variant import Model, ModelSettings, Takeover, TakeoverKind, TakeoverRules, TriggerRules
 from proctor.gateway import prices
 
 TEACHER_PREFIX = "teacher_"
@@ -63,13 +63,13 @@ def takeover_of(
         raise BadInput(f"takeover {kind} needs a teacher. Add --teacher provider/name.")
     if rules.force_takeover_at and kind != "P2":
         raise BadInput(f"force_takeover_at needs takeover P2, as {kind} never hands off. Remove one of them.")
-    if "turn" in rules.triggers and not rules.takeover_turn:
-        raise BadInput("the turn trigger needs its request. Set takeover_turn to a number, or a range such as [2, 10].")
     teacher = None if kind == "P3" else teacher
     for model, cap in ((None if kind == "P1" else student, rules.max_student_cost), (teacher, rules.max_teacher_cost)):
         if model and cap and not prices.is_priced(model):
             raise BadInput(f"{model.ref} has no known price, so its cost cap cannot be kept. Give it a price.")
-    limit = None if kind == "P1" else _limit(choice, rules, agent)
+    limit = None if kind == "P1" else _limit(choice, agent)
+    # P1 judges no request, so it needs no limit.
+    check_triggers(rules, has_limit=kind == "P1" or bool(limit))
     return Takeover(
         kind=kind,
         teacher=teacher,
@@ -80,15 +80,20 @@ def takeover_of(
     )
 
 
-def _limit(choice: TakeoverChoice, rules: TakeoverRules, agent: str) -> int | None:
+def check_triggers(rules: TriggerRules, *, has_limit: bool) -> None:
+    if "turn" in rules.triggers and not rules.takeover_turn:
+        raise BadInput("the turn trigger needs its request. Set takeover_turn to a number, or a range such as [2, 10].")
+    if "near_limit" in rules.triggers and not has_limit:
+        raise BadInput("the near_limit trigger needs a limit. Add --prefix-limit N and --tokenizer DIR|HUB_ID.")
+
+
+def _limit(choice: TakeoverChoice, agent: str) -> int | None:
     limit = _DEFAULT_LIMIT if choice.prefix_limit is None and agent in _LIMITED_AGENTS else choice.prefix_limit
     if limit and not choice.tokenizer:
         raise BadInput(
             f"the prefix limit of {limit:,} tokens needs the student's tokenizer. "
             "Add --tokenizer DIR|HUB_ID, or turn the limit off with --prefix-limit 0."
         )
-    if not limit and "near_limit" in rules.triggers:
-        raise BadInput("the near_limit trigger needs a limit. Add --prefix-limit N and --tokenizer DIR|HUB_ID.")
     return limit or None
 
 

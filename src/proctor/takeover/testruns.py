@@ -10,16 +10,22 @@ _RUNNER = re.compile(
     r"(pytest(-3)?|py\.test|unittest|tox|nox|\S*runtests\.py|(go|cargo) test|(npm|yarn|pnpm) (run )?test(:\S+)?"
     r"|make( \S+)*? (test|check))( |$)"
 )
-_LAUNCHER = re.compile(
-    r"sudo|env|time|timeout|nice|nohup|exec|xvfb-run|npx|uvx?|poetry|pipenv|pdm|hatch|conda|coverage|run"
-    r"|(python|pypy)[\d.]*|(ba|z|da)?sh|if|then|else|do|!|\{"
+_MENTION = re.compile(
+    r"\b(pytest|py\.test|tox|nox|(go|cargo)\s+test|(npm|yarn|pnpm)\s+(run\s+)?test|make\s+(test|check)|bin/test)\b"
+    r"|-m\s+unittest\b|runtests\.py\b"
 )
-_LAUNCHER_ARGUMENT = re.compile(r"-.*|\w+=.*|[\d.]+[smh]?", re.DOTALL)
-_VALUED_OPTIONS = frozenset({"-W", "-X", "--with", "--extra", "--group", "--python", "--project", "--name"})
+# Any program may launch a runner, so the list is of the words after which a runner is only a name.
+_NAMING = re.compile(
+    r"cat|head|tail|less|more|nl|wc|[ef]?grep|rg|ag|sed|awk|diff|ls|tree|find|stat|file|test|\[\[?|echo|printf|man"
+    r"|which|whereis|type|hash|cd|cp|mv|rm|ln|mkdir|touch|chmod|tee|git|apply_patch|import|from|#.*"
+    r"|pip[\d.]*|apt(-\w+)?|(un)?install|add|remove|show|list|search"
+)
+_NAMING_OPTIONS = frozenset({"--with", "--extra", "--group", "--name", "-n"})
 _HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]*)\n.*?^\s*\2$", re.DOTALL | re.MULTILINE)
 _OPERATORS = "|&;()\n"
 _LONGEST_COMMAND = 20_000
 _LONGEST_LINE = 500
+_RUNNER_WORDS = 20
 
 _COUNT = r"[1-9]\d* (failed|errors?)\b"
 _FAILURE_LINE = re.compile(
@@ -43,13 +49,16 @@ def runs_tests(command: str) -> bool:
 
 
 def is_failed_run(command: str, output: str, *, call_failed: bool) -> bool:
-    if not runs_tests(command):
+    """Whether a command mentions a runner and prints a summary of failures, or starts one alone and fails."""
+    starts = runs_tests(command)
+    if not (starts or _MENTION.search(command)):
         return False
     lines = _COLOUR.sub("", output).splitlines()
     if any(_FAILURE_LINE.match(line[:_LONGEST_LINE].rstrip()) for line in lines):
         return True
     # The exit code of a pipeline or a list may be that of another program.
-    return (call_failed or bool(_EXIT_CODE.search(output))) and not re.search(r"[|;\n]|&&", command.strip())
+    is_alone = not re.search(r"[|;\n]|&&", command.strip())
+    return starts and is_alone and (call_failed or bool(_EXIT_CODE.search(output)))
 
 
 def _simple_commands(command: str) -> Iterator[list[str]]:
@@ -68,11 +77,13 @@ def _simple_commands(command: str) -> Iterator[list[str]]:
 def _starts_runner(words: list[str]) -> bool:
     for index, word in enumerate(words):
         program, before = posixpath.basename(word), words[index - 1] if index else ""
-        if re.fullmatch(r"-\w*c", before):
-            return runs_tests(word)
-        if before in _VALUED_OPTIONS or _LAUNCHER_ARGUMENT.fullmatch(word):
+        if before in _NAMING_OPTIONS or words[max(index - 2, 0) : index] == ["command", "-v"]:
             continue
-        if not _LAUNCHER.fullmatch(program):
-            is_script = f"/{word}".endswith("/bin/test") and word not in ("/bin/test", "/usr/bin/test")
-            return is_script or bool(_RUNNER.match(" ".join([program, *words[index + 1 :]])))
+        if re.fullmatch(r"-\w*c", before) and runs_tests(word):
+            return True
+        is_script = f"/{word}".endswith("/bin/test") and word not in ("/bin/test", "/usr/bin/test")
+        if is_script or _RUNNER.match(" ".join([program, *words[index + 1 : index + _RUNNER_WORDS]])):
+            return True
+        if _NAMING.fullmatch(program):
+            return False
     return False

@@ -1,37 +1,86 @@
 """The signs that a student is in trouble. They read only what the student can see: its history and its workspace."""
 
+import random
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pydantic import JsonValue
 
-from proctor.core.conversation import ToolCall
+from proctor.core.conversation import Message, ToolCall
 from proctor.core.profile import Profile
 from proctor.core.takeover import Trigger
-from proctor.core.variant import TakeoverRules
-from proctor.takeover.history import Action, Arrival, ToolDecision
+from proctor.core.variant import TriggerRules
+from proctor.takeover.history import Action, Arrival, History, ToolDecision
 from proctor.takeover.probe import WorkspaceState
 from proctor.takeover.testruns import is_failed_run
-from proctor.takeover.view import text_digest
+from proctor.takeover.view import digest, text_digest
 
 TriggerEvidence = dict[str, JsonValue]
 
 
-class Symptoms:
-    """Told of each new request once, in order."""
+class Triggers:
+    """Every trigger of one attempt. The live router and the forecast from a stored run both ask it."""
 
-    def __init__(self, rules: TakeoverRules, profile: Profile) -> None:
+    def __init__(
+        self, rules: TriggerRules, limit: int | None, profile: Profile, identity: Mapping[str, object]
+    ) -> None:
+        self.history = History(profile)
+        self._rules, self._limit = rules, limit
+        self._symptoms = Symptoms(rules, profile)
+        self._first_of_step: dict[int, int] = {}
+        turns = rules.takeover_turn
+        self._turn = random.Random(digest(dict(identity))).randint(*turns) if turns else None
+
+    def is_over_limit(self, tokens: int | None) -> bool:
+        return bool(self._limit and tokens and tokens > self._limit)
+
+    def on_request(
+        self, arrival: Arrival, step: int, state: WorkspaceState | None, tokens: int | None
+    ) -> list[Trigger]:
+        """Return those that a new request sets off, in order of precedence."""
+        rules, index, limit = self._rules, arrival.index, self._limit
+        self._first_of_step.setdefault(step, index)
+        triggers = self._symptoms.detect(arrival, state)
+        near = limit and limit * rules.near_limit_share <= (tokens or 0) <= limit
+        if near and index > 1 and "near_limit" in rules.triggers:
+            triggers.append(Trigger(kind="near_limit", evidence={"prefix_tokens": tokens, "prefix_limit": limit}))
+        if index == self._turn:
+            drawn: TriggerEvidence = {"request_index": index, "drawn_from": [*(rules.takeover_turn or ())]}
+            triggers.append(Trigger(kind="turn", natural=False, evidence=drawn))
+        return triggers
+
+    def on_reply(self, arrival: Arrival, step: int, state: WorkspaceState | None, reply: Message) -> Trigger | None:
+        """Note the student's reply, and return the trigger that fires if it finishes with nothing changed."""
+        self.history.replied(arrival, reply)
+        finishes = not reply.tool_calls and self.history.is_main(arrival)
+        if not (finishes and state and "no_change" in self._rules.triggers):
+            return None
+        if not self._symptoms.is_unchanged(state, since=self._first_of_step[step]):
+            return None
+        evidence: TriggerEvidence = {
+            "request_index": arrival.index,
+            "reply_prefix": reply.text.strip()[:240],
+            "workspace_state_sha256": state.sha256,
+        }
+        return Trigger(kind="no_change", evidence=evidence)
+
+
+class Symptoms:
+    """Finds loops, wrong steps and stalls. It is told of each new request once, in order."""
+
+    def __init__(self, rules: TriggerRules, profile: Profile) -> None:
         self._rules = rules
         self._profile = profile
-        self._states: dict[int, WorkspaceState | None] = {}
+        self._states: dict[int, str | None] = {}
+        """The workspace's hash at each request."""
         self._wrong_steps = 0
         self._quiet: list[ToolDecision] = []
         """The decisions since the workspace last changed."""
 
     def detect(self, arrival: Arrival, state: WorkspaceState | None) -> list[Trigger]:
         """In order of precedence."""
-        self._states[arrival.index] = state
-        still = state is not None and state == self._states.get(arrival.index - 1)
+        self._states[arrival.index] = state.sha256 if state else None
+        still = self.is_unchanged(state, arrival.index - 1)
         before = len(self._quiet)
         self._quiet = [*self._quiet, *arrival.decisions] if still else []
         if state is None or self._states.get(1) is None:
@@ -48,7 +97,7 @@ class Symptoms:
         ]
 
     def is_unchanged(self, state: WorkspaceState | None, since: int) -> bool:
-        return state is not None and state == self._states.get(since)
+        return state is not None and state.sha256 == self._states.get(since)
 
     def _loops(self, decision: ToolDecision, state: WorkspaceState) -> Iterator[TriggerEvidence]:
         since = decision.seen
@@ -82,7 +131,7 @@ class Symptoms:
             if (tool.kind == "read" or tool.changes_files) and self._profile.failed(action.result):
                 error: TriggerEvidence = {"tool": action.call.name, "observation_prefix": text.strip()[:240]}
                 yield {"reason": "tool_contract_error", **where, **error}
-            modified |= tool.changes_files and state != base
+            modified |= tool.changes_files and state.sha256 != base
             if modified and self._fails_tests(action) and not (self._rules.spare_new_tests and state.only_tests):
                 yield {
                     "reason": "visible_test_failure_after_modification",

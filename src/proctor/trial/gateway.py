@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from proctor.agents.base import Agent
 from proctor.core.clock import Clock
 from proctor.core.errors import Fault
 from proctor.core.journal import Journal
@@ -18,7 +19,7 @@ from proctor.gateway.gateway import Gateway
 from proctor.gateway.guards import TrialLimits
 from proctor.gateway.protocols import FixedRouter, Guard, Route
 from proctor.gateway.simulated import Simulated
-from proctor.sandboxes.workspace import Workspace
+from proctor.sandboxes.base import Sandbox
 from proctor.store.directory import RunDirectory
 from proctor.takeover.rehearsal import Afresh
 from proctor.takeover.view import View
@@ -33,9 +34,9 @@ _REPLAYED = (
 )
 
 
-async def gateway_for(context: TrialContext, profile: Profile, workspace: Workspace, clock: Clock) -> Gateway:
+async def gateway_for(context: TrialContext, agent: Agent, sandbox: Sandbox, clock: Clock) -> Gateway:
     """Build the agent's gateway. It goes on from any calls that the journal already holds."""
-    gateway = await _new_gateway(context, profile, workspace, clock)
+    gateway = await _new_gateway(context, agent, sandbox, clock)
     gateway.continue_after(context.journal.events())
     return gateway
 
@@ -45,8 +46,8 @@ async def grader_gateway(context: TrialContext, model: Model, journal: Journal) 
     return Gateway(FixedRouter(await _route_to(model, context, Profile())), [context.services.budget], journal, Clock())
 
 
-async def _new_gateway(context: TrialContext, profile: Profile, workspace: Workspace, clock: Clock) -> Gateway:
-    spec, journal, services = context.spec, context.journal, context.services
+async def _new_gateway(context: TrialContext, agent: Agent, sandbox: Sandbox, clock: Clock) -> Gateway:
+    spec, journal, services, profile = context.spec, context.journal, context.services, agent.profile
     model, takeover = spec.variant.model, spec.variant.takeover
     limited = spec.variant.model_copy(update={"max_turns": spec.variant.max_turns or spec.task.max_turns})
     if model and (recording := spec.variant.replay):
@@ -61,8 +62,18 @@ async def _new_gateway(context: TrialContext, profile: Profile, workspace: Works
 
         routes, prefix = await _phases(takeover, context, profile), await _prefix(takeover, model, services)
         identity = {"task": spec.task.id, "variant": spec.variant.name, "repeat": spec.repeat, "seed": spec.seed}
+        running = sandbox if agent.starts_processes or sandbox.used else None
         routed = TakeoverContext(
-            takeover, routes, profile, workspace, journal, clock, prefix, identity, len(spec.task.steps)
+            takeover,
+            routes,
+            profile,
+            sandbox.workspace,
+            journal,
+            clock,
+            prefix,
+            identity,
+            len(spec.task.steps),
+            running,
         )
         return TakeoverGateway(TakeoverRouter(routed), guards, journal, clock, spec.variant.tools)
     router = FixedRouter(await _route_to(model, context, profile)) if model else None
