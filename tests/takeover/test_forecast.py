@@ -8,6 +8,7 @@ import pytest
 
 from proctor import BadInput, handoffs
 
+from support.agents import client, command
 from support.cli import Proctor
 from support.model import FIX, Fail, Say, ScriptedModel, call, in_turn
 from support.suites import write_files, write_suite
@@ -153,3 +154,28 @@ def test_bad_settings(school, settings, message):
 def test_a_run_with_a_teacher_is_refused():
     with pytest.raises(BadInput, match="no P3 variant"):
         handoffs(Path(__file__).parents[1] / "format/version-1-takeover/run")
+
+
+def test_side_requests_retries_and_refused_calls_shift_nothing(proctor, model, suite, tmp_path):
+    model.script = in_turn(LOOK, LOOK, LOOK)
+    agent = """
+tools, title = [{"type": "function", "function": {"name": "read"}}], [{"role": "user", "content": "A title?"}]
+messages = [{"role": "user", "content": "Go."}]
+for _ in range(4):
+    ask(messages=title)
+    ask(messages=messages, tools=tools)
+    reply = json.loads(ask(messages=messages, tools=tools)[1])["choices"][0]["message"]
+    messages += [reply, {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": "same"}]
+"""
+    flags = (*command(client(agent)), *PAIR, "--prefix-limit", 0, "--sandbox", "none", "--max-turns", 10)
+    proctor("run", suite, *flags, "--takeover", "P3", "--set", "triggers=S", "--out", "p3")
+    proctor("run", suite, *flags, "--set", "triggers=L", "--out", "p2")
+    (trial,) = handoffs(tmp_path / "p3", triggers="L").variants[0].trials
+    assert what_happened(tmp_path / "p2", "task-0") == (
+        "handoff",
+        trial.request_index,
+        None,
+        trial.trigger.model_dump(),
+        (),
+    )
+    assert (trial.request_index, handoffs(tmp_path / "p3", triggers="L", loop_repeats=2).variants[0].alone) == (3, 1)

@@ -269,6 +269,8 @@ def test_commands_that_run_none(command):
 )
 def test_summaries(line, failed):
     assert is_failed_run("pytest | tail", f"before\n{line}\nafter", call_failed=False) == failed
+    script, printed = 'text(await tools.exec_command({cmd: "pytest"}))', json.dumps({"output": f"before\n{line}\n"})
+    assert is_failed_run(script, f"Script completed\n{printed}", call_failed=False) == failed
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ from proctor.takeover.forecast import Forecast, TrialForecast
 
 _FIGURES = {
     "handed_off": "Handed off",
-    "needless": "  of those, the student passed alone",
+    "needless": "Handed off, though the student passed",
     "alone": "Left to the student",
-    "missed": "  of those, the student failed",
+    "missed": "Left to the student, which failed",
     "stopped": "Stopped at the prefix limit",
     "unknown": "Unknown",
     "median_request": "Median request of a handoff",

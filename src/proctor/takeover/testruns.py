@@ -1,5 +1,6 @@
 """Telling from a shell command and its output that tests ran and failed."""
 
+import json
 import posixpath
 import re
 import shlex
@@ -35,6 +36,8 @@ _FAILURE_LINE = re.compile(
 _EXIT_CODE = re.compile(
     r"\[exit code: -?[1-9]\d*\]\s*\Z|^((Process|Command) exited with code|Exit [Cc]ode:?) -?[1-9]", re.MULTILINE
 )
+# Codex's scripts often print a command's whole result as JSON.
+_QUOTED_OUTPUT = re.compile(r'"output": ?("(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+")')
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TEST_PATH = re.compile(r"(^|/)(tests?|__tests__|spec)/|(^|/)(test_[^/]*|conftest\.py)$|[._](test|spec)\.\w+$")
 
@@ -53,7 +56,8 @@ def is_failed_run(command: str, output: str, *, call_failed: bool) -> bool:
     starts = runs_tests(command)
     if not (starts or _MENTION.search(command)):
         return False
-    lines = _COLOUR.sub("", output).splitlines()
+    unquoted = (json.loads(text, strict=False) for text in _QUOTED_OUTPUT.findall(output))
+    lines = _COLOUR.sub("", "\n".join((output, *unquoted))).splitlines()
     if any(_FAILURE_LINE.match(line[:_LONGEST_LINE].rstrip()) for line in lines):
         return True
     # The exit code of a pipeline or a list may be that of another program.
