@@ -25,6 +25,7 @@ __all__ = [
     "rerun",
     "run",
     "serve_scores",
+    "serve_takeover",
     "shell",
     "viewer",
 ]
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from proctor.api.gates import ci
     from proctor.api.generating import generate_suite
     from proctor.api.pages import viewer
+    from proctor.api.proxy import serve_takeover
     from proctor.api.runs import Run, dry_run, extend, load, merge
     from proctor.api.scores import serve_scores
     from proctor.api.session import Session, load_suite, run
@@ -56,6 +58,7 @@ else:
         "api.gates": ["ci"],
         "api.generating": ["generate_suite"],
         "api.pages": ["viewer"],
+        "api.proxy": ["serve_takeover"],
         "api.runs": ["Run", "dry_run", "extend", "load", "merge"],
         "api.session": ["Session", "load_suite", "run"],
         "api.scores": ["serve_scores"],

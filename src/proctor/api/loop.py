@@ -10,8 +10,11 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-def finish(begin: Callable[[], Coroutine[Any, Any, T]]) -> T:
-    """Run a coroutine on a thread of its own. Ctrl-C cancels it, and waits while it cleans up."""
+def finish(begin: Callable[[], Coroutine[Any, Any, T]], *, ends_at_interrupt: bool = False) -> T:
+    """Run a coroutine on a thread of its own. Ctrl-C cancels it, and waits while it cleans up.
+
+    One that `ends_at_interrupt` takes that for its normal end, and still has a result.
+    """
     result: Future[T] = Future()
     running: Future[asyncio.Task[Any]] = Future()
     ended = threading.Event()
@@ -41,5 +44,6 @@ def finish(begin: Callable[[], Coroutine[Any, Any, T]]) -> T:
         with contextlib.suppress(RuntimeError):
             task.get_loop().call_soon_threadsafe(task.cancel)
         ended.wait()
-        raise
+        if not ends_at_interrupt or isinstance(result.exception(), asyncio.CancelledError):
+            raise
     return result.result()

@@ -35,6 +35,25 @@ _CHOOSING = (
     click.option("--since", metavar="DATE", help="Only tasks of this date or later, such as 2025-06-30."),
     click.option("--format", metavar="NAME", help="The suite's format, if it is not recognised."),
 )
+_LIMITS = (
+    click.option("--max-turns", type=int, metavar="N", help="Cap the model calls of each step."),
+    click.option("--max-trial-tokens", type=int, metavar="N", help="Cap a trial's tokens."),
+    click.option("--max-trial-cost", type=float, metavar="USD", help="Cap a trial's cost."),
+    max_cost,
+)
+_SAMPLING = (
+    click.option("--thinking", metavar="LEVEL", help="off, minimal, low, medium, high or xhigh."),
+    click.option("--temperature", type=float),
+    click.option("--max-output-tokens", type=int, metavar="N", help="Cap each reply."),
+)
+_TAKEOVER = (
+    click.option("--teacher", metavar="PROVIDER/NAME", help="The model that takes over from a --model in trouble."),
+    click.option("--teacher-thinking", metavar="LEVEL", help="The teacher's own; --thinking is the student's."),
+    click.option("--takeover", metavar="P1|P2|P3", help="Teacher alone, handoff, or student alone.  [default: P2]"),
+    click.option("--tokenizer", metavar="DIR|HUB_ID", help="The student's, to count its prefix."),
+    click.option("--prefix-limit", type=int, metavar="N", help="Stop a student past N tokens; 0 is no limit."),
+    click.option("--force-takeover-at", type=int, metavar="B", help="Hand off at request B, to test a set-up."),
+)
 _RUNNING = (
     out,
     click.option("--agent", multiple=True, metavar="NAME", help="Repeatable.  [default: builtin]"),
@@ -46,22 +65,12 @@ _RUNNING = (
     jobs,
     click.option("--timeout", metavar="DURATION", help="The agent's time, such as 90s, 15m or 4h."),
     retries,
-    click.option("--max-turns", type=int, metavar="N", help="Cap the model calls of each step."),
-    click.option("--max-trial-tokens", type=int, metavar="N", help="Cap a trial's tokens."),
-    click.option("--max-trial-cost", type=float, metavar="USD", help="Cap a trial's cost."),
-    max_cost,
+    *_LIMITS,
     sandbox,
     click.option("--network", metavar="none|open|HOSTS", help="The agent's network, in place of the task's."),
-    click.option("--thinking", metavar="LEVEL", help="off, minimal, low, medium, high or xhigh."),
-    click.option("--temperature", type=float),
-    click.option("--max-output-tokens", type=int, metavar="N", help="Cap each reply."),
+    *_SAMPLING,
     click.option("--stream/--no-stream", default=None, help="The built-in agent's replies.  [default: stream]"),
-    click.option("--teacher", metavar="PROVIDER/NAME", help="The model that takes over from a --model in trouble."),
-    click.option("--teacher-thinking", metavar="LEVEL", help="The teacher's own; --thinking is the student's."),
-    click.option("--takeover", metavar="P1|P2|P3", help="Teacher alone, handoff, or student alone.  [default: P2]"),
-    click.option("--tokenizer", metavar="DIR|HUB_ID", help="The student's, to count its prefix."),
-    click.option("--prefix-limit", type=int, metavar="N", help="Stop a student past N tokens; 0 is no limit."),
-    click.option("--force-takeover-at", type=int, metavar="B", help="Hand off at request B, to test a set-up."),
+    *_TAKEOVER,
     click.option("--system-prompt", metavar="TEXT", help="In place of the built-in agent's own."),
     click.option("--tool-file", "tool_files", multiple=True, metavar="FILE.py", help="Add or replace tools."),
     click.option("--fuzzy/--no-fuzzy", default=None, help="Let edit tools accept a near match."),
@@ -101,6 +110,10 @@ def choosing(function: F) -> F:
 
 def running(function: F) -> F:
     return _all_of(*_RUNNING)(function)
+
+
+def routing(function: F) -> F:
+    return _all_of(*_TAKEOVER, *_SAMPLING, *_LIMITS, set_any)(function)
 
 
 def settings_from(flags: dict[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,8 @@ from proctor.core.variant import Variant
 FORMAT_VERSION = 1
 TABLES_FACTOR = "variant"
 """The factor whose levels are the names of the [[variants]] tables."""
+PROXY_FORMAT = "proxy"
+"""The suite format of a run whose agent another runner started."""
 
 
 class Checkout(Value):

@@ -13,14 +13,14 @@ from typing import Any
 from aiohttp import web
 from pydantic_core import from_json
 
-from proctor.core.conversation import Request
+from proctor.core.conversation import Reply, Request
 from proctor.core.text import storable
 from proctor.gateway import side_routes
 from proctor.gateway.codecs import CODECS
 from proctor.gateway.codecs.base import SHAPE_ERRORS, Codec
 from proctor.gateway.errors import MalformedRequest, UpstreamError
 from proctor.gateway.gateway import Gateway
-from proctor.gateway.protocols import TokenCounter
+from proctor.gateway.protocols import Relay, TokenCounter
 from proctor.gateway.streaming.relay import HttpRelay
 
 MAX_REQUEST_BYTES = 64 << 20
@@ -28,6 +28,8 @@ _PASSED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta", "x-code
 
 Service = Callable[[web.BaseRequest], Awaitable[web.StreamResponse | None]]
 """Further routes. It returns None for a request that is not its own."""
+Caller = Callable[[Request, Relay], Awaitable[Reply]]
+"""Stands before `Gateway.call`. It may refuse a request with `MalformedRequest`, which ends nothing."""
 Expose = Callable[[Callable[[], asyncio.BaseProtocol]], AbstractAsyncContextManager[str]]
 """Passes connections from a sandbox to a protocol factory, and gives the URL at which commands reach it."""
 
@@ -47,10 +49,20 @@ class Endpoint:
         return urls | dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), self.token)
 
 
+def new_token() -> str:
+    return f"proctor-{secrets.token_urlsafe(24)}"
+
+
 @asynccontextmanager
-async def serve(gateway: Gateway, expose: Expose, services: Sequence[Service] = ()) -> AsyncIterator[Endpoint]:
+async def serve(
+    gateway: Gateway,
+    expose: Expose,
+    services: Sequence[Service] = (),
+    token: str | None = None,
+    call: Caller | None = None,
+) -> AsyncIterator[Endpoint]:
     """Serve the gateway over HTTP inside the block. Leaving it cuts off the calls that are still under way."""
-    token = f"proctor-{secrets.token_urlsafe(24)}"
+    token = token or new_token()
     handling: set[asyncio.Task[object]] = set()
 
     async def handle(http: web.BaseRequest) -> web.StreamResponse:
@@ -61,7 +73,7 @@ async def serve(gateway: Gateway, expose: Expose, services: Sequence[Service] = 
             for service in services:
                 if (response := await service(http)) is not None:
                     return response
-            return await _model_route(http, gateway, token)
+            return await _model_route(http, gateway, token, call or gateway.call)
         except ConnectionError:
             raise
         except Exception as error:
@@ -83,7 +95,7 @@ async def serve(gateway: Gateway, expose: Expose, services: Sequence[Service] = 
         await asyncio.gather(*handling, return_exceptions=True)
 
 
-async def _model_route(http: web.BaseRequest, gateway: Gateway, token: str) -> web.StreamResponse:
+async def _model_route(http: web.BaseRequest, gateway: Gateway, token: str, call: Caller) -> web.StreamResponse:
     fixed = gateway.fixed_route
     if http.method == "GET" and (answer := side_routes.answer_get(http, fixed.model if fixed else None)) is not None:
         return answer
@@ -94,7 +106,7 @@ async def _model_route(http: web.BaseRequest, gateway: Gateway, token: str) -> w
             # An agent that speaks another protocol never had its chance, so it has not failed.
             gateway.note_malformed(MalformedRequest(f"the gateway serves no protocol at {http.path!r:.200}"))
         return web.json_response({"error": {"message": "unknown endpoint"}}, status=404)
-    if not _has_token(http, token):
+    if not has_token(http, token):
         return _error(codec, 401, "the key is not this trial's token")
     try:
         request = await _read_request(http, codec, is_count=bool(counted))
@@ -102,18 +114,20 @@ async def _model_route(http: web.BaseRequest, gateway: Gateway, token: str) -> w
         gateway.note_malformed(error)
         return _error(codec, 400, str(error))
     if not counted:
-        return await _answer_call(http, gateway, codec, request)
+        return await _answer_call(http, gateway, call, codec, request)
     exact = None
     if fixed and isinstance(fixed.upstream, TokenCounter):
         exact = await fixed.upstream.count_tokens(fixed.model, request)
     return web.json_response(exact or side_routes.estimated_count(counted, request))
 
 
-async def _answer_call(http: web.BaseRequest, gateway: Gateway, codec: Codec, request: Request) -> web.StreamResponse:
+async def _answer_call(
+    http: web.BaseRequest, gateway: Gateway, call: Caller, codec: Codec, request: Request
+) -> web.StreamResponse:
     relay = HttpRelay(http, codec, request)
     try:
         async with relay.keeping_alive():
-            reply = await gateway.call(request, relay)
+            reply = await call(request, relay)
     except Exception as error:
         if not isinstance(error, UpstreamError | MalformedRequest):
             gateway.halt(error)
@@ -170,7 +184,7 @@ def _parsed(data: bytes) -> Any:
         return json.loads(data)
 
 
-def _has_token(http: web.BaseRequest, token: str) -> bool:
+def has_token(http: web.BaseRequest, token: str) -> bool:
     offered = [http.headers.get(name, "") for name in ("Authorization", "X-Api-Key", "X-Goog-Api-Key")]
     offered.append(http.query.get("key", ""))
     return any(

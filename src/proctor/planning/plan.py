@@ -133,11 +133,11 @@ class Planner:
         return replace(plan, manifest=plan.manifest.model_copy(update={"batches": dict(drawn)}))
 
 
-def resolve_variants(loaded: LoadedSuite) -> list[Resolved]:
+def resolve_variants(loaded: LoadedSuite, *, finds_programs: bool = True) -> list[Resolved]:
     """Return the variants that the settings give, and refuse any key that nothing uses."""
     try:
         resolved = variant_settings.resolve(
-            loaded.settings, loaded.suite, *loaded.layers, loaded.request.agent_defaults
+            loaded.settings, loaded.suite, *loaded.layers, loaded.request.agent_defaults, finds_programs=finds_programs
         )
     except BadInput:
         # A mistyped key, such as `modle`, is the cause of whatever then seems to be missing.

@@ -8,7 +8,7 @@ from typing import Any
 from proctor.analysis.scored import is_scored
 from proctor.core.errors import BadInput
 from proctor.core.machine import MachineSettings
-from proctor.core.manifest import Manifest, RunRequest, Segment
+from proctor.core.manifest import PROXY_FORMAT, Manifest, RunRequest, Segment
 from proctor.core.task import Suite, Task
 from proctor.core.values import Settings, UserPath
 from proctor.planning import drift
@@ -77,6 +77,8 @@ def parts(stored: Manifest) -> list[tuple[Segment, Manifest]]:
 
 
 def load_part(request: RunRequest, part: Manifest, planner: Planner, suite: Suite | None) -> LoadedSuite:
+    if part.suite_format == PROXY_FORMAT:
+        raise BadInput("this run is from `proctor serve-takeover`, so only the other runner can run or grade its task.")
     ids = {member for task in part.tasks for member in part.batches.get(task.id, (task.id,))}
     return load(request, planner.scratch, suite, only=ids)
 

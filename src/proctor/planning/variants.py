@@ -75,8 +75,15 @@ VARIANT_KEYS = frozenset(
 
 
 def resolve(
-    settings: RunSettings, suite: Suite, experiment: Layer, flags: Layer, defaults: Mapping[str, Mapping[str, Any]]
+    settings: RunSettings,
+    suite: Suite,
+    experiment: Layer,
+    flags: Layer,
+    defaults: Mapping[str, Mapping[str, Any]],
+    *,
+    finds_programs: bool = True,
 ) -> list[Resolved]:
+    """Return the variants. Without `finds_programs`, their agents need not be on this machine."""
     recorded = RecordedRun(settings.replay) if settings.replay else None
     crossed = combinations(settings, experiment)
     if suite.variants and SUITE_FACTOR in settings.factors:
@@ -97,7 +104,7 @@ def resolve(
         if times > 1:
             raise experiment.error(f"{times} variants are called {name!r}. Give each its own name.")
     chosen = set(matching("variant", settings.variant, names) if settings.variant else names)
-    resolved = [item.resolved() for item in named if item.name in chosen]
+    resolved = [item.resolved(finds_programs) for item in named if item.name in chosen]
     if not settings.variant and not any(item.variant.takeover for item in resolved):
         tables = [table for combination in crossed for table in combination.tables]
         _refuse_idle_takeover_keys([flags] if "agent" in flags.values else [flags, *tables, experiment])
@@ -118,8 +125,8 @@ class _Candidate(NamedTuple):
         name = own.name if is_alone else f"{own.name} {self.name}"
         return self._replace(name=name, levels={**self.levels, SUITE_FACTOR: own.name}, own=own)
 
-    def resolved(self) -> Resolved:
-        variant = self.entry.variant(self.pick, self.name, self.own)
+    def resolved(self, finds_programs: bool) -> Resolved:
+        variant = self.entry.variant(self.pick, self.name, self.own, finds_programs)
         return Resolved(variant, self.entry.table, self.levels, self.own.tag if self.own else None)
 
 
@@ -184,7 +191,7 @@ class _VariantTable:
             options |= {key for name in own for key in AGENTS.load(name).Options.model_fields}
         refuse_unknown(table, {"name", *VARIANT_KEYS, *TaskFilter.model_fields, *options})
 
-    def variant(self, pick: _Pick, name: str, own: SuiteVariant | None) -> Variant:
+    def variant(self, pick: _Pick, name: str, own: SuiteVariant | None, finds_programs: bool) -> Variant:
         kind = AGENTS.load(pick.agent)
         layers = self._layers(pick.agent, pick.model)
         common = merge(VariantSettings, layers)
@@ -205,7 +212,7 @@ class _VariantTable:
             variant = variant.model_copy(update=read_customizations(customizations, kind))
             variant = _as_own(variant, own, self._suite) if own else variant
             refuse_unsupported(agent := agent_for(variant))
-            facts = agent.facts()
+            facts = agent.facts() if finds_programs else {}
         except BadInput as error:
             raise self._error(error) from None
         variant = variant.model_copy(update={"facts": facts, "takeover": self._takeover(variant, layers)})

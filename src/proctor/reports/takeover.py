@@ -1,9 +1,12 @@
 """The takeover part of a report: the funnel, and the cost of each phase."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from proctor.analysis.takeover import Funnel
-from proctor.core.records import Spend
+from proctor.core.records import Spend, TrialRecord
+from proctor.core.takeover import TakeoverProgress
+from proctor.core.text import count
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
 from proctor.reports.numbers import dollars, number, percent, span
 
@@ -48,6 +51,18 @@ def funnel_blocks(by_variant: Mapping[str, Funnel | None]) -> Iterator[Block]:
     )
     if rows := [row for name, funnel in funnels.items() for row in _trigger_rows(name, funnel)]:
         yield Table(("Variant", "Trigger", "Fired in", "Handed off", "Rescued"), rows, labels=2)
+
+
+def proxy_summary(record: TrialRecord, folder: Path) -> str:
+    """Say how a proxy's trajectory went: its handoff, each phase's spend, and its end."""
+    assert record.attempt
+    progress, stop = TakeoverProgress.of(record.attempt.facts) or TakeoverProgress(), record.attempt.stop
+    handoff, fired = progress.handoff, ", ".join(progress.fired) or "none"
+    lines = [f"Handed off at request {handoff.request_index}, on {handoff.trigger.kind}." if handoff else "No handoff."]
+    lines.append(f"Triggers that fired: {fired}.")
+    for phase, spend in (("Student", progress.student), ("Teacher", progress.teacher)):
+        lines.append(f"{phase}: {count(spend.calls, 'call')}, cost {_bill(spend)[1]}.")
+    return "\n".join([*lines, f"End: {stop.reason} ({stop.detail}).", f"Journal and receipts: {folder}"])
 
 
 def _bill(spend: Spend) -> tuple[str, str]:

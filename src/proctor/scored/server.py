@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import json
 import os
-import secrets
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
@@ -18,8 +17,9 @@ from proctor.core.clock import Clock
 from proctor.core.errors import BadInput, ProctorError
 from proctor.core.resources import Resources
 from proctor.core.scored import Submission
+from proctor.core.tokens import token_in
 from proctor.core.trees import Tree
-from proctor.core.userfiles import read_json, read_text, validate
+from proctor.core.userfiles import read_json, validate
 from proctor.core.values import Duration, Settings, UserPath, Value, now
 from proctor.sandboxes import SANDBOXES
 from proctor.sandboxes.scratch import scratch_folder
@@ -135,7 +135,7 @@ class _Service:
         own = EvaluatorEnvironment(python=settings.evaluator_python, image=settings.evaluator_image)
         path = settings.eval_env_mapping
         self.mapping = read_mapping(path) if path else EnvironmentMapping(environments={"main": own})
-        self._control_token = _control_token(settings.control_token_file or settings.state / "eval_control_token")
+        self._control_token = token_in(settings.control_token_file or settings.state / "eval_control_token")
         self._entries: dict[Path, _RegisteredTask] = {}
         self._controlling = asyncio.Lock()
 
@@ -252,19 +252,6 @@ def _timer(path: str, entry: _RegisteredTask) -> tuple[int, dict[str, object]]:
     entry.update(pause_start=was.pause_start or time.time())
     status = "already_paused" if was.pause_start else "paused"
     return 200, {"status": status, "pause_start": entry.registration.pause_start, "total_paused": scorer.total_paused}
-
-
-def _control_token(path: Path) -> str:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            file.write(secrets.token_urlsafe(32) + "\n")
-    except OSError as error:
-        if not path.exists():
-            raise BadInput(f"{path}: cannot be made ({error.strerror}). Choose another place for it.") from None
-    if not (token := read_text(path).strip()):
-        raise BadInput(f"{path}: holds no control token. Delete it, and a new one is made.")
-    return token
 
 
 async def serve(settings: ServerSettings, listening: Callable[[str], None]) -> None:

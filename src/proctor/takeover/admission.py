@@ -15,7 +15,7 @@ from proctor.takeover.triggers import command_of
 from proctor.takeover.view import View, digest, view_of
 
 DROPS = {
-    "no_verdict": "it ended in an error, or is pending",
+    "no_verdict": "it ended in an error, or is pending; include_ungraded=true keeps the ungraded work of a proxy",
     "damaged_journal": "its journal has a bad line, or has lost one",
     "bad_receipts": "its receipts are missing, or do not match its journal",
     "tampered": "the agent tampered with the grading, or changed a hook of the tests",
@@ -34,19 +34,24 @@ class Admission(Settings):
     include_failed: bool = False
     include_forced: bool = False
     include_tampered: bool = False
+    include_ungraded: bool = False
+    """Keep finished work that Proctor has not graded, such as a proxy's."""
     strict: bool = False
     """Also demand a real change that touches no test, tests after the last edit, and no triple repeats."""
 
+    def considers(self, record: TrialRecord) -> bool:
+        return record.decided or (self.include_ungraded and record.has_work and not record.grading)
+
     def objections(self, record: TrialRecord, transcript: Transcript, profile: Profile) -> Iterator[str]:
-        assert record.attempt and record.grading
-        handoff = handoff_of(record)
+        assert record.attempt
+        handoff, grading = handoff_of(record), record.grading
         # A hook that the work did not need is no tampering, but no example to learn from either.
-        has_hooks = any(grade.typed_facts.put_back for grade in record.grading.grades)
-        if not self.include_tampered and (record.grading.tampered or has_hooks):
+        has_hooks = grading and any(grade.typed_facts.put_back for grade in grading.grades)
+        if not self.include_tampered and grading and (grading.tampered or has_hooks):
             yield "tampered"
         if not self.include_forced and handoff and handoff.trigger.kind == FORCED:
             yield "forced"
-        if not self.include_failed and record.status != "passed":
+        if not self.include_failed and record.status == "failed":
             yield "failed"
         if self.strict:
             changed = [path for step in record.attempt.steps for path in step.changed]

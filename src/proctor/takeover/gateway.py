@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from proctor.core.clock import Clock
 from proctor.core.conversation import Reply, Request
-from proctor.core.errors import Fault
 from proctor.core.journal import Journal
 from proctor.core.records import Stop
 from proctor.gateway.gateway import Gateway
@@ -38,7 +37,7 @@ class TakeoverGateway(Gateway):
         self._takeover.step = self.step
         try:
             stop = super().conclude(stop)
-        except Fault as fault:
+        except Exception as fault:
             self._takeover.note_end("infrastructure_failure", str(fault))
             raise
         self._takeover.note_end(stop.reason, stop.detail)

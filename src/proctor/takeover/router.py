@@ -34,7 +34,8 @@ class TakeoverContext:
     takeover: Takeover
     routes: Mapping[Phase, Route]
     profile: Profile
-    workspace: Workspace
+    workspace: Workspace | None
+    """None for a proxy that is not shown the agent's files."""
     journal: Journal
     clock: Clock
     prefix: Callable[[View], list[int]] | None
@@ -59,7 +60,7 @@ class TakeoverRouter:
         self._kind, self._rules = context.takeover.kind, context.takeover.rules
         self._history = History(context.profile)
         self._symptoms = Symptoms(self._rules, context.profile)
-        self._probe = Probe(context.workspace)
+        self._probe = Probe(context.workspace) if context.workspace else None
         self._ledger = Ledger(self._rules, context.journal)
         self._lock = asyncio.Lock()
         self._measured: dict[int, Measurement] = {}
@@ -147,7 +148,7 @@ class TakeoverRouter:
             _STUDENT_TURN.set(_Turn(arrival, self._measured[arrival.index]))
 
     async def _measure(self, request: Request, index: int) -> Measurement:
-        view, state = view_of(request.messages, request.tools), await self._probe.state()
+        view, state = view_of(request.messages, request.tools), await self._probe.state() if self._probe else None
         if self._context.prefix is None:
             return Measurement(index, state, digest(view))
         ids = await asyncio.to_thread(self._context.prefix, view)

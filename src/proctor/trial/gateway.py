@@ -33,7 +33,7 @@ _REPLAYED = (
 )
 
 
-async def gateway_for(context: TrialContext, profile: Profile, workspace: Workspace, clock: Clock) -> Gateway:
+async def gateway_for(context: TrialContext, profile: Profile, workspace: Workspace | None, clock: Clock) -> Gateway:
     """Build the agent's gateway. It goes on from any calls that the journal already holds."""
     gateway = await _new_gateway(context, profile, workspace, clock)
     gateway.continue_after(context.journal.events())
@@ -45,7 +45,7 @@ async def grader_gateway(context: TrialContext, model: Model, journal: Journal) 
     return Gateway(FixedRouter(await _route_to(model, context, Profile())), [context.services.budget], journal, Clock())
 
 
-async def _new_gateway(context: TrialContext, profile: Profile, workspace: Workspace, clock: Clock) -> Gateway:
+async def _new_gateway(context: TrialContext, profile: Profile, workspace: Workspace | None, clock: Clock) -> Gateway:
     spec, journal, services = context.spec, context.journal, context.services
     model, takeover = spec.variant.model, spec.variant.takeover
     limited = spec.variant.model_copy(update={"max_turns": spec.variant.max_turns or spec.task.max_turns})

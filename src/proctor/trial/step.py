@@ -10,6 +10,7 @@ from proctor.agents.base import Agent, Assignment
 from proctor.core.clock import Clock
 from proctor.core.diffs import fits_patch
 from proctor.core.logs import TrialLogger
+from proctor.core.profile import Profile
 from proctor.core.records import StepWork, Stop
 from proctor.core.text import clip, storable
 from proctor.core.threads import offload
@@ -141,18 +142,24 @@ class StepRunner:
         journal.save_artifacts(number, collected.artifacts)
         journal.save_work(number, collected.work)
         transcript = Transcript.from_events(journal.events()).of_step(number)
-        uses = transcript.tool_uses()
-        return StepWork(
-            name=self.context.spec.task.steps[number].name,
-            stop=stop,
-            seconds=seconds,
-            spend=transcript.spend if self.agent.metered else self.agent.reported_spend(),
-            tools=tally(uses, self.agent.profile),
-            failed_edits=failed_edits(uses, self.agent.profile),
-            last_reply=clip(transcript.last_reply, _REPLY_CHARACTERS),
-            changed=tuple(storable(change.path) for change in collected.work.changes[:_NAMED_FILES]),
-            oversize=collected.oversize,
-        )
+        summary = summed_up(transcript, self.agent.profile, collected.work, stop, seconds)
+        spend = transcript.spend if self.agent.metered else self.agent.reported_spend()
+        name = self.context.spec.task.steps[number].name
+        return summary.model_copy(update={"name": name, "spend": spend, "oversize": collected.oversize})
+
+
+def summed_up(transcript: Transcript, profile: Profile, work: Work, stop: Stop, seconds: float) -> StepWork:
+    """Sum up a step from its model calls and its changes."""
+    uses = transcript.tool_uses()
+    return StepWork(
+        stop=stop,
+        seconds=seconds,
+        spend=transcript.spend,
+        tools=tally(uses, profile),
+        failed_edits=failed_edits(uses, profile),
+        last_reply=clip(transcript.last_reply, _REPLY_CHARACTERS),
+        changed=tuple(storable(change.path) for change in work.changes[:_NAMED_FILES]),
+    )
 
 
 def _unpatched(work: Work) -> list[str]:

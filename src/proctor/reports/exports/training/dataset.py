@@ -86,7 +86,7 @@ class _Dataset:
     def add(self, record: TrialRecord, data: TextIO, account: TextIO) -> None:
         if not (planned := self._planned.get(record.variant)):
             return
-        if not (record.decided and record.attempt):
+        if not (self._options.considers(record) and record.attempt):
             self.card.count_trial(record.key, "no_verdict")
             return
         if not (folder := self._source.last_attempt(record)):
