@@ -129,8 +129,9 @@ class ServedAttempt:
             )
 
     def _caveat(self, text: str) -> None:
-        self._context.add_caveat(text)
-        self._warn(text)
+        if text not in noted_caveats(self._context.journal.events()):
+            self._context.add_caveat(text)
+            self._warn(text)
 
 
 def _seconds(transcript: Transcript) -> float:
