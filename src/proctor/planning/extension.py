@@ -24,6 +24,7 @@ from proctor.planning.plan import MAX_TRIALS, Plan, Planner
 from proctor.planning.resuming import joined, relocated
 from proctor.planning.segments import needs_other_sandbox
 from proctor.planning.settings import RunSettings, storable_flags
+from proctor.planning.stored import refuse_proxy
 from proctor.store.directory import RunDirectory
 from proctor.suites.filters import TaskFilter
 
@@ -197,6 +198,7 @@ def _wanted(run: Manifest, flags: dict[str, JsonValue]) -> list[Segment]:
 
 
 def _plan(request: RunRequest, run: Manifest, planner: Planner, suite: Suite | None) -> Plan:
+    refuse_proxy(run)
     only = {member for members in run.batches.values() for member in members} | {task.id for task in run.tasks}
     loaded = load(request, planner.scratch, suite, only if run.batches else None)
     if run.sandbox and not any(task.environment.image for task in loaded.chosen()):

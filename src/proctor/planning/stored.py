@@ -77,10 +77,14 @@ def parts(stored: Manifest) -> list[tuple[Segment, Manifest]]:
 
 
 def load_part(request: RunRequest, part: Manifest, planner: Planner, suite: Suite | None) -> LoadedSuite:
-    if part.suite_format == PROXY_FORMAT:
-        raise BadInput("this run is from `proctor serve-takeover`, so only the other runner can run or grade its task.")
+    refuse_proxy(part)
     ids = {member for task in part.tasks for member in part.batches.get(task.id, (task.id,))}
     return load(request, planner.scratch, suite, only=ids)
+
+
+def refuse_proxy(run: Manifest) -> None:
+    if run.suite_format == PROXY_FORMAT:
+        raise BadInput("this run is from `proctor serve-takeover`, so only the other runner can run or grade its task.")
 
 
 def refuse_other_flags(flags: Mapping[str, Any], allowed: tuple[str, ...]) -> None:
