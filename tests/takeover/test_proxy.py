@@ -15,6 +15,7 @@ import pytest
 import proctor as api
 from proctor.core.conversation import Message, Request, ToolCall, ToolSpec
 from proctor.core.profile import Profile
+from proctor.takeover.githash import checkout_state
 from proctor.takeover.ownership import ANOTHER_AGENT, BEGUN_ELSEWHERE, Ownership
 
 from support.model import KEY, Fail, Say, call
@@ -94,9 +95,11 @@ def test_a_stall_hands_off_and_the_exports_take_it_and_no_restart_undoes_it(proc
         assert proxy.variables["OPENAI_BASE_URL"] == f"{proxy.url}/v1"
         # The runner sets the folder up once the proxy is there.
         write_files(repo, {"calc.py": "a - b\n", ".gitignore": "build/\n", "build/log": "0\n"})
-        subprocess.run(["git", "init", "-q", repo], check=True, env=proctor.env)
+        commit = "git init -q && git add . && git -c user.name=A -c user.email=a@b commit -qm Start"
+        subprocess.run(["sh", "-c", commit], cwd=repo, check=True, env=proctor.env)
         messages = task()
         assert [proxy.turn(messages, repo) for _ in range(2)] == [None, None]
+        at_handoff = checkout_state(str(repo))
         assert proxy.turn(task("Another task.")) == proxy.turn(task()) == ANOTHER_AGENT
         assert [proxy.turn(messages, repo) for _ in range(3)] == [None, None, None]
         summary, warnings, code = proxy.end(signal.SIGTERM)
@@ -120,6 +123,9 @@ def test_a_stall_hands_off_and_the_exports_take_it_and_no_restart_undoes_it(proc
     assert "no_verdict 1" in api.export(out, "trl", tmp_path / "none")
     api.export(out, "trl", tmp_path / "data", include_ungraded=True)
     assert [turn["train"] for turn in read_lines(tmp_path / "data/turns.jsonl")] == [False] * 3 + [True] * 2
+    api.export(out, "takeover", tmp_path / "original")
+    (exported,) = (json.loads(path.read_bytes()) for path in (tmp_path / "original").rglob("handoff.json"))
+    assert (exported["trigger"]["kind"], exported["workspace_state"]) == ("S", at_handoff)
     with pytest.raises(api.BadInput, match="only the other runner"):
         api.load(out).resume()
 
@@ -160,12 +166,7 @@ def test_every_route_needs_the_token_and_a_cap_stops_the_agent_for_good(proctor,
 
     assert [request["model"] for request in model.requests] == ["student", "student", "teacher", "teacher"]
     assert (code, TOKEN in summary, "End: turn_limit" in summary) == (0, False, True)
-    for said in (
-        "not use: repeats.",
-        "are off: loop, wrong_step, stall.",
-        "knows none of",
-        "further request",
-    ):
+    for said in ("not use: repeats.", "are off: loop, wrong_step, stall.", "knows none of", "further request"):
         assert said in warnings
     assert receipt(tmp_path / "out", "handoff.json")["workspace_state"] is None
 

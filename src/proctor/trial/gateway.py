@@ -18,6 +18,7 @@ from proctor.gateway.gateway import Gateway
 from proctor.gateway.guards import TrialLimits
 from proctor.gateway.protocols import FixedRouter, Guard, Route
 from proctor.gateway.simulated import Simulated
+from proctor.sandboxes.base import Sandbox
 from proctor.sandboxes.workspace import Workspace
 from proctor.store.directory import RunDirectory
 from proctor.takeover.rehearsal import Afresh
@@ -33,9 +34,11 @@ _REPLAYED = (
 )
 
 
-async def gateway_for(context: TrialContext, profile: Profile, workspace: Workspace | None, clock: Clock) -> Gateway:
+async def gateway_for(
+    context: TrialContext, profile: Profile, workspace: Workspace | None, clock: Clock, sandbox: Sandbox | None = None
+) -> Gateway:
     """Build the agent's gateway. It goes on from any calls that the journal already holds."""
-    gateway = await _new_gateway(context, profile, workspace, clock)
+    gateway = await _new_gateway(context, profile, workspace, clock, sandbox)
     gateway.continue_after(context.journal.events())
     return gateway
 
@@ -45,7 +48,9 @@ async def grader_gateway(context: TrialContext, model: Model, journal: Journal) 
     return Gateway(FixedRouter(await _route_to(model, context, Profile())), [context.services.budget], journal, Clock())
 
 
-async def _new_gateway(context: TrialContext, profile: Profile, workspace: Workspace | None, clock: Clock) -> Gateway:
+async def _new_gateway(
+    context: TrialContext, profile: Profile, workspace: Workspace | None, clock: Clock, sandbox: Sandbox | None
+) -> Gateway:
     spec, journal, services = context.spec, context.journal, context.services
     model, takeover = spec.variant.model, spec.variant.takeover
     limited = spec.variant.model_copy(update={"max_turns": spec.variant.max_turns or spec.task.max_turns})
@@ -62,7 +67,7 @@ async def _new_gateway(context: TrialContext, profile: Profile, workspace: Works
         routes, prefix = await _phases(takeover, context, profile), await _prefix(takeover, model, services)
         identity = {"task": spec.task.id, "variant": spec.variant.name, "repeat": spec.repeat, "seed": spec.seed}
         routed = TakeoverContext(
-            takeover, routes, profile, workspace, journal, clock, prefix, identity, len(spec.task.steps)
+            takeover, routes, profile, workspace, journal, clock, prefix, identity, len(spec.task.steps), sandbox
         )
         return TakeoverGateway(TakeoverRouter(routed), guards, journal, clock, spec.variant.tools)
     router = FixedRouter(await _route_to(model, context, profile)) if model else None
