@@ -197,6 +197,7 @@ def _wanted(run: Manifest, flags: dict[str, JsonValue]) -> list[Segment]:
 
 
 def _plan(request: RunRequest, run: Manifest, planner: Planner, suite: Suite | None) -> Plan:
+    stored.refuse_proxy(run)
     only = {member for members in run.batches.values() for member in members} | {task.id for task in run.tasks}
     loaded = load(request, planner.scratch, suite, only if run.batches else None)
     if run.sandbox and not any(task.environment.image for task in loaded.chosen()):

@@ -32,7 +32,8 @@ class TakeoverContext:
     takeover: Takeover
     routes: Mapping[Phase, Route]
     profile: Profile
-    workspace: Workspace
+    workspace: Workspace | None
+    """None for a proxy that is not shown the agent's files."""
     journal: Journal
     clock: Clock
     prefix: Callable[[View], list[int]] | None
@@ -58,7 +59,7 @@ class TakeoverRouter:
         self._context = context
         self._kind, self._rules = context.takeover.kind, context.takeover.rules
         self._triggers = Triggers(self._rules, context.takeover.prefix_limit, context.profile, context.identity)
-        self._probe = Probe(context.workspace, context.sandbox)
+        self._probe = Probe(context.workspace, context.sandbox) if context.workspace else None
         self._ledger = Ledger(self._rules, context.journal)
         self._lock = asyncio.Lock()
         self._measured: dict[int, Measurement] = {}
@@ -132,7 +133,7 @@ class TakeoverRouter:
             _STUDENT_TURN.set(_Turn(arrival, self._measured[arrival.index]))
 
     async def _measure(self, request: Request, index: int) -> Measurement:
-        view, state = view_of(request.messages, request.tools), await self._probe.state()
+        view, state = view_of(request.messages, request.tools), await self._probe.state() if self._probe else None
         if self._context.prefix is None:
             return Measurement(index, state, digest(view))
         ids = await asyncio.to_thread(self._context.prefix, view)
