@@ -17,6 +17,11 @@ from proctor.core.manifest import PlannedTask
 from proctor.core.text import count, some
 from proctor.core.values import Value
 
+_IMPORTED = (
+    "A stored report has no hashes, so tasks are paired by their names and the names of their files. "
+    "Check that both sides had the same fixtures. Its times may include the agent's start and the grading."
+)
+
 
 class Difference(Value):
     """A part of the set-up that is not the same on both sides. None is unset."""
@@ -49,6 +54,8 @@ class Side(NamedTuple):
     report: Report
     variants: Sequence[VariantRow]
     providers: dict[str, str]
+    is_imported: bool = False
+    """Whether it is another runner's report, which has no hashes of its tasks."""
 
     def name_of(self, variant: VariantRow) -> str:
         return f"{variant.name} ({self.label})"
@@ -61,6 +68,8 @@ def within(side: Side) -> Comparison:
     """Choosing variants after seeing them earns no smaller correction, so the pairs are the report's own."""
     settings = {variant.name: settings_of(variant.settings) for variant in side.variants}
     pairs = [pair for pair in side.report.pairs if pair.a in settings and pair.b in settings]
+    if not pairs and side.is_imported:
+        return Comparison(verdict=side.report.verdict, pairs=(), differences=(), notes=tuple(_notes(side)))
     if not pairs:
         raise BadInput(f"{side.label}: has no two variants that share a task. Name a second run to compare it with.")
     differences = (d for p in pairs for d in _differences(f"{p.a} and {p.b}", settings[p.a], settings[p.b]))
@@ -84,10 +93,12 @@ def within(side: Side) -> Comparison:
 
 def across(a: Side, b: Side) -> Comparison:
     """Each variant meets its counterpart in the other run. If none has one, each of one meets each of the other."""
+    if has_import := a.is_imported or b.is_imported:
+        a, b = (side._replace(report=side.report.unbatched()) for side in (a, b))
     tasks_a, tasks_b = ({task.id: task for task in side.report.tasks} for side in (a, b))
     both = [(tasks_a[task], tasks_b[task]) for task in tasks_a if task in tasks_b]
-    reinstalled = _reinstalled(both)
-    shared = [x.id for x, y in both if x.hash == y.hash or x.id in reinstalled]
+    reinstalled = {} if has_import else _reinstalled(both)
+    shared = _alike_by_name(both) if has_import else [x.id for x, y in both if x.hash == y.hash or x.id in reinstalled]
     changed = sorted((tasks_a.keys() & tasks_b.keys()) - set(shared))
     if not shared:
         why = f"{some(changed)} changed in between" if changed else "no task's name is in both"
@@ -97,7 +108,7 @@ def across(a: Side, b: Side) -> Comparison:
     chosen = [(x, y) for x, y in every if y.name in found and found[y.name].old.name == x.name] or every
     matchups = [_matchup(a, x, b, y, shared) for x, y in chosen]
     pairs, checks = compare(matchups), tuple(_checks(a, b, shared, matchups))
-    differences = [*_differences("run", _circumstances(a), _circumstances(b))]
+    differences = [] if has_import else [*_differences("run", _circumstances(a), _circumstances(b))]
     for pair, (x, y) in zip(pairs, chosen, strict=True):
         differences += _differences(f"{pair.a} and {pair.b}", settings_of(x.settings), settings_of(y.settings))
     unshared = sorted(tasks_a.keys() ^ tasks_b.keys())
@@ -113,6 +124,9 @@ def across(a: Side, b: Side) -> Comparison:
         ],
     }
     notes = [f"{side.label}: {note}" for side in (a, b) for note in _notes(side)]
+    if has_import:
+        notes += (f"{side.label}: {side.report.verdict}" for side in (a, b) if side.is_imported)
+        notes.append(_IMPORTED)
     for why in dict.fromkeys(reinstalled.values()):
         notes.append(f"{why}: {some([task for task in reinstalled if reinstalled[task] == why])}.")
     notes += [f"Left out, as {why}: {some(names)}." for why, names in left_out.items() if names]
@@ -125,6 +139,13 @@ def across(a: Side, b: Side) -> Comparison:
         unshared_tasks=tuple(unshared),
         notes=(*notes, *(warning for pair in pairs for warning in pair.warnings)),
     )
+
+
+def _alike_by_name(both: Sequence[tuple[PlannedTask, PlannedTask]]) -> list[str]:
+    """Return the tasks that have a file's name in common, or none if most have not."""
+    alike = [x.id for x, y in both if not (x.files and y.files) or set(x.files) & set(y.files)]
+    # Generated sets use the same ids for other tasks, and a few may have drawn the same file.
+    return alike if 2 * len(alike) > len(both) else []
 
 
 def _reinstalled(both: Sequence[tuple[PlannedTask, PlannedTask]]) -> dict[str, str]:

@@ -7,9 +7,10 @@ from functools import cached_property
 from itertools import combinations
 from statistics import fmean
 
-from pydantic import PrivateAttr, computed_field
+from pydantic import Field, PrivateAttr, computed_field
 
 from proctor.analysis import sentences
+from proctor.analysis.batches import suite_tasks
 from proctor.analysis.caveats import caveat_notes
 from proctor.analysis.checks import CheckResult, check_result, check_tallies, unknown_notes
 from proctor.analysis.effects import effects
@@ -25,7 +26,7 @@ from proctor.analysis.skills import SkillReport, skill_report
 from proctor.analysis.stages import Stages, Timing
 from proctor.analysis.takeover import Funnel, funnel
 from proctor.analysis.tallies import Tally, tallies
-from proctor.analysis.trials import TrialRow, trial_row
+from proctor.analysis.trials import TrialRow, trial_row, unbatched
 from proctor.core.manifest import Checkout, HistoryEntry, Manifest, PlannedTask
 from proctor.core.records import TrialRecord
 from proctor.core.text import count
@@ -57,14 +58,21 @@ class VariantRow(Figures):
     scored: ScoredReport | None
     task_rates: dict[str, float]
     """The pass rate on each task that has a verdict."""
+    unbatched: Figures | None = Field(default=None, exclude_if=lambda found: found is None)
+    """In a run with batches, the same figures with each task of a batch as a trial."""
     _rows: Sequence[TrialRow] = PrivateAttr(())
     _tasks: dict[str, PlannedTask] = PrivateAttr({})
 
     @computed_field  # type: ignore[prop-decorator]
     @cached_property
     def by(self) -> dict[str, tuple[Group, ...]]:
-        """Keyed by `task`, `category`, `mutation`, `difficulty` and `difficulty_score`. It is slow on a large run."""
-        by = {name: _groups(self._rows, self._tasks, value_of) for name, value_of in _BREAKDOWNS.items()}
+        """Keyed by `task`, `category`, `mutation`, `difficulty`, `difficulty_score` and `batch`.
+
+        All but `batch` count each task of a batch by itself. It is slow on a large run.
+        """
+        rows = unbatched(self._rows)
+        by = {name: _groups(rows, self._tasks, value_of) for name, value_of in _BREAKDOWNS.items()}
+        by["batch"] = _groups([row for row in self._rows if row.member_rows], self._tasks, _BREAKDOWNS["task"])
         return {name: groups for name, groups in by.items() if groups}
 
 
@@ -106,6 +114,11 @@ class Report(Value):
     _design: Design = PrivateAttr(Design({}, {}))
     _matchups: Sequence[Matchup] = PrivateAttr(())
     _timings: dict[str, Timing] = PrivateAttr({})
+    _suite_tasks: tuple[PlannedTask, ...] = PrivateAttr(())
+
+    def unbatched(self) -> "Report":
+        """Return a copy whose `tasks` and `trials` have each batch's tasks in its place."""
+        return self.model_copy(update={"tasks": self._suite_tasks, "trials": tuple(unbatched(self.trials))})
 
     def grew_after_result(self, variant: str) -> bool:
         """Say whether a variant was given more trials once it had a result."""
@@ -122,13 +135,15 @@ class Report(Value):
 
 
 def build(manifest: Manifest, records: Iterable[TrialRecord], history: Sequence[HistoryEntry]) -> Report:
-    return from_rows(manifest, map(trial_row, records), history)
+    rows = (trial_row(record, manifest.batches.get(record.task, ())) for record in records)
+    return from_rows(manifest, rows, history)
 
 
 def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[HistoryEntry]) -> Report:
     place = {planned.variant.name: index for index, planned in enumerate(manifest.variants)}
     rows = sorted(trials, key=lambda row: (row.task, place[row.variant], row.repeat))
-    tasks = {task.id: task for task in manifest.tasks}
+    members = tuple(suite_tasks(manifest))
+    tasks = {task.id: task for task in (*manifest.tasks, *members)}
     shares = {name: [row for row in rows if row.variant == name] for name in place}
     ended = {name: tallies(share) for name, share in shares.items()}
     design = Design.of(manifest)
@@ -167,6 +182,7 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
         verdict=(skills and skills.verdict) or verdict,
         notes=(
             *_notes(manifest, rows, history),
+            *_batch_notes(variants),
             *stages.notes(sequential=not early_stopping and any(p.method == "sequential" for p in (*pairs, *found))),
             *unknown_notes(checks, rows),
             *_doubts(variants, found if sentences.is_matrix(found) else pairs, not_needed),
@@ -179,7 +195,7 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
         tasks=manifest.tasks,
         trials=tuple(rows),
     )
-    report._design, report._matchups = design, matchups
+    report._design, report._matchups, report._suite_tasks = design, matchups, members
     report._timings = {name: stages.timing(name) for name in place}
     return report
 
@@ -216,6 +232,16 @@ def _lone_verdict(variant: VariantRow) -> str:
     return f"{verdict}."
 
 
+def _batch_notes(variants: Sequence[VariantRow]) -> Iterable[str]:
+    rates = [
+        f"{variant.name} passes {own.pass_rate:.1%} of {count(own.tasks, 'task')}"
+        for variant in variants
+        if (own := variant.unbatched) and own.pass_rate is not None
+    ]
+    if rates:
+        yield f"A batch counts as one task, which passes only if all of its tasks do. Task by task, {'; '.join(rates)}."
+
+
 def _doubts(variants: Sequence[VariantRow], pairs: Sequence[Pair], not_needed: int) -> Iterable[str]:
     if not_needed:
         yield (
@@ -236,6 +262,7 @@ def _doubts(variants: Sequence[VariantRow], pairs: Sequence[Pair], not_needed: i
 def _variant_row(
     variant: Variant, design: Design, rows: list[TrialRow], ended: dict[str, Tally], tasks: dict[str, PlannedTask]
 ) -> VariantRow:
+    members = unbatched(rows) if any(row.member_rows for row in rows) else None
     row = VariantRow(
         **dict(figures(rows, ended)),
         name=variant.name,
@@ -247,6 +274,7 @@ def _variant_row(
         takeover=funnel(variant, rows),
         scored=scored_report(rows, tasks.values()),
         task_rates={task: tally.rate for task, tally in ended.items() if tally.decided},
+        unbatched=figures(members, tallies(members)) if members else None,
     )
     row._rows, row._tasks = rows, tasks
     return row

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
+from proctor.analysis.batches import split
 from proctor.analysis.causes import cause_of
 from proctor.core.conversation import Usage
 from proctor.core.records import (
@@ -101,6 +102,8 @@ class TrialRow(Value):
     caveats: tuple[str, ...]
     steps: tuple[StepRow, ...]
     facts: dict[str, JsonValue]
+    member_rows: tuple["TrialRow", ...] = Field(default=(), exclude=True, repr=False)
+    """For a batch, a row for each of its tasks."""
 
     @property
     def key(self) -> TrialKey:
@@ -116,7 +119,13 @@ class TrialRow(Value):
         return bool(self.last_attempt.usage or self.last_attempt.calls)
 
 
-def trial_row(record: TrialRecord) -> TrialRow:
+def unbatched(rows: Iterable[TrialRow]) -> list[TrialRow]:
+    """Return the rows, with each batch's replaced by those of its tasks."""
+    return [member for row in rows for member in row.member_rows or (row,)]
+
+
+def trial_row(record: TrialRecord, members: Sequence[str] = ()) -> TrialRow:
+    """Return a trial's row. `members` names the tasks of a batch."""
     attempt, grading, status = record.attempt, record.grading, record.status
     spend = _total(record.spends)
     steps = attempt.steps if attempt else ()
@@ -184,6 +193,7 @@ def trial_row(record: TrialRecord) -> TrialRow:
         caveats=tuple(dict.fromkeys([*(attempt.caveats if attempt else ()), *(c for g in grades for c in g.caveats)])),
         steps=_step_rows(steps, grading.steps if grading else (), status),
         facts=attempt.facts if attempt else {},
+        member_rows=tuple(map(trial_row, split(record, members))) if members else (),
     )
 
 

@@ -67,6 +67,7 @@ _RUNNING = (
     click.option("--fuzzy/--no-fuzzy", default=None, help="Let edit tools accept a near match."),
     click.option("--fuzzy-threshold", type=float, metavar="0..1", help="How near.  [default: 0.95]"),
     click.option("--require-edit", is_flag=True, default=None, help="Fail a trial that calls no edit tool."),
+    click.option("--auto-format", is_flag=True, default=None, help="Run Prettier between the tasks of a batch."),
     compare,
     click.option("--batch", is_flag=True, default=None, help="Join 3 to 5 tasks into each conversation."),
     click.option("--precheck/--no-precheck", default=None, help="Check the tasks before any money is spent."),

@@ -55,6 +55,8 @@ class PlannedTask(Value):
     """In place of the run's."""
     checks: dict[str, str] = Field(default={}, exclude_if=lambda checks: not checks)
     """Its named checks, each with a short hash of its graders' settings."""
+    members: tuple["PlannedTask", ...] = Field(default=(), exclude_if=lambda members: not members)
+    """For a batch, the suite's tasks that are its steps."""
 
 
 class PlannedVariant(Value):

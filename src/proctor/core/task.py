@@ -339,6 +339,8 @@ class Task(ReleasedTask):
     """What its reader left out or assumed, for `check` and the report."""
     graders_file: str | None = None
     """The file in the suite that sets its graders, for errors."""
+    members: tuple["Task", ...] = Field(default=(), exclude=True, repr=False)
+    """For a batch, the tasks that it was joined from."""
     origin: InstanceOf[Origin] | None = Field(default=None, exclude=True, repr=False)
     """Set by `load_suite`."""
 
@@ -346,6 +348,11 @@ class Task(ReleasedTask):
     def extensions(self) -> list[Extension]:
         """The task's extension and those of its steps."""
         return list(filter(None, [self.extension, *(step.extension for step in self.steps)]))
+
+    @property
+    def unbatched(self) -> tuple["Task", ...]:
+        """A batch's members, or else this task alone."""
+        return self.members or (self,)
 
     @property
     def is_resumable(self) -> bool:

@@ -173,6 +173,8 @@ class Variant(Value):
     model: Model | None = None
     tools: tuple[str, ...] | None = None
     require_edit: bool = False
+    auto_format: bool = Field(default=False, exclude_if=lambda is_on: not is_on)
+    """Whether Prettier formats the workspace between steps."""
     timeout: float | None = None
     """Seconds for each step, in place of the task's own limit."""
     max_turns: int | None = None

@@ -1,5 +1,6 @@
 """Grading by comparison with the expected files. Every file counts, so damage and strays fail too."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -8,6 +9,7 @@ from typing import Literal
 from proctor.core.diffs import MAX_DIFFED_BYTES, changed_blocks, split_lines, unified
 from proctor.core.errors import BadInput
 from proctor.core.facts import FileStatus, GradeFacts
+from proctor.core.journal import Noted
 from proctor.core.records import Check, Grade
 from proctor.core.task import FileComparison, Step
 from proctor.core.text import clip, storable
@@ -74,7 +76,7 @@ class FilesGrader(Grader):
         found = start | {change.path: change.after for change in (*evidence.stored.given, *evidence.changes)}
         paths, expected = set(start), set(evidence.step.expected.paths())
         if self.options.own is not None:
-            counted = {*self.options.own, *_disturbed(evidence)}
+            counted = {*self.options.own, *(_disturbed(evidence) - _only_auto_formatted(evidence, found))}
             paths, expected = paths & counted, expected & counted
         return {path: (wanted[path], found[path]) for path in sorted(paths)}, expected
 
@@ -115,6 +117,17 @@ def _disturbed(evidence: Evidence) -> set[str]:
     solved = differences(task.input, task.steps[-1].expected) if task.steps[-1].expected else ()
     changed = {change.path for change in set(earlier) ^ set(evidence.changes)}
     return changed - {change.path for change in set(solved) & set(evidence.changes)}
+
+
+def _only_auto_formatted(evidence: Evidence, found: Mapping[str, Blob | None]) -> set[str]:
+    """Return the files that are still as `auto_format` left them before this step."""
+    notes = (e.data for e in evidence.journal.events() if isinstance(e, Noted) and e.topic == prettier.FORMATTED)
+    left = {(note["path"], note["fingerprint"]) for note in notes if note["step"] == evidence.number}
+    return {
+        path
+        for path, blob in found.items()
+        if left and blob and (storable(path), blob.with_kind("file").fingerprint().hex()) in left
+    }
 
 
 def _compare(wanted: Blob | None, found: Blob | None, comparison: FileComparison) -> _FileResult:
@@ -169,7 +182,7 @@ def _indent_score(wanted: str, found: str) -> float:
         return 0.0
     old, new = wanted.splitlines(), found.splitlines()
     distances = [
-        abs(_indent(a) - _indent(b))
+        abs(indentation(a) - indentation(b))
         for block in changed_blocks(old, new)
         for a, b in zip(old[block.start : block.end], new[block.new_start : block.new_end], strict=False)
         if a.strip() and b.strip()
@@ -177,5 +190,6 @@ def _indent_score(wanted: str, found: str) -> float:
     return fmean(distances) if distances else 0.0
 
 
-def _indent(line: str) -> int:
+def indentation(line: str) -> int:
+    """Return the width of the blanks that start a line. A tab counts as two spaces."""
     return len(line[: len(line) - len(line.lstrip(" \t"))].replace("\t", "  "))

@@ -20,6 +20,8 @@ MISSING = (
     f"Prettier {VERSION} was not found, so files were compared as lines, which fails some answers that "
     "Prettier accepts. Run `proctor install prettier`, then `proctor regrade`."
 )
+FORMATTED = "formatted"
+"""The topic of the note that `auto_format` rewrote a file before a step."""
 MAX_CHARACTERS = 2 << 20
 _SECONDS_PER_FILE = 120
 _REMEMBERED = 128

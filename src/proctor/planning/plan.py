@@ -19,7 +19,7 @@ from proctor.core.values import now
 from proctor.core.variant import Variant
 from proctor.core.version import VERSION
 from proctor.gateway import prices, providers, simulated
-from proctor.graders import checked_graders, grader_for
+from proctor.graders import checked_graders, grader_for, prettier
 from proctor.planning import variants as variant_settings
 from proctor.planning.customizations import refuse_given_answers
 from proctor.planning.loading import LoadedSuite, filtered
@@ -182,13 +182,14 @@ def planned_task(task: Task) -> PlannedTask:
         parts=hashes.part_hashes(task),
         checks=hashes.check_hashes(task),
         repeats=task.repeats,
+        members=tuple(map(planned_task, task.members)),
     )
 
 
 def _task_notes(tasks: Iterable[Task]) -> list[str]:
     """Return each note once, with the tasks that have it."""
     noted = defaultdict(list)
-    for task in tasks:
+    for task in (member for whole in tasks for member in whole.unbatched):
         for note in task.notes:
             noted[note].append(task.id)
     return [f"{note} ({some(ids)})" for note, ids in noted.items()]
@@ -236,6 +237,8 @@ def _planned_variant(variant: Variant, tasks: Sequence[Task], all_tasks: int, se
     refuse_given_answers(variant, tasks)
     if variant.require_edit and not any(tool.kind == "edit" for tool in agent.profile.tools.values()):
         raise BadInput(f"variant {variant.name}: requires an edit call, but has no edit tool. Add one.")
+    if variant.auto_format:
+        _check_auto_format(tasks)
     for model in variant.models:
         if model.simulated:
             simulated.check(model, agent.profile, tasks)
@@ -248,6 +251,19 @@ def _planned_variant(variant: Variant, tasks: Sequence[Task], all_tasks: int, se
             )
     own_tasks = None if len(tasks) == all_tasks else tuple(task.id for task in tasks)
     return PlannedVariant(variant=variant, profile=agent.profile, tasks=own_tasks)
+
+
+def _check_auto_format(tasks: Sequence[Task]) -> None:
+    """Refuse where the formatting itself would fail a task."""
+    for task in tasks:
+        specs = (spec for step in task.steps for spec in step.required_graders)
+        if not all(spec.type == "files" and spec.settings.get("compare") == "prettier" for spec in specs):
+            raise BadInput(
+                f"auto_format needs files to be compared after Prettier, unlike those of task {task.id}. "
+                "Add --compare prettier, or leave it out."
+            )
+    if not prettier.find():
+        raise BadInput("auto_format needs Prettier. Run `proctor install prettier`.")
 
 
 def _known_keys(loaded: LoadedSuite, agents: Iterable[str]) -> set[str]:

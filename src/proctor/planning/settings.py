@@ -70,6 +70,7 @@ class VariantSettings(Settings):
     """The settings of every agent. Agents, models and task filters have further ones."""
 
     require_edit: bool = False
+    auto_format: bool = False
     timeout: Duration | None = None
     max_turns: int | None = Field(default=None, ge=1)
     max_trial_tokens: int | None = Field(default=None, ge=1)

@@ -139,7 +139,8 @@ def _breakdown(report: Report, name: str, title: str) -> Iterator[Block]:
 
 
 def _tasks(report: Report) -> Iterator[Block]:
-    files = {task.id: ", ".join(task.files[:2]) + ", ..." * (len(task.files) > 2) for task in report.tasks}
+    tasks = report.unbatched().tasks
+    files = {task.id: ", ".join(task.files[:2]) + ", ..." * (len(task.files) > 2) for task in tasks}
     yield Heading("By task")
     yield Table(
         ("Task", "Files", "Variant", "Passed", "Edits OK", "Read/edit/write", "In", "Out", "Cost", "Time", "Indent"),

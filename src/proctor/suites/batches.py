@@ -103,7 +103,7 @@ def _joined(name: str, members: Sequence[Task], folder: Path) -> Task:
         steps.append(step.model_copy(update={"name": member.id, "graders": graders, "expected": expected}))
     tags = tuple(dict.fromkeys(tag for member in members for tag in member.tags))
     changed = {"id": name, "steps": tuple(steps), "input": start, "tags": tags, "metadata": {}, "repository": None}
-    return members[0].model_copy(update=changed | {"shared_conversation": True})
+    return members[0].model_copy(update=changed | {"shared_conversation": True, "members": tuple(members)})
 
 
 def _merged(trees: Sequence[Tree | None], folder: Path) -> Tree:

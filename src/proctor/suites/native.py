@@ -3,6 +3,7 @@
 import datetime
 import os
 import posixpath
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -61,7 +62,9 @@ _METADATA_KEYS: dict[str, tuple[type, tuple[str, ...]]] = {
     "difficulty_score": (int, ("difficulty_score", "difficultyScore")),
     "line_number": (int, ("line_number",)),
     "file_path": (str, ("file_path",)),
+    "seed": (int, ("seed",)),
 }
+_WHOLE_NUMBER = re.compile(r"\s*([-+]?[0-9]{1,20})(\.0*)?\s*")
 
 
 class TaskFile(Settings):
@@ -131,7 +134,7 @@ class NativeReader(Reader):
             tasks = _with_judge(tasks, options.judge_model)
         # It depends on the whole suite, so that choosing tasks never changes a variant.
         all_oh_my_pi = all(
-            _is_oh_my_pi(folder, task.metadata if task.steps else _metadata_in(folder / "metadata.json"), defaults)
+            _is_oh_my_pi(folder, task.metadata if task.steps else _metadata_in(folder / "metadata.json")[0], defaults)
             for folder, task in zip(folders, tasks, strict=True)
         )
         return Suite(
@@ -189,7 +192,7 @@ def _read_task(
         raise BadInput(f"{prompt_file}: is blank. Write the task's instruction in it.")
     settings = _unset().model_copy(update=defaults | own)
     trees = _trees_in(folder, settings, commits)
-    metadata = _metadata_in(folder / "metadata.json") | labels
+    metadata, notes = _metadata_in(folder / "metadata.json")
     graders = tuple(with_listed_tests(spec, folder) for spec in settings.grade)
     is_oh_my_pi = _is_oh_my_pi(folder, metadata, defaults)
     environment = _environment(folder, settings, trees, _mounts(folder, settings, scan))
@@ -216,7 +219,8 @@ def _read_task(
         commit=settings.commit,
         tier=settings.tier,
         tags=settings.tags,
-        metadata=metadata,
+        metadata=metadata | labels,
+        notes=notes,
         graders_file=f"{unread.id}/task.toml" if "grade" in own else "suite.toml" if defaults else None,
     )
 
@@ -341,15 +345,26 @@ def _trees_in(folder: Path, settings: TaskFile, commits: Commits) -> dict[str, T
     return trees
 
 
-def _metadata_in(path: Path) -> dict[str, JsonValue]:
+def _metadata_in(path: Path) -> tuple[dict[str, JsonValue], tuple[str, ...]]:
+    """Return a task's labels, and a note on each value that cannot be used."""
     given = read_json(path) if path.exists() else {}
     if not isinstance(given, dict):
         raise BadInput(f'{path}: must hold one JSON object, such as {{"difficulty": "easy"}}.')
-    # JSON has one kind of number, and some tools write 3 as 3.0.
-    given = {key: int(v) if isinstance(v, float) and v.is_integer() else v for key, v in given.items()}
     metadata: dict[str, JsonValue] = {}
+    notes = []
     for name, (kind, spellings) in _METADATA_KEYS.items():
-        values = [given[key] for key in spellings if type(given.get(key)) is kind]
-        if values:
-            metadata[name] = plain_name(values[0]) if kind is str else values[0]
-    return metadata
+        for key in (key for key in spellings if given.get(key) is not None):
+            if (value := _as_label(given[key], kind)) is not None:
+                metadata.setdefault(name, value)
+            else:
+                wanted = "a whole number" if kind is int else "text in quotes"
+                notes.append(f"The {key} in {path.name} is left out, as it is not {wanted}.")
+    return metadata, tuple(notes)
+
+
+def _as_label(value: object, kind: type) -> str | int | None:
+    if kind is str:
+        return plain_name(value) if isinstance(value, str) else None
+    # Some tools write 3 as 3.0, or as "3".
+    number = _WHOLE_NUMBER.fullmatch(str(value))
+    return int(number[1]) if number else None

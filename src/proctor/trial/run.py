@@ -23,6 +23,7 @@ from proctor.gateway.guards import RUN_COST_LIMIT
 from proctor.sandboxes.base import Sandbox
 from proctor.trial import network
 from proctor.trial.faults import explain
+from proctor.trial.formatting import format_workspace
 from proctor.trial.gateway import gateway_for
 from proctor.trial.git import noting_commits
 from proctor.trial.grading import grade, has_failed, observe
@@ -93,6 +94,8 @@ async def _run_steps(runner: StepRunner, done: list[StepWork]) -> None:
     """Run the task's steps in order, adding each one's work to `done`, where it stays if a later one raises."""
     context = runner.context
     for number in range(len(context.spec.task.steps)):
+        if number and context.spec.variant.auto_format:
+            await format_workspace(runner.sandbox.workspace, context, number)
         try:
             work = await runner.run_step(number)
         except HookFailed:

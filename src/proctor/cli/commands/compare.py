@@ -15,6 +15,7 @@ def command(
 
     One run: the effect of each factor, or else every two of its variants.
     Two runs: each variant and its counterpart, on the tasks that did not change.
+    A report of oh-my-pi's edit benchmark, in JSON or Markdown, can stand for a run.
 
     \b
     Example:

@@ -47,7 +47,7 @@ class LiveReport:
             stamps.append(_stamp(f"{folder}/attempt-{known.attempts if known else 1}/journal.jsonl"))
         if self._stamps.get(key) != tuple(stamps):
             whole = None if key.task in self._reopenable else _decided(f"{folder}/record.json")
-            row = trial_row(whole or self._directory.record(key))
+            row = trial_row(whole or self._directory.record(key), self._directory.manifest.batches.get(key.task, ()))
             self._stamps[key] = tuple(stamps)
             if row != known:
                 self._rows[key], self._report = row, None
