@@ -88,9 +88,19 @@ def test_the_export_has_each_key_with_oh_my_pis_meaning(batched):
     assert list(report) == ["config", "tasks", "summary", "startTime", "endTime", "notes"]
     assert all(re.fullmatch(r"[\d-]{10}T[\d:]{8}\.\d{3}Z", report[key]) for key in ("startTime", "endTime"))
     assert report["config"] == {
-        **{"provider": "own", "model": "m", "thinkingLevel": "low", "runsPerTask": 1, "timeout": 120_000},
-        **{"taskConcurrency": 3, "requireEditToolCall": False, "noEditRequired": False, "autoFormat": False},
-        **{"editVariant": "replace", "editFuzzy": True, "editFuzzyThreshold": 0.95, "guided": False},
+        "provider": "own",
+        "model": "m",
+        "thinkingLevel": "low",
+        "runsPerTask": 1,
+        "timeout": 120_000,
+        "taskConcurrency": 3,
+        "requireEditToolCall": False,
+        "noEditRequired": False,
+        "autoFormat": False,
+        "editVariant": "replace",
+        "editFuzzy": True,
+        "editFuzzyThreshold": 0.95,
+        "guided": False,
     }
     steps = {step.name: step for step in batched.trials[0].steps}
     usage, duration = steps["fix_c-001"].usage, round(steps["fix_c-001"].seconds * 1000)
@@ -99,14 +109,32 @@ def test_the_export_has_each_key_with_oh_my_pis_meaning(batched):
     written, untouched, missed, stray = report["tasks"]
     (failure,) = missed["runs"][0]["editFailures"]
     assert missed == {
-        **{"id": "fix_c-001", "name": "Fix C 001", "files": ["c.ts"], "successRate": 1, "editSuccessRate": 0},
-        **{"avgTokens": tokens, "avgDuration": duration, "avgIndentScore": INDENT, "avgToolCalls": calls},
+        "id": "fix_c-001",
+        "name": "Fix C 001",
+        "files": ["c.ts"],
+        "successRate": 1,
+        "editSuccessRate": 0,
+        "avgTokens": tokens,
+        "avgDuration": duration,
+        "avgIndentScore": INDENT,
+        "avgToolCalls": calls,
         "runs": [
             {
-                **{"runIndex": 0, "success": True, "patchApplied": True, "verificationPassed": True, "seed": 7},
-                **{"mutationType": "swap", "mutationCategory": "other", "difficultyScore": 6, "tokens": tokens},
-                **{"duration": duration, "indentScore": INDENT, "formattedEquivalent": True, "toolCalls": calls},
-                **{"diffStats": {"linesChanged": 0, "charsChanged": 0}, "agentResponse": "Done."},
+                "runIndex": 0,
+                "success": True,
+                "patchApplied": True,
+                "verificationPassed": True,
+                "seed": 7,
+                "mutationType": "swap",
+                "mutationCategory": "other",
+                "difficultyScore": 6,
+                "tokens": tokens,
+                "duration": duration,
+                "indentScore": INDENT,
+                "formattedEquivalent": True,
+                "toolCalls": calls,
+                "diffStats": {"linesChanged": 0, "charsChanged": 0},
+                "agentResponse": "Done.",
                 "editFailures": [failure],
             }
         ],
@@ -126,11 +154,21 @@ def test_the_export_has_each_key_with_oh_my_pis_meaning(batched):
     time, characters = sum(r["duration"] for r in runs), sum(r["toolCalls"]["totalInputChars"] for r in runs)
     calls = dict(zip(TOOL_KEYS, [1, 1, 4, 0, 1, characters], strict=True))
     assert report["summary"] == {
-        **{"totalTasks": 4, "totalRuns": 4, "successfulRuns": 2, "overallSuccessRate": 0.5, "timeoutRuns": 0},
-        **{"tasksWithAllPassing": 2, "tasksWithAnyFailing": 2, "avgIndentScore": INDENT, "editSuccessRate": 0},
-        **{"totalTokens": total, "avgTokensPerRun": {kind: (n + 2) // 4 for kind, n in total.items()}},
-        **{"totalDuration": time, "avgDurationPerRun": (time + 2) // 4},
-        **{"totalToolCalls": calls, "avgToolCallsPerRun": {kind: n / 4 for kind, n in calls.items()}},
+        "totalTasks": 4,
+        "totalRuns": 4,
+        "successfulRuns": 2,
+        "overallSuccessRate": 0.5,
+        "timeoutRuns": 0,
+        "tasksWithAllPassing": 2,
+        "tasksWithAnyFailing": 2,
+        "avgIndentScore": INDENT,
+        "editSuccessRate": 0,
+        "totalTokens": total,
+        "avgTokensPerRun": {kind: (n + 2) // 4 for kind, n in total.items()},
+        "totalDuration": time,
+        "avgDurationPerRun": (time + 2) // 4,
+        "totalToolCalls": calls,
+        "avgToolCallsPerRun": {kind: n / 4 for kind, n in calls.items()},
     }
     (pair,) = proctor.compare("report.json", batched).pairs
     assert (pair.tasks, pair.a_rate, pair.flipped, pair.tokens.difference) == (4, 0.5, (), 0)
