@@ -34,7 +34,7 @@ def edit(workspace, path, old_str, new_str):
 def work(task):
     if SETTINGS.get("ENDING") == "hang":
         return
-    names = sorted({"edit_text", "apply_patch", "web_search"} - set(task["disabled_tools"]))
+    names = sorted({"edit_text", "apply_patch", "run_command", "web_search"} - set(task["disabled_tools"]))
     messages = [{"role": "user", "content": task["description"]}]
     while calls := (reply := ask(messages, names)).get("tool_calls"):
         result = edit(task["workspace_root"], **json.loads(calls[0]["function"]["arguments"]))

@@ -37,7 +37,8 @@ def attempt_in(out):
 
 @pytest.mark.parametrize("sandbox", ["bubblewrap", "none"])
 def test_solves_a_task_and_its_last_call_is_counted(proctor, checkout, model, suite, tmp_path, sandbox):
-    report = proctor.run(suite, *FLAGS, "--sandbox", sandbox, "--set", 'disabled_tools=["apply_patch"]')
+    off = ("--set", "disabled_tools=apply_patch", "--set", "base_disabled_tools=run_command")
+    report = proctor.run(suite, *FLAGS, "--sandbox", sandbox, *off)
     assert statuses(report) == ["passed"]
     assert [tool["function"]["name"] for tool in model.requests[0]["tools"]] == ["edit_text"]
     assert model.requests[-1]["messages"][0]["content"] == "Reflect."

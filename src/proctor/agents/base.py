@@ -102,6 +102,10 @@ class Agent(ABC):
         """Raise `BadInput` for a task that it cannot take."""
         return
 
+    def call_limit(self, task: Task) -> int | None:
+        """Return how many model calls the gateway allows it in each step of a task."""
+        return self.variant.max_turns or task.max_turns
+
     def mounts(self, *, in_container: bool) -> tuple[Mount, ...]:
         return ()
 

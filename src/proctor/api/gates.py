@@ -20,6 +20,7 @@ from proctor.core.userfiles import validate
 from proctor.core.watcher import Watcher
 from proctor.gates.changed_files import GateDecision, decide
 from proctor.gates.selection import dependabot_lacks_keys, in_tier, lacks_secrets, plan_of, read_suite, tasks_in_tier
+from proctor.gates.smoke import Invocation
 from proctor.gates.summary import claim_folder, skipped, write_summary
 from proctor.gateway import prices
 from proctor.planning.settings import RunSettings, layers_of, make_request, merge, storable_flags
@@ -49,7 +50,7 @@ def ci(
     `suite` may also be a stored run, which is judged as it stands. Bad input is not raised: it gives a gate that failed
     with exit code 2.
     """
-    out = None
+    out, invocation = None, Invocation(tier, force, changed_files)
     limits = {"min_task_rate": min_task_rate, "min_pass_rate": min_pass_rate, "max_cost_increase": max_cost_increase}
     limits |= {"min_score": min_score, "min_gain": min_gain}
     try:
@@ -57,16 +58,18 @@ def ci(
             named = RunSettings(out=settings.pop("out", None))
             out = path if named.out in (None, path.resolve()) else claim_folder(named)
             unused = storable_flags(settings | {"changed_files": changed_files, "watch": tuple(watch)})
-            return write_summary(_judge_stored(path, tier, _thresholds(limits, baseline), baseline, unused), out)
+            gate = _judge_stored(path, tier, _thresholds(limits, baseline), baseline, unused)
+            return write_summary(gate, out, invocation)
         # An experiment that cannot be read must still leave a summary where the flags want it.
         out = claim_folder(RunSettings(out=settings.get("out")))
         request = make_request(Path(suite), settings)
+        invocation = invocation._replace(request=request)
         wanted = merge(RunSettings, layers_of(request))
         out = None  # Nothing may be written in a folder that the next line refuses.
         out = claim_folder(wanted)
         thresholds = _thresholds(limits, baseline)
         if lacks_secrets(request):
-            return write_summary(skipped("the pull request comes from a fork, which gets no secrets"), out)
+            return write_summary(skipped("the pull request comes from a fork, which gets no secrets"), out, invocation)
         loaded = read_suite(request)
         tasks = tasks_in_tier(loaded, tier)
         if loaded.settings.until_decided:
@@ -74,10 +77,10 @@ def ci(
         forced = GateDecision(True, "it was forced")
         decision = forced if force else decide(request, loaded, changed_files, watch)
         if not decision.runs:
-            return write_summary(skipped(decision.reason, decision.changed_files), out)
+            return write_summary(skipped(decision.reason, decision.changed_files), out, invocation)
         if dependabot_lacks_keys(request):
             reason = "Dependabot's jobs get no Actions secrets. To run them, add the key to Dependabot's secrets"
-            return write_summary(skipped(reason, decision.changed_files), out)
+            return write_summary(skipped(reason, decision.changed_files), out, invocation)
         earlier = _baseline(baseline) if baseline else None
         settings = _narrowed(settings, tier, tasks)
         if earlier or loaded.suite.variants or min_score is not None or min_gain is not None:
@@ -89,10 +92,10 @@ def ci(
         code = 2 if isinstance(error, BadInput) else 3
         failed = Gate(status="fail", reason=storable(str(error)), exit_code=code)
         with suppress(ProctorError):
-            write_summary(failed, out)
+            write_summary(failed, out, invocation)
         return failed
     facts = {"trigger": decision.reason, "changed_files": decision.changed_files, "run": storable(str(run.path))}
-    return write_summary(gate.model_copy(update=facts), run.path)
+    return write_summary(gate.model_copy(update=facts), run.path, invocation)
 
 
 def gate_tasks(suite: AnyPath, *, tier: str = "all", **settings: Any) -> list[str]:

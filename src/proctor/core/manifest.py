@@ -36,6 +36,8 @@ class RunRequest(Value):
     flags: dict[str, JsonValue] = {}
     agent_defaults: dict[str, dict[str, JsonValue]] = Field(default={}, exclude_if=lambda defaults: not defaults)
     """By agent, the defaults that differ from the first release's. A run goes on with those that it started with."""
+    suite_defaults: dict[str, dict[str, JsonValue]] | None = Field(default={}, exclude_if=lambda defaults: not defaults)
+    """The suite's `new_run_defaults` as they were when the run started. None until the suite has been read."""
 
 
 class PlannedTask(Value):

@@ -418,6 +418,10 @@ class Suite(Value):
     """Variant settings that hold unless the user gives others."""
     agent_defaults: dict[str, dict[str, JsonValue]] = {}
     """The same, for one agent each."""
+    new_run_defaults: dict[str, dict[str, JsonValue]] = {}
+    """Laid over `agent_defaults` when a run starts, and kept with it: new defaults, and those from variables."""
+    watched: tuple[str, ...] = ()
+    """Further paths, from the repository's root, whose change runs a gate."""
     variants: tuple[SuiteVariant, ...] = ()
     notes: tuple[str, ...] = ()
     """What its reader left out or assumed, for `check` and the report."""

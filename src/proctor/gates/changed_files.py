@@ -42,7 +42,7 @@ def decide(
     watched = {plain_name(path.relative_to(root).as_posix()) for path in paths} | {*map(plain_name, patterns)}
     if not watched and given is None:
         return GateDecision(True, "the suite lies outside the repository, and nothing in it is watched", names)
-    watched.update(filter(None, [github.workflow_file()]))
+    watched.update(filter(None, [github.workflow_file(), *loaded.suite.watched]))
     # People write paths from where they stand, and git from the root.
     starts = {root, request.directory.resolve()} if given else {root}
     for name in names:

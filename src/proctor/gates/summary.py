@@ -1,9 +1,14 @@
 """The two files in which a gate leaves its verdict."""
 
+import json
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from pydantic_core import to_json
+
 from proctor.analysis.gates import Gate
+from proctor.gates.smoke import CASES, Invocation, with_original_results
 from proctor.planning import plan as planning
 from proctor.planning.settings import RunSettings
 from proctor.reports.gates import junit
@@ -22,18 +27,23 @@ def claim_folder(settings: RunSettings) -> Path | None:
     if not (out := settings.out):
         return None
     with suppress(OSError, ValueError):
-        if {path.name for path in out.iterdir()} - {MANIFEST} == {SUMMARY, JUNIT}:
-            Gate.model_validate_json((out / SUMMARY).read_bytes())
+        stored = json.loads((out / SUMMARY).read_bytes())
+        Gate.model_validate(stored)
+        cases = {CASES} if any("resultPath" in result for result in stored.get("results", ())) else set()
+        if {path.name for path in out.iterdir()} - {MANIFEST} == {SUMMARY, JUNIT, *cases}:
+            for name in cases:
+                shutil.rmtree(out / name)
             for name in (SUMMARY, JUNIT):
                 (out / name).unlink()
     planning.check_out(settings)
     return out
 
 
-def write_summary(gate: Gate, out: Path | None) -> Gate:
+def write_summary(gate: Gate, out: Path | None, invocation: Invocation) -> Gate:
     if out:
         with writing(out):
             out.mkdir(parents=True, exist_ok=True)
+            summary = with_original_results(gate, out, invocation)
         write_atomically(out / JUNIT, junit(gate))
-        write_atomically(out / SUMMARY, gate.model_dump_json(indent=1).encode())
+        write_atomically(out / SUMMARY, to_json(summary, indent=1))
     return gate

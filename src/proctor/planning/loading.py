@@ -44,6 +44,9 @@ def load(
 ) -> LoadedSuite:
     """Read the suite that a request names, unless it is given. `only` has the tasks of a run that has begun."""
     loaded = _from_files(request, scratch, only) if suite is None else _from_value(request, suite, only)
+    if loaded.request.suite_defaults is None:
+        started = loaded.request.model_copy(update={"suite_defaults": loaded.suite.new_run_defaults})
+        loaded = replace(loaded, request=started)
     if comparison := loaded.settings.compare:
         tasks = tuple(compared_as(task, comparison) for task in loaded.suite.tasks)
         return replace(loaded, suite=loaded.suite.model_copy(update={"tasks": tasks}))

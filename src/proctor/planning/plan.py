@@ -136,9 +136,7 @@ class Planner:
 def resolve_variants(loaded: LoadedSuite) -> list[Resolved]:
     """Return the variants that the settings give, and refuse any key that nothing uses."""
     try:
-        resolved = variant_settings.resolve(
-            loaded.settings, loaded.suite, *loaded.layers, loaded.request.agent_defaults
-        )
+        resolved = variant_settings.resolve(loaded.settings, loaded.suite, *loaded.layers, loaded.request)
     except BadInput:
         # A mistyped key, such as `modle`, is the cause of whatever then seems to be missing.
         for layer in loaded.layers:

@@ -121,7 +121,7 @@ def merge(model: type[M], layers: Sequence[Layer]) -> M:
 def make_request(source: Path | None, flags: Mapping[str, Any]) -> RunRequest:
     """Return what the user asked for. `source` is a suite, an experiment file, or None for a suite that is loaded."""
     given = storable_flags(flags)
-    request = RunRequest(directory=Path.cwd(), flags=given, agent_defaults=_AGENT_DEFAULTS)
+    request = RunRequest(directory=Path.cwd(), flags=given, agent_defaults=_AGENT_DEFAULTS, suite_defaults=None)
     if source is None:
         return request
     if source.suffix.lower() != ".toml":

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
 from proctor.agents import AGENTS, Agent, agent_for
 from proctor.core.errors import BadInput
-from proctor.core.manifest import TABLES_FACTOR
+from proctor.core.manifest import TABLES_FACTOR, RunRequest
 from proctor.core.skill_evals import FACTOR as SUITE_FACTOR
 from proctor.core.task import Install, Suite, SuiteVariant, Task
 from proctor.core.userfiles import matching
@@ -75,7 +75,7 @@ VARIANT_KEYS = frozenset(
 
 
 def resolve(
-    settings: RunSettings, suite: Suite, experiment: Layer, flags: Layer, defaults: Mapping[str, Mapping[str, Any]]
+    settings: RunSettings, suite: Suite, experiment: Layer, flags: Layer, request: RunRequest
 ) -> list[Resolved]:
     recorded = RecordedRun(settings.replay) if settings.replay else None
     crossed = combinations(settings, experiment)
@@ -84,7 +84,7 @@ def resolve(
     named: list[_Candidate] = []
     for combination in crossed:
         entries = [
-            _VariantTable(settings, suite, experiment, table, flags, recorded, defaults) for table in combination.tables
+            _VariantTable(settings, suite, experiment, table, flags, recorded, request) for table in combination.tables
         ]
         named += (
             _Candidate(name, entry, pick, {**entry.own_level, **combination.levels})
@@ -166,9 +166,9 @@ class _VariantTable:
         table: Layer,
         flags: Layer,
         recorded: RecordedRun | None,
-        defaults: Mapping[str, Mapping[str, Any]],
+        request: RunRequest,
     ) -> None:
-        self._defaults = defaults
+        self._request = request
         self._settings, self._suite, self._experiment, self._flags = settings, suite, experiment, flags
         self.table = table
         self.name = merge(_Named, [table]).name
@@ -274,13 +274,14 @@ class _VariantTable:
     def _layers(self, agent: str, model: str | None) -> list[Layer]:
         given = {key for layer in (self._experiment, self.table, self._flags) for key in layer.values}
         return [
-            Layer(self._defaults.get(agent, {})),
+            Layer(self._request.agent_defaults.get(agent, {})),
             Layer(self._recorded.prompt_defaults(agent) if self._recorded else {}),
             Layer(AGENTS.load(agent).defaults),
             self._recorded_layer(model),
             Layer(self._suite.defaults),
             # A default text gives way to the user's file, as system_prompt does to system_prompt_file.
             Layer(self._suite.agent_defaults.get(agent, {})).without(k[:-5] for k in given if k.endswith("_file")),
+            Layer((self._request.suite_defaults or {}).get(agent, {})),
             self._experiment,
             self._model_layer(model),
             self.table,

@@ -1,16 +1,18 @@
-"""Ouroboros's editbench. Its prompts are constants in Python files, which are parsed and never run."""
+"""Ouroboros's editbench. Its tasks are constants in Python files, which are parsed and never run."""
 
-import ast
-from collections.abc import Mapping
+import os
+import shlex
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 from proctor.core.errors import BadInput
 from proctor.core.task import GraderSpec, Step, Suite, Task
+from proctor.core.text import some
 from proctor.core.trees import Tree
-from proctor.core.userfiles import MAX_TEXT_BYTES, read_text
-from proctor.core.values import Settings
+from proctor.core.userfiles import validate
+from proctor.core.values import Settings, Value
 from proctor.suites.base import Reader
+from proctor.suites.constants import PYTHON, Constants, Unread, unread_in
 
 _MAKER = "make_fixtures_v2.py"
 _RUNNER = "run_editbench.py"
@@ -21,21 +23,23 @@ _OFF_IN_OUROBOROS = """run_command run_script start_service stop_service service
     claude_code_edit schedule_subagent wait_task wait_tasks get_task_result peek_task cancel_task discard_child_result
     analyze_screenshot vlm_query view_image ocr_pdf extract_video_frames
     advisory_review task_acceptance_review request_deep_self_review plan_task"""
+_PROMPTS = {
+    "t1_rename": "TASK_PROMPT",
+    "t2_surgical": "T2_PROMPT",
+    "t3_blocks": "T3_PROMPT",
+    "t4_move": "T4_PROMPT",
+    "t5_overhaul": "T5_PROMPT",
+}
 
 
-class _Layout(NamedTuple):
-    id: str
+class _Entry(Value):
+    """One task of the runner's TASKS."""
+
     prompt: str
-    check: str | None
-
-
-_TASKS = (
-    _Layout("t1_rename", "TASK_PROMPT", "main.py"),
-    _Layout("t2_surgical", "T2_PROMPT", None),
-    _Layout("t3_blocks", "T3_PROMPT", "t3_check.py"),
-    _Layout("t4_move", "T4_PROMPT", "t4_check.py"),
-    _Layout("t5_overhaul", "T5_PROMPT", "t5_check.py"),
-)
+    workspace: Path
+    expected: Path
+    files: tuple[str, ...] | None = None
+    check: tuple[Path | str, ...] | None = None
 
 
 class EditbenchReader(Reader):
@@ -44,77 +48,106 @@ class EditbenchReader(Reader):
         return (root / _RUNNER).is_file()
 
     def read(self, options: Settings) -> Suite:
-        constants: dict[str, str] = {}
-        for name in (_MAKER, _RUNNER):
-            if (self.root / name).exists():
-                constants |= _text_constants(self.root / name, constants)
+        self._home = Path(os.path.abspath(self.root))
+        made = Constants(self.root / _MAKER, {}).values if (self.root / _MAKER).exists() else {}
+        constants = Constants(self.root / _RUNNER, made)
+        table = constants.values.get("TASKS", {})
+        listed = table if isinstance(table, dict) else {}
+        # One of the five has been removed only if its prompt is gone too.
+        usual = [
+            name for name, prompt in _PROMPTS.items() if not listed or name in listed or prompt in constants.values
+        ]
+        tasks, left_out = [], {}
+        for name in dict.fromkeys([*usual, *listed]):
+            try:
+                tasks.append(self._task(name, listed.get(name, {}), constants.values))
+            except BadInput as error:
+                if name in _PROMPTS:
+                    raise
+                left_out[name] = f"The task {name} is left out. {error}"
+        if left_out and not any(task.steps for task in tasks):
+            raise BadInput("\n".join(left_out.values()))
+        off = _OFF_IN_OUROBOROS.split()
         return Suite(
             name=self.name,
             format="editbench",
-            tasks=tuple(self._task(layout, constants) for layout in _TASKS),
+            tasks=tuple(tasks),
             agent_defaults={
                 "builtin": {"tools": "read,ls,grep,replace,write", "fuzzy": False, "write_guards": True},
-                "ouroboros": {"disabled_tools": [*_OFF_IN_OUROBOROS.split()]},
+                "ouroboros": {"disabled_tools": [*off]},
             },
+            new_run_defaults={"ouroboros": {"base_disabled_tools": [*off]}},
+            notes=(*left_out.values(), *_table_notes(constants, usual)),
         )
 
-    def _task(self, layout: _Layout, constants: Mapping[str, str]) -> Task:
-        if not self.wants(unread := Task(id=layout.id, steps=())):
+    def _task(self, name: str, given: object, constants: Mapping[str, object]) -> Task:
+        if not self.wants(unread := Task(id=name, steps=())):
             return unread
-        if layout.prompt not in constants:
-            raise BadInput(f"{self.root / _RUNNER}: has no {layout.prompt} that is plain text. Restore that file.")
-        if layout.id == "t1_rename":
-            start, end = self.root / "fixtures/toyproj", self.root / "fixtures/expected"
-        else:
-            start, end = (self.root / "fixtures_v2" / layout.id / name for name in ("workspace", "expected"))
-            if not (start.is_dir() and end.is_dir()):
-                raise BadInput(f"{start.parent}: is missing. Make the fixtures: python3 {self.root / _MAKER}")
+        entry, notes = self._entry(name, given, constants)
+        start, end = Tree.scan(entry.workspace), Tree.scan(entry.expected)
         graders: list[dict[str, object]] = [{"type": "files"}]
-        has_script = layout.check is not None and layout.id != "t1_rename"
-        if has_script and not (script := self.root / "checks" / str(layout.check)).is_file():
-            raise BadInput(f"{script}: is missing. Restore it from the repository.")
-        if layout.check:
-            run = f"python3 {layout.check}"
+        files = entry.files or tuple(end.paths())
+        if lacking := sorted(set(files) - set(end.paths())):
+            raise BadInput(f"{entry.expected}: lacks {some(lacking)}, which the task grades. Add them.")
+        if entry.files and set(files) != {*start.paths(), *end.paths()}:
+            # The original looks only at these files, so expected/ may lack the others.
+            end = Tree.from_files(dict([*start.files(), *end.files()]), self.scratch / name)
+            graders = [{"type": "files", "own": files}]
+        check = entry.check or ()
+        if check:
+            run = shlex.join(word.name if isinstance(word, Path) else word for word in check)
             graders.append({"type": "command", "run": run, "timeout": _CHECK_TIMEOUT, "last_line": "OK"})
         step = Step(
-            prompt=constants[layout.prompt],
+            prompt=entry.prompt,
             graders=tuple(map(GraderSpec.model_validate, graders)),
             timeout=_TIMEOUT,
-            expected=Tree.scan(end),
-            tests=Tree.scan(self.root / "checks") if has_script else None,
+            expected=end,
+            tests=Tree.scan(self._home / "checks") if any(isinstance(word, Path) for word in check) else None,
         )
-        category = layout.id.partition("_")[2]
-        return Task(id=layout.id, steps=(step,), input=Tree.scan(start), git=True, metadata={"category": category})
+        metadata = {"category": name.partition("_")[2] or name, "graded_files": [*files]}
+        return Task(id=name, steps=(step,), input=start, git=True, metadata=metadata, notes=notes)
+
+    def _entry(self, name: str, given: object, constants: Mapping[str, object]) -> tuple[_Entry, tuple[str, ...]]:
+        """Check a task's entry, and return it with notes. The usual layout stands in for whatever it does not say."""
+        where = f"{self.root / _RUNNER}: TASKS[{name!r}]"
+        own = {key: given[key] for key in _Entry.model_fields if key in given} if isinstance(given, dict) else {}
+        unread = {key: part for key, value in own.items() if (part := unread_in(value))}
+        problems = [f"its {key} needs `{part.source}` to be run" for key, part in unread.items()]
+        problems += [] if isinstance(given, dict) else ["it is not a plain dict"]
+        if problems and name not in _PROMPTS:
+            raise BadInput(f"{where}: {', and '.join(problems)}. Write it with constants alone.")
+        keys = self._usual_keys(name, constants) | {key: value for key, value in own.items() if key not in unread}
+        if name in _PROMPTS and not isinstance(keys["prompt"], str):
+            raise BadInput(f"{self.root / _RUNNER}: has no {_PROMPTS[name]} that is plain text. Restore that file.")
+        entry = validate(_Entry, keys, where)
+        for folder in (entry.workspace, entry.expected):
+            if not folder.is_relative_to(self._home):
+                raise BadInput(f"{where}: {folder} is not in the suite's folder. Move it there, and start from HERE.")
+            if not folder.is_dir():
+                raise BadInput(f"{folder}: is missing. Make the fixtures: python3 {self.root / _MAKER}")
+        for script in (word for word in entry.check or () if isinstance(word, Path)):
+            if script.parent != self._home / "checks":
+                raise BadInput(f"{where}: its check names {script}. Move that file into checks/.")
+            if not script.is_file():
+                raise BadInput(f"{script}: is missing. Restore it from the repository.")
+        return entry, tuple(f"In TASKS, {problem}, so the task's usual layout is taken." for problem in problems)
+
+    def _usual_keys(self, name: str, constants: Mapping[str, object]) -> dict[str, object]:
+        made, fixtures = self._home / "fixtures_v2" / name, self._home / "fixtures"
+        keys: dict[str, object] = {"workspace": made / "workspace", "expected": made / "expected"}
+        if name == "t1_rename":
+            keys = {"workspace": fixtures / "toyproj", "expected": fixtures / "expected", "check": [PYTHON, "main.py"]}
+        elif name in ("t3_blocks", "t4_move", "t5_overhaul"):
+            keys["check"] = [PYTHON, self._home / "checks" / f"{name[:2]}_check.py"]
+        return keys | ({"prompt": constants.get(_PROMPTS[name])} if name in _PROMPTS else {})
 
 
-def _text_constants(path: Path, known: Mapping[str, str]) -> dict[str, str]:
-    try:
-        module = ast.parse(read_text(path))
-    except (SyntaxError, RecursionError, MemoryError) as error:
-        raise BadInput(f"{path}: is not valid Python ({error}). Restore that file.") from None
-    constants = dict(known)
-    for node in module.body:
-        match node:
-            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
-                if (text := _text(value, constants)) is not None:
-                    constants[name] = text
-    return constants
-
-
-def _text(node: ast.expr, constants: Mapping[str, str]) -> str | None:
-    """The value of literals, earlier constants, f-strings and sums of them. None for anything else."""
-    match node:
-        case ast.Constant(str(value)):
-            return value
-        case ast.Name(name) | ast.Attribute(ast.Name(), name):
-            return constants.get(name)
-        case ast.FormattedValue(inner, -1, None):
-            return _text(inner, constants)
-        case ast.JoinedStr(parts):
-            texts = [_text(part, constants) for part in parts]
-        case ast.BinOp(left, ast.Add(), right):
-            texts = [_text(left, constants), _text(right, constants)]
-        case _:
-            return None
-    known = [text for text in texts if text is not None]
-    return "".join(known) if len(known) == len(texts) and sum(map(len, known)) <= MAX_TEXT_BYTES else None
+def _table_notes(constants: Constants, usual: list[str]) -> Iterator[str]:
+    """Yield how the suite's tasks may differ from those that the runner would have."""
+    table = constants.values.get("TASKS")
+    if isinstance(table, Unread):
+        yield f"TASKS in {_RUNNER} needs `{table.source}` to be run, so only the five usual tasks are read."
+    for line in constants.unfollowed.get("TASKS", ()):
+        yield f"The statement at line {line} of {_RUNNER} changes TASKS, and is not read. Write each task as a dict."
+    if isinstance(table, dict) and (unlisted := [name for name in usual if name not in table]):
+        yield f"TASKS in {_RUNNER} lacks {some(unlisted)}. They are read all the same, as their prompts are there."

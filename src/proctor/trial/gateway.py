@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from proctor.agents import Agent
 from proctor.core.clock import Clock
 from proctor.core.errors import Fault
 from proctor.core.journal import Journal
@@ -33,9 +34,9 @@ _REPLAYED = (
 )
 
 
-async def gateway_for(context: TrialContext, profile: Profile, workspace: Workspace, clock: Clock) -> Gateway:
+async def gateway_for(context: TrialContext, agent: Agent, workspace: Workspace, clock: Clock) -> Gateway:
     """Build the agent's gateway. It goes on from any calls that the journal already holds."""
-    gateway = await _new_gateway(context, profile, workspace, clock)
+    gateway = await _new_gateway(context, agent, workspace, clock)
     gateway.continue_after(context.journal.events())
     return gateway
 
@@ -45,10 +46,10 @@ async def grader_gateway(context: TrialContext, model: Model, journal: Journal) 
     return Gateway(FixedRouter(await _route_to(model, context, Profile())), [context.services.budget], journal, Clock())
 
 
-async def _new_gateway(context: TrialContext, profile: Profile, workspace: Workspace, clock: Clock) -> Gateway:
+async def _new_gateway(context: TrialContext, agent: Agent, workspace: Workspace, clock: Clock) -> Gateway:
     spec, journal, services = context.spec, context.journal, context.services
-    model, takeover = spec.variant.model, spec.variant.takeover
-    limited = spec.variant.model_copy(update={"max_turns": spec.variant.max_turns or spec.task.max_turns})
+    model, takeover, profile = spec.variant.model, spec.variant.takeover, agent.profile
+    limited = spec.variant.model_copy(update={"max_turns": agent.call_limit(spec.task)})
     if model and (recording := spec.variant.replay):
         from proctor.gateway.replay import ReplayGateway
 

@@ -62,7 +62,7 @@ async def _work(context: TrialContext) -> Attempt:
         agent = agent_for(spec.variant)
         hooks = hooks_for(spec.task)(context, agent, clock)
         async with open_agent_sandbox(context, agent, hooks) as sandbox:
-            gateway = await gateway_for(context, agent.profile, sandbox.workspace, clock)
+            gateway = await gateway_for(context, agent, sandbox.workspace, clock)
             if not agent.metered:
                 journal.append(Noted(topic=FACTS, data={METERED: False}))
             async with noting_commits(sandbox, context), noting_unshown(sandbox, context):

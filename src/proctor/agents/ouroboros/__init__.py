@@ -72,6 +72,8 @@ class OuroborosOptions(ExternalOptions):
     python: str = ".venv/bin/python"
     """Absolute, or within the checkout. It is no `UserPath`, since following its link would leave its environment."""
     disabled_tools: Texts = ()
+    base_disabled_tools: Texts = ()
+    """Disabled too. A format or an experiment sets these, and each variant adds its `disabled_tools`."""
     web: bool = False
 
 
@@ -87,7 +89,8 @@ class Ouroboros(ExternalAgent):
         if self.options.executable:
             raise BadInput("ouroboros takes no executable. Set checkout, and python for its interpreter.")
         self._checkout = self.options.checkout
-        self.require_known((*(variant.tools or ()), *self.options.disabled_tools))
+        self._disabled = (*self.options.base_disabled_tools, *self.options.disabled_tools)
+        self.require_known((*(variant.tools or ()), *self._disabled))
         self._said: Json = {}
 
     def own_profile(self) -> Profile:
@@ -143,7 +146,7 @@ class Ouroboros(ExternalAgent):
             self._until_done = stack.pop_all()
 
     async def work(self, assignment: Assignment) -> Stop:
-        disabled = sorted({*self.options.disabled_tools, *(() if self.options.web else _WEB_TOOLS.split())})
+        disabled = sorted({*self._disabled, *(() if self.options.web else _WEB_TOOLS.split())})
         task = {"description": assignment.prompt, "disabled_tools": disabled}
         return await self.checked(self._see_through(task), assignment)
 

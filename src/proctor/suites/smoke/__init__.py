@@ -1,5 +1,6 @@
 """OpenProse's smoke manifests, in the dialects of May and July 2026."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,8 +22,15 @@ _NO_SKILL = (
     "Name the folder with --set skill=PATH, or go without it with --set skill=false."
 )
 _LOG = "vm.log.md"
+_WATCHED = (
+    *(_USUAL_SKILL, "packages/std", "packages/co", "tests/open-prose"),
+    *(".github/scripts/openprose-smoke", ".github/workflows/openprose-smoke.yml"),
+)
+_MODEL = "anthropic/claude-sonnet-4-6"
+# The original bounds subagents by time alone. This ends one that loops before it has spent that long.
+_SUBAGENT_TURNS = 200
 # Claude Code has renamed Task to Agent.
-_CLAUDE_CODE = {"model": "anthropic/claude-sonnet-4-6", "tools": "Edit,Read,Write,Glob,Grep,Task,Agent,Skill"}
+_CLAUDE_CODE = {"model": _MODEL, "tools": "Edit,Read,Write,Glob,Grep,Task,Agent,Skill"}
 _BUILTIN = {"tools": "read,ls,grep,replace,write", "max_turns": None}
 _RENDERED = r"(?<!(?i:\bnot|\bnever|n't)[ _-]+(?:yet |been |be )?)(?<![A-Za-z])rendered"
 # Times are not stored, so the newest of several run folders is noted while the workspace is still there.
@@ -69,8 +77,15 @@ class SmokeReader(Reader):
             tasks=tuple(tasks),
             defaults={"agent": "claude-code"},
             agent_defaults={"claude-code": {**_CLAUDE_CODE}, "builtin": {**_BUILTIN}},
+            new_run_defaults={"claude-code": {"model": default_model(), "subagent_turns": _SUBAGENT_TURNS}},
+            watched=_WATCHED,
             lacks=() if skill or options.skill is False else (f"{manifest}: {_NO_SKILL}",),
         )
+
+
+def default_model() -> str:
+    name = os.environ.get("OPENPROSE_SMOKE_MODEL", "").strip() or _MODEL
+    return name if "/" in name else f"anthropic/{name}"
 
 
 def _manifest_in(folder: Path) -> Path:
@@ -115,7 +130,12 @@ def _task(case: SmokeCase, manifest: Path, skill: tuple[Install, ...], *, july: 
         install=(*skill, *sources),
         max_turns=case.maxTurns,
         tier=case.tier,
-        metadata={"category": case.command},
+        metadata={
+            "category": case.command,
+            "expectedArtifacts": [*case.expectedArtifacts],
+            "expectedOutputs": [*case.expectedOutputs],
+            "outputRoot": root,
+        },
         graders_file=manifest.name,
     )
 
