@@ -48,6 +48,8 @@ def with_original_results(gate: Gate, out: Path, invocation: Invocation) -> Json
     if run and run.manifest.suite_format == "smoke":
         models = [model.ref for planned in run.manifest.variants for model in planned.variant.models]
         records = list(run.records())
+        if (out / CASES).exists():
+            shutil.rmtree(out / CASES)
         for result, entry in zip(gate.results, summary["results"], strict=True):
             folder = out / CASES / folder_name(result.task)
             folder = folder / folder_name(result.variant) if len(gate.variants) > 1 else folder
@@ -84,8 +86,6 @@ def _write_case(run: RunDirectory, record: TrialRecord, result: TaskResult, fold
     files = {path: blob for path, blob in left.items() if path.startswith("runs/") and path != f"runs/{LATEST}"}
     files |= {f"fixture/{name}": blob for name, blob in _regular_files(work.given).items() if "/" not in name}
     logs = {"stdout.txt": _as_printed(stored.read_log("stdout.log")), "stderr.txt": stored.read_log("stderr.log")}
-    if folder.exists():
-        shutil.rmtree(folder)
     Tree.from_files({**files, **logs}, folder)
     grades = record.grading.grades if record.grading else []
     latest = next((grade.facts.get("folder") for grade in grades if grade.grader == "artifacts"), None)

@@ -148,7 +148,7 @@ def _mean(values: Iterable[float | None], places: int | None) -> float | None:
 
 
 def _total(counts: Sequence[dict[str, int] | None]) -> dict[str, int] | None:
-    return None if None in counts else dict(sum(map(Counter[str], counts), Counter[str]()))
+    return None if None in counts else dict(sum((Counter(own) for own in counts), Counter[str]()))
 
 
 FORMATS = {"editbench": Format(_write)}
