@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 
 import proctor
+from proctor.core.manifest import PlannedVariant, RunRequest
+from proctor.core.variant import Variant
+from proctor.planning.joining import Members
 from proctor.planning.loading import load
 from proctor.planning.plan import resolve_variants
 from proctor.planning.settings import make_request
@@ -133,6 +136,15 @@ def test_the_examples_tool_sets_add_to_the_formats_list_in_new_runs_only(bench, 
     }
     assert all({"run_command", "schedule_subagent"} <= {*given["base_disabled_tools"]} for given in options.values())
     assert not any(item.variant.options["base_disabled_tools"] for item in example_variants(bench, suite_defaults={}))
+
+
+def test_an_older_run_whose_variant_had_its_shell_is_not_pooled_with_a_new_one():
+    added = {"base_disabled_tools": ["run_command"]}
+    old, new = RunRequest(directory="."), RunRequest(directory=".", suite_defaults={"ouroboros": added})
+    members = Members([old, new])
+    for request, options in ((old, {}), (new, added)):
+        members.add_variants([PlannedVariant(variant=Variant(name="v", agent="ouroboros", options=options))], request)
+    assert members.conflicts == ["variant v has changed: base_disabled_tools was None, and is now ['run_command']"]
 
 
 def test_the_export_has_the_originals_keys(bench, proctor, model, tmp_path):

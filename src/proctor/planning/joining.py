@@ -27,7 +27,7 @@ class Members:
 
     def add_variants(self, incoming: Sequence[PlannedVariant], request: RunRequest) -> dict[str, str]:
         """Return each variant's name in the run: that of the one with the same settings, or else a free one."""
-        known, new = [p.variant for p in self.variants.values()], [p.variant for p in incoming]
+        known, new = [_with_unset(p.variant, request) for p in self.variants.values()], [p.variant for p in incoming]
         same = match(known, new, ignored=self._ignored)
         others = candidates(known, [variant for variant in new if variant.name not in same], self._ignored)
         fixed = _names_with_own_choices(request)
@@ -73,6 +73,12 @@ def choice_labels(variant: Variant) -> dict[str, str]:
     """Return the words that a name has for a variant's agent, model and tools."""
     model = variant.model.ref if variant.model else ""
     return dict(zip(CHOICES, (variant.agent, model, "+".join(variant.tools or ())), strict=True))
+
+
+def _with_unset(variant: Variant, request: RunRequest) -> Variant:
+    """Give an older variant the options that a request's suite sets, as None, so that the difference shows."""
+    unset = dict.fromkeys((request.suite_defaults or {}).get(variant.agent, ()))
+    return variant.model_copy(update={"options": unset | variant.options})
 
 
 def _is_meant_as_one(pair: Candidate, fixed: set[str]) -> bool:

@@ -180,5 +180,5 @@ def _notes(runs: Sequence[RunDirectory], names: Sequence[Mapping[str, str]], kep
             values[fact] |= {value} if value else set()
     differing = [f"{fact} ({some(sorted(found))})" for fact, found in values.items() if len(found) > 1]
     defaults = drift.changed_defaults(segment.order for manifest in manifests for segment in manifest.as_segments())
-    if differing := differing + [f"the default of {key}" for key in sorted({k.partition(".")[2] for k in defaults})]:
+    if differing := differing + [f"the default of {key}" for key in sorted({k.rpartition(".")[2] for k in defaults})]:
         yield f"The merged runs differ in {', '.join(differing)}."
