@@ -137,7 +137,7 @@ def resolve_variants(loaded: LoadedSuite, *, finds_programs: bool = True) -> lis
     """Return the variants that the settings give, and refuse any key that nothing uses."""
     try:
         resolved = variant_settings.resolve(
-            loaded.settings, loaded.suite, *loaded.layers, loaded.request.agent_defaults, finds_programs=finds_programs
+            loaded.settings, loaded.suite, *loaded.layers, loaded.request, finds_programs=finds_programs
         )
     except BadInput:
         # A mistyped key, such as `modle`, is the cause of whatever then seems to be missing.

@@ -59,7 +59,7 @@ async def serve_proxy(request: RunRequest, own: ProxySettings, listening: Say, w
         context = TrialContext(spec, folder, Services(Resources(stack), scratch, budget, throttles, os.environ))
         watching = SandboxSpec(spec.task.environment, run_id, scratch, context.services.resources)
         workspace = WatchedFolder(own.workspace, watching) if own.workspace else None
-        gateway = await gateway_for(context, spec.profile, workspace, Clock())
+        gateway = await gateway_for(context, spec.profile, workspace, Clock(), spec.variant.max_turns, sandbox=None)
         ownership = None if own.any_conversation else Ownership(spec.profile)
         attempt = ServedAttempt(context, gateway, workspace, ownership, warn)
 

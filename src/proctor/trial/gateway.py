@@ -35,10 +35,15 @@ _REPLAYED = (
 
 
 async def gateway_for(
-    context: TrialContext, profile: Profile, workspace: Workspace | None, clock: Clock, sandbox: Sandbox | None = None
+    context: TrialContext,
+    profile: Profile,
+    workspace: Workspace | None,
+    clock: Clock,
+    max_calls: int | None,
+    sandbox: Sandbox | None,
 ) -> Gateway:
     """Build the agent's gateway. It goes on from any calls that the journal already holds."""
-    gateway = await _new_gateway(context, profile, workspace, clock, sandbox)
+    gateway = await _new_gateway(context, profile, workspace, clock, max_calls, sandbox)
     gateway.continue_after(context.journal.events())
     return gateway
 
@@ -49,11 +54,16 @@ async def grader_gateway(context: TrialContext, model: Model, journal: Journal) 
 
 
 async def _new_gateway(
-    context: TrialContext, profile: Profile, workspace: Workspace | None, clock: Clock, sandbox: Sandbox | None
+    context: TrialContext,
+    profile: Profile,
+    workspace: Workspace | None,
+    clock: Clock,
+    max_calls: int | None,
+    sandbox: Sandbox | None,
 ) -> Gateway:
     spec, journal, services = context.spec, context.journal, context.services
     model, takeover = spec.variant.model, spec.variant.takeover
-    limited = spec.variant.model_copy(update={"max_turns": spec.variant.max_turns or spec.task.max_turns})
+    limited = spec.variant.model_copy(update={"max_turns": max_calls})
     if model and (recording := spec.variant.replay):
         from proctor.gateway.replay import ReplayGateway
 
