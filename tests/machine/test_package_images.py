@@ -58,10 +58,16 @@ def run(proctor, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["replay", "build"])
-def test_a_replay_gives_what_a_build_gives(run, tmp_path, mode):
-    package(tmp_path)
+def test_a_replay_gives_what_a_build_gives(run, proctor, tmp_path, mode):
+    # Only a replay can copy from beyond the build context.
+    source = "evaluation/tools" if mode == "replay" else "tools"
+    folder = package(tmp_path, DOCKERFILE.replace("COPY tools", f"COPY {source}"))
+    shutil.copytree(folder / "environment/tools", folder / "evaluation/tools")
     seen = run(LOOK, *BASE, "--set", f"image_mode={mode}")
     assert seen == ["hello", "made", "noted", "7.0;8.0|a 'b'|c d|", "primes", "twin_primes", "0"]
+    proctor("export", "out", "--format", "naturebench", "--out", "entry")
+    sheet = " ".join((tmp_path / "entry/submission.yaml").read_text().split())
+    assert ("copies evaluation/tools into" in sheet) == (mode == "replay")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -70,9 +76,7 @@ def test_a_dockerfile_saved_on_windows_means_the_same(tmp_path, encoding):
     assert environment(saved).set_up == environment(package(tmp_path)).set_up
 
 
-@pytest.mark.parametrize(
-    "line", ["COPY evaluation /e", "COPY ../metadata.json /", "COPY --from=a b c", "FROM b", "USER a", "RUN <<EOF"]
-)
+@pytest.mark.parametrize("line", ["COPY ../../.. /e", "COPY --from=a b c", "FROM b", "USER a", "RUN <<EOF"])
 def test_what_cannot_be_replayed_is_refused(tmp_path, line):
     with pytest.raises(BadInput, match=r"Dockerfile\.v3: line 2: "):
         environment(package(tmp_path, f"FROM a\n{line}\n"))

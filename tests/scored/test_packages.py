@@ -6,6 +6,7 @@ import tarfile
 
 import pytest
 
+from proctor import load_suite
 from proctor.core.errors import BadInput
 from proctor.scored import policy
 from proctor.scored.score import score
@@ -52,7 +53,12 @@ def test_task_sets(tmp_path):
     (tmp_path / "task-set/cpu.txt").write_text(lines, encoding="utf-8-sig", newline="\r\n")
     for spelling, ids in (("cpu", "dabc"), (str(tmp_path / "task-set/cpu.txt"), "dabc"), ("all", "abcde")):
         assert [package.task.id for package in read(tmp_path / "data", task_set=spelling)] == list(ids)
-    for text, cause in (("# none", "names no task"), ("zz", "unknown task 'zz'"), ("a\n{oops", "line 2")):
+    for text, cause in (
+        ("# none", "names no task"),
+        ("zz", "unknown task 'zz'"),
+        ("a\n../b", "unknown task"),
+        ("a\n{oops", "line 2"),
+    ):
         (tmp_path / "task-set/cpu.txt").write_text(text)
         with pytest.raises(BadInput, match=cause):
             read(tmp_path / "data", task_set="cpu")
@@ -64,8 +70,9 @@ def test_every_unusable_package_is_named_at_once(tmp_path):
     write_package(tmp_path / "blind", files={"evaluation/evaluator.py": None})
     write_package(tmp_path / "empty", files={"problem/data/a/x.csv": None})
     (write_package(tmp_path / "linked") / "problem/data/more").symlink_to("../../evaluation")
+    assert [task.id for task in load_suite(tmp_path).tasks if not task.problem] == ["fine"]
     with pytest.raises(BadInput, match=r"(?s)aimless.*no usable target.*blind.*empty.*neither.*linked.*a link"):
-        read(tmp_path)
+        load_suite(tmp_path, exclude="fine")
 
 
 def test_archives_replace_the_data_in_name_order_and_the_package_is_left_alone(tmp_path):
@@ -87,7 +94,7 @@ def test_a_bad_archive_is_refused_and_leaves_nothing(tmp_path, member, cut, caus
     pack(archive, {member: "x"})
     archive.write_bytes(archive.read_bytes()[: -cut or None])
     with pytest.raises(BadInput, match=cause):
-        read(tmp_path / "big")
+        load_suite(tmp_path / "big")
     assert not list((tmp_path / "cache/naturebench").iterdir())
 
 
@@ -115,7 +122,7 @@ def test_settings_reach_the_task(tmp_path, monkeypatch):
     [(_, scoring)] = read(package, evaluator_python="a", evaluator_image="i", evaluators={"s4*": {"python": "b"}})
     assert (scoring.interpreter, scoring.image) == ("b", "i")
     with pytest.raises(BadInput, match="no paper"):
-        read(package, mode="reproduce")
+        load_suite(package, mode="reproduce")
     monkeypatch.setenv("JUDGE_MODEL", "gpt-x")
     for judge, model in (({}, "openai/gpt-x"), ({"model": "local/own"}, "local/own")):
         assert read(package, judge=judge)[0].task.steps[0].graders[1].settings["model"] == model

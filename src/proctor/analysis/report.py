@@ -306,7 +306,7 @@ def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[Histo
             f"Simulated: {', '.join(simulated)}. A simulated model acts out the known answers. Its figures show that "
             "the set-up works, and say nothing about any real model or tool."
         )
-    yield from manifest.notes
+    yield from manifest.all_notes
     yield from caveat_notes(rows)
     yield from server_notes(rows)
     if any(planned.tasks is not None for planned in manifest.variants):

@@ -125,10 +125,14 @@ def source_of(suite: AnyPath | Suite) -> tuple[Path | None, Suite | None]:
 def dry_run(suite: AnyPath | Suite, **settings: Any) -> CostedPreview:
     """Return what `run` would do with the same arguments."""
     from proctor.planning.dry_run import preview
+    from proctor.planning.extension import run_to_join
     from proctor.planning.settings import make_request
+    from proctor.runner import extend
 
     path, loaded = source_of(suite)
-    return preview(make_request(path, settings), loaded)
+    request = make_request(path, settings)
+    held = run_to_join(request)
+    return (extend.preview(held, {}, request=request).to_run if held else None) or preview(request, loaded)
 
 
 def extend(run: Run | AnyPath, *, watcher: Watcher | None = None, **settings: Any) -> Run:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -16,8 +17,10 @@ from proctor.core.manifest import RunRequest
 from proctor.core.task import Suite, Task
 from proctor.core.watcher import Watcher
 from proctor.planning import loading
+from proctor.planning.extension import run_to_join
 from proctor.planning.segments import WHOLE_RUN_KEYS
-from proctor.planning.settings import make_request, storable_flags
+from proctor.planning.settings import asks_for_dry_run, make_request, storable_flags
+from proctor.runner import extend
 from proctor.runner.new_run import NewRun
 
 T = TypeVar("T")
@@ -98,10 +101,7 @@ class Session:
         for key in given.keys() & self._settings.keys() & set(WHOLE_RUN_KEYS):
             if given[key] != self._settings[key]:
                 raise BadInput(f"{key!r} is the same for a whole session, so a call cannot change it.")
-        request = make_request(path, self._settings | given)
-        if "estimate_from" in request.flags:
-            raise BadInput("--estimate-from only estimates, and this would start the run. Add --dry-run.")
-        return request
+        return _request_to_start(path, self._settings | given)
 
     async def _call(self, work: Coroutine[Any, Any, T]) -> T:
         """Await work in a task of its own, which the session can wait for or cancel without touching the caller's."""
@@ -109,6 +109,15 @@ class Session:
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
         return await call
+
+
+def _request_to_start(path: Path | None, settings: dict[str, Any]) -> RunRequest:
+    request = make_request(path, settings)
+    if "estimate_from" in request.flags:
+        raise BadInput("--estimate-from only estimates, and this would start the run. Add --dry-run.")
+    if asks_for_dry_run(path):
+        raise BadInput(f"{path}: sets dry_run, and this would start the run. Call `dry_run`, or set the key to false.")
+    return request
 
 
 def _named(tables: Any, name: str) -> Any:
@@ -124,10 +133,15 @@ def run(suite: AnyPath | Suite, *, watcher: Watcher | None = None, **settings: A
     """Run a suite or an experiment file. Settings have the names that they have in an experiment.
 
     Raises `BadInput` before anything is spent. Errors of single trials are in the report, never raised.
+    NatureBench's config.yaml adds its tasks to the run that its out_dir holds.
     """
 
     async def in_a_session() -> Run:
         async with Session() as session:
             return await session.run(suite, watcher=watcher, **settings)
 
+    request = _request_to_start(source_of(suite)[0], settings)
+    if held := run_to_join(request):
+        act = partial(extend.extend, held, {}, watcher or Watcher(), Prechecks().check, request=request)
+        return Run(held, finish(act))
     return finish(in_a_session)

@@ -33,9 +33,10 @@ async def check(request: RunRequest, watcher: Watcher, suite: Suite | None = Non
             raise BadInput("these filters leave no task to check.")
         repeats = loaded.settings.repeats if "repeats" in flags.values else DEFAULT_REPEATS
         prober = Prober(request, loaded.settings, Planner(run_id, scratch), repeats, cheats=True)
-        unscored = tuple(task for task in tasks if not isinstance(task.extension, Scoring))
+        unscored = tuple(task for task in tasks if not (task.problem or isinstance(task.extension, Scoring)))
         probed = await prober.probe(loaded.suite.model_copy(update={"tasks": unscored}), watcher)
         probed |= await evaluators.inspect(tasks, loaded.settings.sandbox, run_id, scratch)
+        probed |= {task.id: [Problem(kind="error", detail=task.problem)] for task in tasks if task.problem}
         audits = []
         async with AsyncExitStack() as stack:
             resources = Resources(stack)
@@ -48,7 +49,7 @@ async def check(request: RunRequest, watcher: Watcher, suite: Suite | None = Non
 def _audit_of(task: Task, found: list[Finding]) -> TaskAudit:
     problems = (Problem(kind=f.kind, detail=storable(f.detail)) for f in found if isinstance(f, Problem))
     unchecked = tuple(dict.fromkeys(storable(f.detail) for f in found if isinstance(f, Unchecked)))
-    notes = (*task.notes, *dict.fromkeys(storable(f) for f in found if isinstance(f, str)), *unchecked)
+    notes = (*dict.fromkeys([*task.notes, *(storable(f) for f in found if isinstance(f, str))]), *unchecked)
     return TaskAudit(
         task=task.id, checkable=task.has_reference, problems=tuple(problems), notes=notes, unchecked=unchecked
     )

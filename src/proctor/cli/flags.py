@@ -21,6 +21,7 @@ judge_model = click.option("--judge-model", metavar="PROVIDER/NAME", help="The j
 skip_judge = click.option(
     "--skip-judge", is_flag=True, default=None, help="Let the score alone decide, labelled unjudged."
 )
+gpus = click.option("--gpus", metavar="LIST", help="The GPUs that trials may lease, such as 0,1.")
 executor = click.option("--executor", metavar="local|ray", help="Where trials run.  [default: local]")
 ray_address = click.option("--ray-address", metavar="HOST:PORT", help="The head of the Ray cluster.")
 set_any = click.option(
@@ -76,7 +77,7 @@ _RUNNING = (
     click.option("--old-skill", metavar="DIR|REVISION", help="Compare a skill with this copy, in place of none."),
     judge_model,
     skip_judge,
-    click.option("--gpus", metavar="LIST", help="The GPUs that trials may lease, such as 0,1."),
+    gpus,
     click.option("--replay", metavar="RUN", help="Answer from this run's replies, with no key and no cost."),
     click.option("--seed", type=int, metavar="N", help="Fixes the trials' order and simulated slips."),
     click.option("--require-clean", is_flag=True, default=None, help="Refuse a dirty git checkout."),

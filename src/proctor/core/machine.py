@@ -30,6 +30,8 @@ class MachineSettings(Settings):
     shared_gpus: GpuList = ()
     shared_gpu_tasks: Names = ("*",)
     """Globs of the tasks that take a slot on a shared GPU, if any is listed."""
+    shared_gpu_task_file: UserPath | None = None
+    """A task set of such tasks. Loading adds them to the globs, in place of the default."""
     shared_gpu_slots: int = Field(default=5, ge=1)
     gpu_busy_mb: int = Field(default=2000, ge=0)
     """A GPU with more memory in use is passed over. With 0, no GPU counts as busy."""

@@ -15,6 +15,7 @@ from proctor.core.values import Value, now
 from proctor.core.variant import Variant
 
 FORMAT_VERSION = 1
+CONFIG_SUFFIXES = (".yaml", ".yml")
 TABLES_FACTOR = "variant"
 """The factor whose levels are the names of the [[variants]] tables."""
 
@@ -36,6 +37,13 @@ class RunRequest(Value):
     flags: dict[str, JsonValue] = {}
     agent_defaults: dict[str, dict[str, JsonValue]] = Field(default={}, exclude_if=lambda defaults: not defaults)
     """By agent, the defaults that differ from the first release's. A run goes on with those that it started with."""
+    notes: tuple[str, ...] = Field(default=(), exclude_if=lambda notes: not notes)
+    """What was left out of another runner's configuration."""
+
+    @property
+    def is_from_config(self) -> bool:
+        """Whether its experiment was translated from NatureBench's config.yaml."""
+        return self.experiment_file is not None and self.experiment_file.suffix.lower() in CONFIG_SUFFIXES
 
 
 class PlannedTask(Value):
@@ -55,6 +63,8 @@ class PlannedTask(Value):
     """In place of the run's."""
     checks: dict[str, str] = Field(default={}, exclude_if=lambda checks: not checks)
     """Its named checks, each with a short hash of its graders' settings."""
+    problem: str | None = Field(default=None, exclude_if=lambda problem: problem is None)
+    """Why it could not run. No agent has had it, so it may still change."""
 
 
 class PlannedVariant(Value):
@@ -135,6 +145,13 @@ class Manifest(Value):
             for repeat in range(task.repeats or self.repeats):
                 for name in shuffler.sample(names, len(names)):
                     yield TrialKey(task.id, name, repeat)
+
+    @property
+    def all_notes(self) -> list[str]:
+        """Its notes and those of its later requests, and one on each task that cannot run."""
+        later = (note for segment in self.segments for note in segment.order.notes)
+        unusable = (f"Task {t.id} cannot run, so its trials are errors: {t.problem}" for t in self.tasks if t.problem)
+        return [*dict.fromkeys([*self.notes, *later]), *unusable]
 
     @property
     def has_grown(self) -> bool:

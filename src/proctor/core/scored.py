@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field, JsonValue
 
 from proctor.core.journal import FACTS, Event, Noted
-from proctor.core.values import Value, now
+from proctor.core.values import Json, Value, now
 
 Mode = Literal["base", "reproduce"]
 
@@ -105,12 +105,26 @@ def best_of(submissions: Iterable[Submission]) -> Submission | None:
     return max(scored, key=lambda found: (found.aggregate, -found.number), default=None)
 
 
+def best_score(submissions: Sequence[Submission]) -> Json:
+    """Return the reply of /best_score."""
+    best = best_of(submissions)
+    return {
+        "best_attempt": best.number if best else None,
+        "best_aggregate_improvement": best.aggregate if best else None,
+        "best_per_instance_improvement": best.improvements if best else {},
+        "best_raw_scores": best.raw_scores if best else {},
+        "total_attempts": len(submissions),
+    }
+
+
 class ScoredMetadata(Value):
     """A scored task's `metadata`. The field names are the stored keys."""
 
     scored: Literal[True] = True
     mode: str | None = None
     domain: str | None = None
+    lacks_targets: bool = Field(default=False, exclude_if=lambda lacks: not lacks)
+    """Whether it cannot run because its metadata.json gives no target."""
 
     @classmethod
     def of(cls, metadata: Mapping[str, JsonValue]) -> "ScoredMetadata | None":

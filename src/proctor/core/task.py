@@ -337,6 +337,8 @@ class Task(ReleasedTask):
     """In place of the run's."""
     notes: tuple[str, ...] = ()
     """What its reader left out or assumed, for `check` and the report."""
+    problem: str | None = None
+    """Why it cannot run. Its trials are then errors, and a stored run takes the task up once it is mended."""
     graders_file: str | None = None
     """The file in the suite that sets its graders, for errors."""
     origin: InstanceOf[Origin] | None = Field(default=None, exclude=True, repr=False)

@@ -32,8 +32,10 @@ def changes_since(stored: Manifest, fresh: Manifest, twins: Mapping[str, Candida
 def task_changes(stored: Iterable[PlannedTask], fresh: Iterable[PlannedTask]) -> Iterator[str]:
     """Yield how the tasks that both sides have differ."""
     tasks = {task.id: task for task in fresh}
-    for task in (task for task in stored if task.id in tasks):
-        if tasks[task.id].hash != task.hash:
+    for task in (task for task in stored if task.id in tasks and not task.problem):
+        if problem := tasks[task.id].problem:
+            yield f"task {task.id} can no longer be read: {problem}"
+        elif tasks[task.id].hash != task.hash:
             yield f"task {task.id} {_why_not_resumed(task, tasks[task.id])}"
         elif changed := sorted({name for name, _ in task.checks.items() ^ tasks[task.id].checks.items()}):
             yield f"task {task.id} has changed in its checks ({some(changed)}); `proctor regrade` adopts that"
@@ -63,9 +65,11 @@ def refuse(what: str, changes: Iterable[str], fix: str = "Put that back as it wa
 def refuse_to_regrade(stored: Manifest, tasks: Mapping[str, Task]) -> None:
     """Refuse unless the agents were told and given the same. The environment may have been fixed since."""
     changes = []
-    for old in stored.tasks:
+    for old in (task for task in stored.tasks if not task.problem):
         if old.id not in tasks:
             changes.append(f"task {old.id} is gone")
+        elif problem := tasks[old.id].problem:
+            changes.append(f"task {old.id} can no longer be read: {problem}")
         elif hashes.given_hash(task := tasks[old.id]) != old.given_hash and not _only_gained_environment(old, task):
             given = [part for part in _changed_parts(old, planned_task(task)) if not _may_be_regraded(part)]
             if given or not old.parts:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from pydantic import JsonValue
@@ -23,8 +24,8 @@ from proctor.planning.loading import load
 from proctor.planning.plan import MAX_TRIALS, Plan, Planner
 from proctor.planning.resuming import joined, relocated
 from proctor.planning.segments import needs_other_sandbox
-from proctor.planning.settings import RunSettings, storable_flags
-from proctor.store.directory import RunDirectory
+from proctor.planning.settings import RunSettings, from_config, layers_of, merge, storable_flags
+from proctor.store.directory import MANIFEST, RunDirectory
 from proctor.suites.filters import TaskFilter
 
 _SIZE_KEYS = frozenset({"repeats", "variant", "precheck", *TaskFilter.model_fields})
@@ -50,16 +51,27 @@ class Extension:
         return [key for key in keys if not directory.record(key).decided]
 
 
-def plan_extension(run: Manifest, flags: Mapping[str, Any], planner: Planner, suite: Suite | None) -> Extension:
-    """Add the trials that the run's requests now give and it lacks. Raises `BadInput` if what it holds has changed."""
+def run_to_join(request: RunRequest) -> Path | None:
+    """Return the run in a config.yaml's out_dir, if there is one. Its users run task set after task set into it."""
+    out = merge(RunSettings, layers_of(request)).out if request.is_from_config else None
+    return out if out and (out / MANIFEST).is_file() and not RunDirectory(out).manifest.refusal else None
+
+
+def plan_extension(
+    run: Manifest, flags: Mapping[str, Any], planner: Planner, suite: Suite | None, request: RunRequest | None = None
+) -> Extension:
+    """Add the trials that the run lacks of those that `request` gives, or else its own requests now.
+
+    Raises `BadInput` if what it holds has changed.
+    """
     given = storable_flags(flags)
-    for key in sorted({*map(_setting, given)} & _FIXED_KEYS):
+    for key in sorted({*map(_setting, given), *(_differences(request, run.order) if request else ())} & _FIXED_KEYS):
         raise BadInput(f"{key!r} is the same for a whole run, so `extend` cannot change it. Start a new run for it.")
     running = {key: given.pop(key) for key in list(given) if _setting(key) in _RUNNING_KEYS}
     current = stored.with_present_requests(run, running)
     growth = _Growth(current, given.get("repeats") is None)
     notes, unread = [*_overridden(run)], []
-    for segment in _wanted(current, given):
+    for segment in [Segment(order=request, sandbox=None, repeats=1)] if request else _wanted(current, given):
         try:
             plan = _plan(segment.order, run, planner, suite)
         except BadInput as error:
@@ -76,7 +88,7 @@ def plan_extension(run: Manifest, flags: Mapping[str, Any], planner: Planner, su
     drift.refuse("the run cannot be extended", growth.members.conflicts, fix)
     if run.batches:
         notes.append("The run's batches were drawn when it began, so new tasks are left out.")
-    is_narrowed = bool(given.keys() & {"variant", *TaskFilter.model_fields})
+    is_narrowed = bool(request or given.keys() & {"variant", *TaskFilter.model_fields})
     return growth.finish([*dict.fromkeys(notes), *(() if is_narrowed else growth.left_as_they_are())])
 
 
@@ -185,6 +197,9 @@ def _wanted(run: Manifest, flags: dict[str, JsonValue]) -> list[Segment]:
     replaced = _TASK_LISTS if size.keys() & _TASK_LISTS else ()
     segments = stored.located_segments(run)
     segments = [*(s for s in reversed(segments) if not s.origin), *(s for s in segments if s.origin)]
+    if segments[0].order.is_from_config:
+        # Each task set had its own GPUs, so new tasks get the settings of the configuration as it is now.
+        segments[0] = segments[0].model_copy(update={"order": _reconfigured(segments[0].order)})
     wanted: dict[str, Segment] = {}
     for more in (size, flags):
         for segment in segments:
@@ -194,6 +209,18 @@ def _wanted(run: Manifest, flags: dict[str, JsonValue]) -> list[Segment]:
             changed = segment.model_copy(update={"order": request, "variant_flags": variant_flags})
             wanted.setdefault(request.model_dump_json(), changed)
     return list(wanted.values())
+
+
+def _reconfigured(request: RunRequest) -> RunRequest:
+    """Return a request with its config.yaml as that is now, unless the file has gone on to another out_dir."""
+    present = from_config(request) if request.experiment_file and request.experiment_file.is_file() else request
+    return present if present.experiment.get("out") == request.experiment.get("out") else request
+
+
+def _differences(one: RunRequest, other: RunRequest) -> set[str]:
+    """Return the run's settings in which two requests for the same folder differ."""
+    ours, theirs = (merge(RunSettings, layers_of(request)) for request in (one, other))
+    return {key for key, value in ours if value != getattr(theirs, key)} - {"out", "format"}
 
 
 def _plan(request: RunRequest, run: Manifest, planner: Planner, suite: Suite | None) -> Plan:

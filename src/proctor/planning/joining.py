@@ -23,7 +23,7 @@ class Members:
     def add_tasks(self, tasks: Sequence[PlannedTask]) -> None:
         changed = list(drift.task_changes(self.tasks.values(), tasks))
         self.conflicts += changed or self._other_install(tasks)
-        self.tasks |= {task.id: task for task in tasks if task.id not in self.tasks}
+        self.tasks |= {task.id: task for task in tasks if task.id not in self.tasks or self.tasks[task.id].problem}
 
     def add_variants(self, incoming: Sequence[PlannedVariant], request: RunRequest) -> dict[str, str]:
         """Return each variant's name in the run: that of the one with the same settings, or else a free one."""

@@ -1,8 +1,9 @@
 """Reading a request's settings and its suite, from files or from a suite that is already loaded."""
 
+import glob
 import tempfile
 import weakref
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ class LoadedSuite:
     suite: Suite
     layers: tuple[Layer, Layer]
     format_keys: frozenset[str]
-    only: Container[str] | None = None
+    only: Collection[str] | None = None
     """The ids of the tasks that were read, if the filters did not decide that."""
 
     def chosen(self) -> list[Task]:
@@ -40,10 +41,12 @@ class LoadedSuite:
 
 
 def load(
-    request: RunRequest, scratch: Path, suite: Suite | None = None, only: Container[str] | None = None
+    request: RunRequest, scratch: Path, suite: Suite | None = None, only: Collection[str] | None = None
 ) -> LoadedSuite:
     """Read the suite that a request names, unless it is given. `only` has the tasks of a run that has begun."""
     loaded = _from_files(request, scratch, only) if suite is None else _from_value(request, suite, only)
+    if file := loaded.settings.shared_gpu_task_file:
+        loaded = replace(loaded, settings=_with_shared_tasks(loaded.settings, file))
     if comparison := loaded.settings.compare:
         tasks = tuple(compared_as(task, comparison) for task in loaded.suite.tasks)
         return replace(loaded, suite=loaded.suite.model_copy(update={"tasks": tasks}))
@@ -93,7 +96,16 @@ def compared_as(task: Task, comparison: FileComparison) -> Task:
     return task.model_copy(update={"steps": steps})
 
 
-def _from_files(request: RunRequest, scratch: Path, only: Container[str] | None) -> LoadedSuite:
+def _with_shared_tasks(settings: RunSettings, file: Path) -> RunSettings:
+    from proctor.suites.naturebench.listings import task_set
+
+    if not settings.shared_gpus:
+        raise BadInput(f"{file}: lists the tasks that share a GPU, and none is named. Set shared_gpus.")
+    globs = settings.shared_gpu_tasks if "shared_gpu_tasks" in settings.model_fields_set else ()
+    return settings.model_copy(update={"shared_gpu_tasks": (*globs, *map(glob.escape, task_set(file)))})
+
+
+def _from_files(request: RunRequest, scratch: Path, only: Collection[str] | None) -> LoadedSuite:
     layers = layers_of(request)
     settings = merge(RunSettings, layers)
     if settings.suite is None and request.experiment_file:
@@ -105,11 +117,12 @@ def _from_files(request: RunRequest, scratch: Path, only: Container[str] | None)
     if only is None:
         reader.wants = _filter_in(*(layer.without(format_keys) for layer in layers)).matcher()
     else:
-        reader.wants = lambda task: task.id in only
-    return LoadedSuite(request, settings, reader.load(merge(reader.Options, layers)), layers, format_keys, only)
+        reader.wants, reader.held = lambda task: task.id in only, only
+    suite = reader.load(merge(reader.Options, _with_one_listing(*layers)))
+    return LoadedSuite(request, settings, suite, layers, format_keys, only)
 
 
-def _from_value(request: RunRequest, suite: Suite, only: Container[str] | None) -> LoadedSuite:
+def _from_value(request: RunRequest, suite: Suite, only: Collection[str] | None) -> LoadedSuite:
     """Apply a request to a loaded suite. The request gains the settings that `resume` needs to read it again."""
     refuse_repeated_ids(suite)
     origin = suite.tasks[0].origin if suite.tasks else None
@@ -132,7 +145,9 @@ def _from_value(request: RunRequest, suite: Suite, only: Container[str] | None) 
 
 
 def _filter_in(file: Layer, flags: Layer | None = None) -> TaskFilter:
-    if flags is None:
-        return merge(TaskFilter, [file])
-    # Both keys list tasks, so a flag for either replaces the file's list, and never adds to it.
-    return merge(TaskFilter, [file.without(_LISTING_KEYS) if flags.values.keys() & _LISTING_KEYS else file, flags])
+    return merge(TaskFilter, _with_one_listing(file, flags) if flags else [file])
+
+
+def _with_one_listing(file: Layer, flags: Layer) -> list[Layer]:
+    """Let a flag for either key that lists tasks replace the file's list, and never add to it."""
+    return [file.without(_LISTING_KEYS) if flags.values.keys() & _LISTING_KEYS else file, flags]

@@ -3,7 +3,7 @@
 import platform
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from proctor import sandboxes
 from proctor.agents import AGENTS, agent_for
 from proctor.analysis.sequential import refuse_without_pairs
 from proctor.core.errors import BadInput
+from proctor.core.machine import MachineSettings
 from proctor.core.manifest import FORMAT_VERSION, Checkout, Manifest, PlannedTask, PlannedVariant, RunRequest
 from proctor.core.task import Suite, Task
 from proctor.core.text import some, storable
@@ -48,6 +49,19 @@ class Plan:
     tasks: Mapping[str, Task]
     lacks: tuple[str, ...] = ()
     """Why no real model may run the suite."""
+    machines: Mapping[str, MachineSettings] = field(default_factory=dict)
+    """By task, in a run of several requests, as each may have listed other GPUs."""
+
+    def machine_for(self, task: str) -> MachineSettings:
+        return self.machines.get(task, self.settings)
+
+    def with_problems(self, problems: Mapping[str, str]) -> "Plan":
+        """Return the plan in which these tasks cannot run, each for its reason."""
+        marked = {name: self.tasks[name].model_copy(update={"problem": why}) for name, why in problems.items()}
+        planned = tuple(planned_task(marked[task.id]) if task.id in marked else task for task in self.manifest.tasks)
+        return replace(
+            self, manifest=self.manifest.model_copy(update={"tasks": planned}), tasks={**self.tasks, **marked}
+        )
 
 
 class Planner:
@@ -106,7 +120,7 @@ class Planner:
             repeats=settings.repeats,
             variants=planned,
             tasks=tuple(map(planned_task, tasks)),
-            notes=(*suite.notes, *_task_notes(tasks)),
+            notes=(*request.notes, *suite.notes, *_task_notes(tasks)),
         )
         return Plan(manifest, settings, {task.id: task for task in tasks}, suite.lacks)
 
@@ -182,6 +196,7 @@ def planned_task(task: Task) -> PlannedTask:
         parts=hashes.part_hashes(task),
         checks=hashes.check_hashes(task),
         repeats=task.repeats,
+        problem=task.problem,
     )
 
 

@@ -31,7 +31,7 @@ def plan_resume(
     """
     stored.refuse_other_flags(flags, stored.RESUME_MAY_CHANGE)
     run = stored.with_present_requests(run, flags)
-    hashes = {task.id: (task.hash, task.checks) for task in run.tasks}
+    held = {task.id: task for task in run.tasks}
     ignored = drift.changed_defaults([run.order, *(segment.order for segment in run.segments)])
     plans: list[Plan] = []
     unread: list[BadInput] = []
@@ -54,8 +54,11 @@ def plan_resume(
         drift.refuse("the run cannot be resumed", [*drift.changes_since(kept, plan.manifest, twins), *refused])
         lacking += growth + [f"the suite has {count(len(new_tasks), 'new task')} ({some(new_tasks)})"] * bool(new_tasks)
         present |= {planned.variant.name: twins[planned.variant.name].new for planned in kept.variants}
+        held |= {task.id: task for task in plan.manifest.tasks if held[task.id].problem}
         same = {
-            task.id: plan.tasks[task.id] for task in plan.manifest.tasks if hashes[task.id] == (task.hash, task.checks)
+            task.id: plan.tasks[task.id]
+            for task in plan.manifest.tasks
+            if (held[task.id].hash, held[task.id].checks) == (task.hash, task.checks)
         }
         # A plan with nothing to run only lends its tasks, so that `--task` knows them.
         idle = {} if kept.tasks else {"variants": ()}
@@ -65,7 +68,8 @@ def plan_resume(
     for more in dict.fromkeys(lacking):
         _log.warning("Left out by `resume`: %s. %s.", printable(more), _HINT)
     plans.sort(key=lambda plan: not plan.manifest.variants)
-    return joined(run.model_copy(update={"variants": relocated(run.variants, present)}), plans)
+    changed = {"variants": relocated(run.variants, present), "tasks": tuple(held.values())}
+    return joined(run.model_copy(update=changed), plans)
 
 
 def joined(run: Manifest, plans: Sequence[Plan]) -> Plan:
@@ -89,6 +93,7 @@ def joined(run: Manifest, plans: Sequence[Plan]) -> Plan:
         settings=plans[0].settings.model_copy(update={"providers": providers}),
         tasks={name: task for plan in plans for name, task in plan.tasks.items()},
         lacks=tuple(dict.fromkeys(lack for plan in plans for lack in plan.lacks)),
+        machines={name: plan.settings for plan in reversed(plans) for name in plan.tasks},
     )
 
 

@@ -7,18 +7,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, JsonValue, field_validator
 
 from proctor.core.errors import BadInput
 from proctor.core.machine import MachineSettings
-from proctor.core.manifest import RunRequest
+from proctor.core.manifest import CONFIG_SUFFIXES, RunRequest
 from proctor.core.network import Network
 from proctor.core.task import FileComparison, GraderSpec, InstallSettings
 from proctor.core.userfiles import read_toml, unknown, validate
 from proctor.core.values import Duration, Settings, Texts, UserPath
 from proctor.core.variant import ModelSettings, Provider
+from proctor.suites import READERS
+
+if TYPE_CHECKING:
+    from proctor.suites.naturebench.config import Config
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -124,6 +128,8 @@ def make_request(source: Path | None, flags: Mapping[str, Any]) -> RunRequest:
     request = RunRequest(directory=Path.cwd(), flags=given, agent_defaults=_AGENT_DEFAULTS)
     if source is None:
         return request
+    if _is_config(source):
+        return from_config(request.model_copy(update={"experiment_file": source.expanduser().absolute()}))
     if source.suffix.lower() != ".toml":
         return request.model_copy(update={"flags": given | {"suite": str(source)}})
     if source.name in ("suite.toml", "task.toml"):
@@ -132,9 +138,35 @@ def make_request(source: Path | None, flags: Mapping[str, Any]) -> RunRequest:
     return request.model_copy(update={"experiment_file": file, "experiment": _experiment_in(file)})
 
 
+def from_config(request: RunRequest) -> RunRequest:
+    """Return a request with the settings that its config.yaml has now."""
+    assert request.experiment_file
+    config = _read_config(request.experiment_file, request.directory)
+    experiment = _as_json(config.settings, request.experiment_file)
+    return request.model_copy(update={"experiment": experiment, "notes": config.notes})
+
+
+def asks_for_dry_run(source: Path | None) -> bool:
+    return source is not None and _is_config(source) and _read_config(source.expanduser(), Path.cwd()).is_dry_run
+
+
+def _is_config(source: Path) -> bool:
+    """Say whether a path names a YAML file that is no suite of another package's format."""
+    if source.suffix.lower() not in CONFIG_SUFFIXES or source.is_dir():
+        return False
+    return not any(READERS.load(name).recognises(source.expanduser()) for name in READERS.names())
+
+
+def _read_config(file: Path, directory: Path) -> "Config":
+    from proctor.suites.naturebench.config import read_config
+
+    return read_config(file, directory)
+
+
 def renewed(request: RunRequest, flags: Mapping[str, Any]) -> RunRequest:
     """Return a stored request with further flags, and with its experiment file as that is now."""
-    file = request.experiment_file
+    # One config.yaml is edited for run after run, so it no longer describes an earlier one.
+    file = None if request.is_from_config else request.experiment_file
     experiment = _experiment_in(file) if file and file.exists() else request.experiment
     return request.model_copy(update={"experiment": experiment, "flags": request.flags | storable_flags(flags)})
 
@@ -142,7 +174,8 @@ def renewed(request: RunRequest, flags: Mapping[str, Any]) -> RunRequest:
 def layers_of(request: RunRequest) -> tuple[Layer, Layer]:
     """Return the experiment's layer and that of the flags."""
     file = request.experiment_file
-    experiment = Layer(request.experiment, str(file), file.parent) if file else Layer({})
+    base = file.parent if file and not request.is_from_config else request.directory
+    experiment = Layer(request.experiment, str(file or ""), base)
     flags: dict[str, Any] = {key: value for key, value in request.flags.items() if "." not in key}
     whole = set(flags)
     for key, value in request.flags.items():

@@ -49,12 +49,12 @@ def plan_regrade(
         joined = batches.join(loaded.suite.tasks, part.batches, planner.scratch)
         own = {task.id: task for task in with_graders(joined, loaded.settings)}
         drift.refuse_to_regrade(part, own)
-        found |= {task.id: own[task.id] for task in part.tasks}
+        found |= {task.id: own[task.id] for task in part.tasks if task.id in own}
     tasks, settings = {task.id: found[task.id] for task in stored.tasks if task.id in found}, loads[0].settings
     wanted = flags.get("sandbox") or stored.sandbox or settings.sandbox
     changed = {
         "sandbox": planner.sandbox_for(wanted, list(tasks.values()), []),
-        "tasks": tuple(planned_task(tasks[task.id]) if task.id in tasks else task for task in stored.tasks),
+        "tasks": tuple(planned_task(tasks[t.id]) if t.id in tasks and not t.problem else t for t in stored.tasks),
     }
     return Plan(_with_requests(stored, requests).model_copy(update=changed), settings, tasks)
 

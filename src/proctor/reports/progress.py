@@ -31,6 +31,8 @@ class ProgressDisplay(Watcher):
     def begin(self, manifest: Manifest, path: Path) -> None:
         self.path, self._planned = path, sum(1 for _ in manifest.trials())
         self._say(f"{count(self._planned, 'trial')} in {path}")
+        for note in (manifest.segments[-1].order if manifest.segments else manifest.order).notes:
+            self._say(note)
 
     def skipped(self, record: TrialRecord) -> None:
         self._statuses[record.status] += 1

@@ -8,7 +8,7 @@ from typing import Any
 
 from proctor.analysis.estimates import ExtensionPreview
 from proctor.core.logs import TrialLogger
-from proctor.core.manifest import HistoryEntry
+from proctor.core.manifest import HistoryEntry, RunRequest
 from proctor.core.task import Suite
 from proctor.core.text import printable
 from proctor.core.threads import offload
@@ -33,12 +33,17 @@ _log = TrialLogger(__name__)
 
 
 async def extend(
-    path: Path, flags: Mapping[str, Any], watcher: Watcher, precheck: Precheck, suite: Suite | None = None
+    path: Path,
+    flags: Mapping[str, Any],
+    watcher: Watcher,
+    precheck: Precheck,
+    suite: Suite | None = None,
+    request: RunRequest | None = None,
 ) -> str | None:
     """Add what is missing to a run's plan, and run it. Returns why some trials were left undone, if any were."""
     async with reopened(path) as (directory, planner, stack):
         scrubbing.refuse_scrubbed(directory.manifest)
-        extension = await offload(partial(plan_extension, directory.manifest, flags, planner, suite))
+        extension = await offload(partial(plan_extension, directory.manifest, flags, planner, suite, request))
         plan, notes = extension.plan, list[str]()
         for note in (*extension.notes, *(() if extension.added else ["The run lacks no variant, task or repeat."])):
             _log.warning("%s", printable(note))
@@ -48,7 +53,8 @@ async def extend(
         if open_trials := await offload(partial(extension.open_trials, directory)):
             part = limited(plan, open_trials)
             readiness.refuse([*readiness.problems(part), *await offload(partial(_unclean, plan, path))])
-            await preflight(part, planner.scratch)
+            untried = plan.tasks.keys() - {task.id for task in directory.manifest.tasks if not task.problem}
+            plan = plan.with_problems(await preflight(part, planner.scratch, untried=untried))
         if extension.added:
             notes += await precheck(limited(plan, extension.added), planner)
         # One atomic write, so that after a kill the run has all of the new trials or none.
@@ -60,12 +66,14 @@ async def extend(
         return await scheduler.run(plan, plan.manifest.trials(), watcher, asked)
 
 
-def preview(path: Path, flags: Mapping[str, Any], suite: Suite | None = None) -> ExtensionPreview:
+def preview(
+    path: Path, flags: Mapping[str, Any], suite: Suite | None = None, request: RunRequest | None = None
+) -> ExtensionPreview:
     """Return what `extend` would do, going by the run's own costs. Nothing is stored."""
     directory = RunDirectory(path)
     run_id = f"{directory.manifest.id}-preview"
     with scratch_folder(run_id) as scratch:
-        extension = plan_extension(directory.manifest, flags, Planner(run_id, scratch), suite)
+        extension = plan_extension(directory.manifest, flags, Planner(run_id, scratch), suite, request)
     plan, open_trials = extension.plan, extension.open_trials(directory)
     return ExtensionPreview(
         held=sum(1 for _ in directory.manifest.trials()),

@@ -112,7 +112,8 @@ class NewRun:
             return await self._start(plan)
         scheduler, index = self._open
         fitted = index.fit(plan)
-        notes = await self._check_tasks(fitted.plan)
+        await preflight(fitted.plan, self._planner.scratch)
+        notes = await self._precheck(fitted.plan, self._planner)
         scheduler.directory.add_secrets(scrubbing.secrets_of(fitted.plan, scheduler.directory.path))
         return fitted, self._add(fitted, notes)
 
@@ -122,7 +123,10 @@ class NewRun:
         directory = RunDirectory(path, scrubbing.secrets_of(plan, path))
         state = await asyncio.to_thread(checkout.inspect, plan.manifest.order.directory, directory.path)
         refusal = checkout.refusal(state) if plan.settings.require_clean else None
-        notes = () if refusal else await self._check_tasks(plan)
+        notes: Sequence[str] = ()
+        if not refusal:
+            plan = plan.with_problems(await preflight(plan, self._planner.scratch, untried=plan.tasks))
+            notes = await self._precheck(plan, self._planner)
         plan = replace(plan, manifest=plan.manifest.model_copy(update={"checkout": state, "refusal": refusal}))
         with ExitStack() as lock:
             lock.enter_context(directory.locked())
@@ -137,10 +141,6 @@ class NewRun:
         index.add(fitted := index.fit(plan), addition := index.addition_for(fitted))
         self._open = Scheduler(plan, directory, self._planner.scratch, self._stack), index
         return fitted, addition.trials
-
-    async def _check_tasks(self, plan: Plan) -> Sequence[str]:
-        await preflight(plan, self._planner.scratch)
-        return await self._precheck(plan, self._planner)
 
     def _add(self, fitted: Fitted, notes: Sequence[str] = ()) -> Sequence[TrialKey]:
         assert self._open

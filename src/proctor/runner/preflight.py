@@ -29,19 +29,31 @@ _NAMED_TASKS = 3
 _log = TrialLogger(__name__)
 
 
-async def preflight(plan: Plan, scratch: Path, only: Container[str] | None = None) -> None:
-    """Raise `BadInput` with every problem and its fix. `only` holds the tasks that will run, if not all will."""
-    tasks = [task for task in plan.tasks.values() if _is_demanding(task) and (only is None or task.id in only)]
+async def preflight(
+    plan: Plan, scratch: Path, only: Container[str] | None = None, untried: Container[str] = ()
+) -> dict[str, str]:
+    """Raise `BadInput` with every problem and its fix. `only` holds the tasks that will run, if not all will.
+
+    A scored task among `untried` whose own files are at fault stops no other. It is returned with its problem.
+    """
+    usable = [task for task in plan.tasks.values() if not task.problem]
+    tasks = [task for task in usable if _is_demanding(task) and (only is None or task.id in only)]
     if (plan.settings.gpus or plan.settings.shared_gpus) and not any(map(_gpus_wanted, tasks)):
         _log.warning("No task asks for a GPU, so none gets one. Add gpus = 1 to task.toml.")
-    is_mixed = len({bool(task.environment.image) for task in plan.tasks.values()}) > 1
+    is_mixed = len({bool(task.environment.image) for task in usable}) > 1
     if plan.settings.executor == "ray" or not (tasks or is_mixed):
-        return
+        return {}
     _log.debug("checking the machine for %d task(s)", len(tasks))
     async with AsyncExitStack() as stack:
         checks = _Preflight(plan, scratch, Resources(stack))
-        readiness.refuse(await checks.problems(tasks, is_mixed=is_mixed))
+        own = await checks.own_problems(tasks)
+        apart = {t.id: " ".join(own[t.id]) for t in tasks if own[t.id] and t.is_resumable and t.id in untried}
+        problems = await checks.problems(tasks, is_mixed=is_mixed)
+        # Where most tasks fail, the cause is more likely a setting, which a run that has begun cannot change.
+        if problems or 2 * len(apart) > len(tasks) or any(own[name] for name in own.keys() - apart.keys()):
+            readiness.refuse([*_grouped(own.items()), *problems])
         await checks.prepare(tasks)
+    return apart
 
 
 def _is_demanding(task: Task) -> bool:
@@ -60,22 +72,23 @@ class _Preflight:
     scratch: Path
     resources: Resources
 
+    async def own_problems(self, tasks: Sequence[Task]) -> dict[str, list[str]]:
+        """Return what each task's format finds."""
+        checks = (hooks_for(task).preflight(task, self.plan.manifest.sandbox, self._spec(task)) for task in tasks)
+        return dict(zip((task.id for task in tasks), await _outcomes(checks), strict=True))
+
     async def problems(self, tasks: Sequence[Task], *, is_mixed: bool) -> list[str]:
         pools: dict[Pool, list[Task]] = defaultdict(list)
         for task in filter(_gpus_wanted, tasks):
-            pools[self.plan.settings.pool_for(task.id)].append(task)
+            pools[self.plan.machine_for(task.id).pool_for(task.id)].append(task)
         whole = [self._pool(pool, takers) for pool, takers in pools.items()]
         whole += [self._agent(planned.variant, planned.tasks) for planned in self.plan.manifest.variants]
         whole += [self._disks(tasks)] if tasks else []
         whole += [self._second_sandbox()] if is_mixed else []
         each = [(task.id, check) for task in tasks for check in self._checks_of(task)]
         found = await _outcomes([*whole, *(check for _, check in each)])
-        affected: dict[str, list[str]] = defaultdict(list)
-        for (name, _), problems in zip(each, found[len(whole) :], strict=True):
-            for problem in problems:
-                affected[problem].append(name)
         general = dict.fromkeys(problem for problems in found[: len(whole)] for problem in problems)
-        return [*(f"{_named(names)}: {problem}" for problem, names in affected.items()), *general]
+        return [*_grouped(zip((name for name, _ in each), found[len(whole) :], strict=True)), *general]
 
     async def prepare(self, tasks: Sequence[Task]) -> None:
         """Install the tasks' dependencies now, off every clock. Where that fails, the task's trials will be errors."""
@@ -92,12 +105,8 @@ class _Preflight:
             await prepared_for(self._backend(task), spec, task.environment.prepare)
             return []
 
-        failed: dict[str, list[str]] = defaultdict(list)
-        for task, problems in zip(tasks, await _outcomes(map(install, tasks)), strict=True):
-            for problem in problems:
-                failed[problem].append(task.id)
-        for problem, names in failed.items():
-            _log.warning("%s", printable(f"{_named(names)}: {problem}"))
+        for line in _grouped(zip((task.id for task in tasks), await _outcomes(map(install, tasks)), strict=True)):
+            _log.warning("%s", printable(line))
 
     def _backend(self, task: Task) -> type[Sandbox]:
         return backend_for(task.environment, self.plan.manifest.sandbox)
@@ -106,9 +115,8 @@ class _Preflight:
         return SandboxSpec(task.environment, self.plan.manifest.id, self.scratch, self.resources)
 
     def _checks_of(self, task: Task) -> list[Awaitable[list[str]]]:
-        """Return the checks of a task's sandbox and of its format."""
-        of_format = hooks_for(task).preflight(task, self.plan.manifest.sandbox, self._spec(task))
-        return [self._backend(task).preflight(task.environment), of_format, self._can_prepare(task)]
+        """Return the checks of a task's sandbox."""
+        return [self._backend(task).preflight(task.environment), self._can_prepare(task)]
 
     async def _can_prepare(self, task: Task) -> list[str]:
         if not task.environment.prepare:
@@ -118,7 +126,7 @@ class _Preflight:
         return list(filter(None, [refusal(self._backend(task))]))
 
     async def _second_sandbox(self) -> list[str]:
-        bare = [task for task in self.plan.tasks.values() if not task.environment.image]
+        bare = [task for task in self.plan.tasks.values() if not (task.environment.image or task.problem)]
         backend, names = self._backend(bare[0]), _named([task.id for task in bare])
         problem = await asyncio.to_thread(backend.unavailable_reason)
         return [f"{names}: with no image, {backend.name} is needed, and {problem} Or name an image."] if problem else []
@@ -126,7 +134,7 @@ class _Preflight:
     async def _agent(self, variant: Variant, own_tasks: Sequence[str] | None) -> list[str]:
         tasks = (self.plan.tasks[name] for name in own_tasks or self.plan.tasks)
         try:
-            for in_container in {self._backend(task).runs_images for task in tasks}:
+            for in_container in {self._backend(task).runs_images for task in tasks if not task.problem}:
                 await asyncio.to_thread(agent_for(variant).mounts, in_container=in_container)
         except (Fault, BadInput, RunStopped) as error:
             return [f"variant {variant.name}: {error}"]
@@ -199,6 +207,15 @@ def _short_of_space(places: dict[Path, str], least_mb: int) -> Iterator[str]:
         if free_mb < least_mb and disk not in disks:
             yield f"{place}: has {free_mb:,} MiB free, under min_free_mb ({least_mb:,}). Free some, or {fix}."
         disks.add(disk)
+
+
+def _grouped(problems: Iterable[tuple[str, Sequence[str]]]) -> list[str]:
+    """Return each problem once, with the tasks that have it."""
+    affected: dict[str, list[str]] = defaultdict(list)
+    for name, own in problems:
+        for problem in own:
+            affected[problem].append(name)
+    return [f"{_named(names)}: {problem}" for problem, names in affected.items()]
 
 
 def _named(names: Sequence[str]) -> str:

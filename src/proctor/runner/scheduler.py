@@ -137,7 +137,7 @@ class Scheduler:
             sandbox=manifest.sandbox,
             hidden=self._hidden.paths,
             providers=plan.settings.providers,
-            machine=plan.settings,
+            machine=plan.machine_for(key.task),
             persistent_folder=folder,
         )
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
-from proctor.core.scored import best_of
+from proctor.core.scored import best_score
 from proctor.core.text import clip
 from proctor.scored.scorer import NotAccepted, Scorer
 
@@ -53,7 +53,7 @@ async def answer(http: web.BaseRequest, scorers: Callable[[], Iterable[Scorer]])
             return await _evaluate(scorer)
     except NotAccepted as refusal:
         return error(refusal.status, str(refusal))
-    return web.json_response(_best(scorer) if http.path == "/best_score" else _time(scorer))
+    return web.json_response(best_score(scorer.submissions) if http.path == "/best_score" else _time(scorer))
 
 
 async def _evaluate(scorer: Scorer) -> web.Response:
@@ -63,7 +63,7 @@ async def _evaluate(scorer: Scorer) -> web.Response:
         # A traceback shows the evaluator's code, and may show answers.
         said = clip(found.error.rpartition("\n")[2], _ERROR_CHARACTERS)
         return error(500, said, traceback="", attempt=found.number, **left_out)
-    best = _best(scorer)
+    best = best_score(scorer.submissions)
     reply = {
         "attempt": found.number,
         "raw_scores": found.raw_scores,
@@ -73,17 +73,6 @@ async def _evaluate(scorer: Scorer) -> web.Response:
         "best_attempt": best["best_attempt"],
     }
     return web.json_response(reply | left_out)
-
-
-def _best(scorer: Scorer) -> dict[str, object]:
-    best = best_of(scorer.submissions)
-    return {
-        "best_attempt": best.number if best else None,
-        "best_aggregate_improvement": best.aggregate if best else None,
-        "best_per_instance_improvement": best.improvements if best else {},
-        "best_raw_scores": best.raw_scores if best else {},
-        "total_attempts": len(scorer.submissions),
-    }
 
 
 def _time(scorer: Scorer) -> dict[str, object]:

@@ -59,7 +59,7 @@ class Scoring(Extension):
     dockerfile: str | None = None
     """Its name in that folder."""
     warnings: tuple[str, ...] = ()
-    """Caveats about targets that were dropped or read unusually. They are no part of the task's hash."""
+    """Caveats, such as about targets that were dropped or read unusually. They are no part of the task's hash."""
 
     @property
     def prompts_again(self) -> bool:

@@ -89,7 +89,8 @@ class RunDirectory:
             stored = None
         if stored and not stored.refusal:
             raise BadInput(
-                f"{self.path}: already holds a run. Continue it with `proctor resume`, or choose another --out."
+                f"{self.path}: already holds a run. Continue it with `proctor resume`, add to it with "
+                "`proctor extend`, or choose another --out."
             )
         if names - ({MANIFEST} if stored else set()):
             raise BadInput(f"{self.path}: is not empty. Give --out a new or empty folder.")

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -31,6 +31,8 @@ class Reader(ABC):
     """A path under which `read` may make folders, as with `Tree.from_files`. They last as long as the tasks."""
     wants: Wants = staticmethod(wants_all)
     """A task that this rejects can be returned with only its id and tags, which spares reading its files."""
+    held: Collection[str] = ()
+    """The tasks of a run that has begun. A format's own lists of tasks, which may have changed, leave none out."""
 
     def __init__(self, root: Path, name: str, shown_as: Mapping[str, str]) -> None:
         self.root = root

@@ -23,6 +23,8 @@ class SetUpScript:
     lines: list[str] = field(default_factory=lambda: ["cd /"])
     exports: list[str] = field(default_factory=list)
     mounts: dict[str, Path] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)
+    """The sources of a COPY that match no file, and are passed over."""
 
 
 def bases(dockerfile: Path) -> list[str]:
@@ -69,7 +71,7 @@ def _copy(script: SetUpScript, verb: str, text: str, sources: Callable[[str], li
         raise ValueError(f"only a {verb} of the package's own files can be replayed")
     for pattern in patterns:
         if not (found := sources(pattern)):
-            raise ValueError(f"{pattern} is not among the package's files that an agent may see")
+            script.missing.append(pattern)
         for source in found:
             script.mounts[seen := posixpath.join(_COPIED_AT, str(len(script.mounts)), source.name)] = source
             at, to = shlex.quote(seen), _expanding(target)

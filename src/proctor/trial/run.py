@@ -59,6 +59,8 @@ async def _work(context: TrialContext) -> Attempt:
     sandbox: Sandbox | None = None
     fault: Fault | None = None
     try:
+        if spec.task.problem:
+            raise Fault(spec.task.problem, retry=False)
         agent = agent_for(spec.variant)
         hooks = hooks_for(spec.task)(context, agent, clock)
         async with open_agent_sandbox(context, agent, hooks) as sandbox:

@@ -12,12 +12,14 @@ from proctor.cli import flags
 @click.option("--agent", multiple=True, metavar="NAME", help="Add this agent. Repeatable.")
 @click.option("--tools", multiple=True, metavar="LIST", help="Add this set of tools. Repeatable.")
 @click.option("--task", "tasks", multiple=True, metavar="GLOB", help="These tasks, in place of the run's own choice.")
+@click.option("--task-set", multiple=True, metavar="FILE", help="The same, for the tasks listed in this file.")
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help="The same, for the tasks with one of these tags.")
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Add nothing for these tasks. Repeatable.")
 @click.option("--precheck/--no-precheck", default=None, help="Check new tasks before any money is spent.")
 @flags.jobs
 @flags.retries
 @flags.max_cost
+@flags.gpus
 @flags.moved_suite
 @flags.executor
 @flags.ray_address

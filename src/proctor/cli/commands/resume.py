@@ -13,6 +13,7 @@ from proctor.cli import flags
 @flags.jobs
 @flags.retries
 @flags.max_cost
+@flags.gpus
 @flags.moved_suite
 @flags.executor
 @flags.ray_address

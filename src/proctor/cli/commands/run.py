@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,7 +12,7 @@ from proctor.cli import flags
 @click.option("--variant", multiple=True, metavar="GLOB", help="Only these variants. Repeatable.")
 @click.option("--dry-run", is_flag=True, help="Show the plan, and start nothing.")
 def command(source: str, dry_run: bool, **given: Any) -> None:
-    """Run a suite or an experiment.
+    """Run a suite, an experiment, or NatureBench's config.yaml.
 
     Repeated --agent, --model and --tools flags make their cross product. Flags win over the experiment.
 
@@ -21,11 +22,12 @@ def command(source: str, dry_run: bool, **given: Any) -> None:
     """
     from proctor import api
     from proctor.cli.following import conclude, follow
+    from proctor.planning.settings import asks_for_dry_run
     from proctor.reports import terminal
     from proctor.reports.preview import preview_blocks
 
     settings = flags.settings_from(given)
-    if dry_run:
+    if dry_run or asks_for_dry_run(Path(source)):
         terminal.show(preview_blocks(api.dry_run(source, **settings)))
     else:
         conclude(follow(lambda watcher: api.run(source, watcher=watcher, **settings)))

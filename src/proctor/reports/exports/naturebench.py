@@ -3,9 +3,7 @@
 import csv
 import json
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 from pydantic import Field
 
@@ -13,19 +11,19 @@ from proctor.analysis.report import VariantRow
 from proctor.analysis.scored import case_of, track_gaps
 from proctor.analysis.trials import TrialRow
 from proctor.core.errors import BadInput
-from proctor.core.records import Attempt, Grade, TrialRecord
-from proctor.core.scored import ScoredMetadata, submissions_in
+from proctor.core.records import Grade, TrialRecord
+from proctor.core.scored import ScoredMetadata, best_score, submissions_in
 from proctor.core.text import count
 from proctor.core.userfiles import unknown
-from proctor.core.values import Settings, now
+from proctor.core.values import Json, Settings, now
 from proctor.reports.exports import Format, Source, require_empty
 from proctor.reports.exports.atif import trajectory
+from proctor.reports.exports.naturebench_results import model_of, result_of, summary_of
 from proctor.reports.exports.tables import csv_cell
+from proctor.trial import network
 
 _REFERENCE_SECONDS = 14_400
 _NOT_APPLICABLE = "not_applicable"
-_STATUSES = {"finished": "success", "timeout": "timeout", "eval_skip": "eval_skip", "interrupted": "killed"}
-_RETURN_CODES = {"success": 0, "timeout": -1, "eval_skip": -2}
 
 
 class LeaderboardOptions(Settings):
@@ -45,28 +43,32 @@ def write(source: Source, out: Path, options: LeaderboardOptions) -> str:
     import yaml
 
     variant = _variant(source, options)
-    modes = {task.id: found.mode for task in source.report.tasks if (found := ScoredMetadata.of(task.metadata))}
+    tasks = {task.id: found for task in source.report.tasks if (found := ScoredMetadata.of(task.metadata))}
     rows = [
-        r for r in source.report.trials if r.task in modes and (r.variant, r.repeat) == (variant.name, options.repeat)
+        r for r in source.report.trials if r.task in tasks and (r.variant, r.repeat) == (variant.name, options.repeat)
     ]
     if not rows:
         raise BadInput(f"{source.directory.path}: {variant.name} has no scored trial with repeat {options.repeat}.")
     require_empty(out)
     records = [source.directory.record(row.key) for row in rows]
+    results = [result_of(record, variant.settings, tasks[record.task]) for record in records]
     out.mkdir(exist_ok=True)
     with (out / "results.csv").open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerow(("case_id", "final_status", "best_score", "judge_verdict", "judge_reason"))
-        table.writerows(map(csv_cell, _result(row, record)) for row, record in zip(rows, records, strict=True))
-    for row, record in zip(rows, records, strict=True):
-        if record.attempts:
-            facts = {"task_name": row.task, "agent": variant.agent, "model": variant.model, "mode": modes[row.task]}
-            _write_raw(source, record, facts, out / "raw-results" / row.task)
-    gaps = [*track_gaps(len(rows), options.track), *_gaps(rows), *source.omissions]
+        table.writerows(map(csv_cell, _line(*each)) for each in zip(rows, records, results, strict=True))
+    summed = [
+        _write_raw(source, record, result, out / "raw-results" / record.task)
+        if record.attempts
+        else result | best_score([])
+        for record, result in zip(records, results, strict=True)
+    ]
+    _write_json(out / "run_summary.json", summary_of(summed))
+    gaps = [*track_gaps(len(rows), options.track), *_gaps(source, rows), *source.omissions]
     deviations = [
         *gaps,
         *_deviations(variant, rows),
-        *(["Run in reproduce mode."] if "reproduce" in modes.values() else []),
+        *(["Run in reproduce mode."] if any(tasks[row.task].mode == "reproduce" for row in rows) else []),
     ]
     deviations += _second_goes(source)
     sheet = _sheet(variant, records, options, deviations)
@@ -90,50 +92,41 @@ def _judgement(record: TrialRecord) -> Grade | None:
     return next((grade for grade in grades if grade.is_judge and grade.typed_facts.model), None)
 
 
-def _status(attempt: Attempt | None) -> str:
-    if attempt is None or attempt.outcome == "error":
-        return "error"
-    return _STATUSES.get(attempt.stop.reason, "agent_error")
-
-
-def _result(row: TrialRow, record: TrialRecord) -> tuple[object, ...]:
+def _line(row: TrialRow, record: TrialRecord, result: Json) -> tuple[object, ...]:
     case, judgement = case_of(row), _judgement(record)
     verdict = (case.state, judgement.summary) if judgement and case.state in ("valid", "invalid") else None
-    return row.task, _status(record.attempt), case.g, *(verdict or (_NOT_APPLICABLE, _NOT_APPLICABLE))
+    return row.task, result["status"], case.g, *(verdict or (_NOT_APPLICABLE, _NOT_APPLICABLE))
 
 
-def _write_raw(source: Source, record: TrialRecord, facts: dict[str, Any], folder: Path) -> None:
-    # A continued attempt's time includes that of the ones before it.
-    before = [0.0, *accumulate((attempt.seconds for attempt in record.attempts), max)]
-    history = [
-        {
-            "run_idx": index,
-            "is_resume_run": index > 0,
-            "status": _status(attempt),
-            "returncode": _RETURN_CODES.get(_status(attempt)),
-            "duration": max(attempt.seconds - before[index] * attempt.continues, 0),
-            "started_at": attempt.started.isoformat(),
-        }
-        for index, attempt in enumerate(record.attempts)
-    ]
-    last = {key: history[-1][key] for key in ("status", "returncode")} | {"duration": record.attempts[-1].seconds}
-    verdict: dict[str, Any] = {"is_valid": None, "reason": _NOT_APPLICABLE, "model": None}
+def _write_raw(source: Source, record: TrialRecord, result: Json, folder: Path) -> Json:
+    """Write a task's folder, and return its result with the scores and the verdict that the summary adds."""
+    verdict: Json = {"is_valid": None, "reason": _NOT_APPLICABLE, "model": None}
     if judgement := _judgement(record):
         found = judgement.typed_facts
         verdict |= {"is_valid": found.is_valid, "model": found.model, "rubric_version": found.rubric_version}
         # The leaderboard requires the very text that results.csv has.
         verdict["reason"] = csv_cell(judgement.summary)
-    documents = {"result.json": facts | last | {"resume_history": history}, "judge_verdict.json": verdict}
     folder.mkdir(parents=True)
-    if journal := source.last_attempt(record):
-        documents["trajectory.json"] = trajectory(source.directory.manifest, record, journal.transcript())
-        lines = (json.dumps(submission.line()) + "\n" for submission in submissions_in(journal.events()))
-        (folder / "submissions.jsonl").write_text("".join(lines))
-    for name, document in documents.items():
-        (folder / name).write_text(json.dumps(document, indent=1) + "\n")
+    _write_json(folder / "result.json", result)
+    _write_json(folder / "judge_verdict.json", verdict)
+    if not (journal := source.last_attempt(record)):
+        return result | dict.fromkeys(best_score([]))
+    _write_json(folder / "trajectory.json", trajectory(source.directory.manifest, record, journal.transcript()))
+    submissions = submissions_in(journal.events())
+    (folder / "submissions.jsonl").write_text("".join(json.dumps(found.line()) + "\n" for found in submissions))
+    scores = best_score(submissions)
+    effective = None if verdict["is_valid"] is False else scores["best_aggregate_improvement"]
+    return result | scores | ({"judge": verdict, "effective_improvement": effective} if judgement else {})
 
 
-def _gaps(rows: Sequence[TrialRow]) -> Iterator[str]:
+def _write_json(path: Path, document: object) -> None:
+    path.write_text(json.dumps(document, indent=1) + "\n")
+
+
+def _gaps(source: Source, rows: Sequence[TrialRow]) -> Iterator[str]:
+    entered = {row.task for row in rows}
+    if unusable := [task.id for task in source.directory.manifest.tasks if task.problem and task.id in entered]:
+        yield f"Not run, as the package is unusable: {', '.join(unusable)}."
     if unjudged := sum(case_of(row).state == "unjudged" for row in rows):
         yield f"Incomplete: {count(unjudged, 'score')} unjudged."
     if undecided := sum(not row.decided for row in rows):
@@ -150,7 +143,10 @@ def _deviations(variant: VariantRow, rows: Sequence[TrialRow]) -> Iterator[str]:
     # Stopping an agent takes a moment, which is no extra time.
     if extended := sum(row.seconds > limit + 60 for row in rows):
         yield f"{count(extended, 'task')} ran for longer than timeout_seconds."
-    yield from dict.fromkeys(caveat for row in rows for caveat in row.caveats)
+    if closed := sum(row.facts.get("network", "open") != "open" for row in rows):
+        yield f"The agent's network was closed in {count(closed, 'task')}, where the reference's is open."
+    caveats = dict.fromkeys(caveat for row in rows for caveat in row.caveats)
+    yield from (caveat for caveat in caveats if caveat != network.caveat("open"))
 
 
 def _second_goes(source: Source) -> Iterator[str]:
@@ -169,7 +165,7 @@ def _sheet(
     judges = {str(judgement.typed_facts.model) for judgement in map(_judgement, records) if judgement}
     return {
         "submission": {
-            "model": variant.model or "",
+            "model": model_of(variant.settings) or "",
             "agent": variant.agent,
             "organization": options.organization,
             "url": options.url,

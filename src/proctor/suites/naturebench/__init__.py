@@ -4,12 +4,13 @@ from pathlib import Path
 
 from pydantic import Field
 
+from proctor.core.errors import BadInput
 from proctor.core.task import Suite, Task
 from proctor.core.values import UserPath
 from proctor.scored.mapping import EnvironmentMapping, read_mapping
 from proctor.suites.base import Reader
-from proctor.suites.naturebench.images import ImageOptions, environment_for
-from proctor.suites.naturebench.packages import Package, PackageOptions, holds_packages, read_packages
+from proctor.suites.naturebench.images import ImageOptions, copy_notes, environment_for
+from proctor.suites.naturebench.packages import Package, PackageOptions, holds_packages, read_packages, unusable
 
 
 class NatureBenchOptions(PackageOptions, ImageOptions):
@@ -27,12 +28,16 @@ class NatureBenchReader(Reader):
         return holds_packages(root)
 
     def read(self, options: NatureBenchOptions) -> Suite:
-        mapping = read_mapping(options.eval_env_mapping) if options.eval_env_mapping else None
-        packages = read_packages(self.root, options, self.wants)
+        is_mapped = not (options.evaluator_python or options.evaluator_image)
+        mapping = read_mapping(options.eval_env_mapping) if options.eval_env_mapping and is_mapped else None
+        packages = read_packages(self.root, options, self.wants, self.held)
+        tasks = tuple(_task(package, options, mapping) for package in packages)
+        if not self.held and tasks and all(task.problem for task in tasks):
+            raise BadInput("\n".join(dict.fromkeys(str(task.problem) for task in tasks)))
         return Suite(
             name=self.name,
             format="naturebench",
-            tasks=tuple(_task(package, options, mapping) for package in packages),
+            tasks=tasks,
             agent_defaults={"builtin": {"tools": "read,ls,replace,write,bash", "max_turns": None}},
         )
 
@@ -44,6 +49,10 @@ def _task(package: Package, options: NatureBenchOptions, mapping: EnvironmentMap
     if mapping and not (scoring.interpreter or scoring.image):
         routed = mapping.of(task.id)
         scoring = scoring.model_copy(update={"interpreter": routed.python, "image": routed.image})
-    scoring = scoring.model_copy(update={"continuations": options.continuations})
-    environment = environment_for(scoring, options, task.environment)
-    return task.model_copy(update={"extension": scoring, "environment": environment})
+    try:
+        environment, notes = environment_for(scoring, options, task.environment), copy_notes(scoring, options)
+    except (BadInput, OSError) as error:
+        return unusable(task, error)
+    warnings = (*scoring.warnings, *(f"{task.id}: {note}" for note in notes))
+    scoring = scoring.model_copy(update={"continuations": options.continuations, "warnings": warnings})
+    return task.model_copy(update={"extension": scoring, "environment": environment, "notes": notes})

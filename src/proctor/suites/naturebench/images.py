@@ -11,6 +11,7 @@ from pydantic import Field, field_validator
 from proctor.core.errors import BadInput
 from proctor.core.scored import PROBLEM
 from proctor.core.task import Environment, Limits, SetUp, Sizes, built_image
+from proctor.core.text import some
 from proctor.core.values import Duration
 from proctor.scored.task import Scoring
 from proctor.suites import dockerfiles
@@ -80,6 +81,24 @@ def environment_for(scoring: Scoring, options: ImageOptions, start: Environment 
     return proxy.model_copy(update=settings | built)
 
 
+def copy_notes(scoring: Scoring, options: ImageOptions) -> tuple[str, ...]:
+    """Name what a replay passes over, and what it gives the agent of the files that are kept from it."""
+    if not (scoring.environment and scoring.dockerfile and options.image_mode == "replay"):
+        return ()
+    context = scoring.environment.root
+    script = dockerfiles.replay(context / scoring.dockerfile, partial(_sources, context))
+    copied = dict.fromkeys(source.resolve().relative_to(context.parent) for source in script.mounts.values())
+    notes = []
+    if hidden := [str(path) for path in copied if path.parts[:1] not in (("environment",), ("problem",))]:
+        notes.append(
+            f"The Dockerfile copies {some(hidden)} into the agent's container. The evaluator's files, the targets and "
+            "the paper are otherwise kept from the agent, so check that this gives no answer away."
+        )
+    if script.missing:
+        notes.append(f"The Dockerfile's COPY of {some(script.missing)} is left out, as the package has no such file.")
+    return tuple(notes)
+
+
 def _bases(dockerfile: Path, options: ImageOptions) -> list[str]:
     """Those that the build could not pull."""
     bases = dockerfiles.bases(dockerfile)
@@ -92,8 +111,9 @@ def _bases(dockerfile: Path, options: ImageOptions) -> list[str]:
 
 
 def _sources(context: Path, pattern: str) -> list[Path]:
-    """In the build context, or else in the package, where the ground truth and the paper are out of bounds."""
+    """Return the files that a COPY names in the build context, or else in the package."""
     inner = os.path.normpath(pattern.lstrip("/") or ".")
     found = [context] if inner == "." else sorted(context.glob(inner)) or sorted(context.parent.glob(inner))
-    allowed = (context, context.parent / "problem")
-    return [path for path in found if any(map(path.resolve().is_relative_to, allowed))]
+    if not all(path.resolve().is_relative_to(context.parent) for path in found):
+        raise ValueError(f"{pattern} lies outside the package")
+    return [Path(os.path.normpath(path)) for path in found]

@@ -1,6 +1,8 @@
 """From NatureBench's task packages to tasks and their scoring."""
 
 import os
+import re
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +12,7 @@ from pydantic import Field, JsonValue, ValidationInfo, field_validator
 from proctor.core.errors import BadInput
 from proctor.core.scored import VARIABLES, Mode, ScoredMetadata
 from proctor.core.task import Environment, GraderSpec, Step, Task
+from proctor.core.text import storable
 from proctor.core.trees import Tree, is_clutter
 from proctor.core.userfiles import plain_name, read_text, unknown
 from proctor.core.values import Duration, Settings, Texts, UserPath
@@ -56,6 +59,8 @@ class PackageOptions(Settings):
     """The table of domains. By default a case_metadata.csv at or above the suite."""
     source_papers: UserPath | None = None
     """By default a judge_source_papers.jsonl at or above the suite."""
+    checkout: UserPath | None = None
+    """A folder at or above which those two and the task sets are sought too."""
 
     @field_validator("task_set", mode="before")
     @classmethod
@@ -72,43 +77,59 @@ class PackageOptions(Settings):
         return str(path.resolve()) if name and (path := base / Path(name).expanduser()).is_file() else name
 
 
+class _NoTargets(BadInput):
+    """A package's metadata.json gives nothing to score against."""
+
+
 class Package(NamedTuple):
     task: Task
     """Complete but for its scoring, its image and its mounts, which all follow from `scoring`."""
     scoring: Scoring | None
-    """None for a package that was not read, whose task has only its id."""
+    """None for a package that is unusable, or was not read."""
 
 
 def holds_packages(root: Path) -> bool:
     return root.is_dir() and any(map(_is_package, _folders(root).values()))
 
 
-def read_packages(root: Path, options: PackageOptions, wants: Wants = wants_all) -> list[Package]:
-    """Read a data root, its tasks folder or one package. One `BadInput` lists every package that is unusable."""
+def read_packages(
+    root: Path, options: PackageOptions, wants: Wants = wants_all, held: Collection[str] = ()
+) -> list[Package]:
+    """Read a data root, its tasks folder or one package. A package that is broken or missing has a `problem`."""
     folders = _folders(root)
-    unread = [Task(id=name, steps=()) for name in _chosen(root, folders, options.task_set)]
+    places = [root, *filter(None, [options.checkout])]
+    listed = _listed(places, folders, options.task_set)
+    unread = [Task(id=name, steps=()) for name in dict.fromkeys([*listed, *sorted(held)])]
     wanted = TaskFilter.model_validate(options.model_dump(include={"tasks", "exclude"}, exclude_defaults=True))
-    table = options.case_metadata or _nearby(root, "case_metadata.csv", "submit-results/case_metadata.csv")
-    listing = options.source_papers or _nearby(root, "judge_source_papers.jsonl")
+    table = options.case_metadata or _nearby(places, "case_metadata.csv", "submit-results/case_metadata.csv")
+    listing = options.source_papers or _nearby(places, "judge_source_papers.jsonl")
     domains, papers = listings.domains(table) if table else {}, listings.papers(listing) if listing else {}
-    packages, problems = [], []
-    for task in wanted.apply(unread):
-        if not wants(task):
-            packages.append(Package(task, None))
-            continue
+
+    def read(task: Task) -> Package:
+        labels = ScoredMetadata(mode=options.mode, domain=domains.get(task.id))
         try:
-            packages.append(read_package(folders[task.id], options, domains.get(task.id), papers.get(task.id)))
-        except BadInput as error:
-            problems.append(str(error))
-    if problems:
-        advice = ["--exclude or a task_set can leave such tasks out."] if packages else []
-        raise BadInput("\n".join([*problems, *advice]))
-    return packages
+            if task.id not in folders:
+                raise BadInput(f"{root}: has no package of the task set's task {task.id!r}. Fetch it.")
+            return read_package(folders[task.id], options, labels.domain, papers.get(task.id))
+        except (BadInput, OSError) as error:
+            labels = labels.model_copy(update={"lacks_targets": isinstance(error, _NoTargets)})
+            return Package(unusable(task.model_copy(update={"metadata": labels.model_dump()}), error), None)
+
+    return [read(task) if wants(task) else Package(task, None) for task in wanted.apply(unread)]
+
+
+def unusable(task: Task, cause: Exception) -> Task:
+    """Return a task that cannot run, and still counts among those that rates are taken over."""
+    step = Step(prompt="", graders=(GraderSpec.model_validate({"type": "best_score"}),))
+    return Task(id=task.id, steps=(step,), metadata=task.metadata, problem=storable(str(cause)))
 
 
 def read_package(folder: Path, options: PackageOptions, domain: str | None = None, paper: str | None = None) -> Package:
     name = plain_name(folder.name)
-    targets, warnings = read_targets(folder / "metadata.json")
+    try:
+        targets, warnings = read_targets(folder / "metadata.json")
+    except BadInput as error:
+        raise _NoTargets(str(error)) from None
     documents = {document: read_text(folder / "problem" / document) for document in _DOCUMENTS}
     if not (script := folder / "evaluation" / "evaluator.py").is_file():
         raise BadInput(f"{script}: no such file. Fetch the package again.")
@@ -146,14 +167,18 @@ def read_package(folder: Path, options: PackageOptions, domain: str | None = Non
     return Package(task, scoring)
 
 
+def with_provider(model: str) -> str:
+    """Add the provider that NatureBench's judge would choose to a model's name that has none."""
+    return model if "/" in model else f"{'openai' if model.startswith('gpt-') else 'anthropic'}/{model}"
+
+
 def _graders(options: PackageOptions, documents: dict[str, str]) -> tuple[GraderSpec, ...]:
     best = GraderSpec.model_validate({"type": "best_score", "judged": not options.skip_judge})
     if options.skip_judge:
         return (best,)
     judge = {"rubric": policy.rubric(options.mode), "documents": documents, "scored": True} | options.judge
     if model := str(options.judge_model or options.judge.get("model") or os.environ.get("JUDGE_MODEL", "")).strip():
-        # NatureBench names a model without its provider.
-        judge["model"] = model if "/" in model else f"{'openai' if model.startswith('gpt-') else 'anthropic'}/{model}"
+        judge["model"] = with_provider(model)
     return best, GraderSpec.model_validate(judge | {"type": "judge"})
 
 
@@ -178,7 +203,7 @@ def _is_package(folder: Path) -> bool:
 
 
 def _folders(root: Path) -> dict[str, Path]:
-    """A package that has lost some of its parts is among them, so that it is refused and not overlooked."""
+    """A package that has lost some of its parts is among them, so that it is listed and not overlooked."""
     root = root.resolve()
     if _is_package(root):
         return {plain_name(root.name): root}
@@ -187,24 +212,26 @@ def _folders(root: Path) -> dict[str, Path]:
     return {plain_name(path.name): path for path in inside if any((path / part).exists() for part in parts)}
 
 
-def _chosen(root: Path, folders: dict[str, Path], task_set: str | None) -> list[str]:
+def _listed(places: Sequence[Path], folders: dict[str, Path], task_set: str | None) -> list[str]:
+    root = places[0]
     if not folders:
         raise BadInput(f"{root}: holds no package, which is a folder with problem/, evaluation/ and metadata.json.")
     if task_set is None:
         return list(folders)
     names = (f"{place}{task_set}{suffix}" for place in ("task-set/", "") for suffix in (".txt", ""))
-    if (path := _nearby(root, *names)) is None:
+    if (path := _nearby(places, *names)) is None:
         if task_set == "all":
             return list(folders)
         raise BadInput(f"task_set: {task_set!r} is no file, nor a set in a task-set folder near {root}. Give its path.")
     ids = listings.task_set(path)
-    if absent := [name for name in ids if name not in folders]:
-        others = f" {len(absent) - 1} more are missing too." if absent[1:] else ""
-        raise BadInput(f"{path}: {unknown('task', absent[0], folders)}{others} Fetch them, or shorten the set.")
+    absent = [name for name in ids if name not in folders]
+    # A name becomes a folder in an export.
+    if wrong := absent if absent == ids else [name for name in absent if not re.fullmatch(r"\w[\w.-]*", name)]:
+        raise BadInput(f"{path}: {unknown('task', wrong[0], folders)} Fetch the set's packages, or correct it.")
     return ids
 
 
-def _nearby(root: Path, *names: str) -> Path | None:
+def _nearby(places: Sequence[Path], *names: str) -> Path | None:
     """NatureBench keeps its data two folders below its checkout, and the packages one further down."""
-    folders = (root.resolve(), *root.resolve().parents[:4])
+    folders = (folder for place in map(Path.resolve, places) for folder in (place, *place.parents[:4]))
     return next((folder / name for folder in folders for name in names if (folder / name).is_file()), None)
