@@ -99,11 +99,11 @@ def test_task_sets_with_broken_packages_become_one_entry(proctor, model):
 
     # The run goes on with its own settings, though the file now describes another.
     configure(agent="claude", model="m", out_dir="elsewhere")
+    shutil.copytree("data/tasks/good", "data/tasks/absent")
+    assert "2 passed + 2 failed + 2 error" in proctor("resume", "out", expect=3).stdout
     for name in ("aimless", "garbled"):
         shutil.copytree("data/tasks/good", f"data/tasks/{name}", dirs_exist_ok=True)
-    proctor("resume", "out", expect=3)
-    shutil.copytree("data/tasks/good", "data/tasks/absent")
-    proctor("extend", "out", "--task", "absent", "--task", "hung-up")
+    proctor("extend", "out", "--task", "*")
     results, summary, evaluation = entry("out")
     assert (summary["total_tasks"], summary["successes"]) == (7, 4)
     assert (results["hung-up"]["status"], results["hung-up"]["returncode"]) == ("agent_error", 129)

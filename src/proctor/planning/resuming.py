@@ -122,6 +122,10 @@ def _plan_again(
     loaded = stored.load_part(renewed(segment.order, {"sandbox": segment.sandbox}), part, planner, suite)
     if not loaded.chosen():
         drift.refuse("the run cannot be resumed", (f"task {task.id} is gone" for task in part.tasks))
+    unusable = {task.id for task in part.tasks if task.problem}
+    if any(task.environment.image for task in loaded.chosen() if task.id in unusable):
+        # A mended task may be the first to need a container.
+        loaded = replace(loaded, settings=loaded.settings.model_copy(update={"sandbox": "auto"}))
     variants = resolve_variants(loaded)
     known = {member for task in run.tasks for member in run.batches.get(task.id, (task.id,))}
     taken = {task.id for item in variants for task in filtered(loaded.suite, item.table)} - known

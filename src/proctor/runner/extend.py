@@ -53,8 +53,7 @@ async def extend(
         if open_trials := await offload(partial(extension.open_trials, directory)):
             part = limited(plan, open_trials)
             readiness.refuse([*readiness.problems(part), *await offload(partial(_unclean, plan, path))])
-            untried = plan.tasks.keys() - {task.id for task in directory.manifest.tasks if not task.problem}
-            plan = plan.with_problems(await preflight(part, planner.scratch, untried=untried))
+            plan = plan.with_problems(await preflight(part, planner.scratch, held=directory.manifest.tasks))
         if extension.added:
             notes += await precheck(limited(plan, extension.added), planner)
         # One atomic write, so that after a kill the run has all of the new trials or none.

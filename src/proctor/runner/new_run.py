@@ -112,7 +112,7 @@ class NewRun:
             return await self._start(plan)
         scheduler, index = self._open
         fitted = index.fit(plan)
-        await preflight(fitted.plan, self._planner.scratch)
+        await preflight(fitted.plan, self._planner.scratch, held=fitted.plan.manifest.tasks)
         notes = await self._precheck(fitted.plan, self._planner)
         scheduler.directory.add_secrets(scrubbing.secrets_of(fitted.plan, scheduler.directory.path))
         return fitted, self._add(fitted, notes)
@@ -125,7 +125,7 @@ class NewRun:
         refusal = checkout.refusal(state) if plan.settings.require_clean else None
         notes: Sequence[str] = ()
         if not refusal:
-            plan = plan.with_problems(await preflight(plan, self._planner.scratch, untried=plan.tasks))
+            plan = plan.with_problems(await preflight(plan, self._planner.scratch))
             notes = await self._precheck(plan, self._planner)
         plan = replace(plan, manifest=plan.manifest.model_copy(update={"checkout": state, "refusal": refusal}))
         with ExitStack() as lock:

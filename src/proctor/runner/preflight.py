@@ -12,6 +12,7 @@ from proctor.agents import agent_for
 from proctor.core.errors import BadInput, Fault, RunStopped
 from proctor.core.logs import TrialLogger
 from proctor.core.machine import Pool
+from proctor.core.manifest import PlannedTask
 from proctor.core.resources import Resources
 from proctor.core.task import Task
 from proctor.core.text import printable
@@ -30,11 +31,12 @@ _log = TrialLogger(__name__)
 
 
 async def preflight(
-    plan: Plan, scratch: Path, only: Container[str] | None = None, untried: Container[str] = ()
+    plan: Plan, scratch: Path, only: Container[str] | None = None, held: Sequence[PlannedTask] = ()
 ) -> dict[str, str]:
     """Raise `BadInput` with every problem and its fix. `only` holds the tasks that will run, if not all will.
 
-    A scored task among `untried` whose own files are at fault stops no other. It is returned with its problem.
+    A scored task whose own files are at fault stops no other, and is returned with its problem. That does not apply
+    to one that was sound when the run, whose tasks are `held`, took it in.
     """
     usable = [task for task in plan.tasks.values() if not task.problem]
     tasks = [task for task in usable if _is_demanding(task) and (only is None or task.id in only)]
@@ -46,11 +48,12 @@ async def preflight(
     _log.debug("checking the machine for %d task(s)", len(tasks))
     async with AsyncExitStack() as stack:
         checks = _Preflight(plan, scratch, Resources(stack))
-        own = await checks.own_problems(tasks)
-        apart = {t.id: " ".join(own[t.id]) for t in tasks if own[t.id] and t.is_resumable and t.id in untried}
+        own, sound = await checks.own_problems(tasks), {task.id for task in held if not task.problem}
+        apart = {t.id: " ".join(own[t.id]) for t in tasks if own[t.id] and t.is_resumable and t.id not in sound}
         problems = await checks.problems(tasks, is_mixed=is_mixed)
-        # Where most tasks fail, the cause is more likely a setting, which a run that has begun cannot change.
-        if problems or 2 * len(apart) > len(tasks) or any(own[name] for name in own.keys() - apart.keys()):
+        # Where most tasks fail at once, the cause is more likely a setting, which a run that has begun cannot change.
+        is_common = 2 * len(apart.keys() - {task.id for task in held}) > len(tasks)
+        if problems or is_common or any(own[name] for name in own.keys() - apart.keys()):
             readiness.refuse([*_grouped(own.items()), *problems])
         await checks.prepare(tasks)
     return apart

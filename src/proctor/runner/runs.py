@@ -50,8 +50,7 @@ async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher, suite: 
         if asked.reopened or asked.afresh or not build(stored, directory.records(), directory.history()).complete:
             part = plan if needed is None else limited(plan, needed)
             readiness.refuse(readiness.problems(part))
-            untried = {task.id for task in stored.tasks if task.problem}
-            plan = plan.with_problems(await preflight(part, planner.scratch, asked.only, untried))
+            plan = plan.with_problems(await preflight(part, planner.scratch, asked.only, stored.tasks))
         directory.write_manifest(plan.manifest)
         details = readiness.circumstances(plan) | {"changed": storable_flags(flags)} | asked.details()
         directory.add_history(HistoryEntry(action="resume", details=details))
