@@ -19,6 +19,9 @@ def command(run: str, format_name: str, out: str, **given: Any) -> None:
     atif                            Harbor's trajectories
     openai, trl, axolotl, sharegpt  training data
     naturebench                     a leaderboard entry
+    oh-my-pi                        its edit benchmark's JSON report
+    editbench                       runs.json and summary.json of Ouroboros's editbench
+    takeover                        the takeover proxy's receipts
     skill-benchmark                 benchmark.json, for skill-creator's viewer
 
     \b
