@@ -35,4 +35,6 @@ lint: .venv/dev
 
 .venv/dev: .venv/base
 	$(PIP) --editable '.[dev]'
+	@# Proctor uses none of the many libraries that these ask for.
+	$(PIP) --no-deps swebench swesmith
 	touch $@

@@ -13,6 +13,7 @@ AGENTS: Registry[type[Agent]] = Registry(
         "builtin": "proctor.agents.builtin:Builtin",
         "oracle": "proctor.agents.controls:Oracle",
         "noop": "proctor.agents.controls:Noop",
+        "predictions": "proctor.suites.swe_bench.predictions:Predictions",
         "command": "proctor.agents.command:CommandAgent",
         "acp": "proctor.agents.acp:AcpAgent",
         "claude-code": "proctor.agents.clis.claude_code:ClaudeCode",

@@ -183,6 +183,7 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
         notes=(
             *_notes(manifest, rows, history),
             *_batch_notes(variants),
+            *(map(_resolved, variants) if manifest.suite_format == "swe-bench" else ()),
             *stages.notes(sequential=not early_stopping and any(p.method == "sequential" for p in (*pairs, *found))),
             *unknown_notes(checks, rows),
             *_doubts(variants, found if sentences.is_matrix(found) else pairs, not_needed),
@@ -322,6 +323,15 @@ def _resumed(entry: HistoryEntry) -> Iterable[str]:
     if isinstance(limits := entry.details.get("time_limits"), dict):
         for limit, tasks in Counter(limit for limit in limits.values() if isinstance(limit, int | float)).items():
             yield f"`resume` changed the time limit of {count(tasks, 'task')} to {limit:g} s."
+
+
+def _resolved(variant: VariantRow) -> str:
+    """Give SWE-bench's own figure, in which every trial that did not pass counts against the variant."""
+    rest = f" That counts {variant.error + variant.pending:,} without a verdict as unresolved."
+    return (
+        f"{variant.name} resolved {variant.passed:,} of {variant.planned:,} "
+        f"({variant.passed / max(variant.planned, 1):.1%}).{rest if variant.error or variant.pending else ''}"
+    )
 
 
 def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[HistoryEntry]) -> Iterable[str]:

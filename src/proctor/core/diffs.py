@@ -127,18 +127,21 @@ def fits_patch(change: Change) -> bool:
     return change.after is None or change.after.size <= _MAX_PATCHED_BYTES
 
 
-def git_patch(changes: Iterable[Change]) -> bytes:
-    return b"".join(patch_chunks(changes))
+def git_patch(changes: Iterable[Change], *, utf8: bool = False) -> bytes:
+    return b"".join(patch_chunks(changes, utf8=utf8))
 
 
-def patch_chunks(changes: Iterable[Change]) -> Iterator[bytes]:
-    """Yield a patch for `git apply`, piece by piece. A large file is given whole, as a binary one is."""
+def patch_chunks(changes: Iterable[Change], *, utf8: bool = False) -> Iterator[bytes]:
+    """Yield a patch for `git apply`, piece by piece. A large file is given whole, as a binary one is.
+
+    With `utf8`, so is a file in another encoding, which lets the patch be stored as text.
+    """
     for change in changes:
         before, after = change.before, change.after
         changes_type = before and after and (before.kind == "link") != (after.kind == "link")
         for old, new in [(before, None), (None, after)] if changes_type else [(before, after)]:
             # Latin-1 maps each byte to one character and back, so any encoding survives.
-            yield from (text.encode("latin-1") for text in _section(change.path, old, new))
+            yield from (text.encode("latin-1") for text in _section(change.path, old, new, utf8))
 
 
 def _shared_start(left: list[int], right: list[int]) -> int:
@@ -161,7 +164,7 @@ def _span(start: int, end: int) -> str:
     return f"{start + 1 if end > start else start},{end - start}"
 
 
-def _section(path: str, before: Blob | None, after: Blob | None) -> Iterator[str]:
+def _section(path: str, before: Blob | None, after: Blob | None, utf8: bool) -> Iterator[str]:
     old_name, new_name = _quote(f"a/{path}"), _quote(f"b/{path}")
     old_mode, new_mode = (_GIT_MODES[blob.kind] if blob else None for blob in (before, after))
     header = f"diff --git {old_name} {new_name}\n"
@@ -173,13 +176,17 @@ def _section(path: str, before: Blob | None, after: Blob | None) -> Iterator[str
     old, new = (blob.with_kind("file") if blob else Blob(b"") for blob in (before, after))
     if old == new:
         return
-    if max(old.size, new.size) > MAX_DIFFED_BYTES or b"\0" in old.data or b"\0" in new.data:
+    if max(old.size, new.size) > MAX_DIFFED_BYTES or _is_binary(old.data, utf8) or _is_binary(new.data, utf8):
         yield f"index {_object_id(before)}..{_object_id(after)}\nGIT binary patch\nliteral {new.size}\n"
         yield from _literal_rows(new)
         yield "\n"
     else:
         yield f"--- {old_name if before else '/dev/null'}\n+++ {new_name if after else '/dev/null'}\n"
         yield unified(old.data.decode("latin-1"), new.data.decode("latin-1"))
+
+
+def _is_binary(data: bytes, utf8: bool) -> bool:
+    return b"\0" in data or (utf8 and data.decode(errors="ignore").encode() != data)
 
 
 def _quote(name: str) -> str:

@@ -43,6 +43,10 @@ class MachineSettings(Settings):
     """On each disk that a run of long tasks writes to, before it starts."""
     overlay_min_files: int = Field(default=5000, ge=1)
     """An input with this many files is shared through an overlay, where the machine can."""
+    pull_ahead: int = Field(default=2, ge=0)
+    """How many images are pulled before a trial needs them."""
+    remove_images: bool = False
+    """Whether an image that the run pulled is removed after its last trial."""
 
     def pool_for(self, task_id: str) -> Pool:
         if self.shared_gpus and any(fnmatchcase(task_id, glob) for glob in self.shared_gpu_tasks):

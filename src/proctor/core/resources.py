@@ -16,14 +16,22 @@ class Resources:
 
     def __init__(self, stack: AsyncExitStack) -> None:
         self._stack = stack
-        self._open: dict[Hashable, Any] = {}
+        self._open: dict[Hashable, tuple[Any, AsyncExitStack]] = {}
         self._locks: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def get(self, key: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         async with self._locks[key]:
             if key not in self._open:
-                self._open[key] = await self._stack.enter_async_context(opener())
-        return cast(T, self._open[key])
+                own = AsyncExitStack()
+                self._open[key] = await own.enter_async_context(opener()), own
+                self._stack.push_async_exit(own)
+            return cast(T, self._open[key][0])
+
+    async def close_about(self, *subjects: str) -> None:
+        """Close those whose keys name one of these. They are opened anew if they are asked for again."""
+        about = [key for key in self._open if isinstance(key, tuple) and any(subject in key for subject in subjects)]
+        for _, own in [self._open.pop(key) for key in about]:
+            await own.aclose()
 
 
 def cache_folder() -> Path:

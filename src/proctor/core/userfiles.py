@@ -24,18 +24,18 @@ T = TypeVar("T")
 _SHAPES = {"tuple_type": "a list", "dict_type": "a table", "model_type": "a table"}
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, *, any_size: bool = False) -> str:
     """Read a file as text with LF line ends. It must be UTF-8, or UTF-16 or UTF-32 with a byte-order mark."""
     try:
         if path.exists() and not path.is_file():
             raise BadInput(f"{path}: is not a file. Name a text file.")
         with path.open("rb") as file:
-            data = file.read(MAX_TEXT_BYTES + 1)
+            data = file.read(-1 if any_size else MAX_TEXT_BYTES + 1)
     except FileNotFoundError:
         raise BadInput(f"{path}: no such file. Check the path, or create it.") from None
     except OSError as error:
         raise BadInput(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from None
-    if len(data) > MAX_TEXT_BYTES:
+    if len(data) > MAX_TEXT_BYTES and not any_size:
         raise BadInput(f"{path}: is over the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file.")
     try:
         text = data.decode(encoding := json.detect_encoding(data))

@@ -22,3 +22,6 @@ class Watcher:
     def started(self, key: TrialKey) -> None: ...
 
     def ended(self, record: TrialRecord) -> None: ...
+
+    def noted(self, text: str) -> None:
+        """A line on work that belongs to no trial, such as pulling an image."""

@@ -19,6 +19,7 @@ GRADERS: Registry[type[Grader]] = Registry(
         "command": "proctor.graders.command:CommandGrader",
         "tests": "proctor.graders.tests:TestsGrader",
         "reward": "proctor.suites.harbor.reward:RewardGrader",
+        "swe-bench": "proctor.suites.swe_bench.grader:SweBenchGrader",
         "artifacts": "proctor.graders.artifacts:ArtifactsGrader",
         "best_score": "proctor.scored.grader:BestScoreGrader",
         "behaviour": "proctor.graders.behaviour:BehaviourGrader",

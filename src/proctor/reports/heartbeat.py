@@ -43,6 +43,9 @@ class Heartbeat(Watcher):
         self._ended += 1
         _say(f"{self._ended}/{self._planned} {record.status}: {record.task} ({record.variant}) {record.error or ''}")
 
+    def noted(self, text: str) -> None:
+        _say(text)
+
     def _beat(self) -> None:
         began = time.monotonic()
         while not self._over.wait(self._interval):

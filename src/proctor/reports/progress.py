@@ -53,6 +53,9 @@ class ProgressDisplay(Watcher):
         if time.monotonic() - self._shown >= wait or self._statuses.total() == self._planned:
             self._draw()
 
+    def noted(self, text: str) -> None:
+        self._say(text)
+
     def close(self) -> None:
         if self._live:
             self._write("")

@@ -3,7 +3,7 @@
 import asyncio
 import resource
 from collections.abc import Iterable, Iterator
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack, aclosing, nullcontext
 from pathlib import Path
 
 from proctor.analysis.sequential import EarlyStopping
@@ -11,6 +11,7 @@ from proctor.core.errors import RunStopped
 from proctor.core.logs import TrialLogger
 from proctor.core.manifest import HistoryEntry
 from proctor.core.records import TrialKey, TrialRecord
+from proctor.core.resources import Resources
 from proctor.core.task import Task
 from proctor.core.watcher import Watcher
 from proctor.gateway.guards import Budget
@@ -18,8 +19,10 @@ from proctor.graders import grader_for
 from proctor.planning.plan import Plan
 from proctor.runner.admission import Admission
 from proctor.runner.hiding import HiddenPaths
+from proctor.runner.images import RunImages, pulled_images
 from proctor.runner.resume import ResumePlan, archived_cost, cost_of, persistent_folder, time_limits
 from proctor.runner.workers.choosing import open_workers
+from proctor.runner.workers.inline import InlineWorkers
 from proctor.runner.workers.protocol import Workers
 from proctor.store.directory import RunDirectory
 from proctor.trial.record import TrialRunner
@@ -68,7 +71,8 @@ class Scheduler:
             queue.offer(record)
         try:
             await self.prepare(plan)
-            await queue.drain()
+            # Other machines pull their own images.
+            await queue.drain(self._workers.resources if isinstance(self._workers, InlineWorkers) else None)
         except RunStopped as stopped:
             return self.record_stop(stopped)
         return None
@@ -83,7 +87,13 @@ class Scheduler:
             await self._workers.prepare(plan)
 
     async def run_trial(
-        self, plan: Plan, record: TrialRecord, watcher: Watcher, *, work_again: bool = False
+        self,
+        plan: Plan,
+        record: TrialRecord,
+        watcher: Watcher,
+        *,
+        work_again: bool = False,
+        images: RunImages | None = None,
     ) -> TrialRecord:
         """Run one trial of a prepared plan once a slot is free. If the money cannot finish it, it is left as it is."""
         assert self._workers
@@ -94,10 +104,11 @@ class Scheduler:
         async with self._slots, turn as may_start:
             if not may_start:
                 return record
-            watcher.started(record.key)
-            runner = TrialRunner(self.directory, self._workers.execute, self.budget, plan.settings.retries)
-            record = await runner.run(self._spec(plan, record.key), record, work_again=work_again)
-            self._admission.learn(record)
+            async with images.held(record.key) if images else nullcontext():
+                watcher.started(record.key)
+                runner = TrialRunner(self.directory, self._workers.execute, self.budget, plan.settings.retries)
+                record = await runner.run(self._spec(plan, record.key), record, work_again=work_again)
+                self._admission.learn(record)
         watcher.ended(record)
         return record
 
@@ -157,6 +168,7 @@ class _Queue:
         # None stands for a trial that has not begun, as a run may hold very many.
         self._waiting: dict[TrialKey, TrialRecord | None] = {}
         self._capped: list[TrialRecord] = []
+        self._images: RunImages | None = None
 
     def offer(self, record: TrialRecord) -> None:
         """Queue a trial, unless it needs nothing."""
@@ -167,7 +179,25 @@ class _Queue:
         else:
             self._watcher.skipped(record)
 
-    async def drain(self) -> None:
+    async def drain(self, resources: Resources | None) -> None:
+        """Run the trials. `resources` are those of this process, if the trials run in it."""
+        needs = {key: names for key in self._waiting if (names := self._images_of(key))} if resources else {}
+        if not (resources and needs):
+            return await self._drain()
+        settings = self._plan.settings
+        if settings.remove_images and not settings.until_decided:
+            # An image can go sooner if its tasks run together. Stopping early needs them shuffled.
+            place = {names: at for at, names in enumerate(dict.fromkeys(needs.values()))}
+            self._waiting = dict(sorted(self._waiting.items(), key=lambda item: place.get(needs.get(item[0], ()), 0)))
+        async with aclosing(RunImages(needs, settings, resources, self._watcher)) as self._images:
+            return await self._drain()
+
+    def _images_of(self, key: TrialKey) -> tuple[str, ...]:
+        record = self._waiting[key]
+        only_grades = bool(record and record.has_work) and key not in self._resume.reopened
+        return pulled_images(self._plan.tasks[key.task], self._plan.manifest.sandbox, only_grades=only_grades)
+
+    async def _drain(self) -> None:
         # A verdict that changes can reopen a comparison, whose trials were passed over by then.
         while any(self._needs(self._record(key)) for key in self._waiting):
             records, jobs = self._take_needed(), min(self._plan.settings.jobs, len(self._waiting))
@@ -192,7 +222,9 @@ class _Queue:
                 self._watcher.skipped(earlier)
                 continue
             work_again = earlier.key in self._resume.reopened
-            record = await self._scheduler.run_trial(self._plan, earlier, self._watcher, work_again=work_again)
+            record = await self._scheduler.run_trial(
+                self._plan, earlier, self._watcher, work_again=work_again, images=self._images
+            )
             self._note(record)
             if not self._regrade and (record is earlier or (budget.exhausted and not record.decided)):
                 self._capped.append(record)

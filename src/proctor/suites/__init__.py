@@ -18,6 +18,7 @@ READERS: Registry[type[Reader]] = Registry(
         "naturebench": "proctor.suites.naturebench:NatureBenchReader",
         "skills": "proctor.suites.skills:SkillsReader",
         "smoke": "proctor.suites.smoke:SmokeReader",
+        "swe-bench": "proctor.suites.swe_bench:SweBenchReader",
         "native": "proctor.suites.native:NativeReader",
     },
 )

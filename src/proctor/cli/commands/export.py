@@ -22,6 +22,7 @@ def command(run: str, format_name: str, out: str, **given: Any) -> None:
     oh-my-pi                        its edit benchmark's JSON report
     editbench                       runs.json and summary.json of Ouroboros's editbench
     takeover                        the takeover proxy's receipts
+    swe-bench                       predictions for its harness
     skill-benchmark                 benchmark.json, for skill-creator's viewer
 
     \b

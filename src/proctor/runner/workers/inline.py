@@ -10,6 +10,7 @@ from proctor.trial.spec import Services, TrialSpec
 class InlineWorkers:
     def __init__(self, services: Services) -> None:
         self._services = services
+        self.resources = services.resources
         self._cleaned: set[str] = set()
 
     async def prepare(self, plan: Plan) -> None:

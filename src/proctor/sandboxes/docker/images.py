@@ -23,6 +23,28 @@ async def image(engine: Engine, spec: SandboxSpec, name: str, build: Tree | None
     return await ensure(engine, spec.resources, name, make)
 
 
+async def details(name: str) -> ImageDetails | None:
+    """Return None only if the engine says that it lacks the image."""
+    try:
+        found: ImageDetails = await Engine.find().call("GET", f"/images/{name}/json")
+    except Refusal as refusal:
+        if refusal.status == 404:
+            return None
+        raise
+    return found
+
+
+async def pull(name: str) -> int:
+    """Pull an image, and return its size in bytes."""
+    await Engine.find().cli("pull", "--", name, variables={})
+    return int((await details(name) or {}).get("Size", 0))
+
+
+async def remove(name: str) -> None:
+    """The engine refuses while any container uses the image."""
+    await Engine.find().call("DELETE", f"/images/{name}")
+
+
 def build_flags(environment: Environment) -> list[str]:
     """A build has the proxy that the user lets the task have. The engine keeps such arguments out of the image."""
     if environment.build is None:

@@ -1,0 +1,34 @@
+"""SWE-bench and SWE-smith: data sets with a row for each instance."""
+
+from pathlib import Path
+
+from proctor.core.task import Suite
+from proctor.core.text import count
+from proctor.suites.base import Reader
+from proctor.suites.swe_bench import files
+from proctor.suites.swe_bench.tasks import SweBenchOptions, labelled, tasks_from
+
+
+class SweBenchReader(Reader):
+    Options = SweBenchOptions
+
+    @classmethod
+    def recognises(cls, root: Path) -> bool:
+        return bool(files.splits(root)) if root.is_dir() else files.holds_rows(root)
+
+    def read(self, options: SweBenchOptions) -> Suite:
+        paths = files.of_split(self.root, options.split)
+        rows = [row for path in paths for row in files.rows(path, lambda row: self.wants(labelled(row)))]
+        built = tasks_from([row for row in rows if self.wants(labelled(row))], options, self.scratch)
+        tasks = tuple(built.get(task.id, task) for task in map(labelled, rows))
+        note = (
+            f"The data set has {count(len(tasks), 'instance')}. Its own harness's rules decide: only the patch is "
+            "graded, without the files that git ignores, and an edited conftest.py stays."
+        )
+        return Suite(
+            name=self.name if self.root.is_dir() else self.root.stem,
+            format="swe-bench",
+            tasks=tasks,
+            agent_defaults={"builtin": {"tools": "read,ls,replace,write,bash"}},
+            notes=(note,),
+        )
