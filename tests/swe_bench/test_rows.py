@@ -11,6 +11,7 @@ from proctor.core.errors import BadInput
 from proctor.store.hashes import content_hash
 from proctor.suites.swe_bench.instance import Instance
 from proctor.suites.swe_bench.verdict import verdict
+
 from support import needs
 from support.swe_bench import need_packages, row, smith_row, write_rows
 
@@ -53,6 +54,11 @@ def test_every_form_of_a_data_set_gives_the_same_task(tmp_path):
     (tmp_path / "hub/data/test-00001-of-00002.parquet").unlink()
     with pytest.raises(BadInput, match="has 1 of 2 files"):
         load_suite(tmp_path / "hub")
+
+
+def test_a_suite_with_a_data_folder_keeps_its_format(suite):
+    (suite / "test.parquet").write_text("")
+    assert load_suite(suite).format == "native"
 
 
 def test_a_row_that_cannot_be_graded_stays_with_its_cause(tmp_path):

@@ -27,10 +27,10 @@ class Resources:
                 self._stack.push_async_exit(own)
             return cast(T, self._open[key][0])
 
-    async def close_about(self, *subjects: str) -> None:
-        """Close those whose keys name one of these. They are opened anew if they are asked for again."""
-        about = [key for key in self._open if isinstance(key, tuple) and any(subject in key for subject in subjects)]
-        for _, own in [self._open.pop(key) for key in about]:
+    async def close_under(self, *start: Hashable) -> None:
+        """Close those whose keys start with these values. They are opened anew if they are asked for again."""
+        keys = [key for key in self._open if isinstance(key, tuple) and key[: len(start)] == start]
+        for _, own in [self._open.pop(key) for key in keys]:
             await own.aclose()
 
 

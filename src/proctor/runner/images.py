@@ -16,6 +16,7 @@ from proctor.core.watcher import Watcher
 from proctor.graders import grader_for
 from proctor.sandboxes import backend_for
 from proctor.sandboxes.docker import images
+from proctor.sandboxes.docker.workspace import ContainerWorkspace
 
 _PULLS_AT_ONCE = 3
 _PULL_SECONDS = 3600
@@ -89,8 +90,9 @@ class RunImages:
         is_removed = self._settings.remove_images and name in self._own
         try:
             if found := await images.details(name):
+                await self._kept.close_under(images.ensure, name)
                 # A copy of its workspace is kept on disk, to find the changes of its trials.
-                await self._kept.close_about(name, found["Id"])
+                await self._kept.close_under(ContainerWorkspace, found["Id"])
                 if is_removed:
                     await images.remove(name)
                     self._watcher.noted(f"removed {name}")

@@ -17,8 +17,8 @@ READERS: Registry[type[Reader]] = Registry(
         "harbor": "proctor.suites.harbor:HarborReader",
         "naturebench": "proctor.suites.naturebench:NatureBenchReader",
         "skills": "proctor.suites.skills:SkillsReader",
-        "smoke": "proctor.suites.smoke:SmokeReader",
         "swe-bench": "proctor.suites.swe_bench:SweBenchReader",
+        "smoke": "proctor.suites.smoke:SmokeReader",
         "native": "proctor.suites.native:NativeReader",
     },
 )

@@ -16,8 +16,10 @@ def _write(source: Source, out: Path, options: Settings) -> str:
     directory = source.directory
     sets: dict[str, list[Json]] = defaultdict(list)
     without_work = []
-    for record in sorted(directory.records(), key=lambda record: record.key):
-        name = f"{record.variant}.{record.repeat}" if source.report.repeats > 1 else record.variant
+    records = sorted(directory.records(), key=lambda record: record.key)
+    has_repeats = any(record.repeat for record in records)
+    for record in records:
+        name = f"{record.variant}.{record.repeat}" if has_repeats else record.variant
         predictions = sets[name]
         if not record.has_work:
             without_work.append(record.task)

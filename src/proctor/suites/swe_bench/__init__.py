@@ -14,7 +14,11 @@ class SweBenchReader(Reader):
 
     @classmethod
     def recognises(cls, root: Path) -> bool:
-        return bool(files.splits(root)) if root.is_dir() else files.holds_rows(root)
+        if not root.is_dir():
+            return root.suffix.lower() in (".jsonl", ".ndjson") or files.holds_rows(root)
+        # A suite of another format may have data files with such names.
+        has_rows = any(files.holds_rows(paths[0]) for paths in files.splits(root).values())
+        return has_rows and not any(any(root.glob(sign)) for sign in ("suite.toml", "prompt.md", "*/prompt.md"))
 
     def read(self, options: SweBenchOptions) -> Suite:
         paths = files.of_split(self.root, options.split)

@@ -18,8 +18,8 @@ _SPACE = re.compile(r"\s*")
 
 
 def holds_rows(file: Path) -> bool:
-    if file.suffix.lower() != ".json":
-        return file.suffix.lower() in (".jsonl", ".ndjson", ".parquet")
+    if file.suffix.lower() not in (".json", ".jsonl"):
+        return file.suffix.lower() == ".parquet"
     with file.open("rb") as opened:
         # UTF-16 has a NUL beside each letter.
         return b'"instance_id"' in opened.read(_SNIFFED_BYTES).replace(b"\0", b"")
@@ -29,7 +29,7 @@ def splits(folder: Path) -> dict[str, list[Path]]:
     """Return the files of each split in a data set's folder."""
     found = defaultdict(list)
     for path in sorted([*folder.glob("*"), *folder.glob("data/*")]):
-        if named := _SPLIT_FILE.fullmatch(path.name):
+        if (named := _SPLIT_FILE.fullmatch(path.name)) and path.is_file():
             found[named[1] or named[2]].append(path)
     return found
 

@@ -62,6 +62,7 @@ class _Row(Value):
     difficulty: str = ""
     image: str = ""
     image_name: str = ""
+    image_assets: Annotated[Json, BeforeValidator(lambda given: _decoded(given or {}))] = {}
     eval_script: _Text = ""
     log_parser: str = ""
     eval_type: Literal["pass_and_fail", "fail_only"] = "pass_and_fail"
@@ -112,10 +113,9 @@ def _checked(given: Json) -> _Row:
         raise BadInput("it is a prediction. Run the data set, with --agent predictions --set predictions=FILE.")
     if foreign := next((key for key in _OTHER_HARNESSES if given.get(key)), None):
         raise BadInput(f"its {foreign} is for the harness of a relative, such as SWE-bench-Live, which Proctor lacks.")
-    assets = _decoded(given.get("image_assets") or {})
-    if isinstance(assets, dict) and (assets.get("test_patch") or assets.get("patch")):
-        raise BadInput("its tests need the pictures in image_assets, which Proctor does not download.")
     row = validate(_Row, {key: value for key, value in given.items() if value is not None}, "")
+    if row.image_assets.get("test_patch") or row.image_assets.get("patch"):
+        raise BadInput("its tests need the pictures in image_assets, which Proctor does not download.")
     needed = ("image", "log_parser") if row.eval_script else () if row.is_smith else ("base_commit", "test_patch")
     if empty := [key for key in ("problem_statement", "FAIL_TO_PASS", *needed) if not getattr(row, key)]:
         raise BadInput(f"it has no {' and no '.join(empty)}.")
