@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from proctor.core.records import Check, Grade, GradeFacts
+from proctor.core.facts import GradeFacts
+from proctor.core.records import Check, Grade
 from proctor.core.text import count, some
 from proctor.suites.swe_bench import harness
 from proctor.suites.swe_bench.instance import Instance
