@@ -1,7 +1,7 @@
 """Proctor's own agent: ask the model, run its tool calls, and repeat until it makes none."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field, JsonValue
@@ -12,13 +12,13 @@ from proctor.agents.mcp import servers as mcp_servers
 from proctor.agents.tools import Toolbox
 from proctor.agents.tools.context import ToolSettings
 from proctor.agents.tools.skills import SKILLS_FOLDER, skill_list, skill_tool
-from proctor.core.conversation import Message, Reply, Request, Text, ToolResult
+from proctor.core.conversation import Message, Reply, Request, Text, ToolResult, ToolSpec
 from proctor.core.customizations import CUSTOMIZATIONS, Customization
 from proctor.core.errors import BadInput, Fault
 from proctor.core.profile import Profile
 from proctor.core.records import Stop
 from proctor.core.transcript import Transcript
-from proctor.core.userfiles import read_text
+from proctor.core.userfiles import read_text, unknown
 from proctor.core.values import UserPath, UserPaths
 from proctor.core.variant import Variant
 from proctor.sandboxes.base import Sandbox
@@ -40,6 +40,8 @@ class BuiltinOptions(ToolSettings):
     system_prompt: str | None = None
     system_prompt_file: UserPath | None = None
     tool_files: UserPaths = ()
+    tool_descriptions: dict[str, UserPath] = Field(default={}, exclude_if=lambda files: not files)
+    """By a tool's name, the file whose text takes the place of its description."""
     read_agents_md: bool | None = Field(default=None, exclude_if=lambda reads: reads is None)
     """Whether the workspace's AGENTS.md is read. New runs turn it on, in `RunRequest.agent_defaults`."""
 
@@ -61,6 +63,9 @@ class Builtin(Agent):
             raise BadInput(f'{file}: is blank. Write the system prompt in it, or set system_prompt = "" for none.')
         extra = [skill_tool(variant.skills)] if variant.skills else []
         self._toolbox = Toolbox(variant.tools or (), self.options.tool_files, self.options, extra)
+        self._descriptions = {name: read_text(path).strip() for name, path in self.options.tool_descriptions.items()}
+        if not variant.mcp_servers:
+            self._described(self._toolbox.specs)
         self._messages: list[Message] = []
         self._mcp: McpTools | None = None
 
@@ -77,7 +82,8 @@ class Builtin(Agent):
         return self._toolbox.starts_processes or bool(self.variant.mcp_servers)
 
     def facts(self) -> dict[str, str]:
-        files = filter(None, [self.options.system_prompt_file, *self.options.tool_files])
+        options = self.options
+        files = filter(None, [options.system_prompt_file, *options.tool_files, *options.tool_descriptions.values()])
         texts: dict[str, list[str]] = {}
         for path in files:
             texts.setdefault(path.name, []).append(read_text(path))
@@ -106,7 +112,7 @@ class Builtin(Agent):
             self._messages = _recalled(Transcript.from_events(assignment.journal.events()))
         self._messages.append(Message.of("user", assignment.prompt))
         stream = bool(self.variant.model and self.variant.model.stream)
-        tools = (*self._toolbox.specs, *(self._mcp.specs if self._mcp else ()))
+        tools = self._described((*self._toolbox.specs, *(self._mcp.specs if self._mcp else ())))
         while True:
             request = Request(messages=tuple(self._messages), tools=tools, stream=stream)
             reply = await assignment.gateway.call(request)
@@ -114,6 +120,13 @@ class Builtin(Agent):
             if not reply.message.tool_calls:
                 return Stop(reason=_STOPS.get(reply.finish, "finished"))
             await self._answer(reply, assignment)
+
+    def _described(self, specs: Sequence[ToolSpec]) -> tuple[ToolSpec, ...]:
+        """Return the tools with the user's descriptions. Raises `BadInput` if one is for no tool."""
+        names, texts = [spec.name for spec in specs], self._descriptions
+        for name in texts.keys() - names:
+            raise BadInput(f"tool_descriptions: {unknown('tool', name, names)}")
+        return tuple(s.model_copy(update={"description": texts[s.name]}) if s.name in texts else s for s in specs)
 
     async def _system_prompt(self, sandbox: Sandbox) -> str:
         """Return its own prompt, followed by the instructions and the list of skills."""

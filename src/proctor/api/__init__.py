@@ -23,6 +23,8 @@ __all__ = [
     "load",
     "load_suite",
     "merge",
+    "optimize",
+    "plan_optimization",
     "rerun",
     "run",
     "serve_scores",
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from proctor.api.forecasts import handoffs
     from proctor.api.gates import ci
     from proctor.api.generating import generate_suite
+    from proctor.api.optimizing import optimize, plan_optimization
     from proctor.api.pages import viewer
     from proctor.api.proxy import serve_takeover
     from proctor.api.runs import Run, dry_run, extend, load, merge
@@ -60,6 +63,7 @@ else:
         "api.forecasts": ["handoffs"],
         "api.gates": ["ci"],
         "api.generating": ["generate_suite"],
+        "api.optimizing": ["optimize", "plan_optimization"],
         "api.pages": ["viewer"],
         "api.proxy": ["serve_takeover"],
         "api.runs": ["Run", "dry_run", "extend", "load", "merge"],

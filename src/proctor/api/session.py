@@ -70,11 +70,16 @@ class Session:
                         call.cancel()
                 await asyncio.gather(*self._calls, return_exceptions=True)
 
-    async def run(self, suite: AnyPath | Suite, *, watcher: Watcher | None = None, **settings: Any) -> Run:
-        """Run a suite or an experiment file, and return the session's run as it then stands."""
-        path, loaded = source_of(suite)
+    async def run(
+        self, suite: AnyPath | Suite, *, loaded: Suite | None = None, watcher: Watcher | None = None, **settings: Any
+    ) -> Run:
+        """Run a suite or an experiment file, and return the session's run as it then stands.
+
+        `loaded` is the experiment's suite, if that has been read already.
+        """
+        path, given = source_of(suite)
         run, request = self._opened(), self._request(path, settings)
-        stopped = await self._call(run.run(request, loaded, watcher or Watcher()))
+        stopped = await self._call(run.run(request, given or loaded, watcher or Watcher()))
         assert run.path
         return Run(run.path, stopped)
 

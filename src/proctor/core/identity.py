@@ -129,6 +129,8 @@ def _content(variant: Variant) -> Json:
         options[key] = options[key] and PurePath(options[key]).name
     if files := options.get("tool_files"):
         options["tool_files"] = [PurePath(path).name for path in files]
+    if described := options.get("tool_descriptions"):
+        options["tool_descriptions"] = {tool: PurePath(path).name for tool, path in described.items()}
     for mount in options.get("mounts") or ():
         if isinstance(mount, dict) and f"mount {mount.get('target')}" in variant.facts:
             mount["source"] = None

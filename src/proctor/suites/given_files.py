@@ -16,7 +16,7 @@ _MAX_FILES = 20_000
 # The last two are left by skill-creator's runs, and quote the assertions.
 _PRIVATE_FILES = (".env", "evals.json", "eval_queries.json", "eval_metadata.json", "grading.json")
 _MAX_QUERY_FILE_BYTES = 1 << 20
-_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _SKILL_NAME = re.compile(r"\w[\w .:+-]{0,79}")
 
 
@@ -45,7 +45,7 @@ def skill_name(folder: Path) -> str:
 def _front_matter(text: str) -> dict[str, str]:
     import yaml
 
-    block = found[1] if (found := _FRONT_MATTER.match(text)) else ""
+    block = found[1] if (found := FRONT_MATTER.match(text)) else ""
     with suppress(yaml.YAMLError, RecursionError):
         if isinstance(fields := yaml.load(block, yaml.BaseLoader), dict):
             return {key: value.strip() for key, value in fields.items() if isinstance(value, str)}
