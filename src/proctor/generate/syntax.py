@@ -84,7 +84,12 @@ def compiles(python: bytes) -> bool:
     return True
 
 
-@cache
 def _parser(grammar: str) -> tree_sitter.Parser:
+    """Return a new parser, since two threads cannot share one."""
+    return tree_sitter.Parser(_language(grammar))
+
+
+@cache
+def _language(grammar: str) -> tree_sitter.Language:
     module, _, function = grammar.partition(".")
-    return tree_sitter.Parser(tree_sitter.Language(getattr(import_module(module), function)()))
+    return tree_sitter.Language(getattr(import_module(module), function)())
