@@ -1,6 +1,6 @@
 """How often `proctor optimize` says `better`, on a simulated agent and reflector that are served on loopback.
 
-    python benchmarks/optimize_simulation.py [planted=20] [nothing=40] [memorising=40]
+    python benchmarks/optimize_simulation.py [planted=20] [nothing=40] [memorising=40]     # seeds, or a part such as 10:20
 
 The agent passes a task by chance: 10% to 60% of the time, by task. So luck alone often makes a new text look better.
 
@@ -25,9 +25,9 @@ from support.optimizing import World, write_project
 TASKS, MAX_TRIALS = 48, 140
 
 
-def simulate(kind: str, seeds: int, folder: Path, model: ScriptedModel) -> None:
+def simulate(kind: str, seeds: range, folder: Path, model: ScriptedModel) -> None:
     counts = Counter[str]()
-    for seed in range(seeds):
+    for seed in seeds:
         model.script = world = World(kind, seed)
         result = proctor.optimize(
             folder / "experiment.toml",
@@ -44,16 +44,16 @@ def simulate(kind: str, seeds: int, folder: Path, model: ScriptedModel) -> None:
         counts["gained on validation"] += best.value > first.value
         counts["tested"] += result.difference is not None
         print(kind, seed, result.verdict, result.difference, file=sys.stderr, flush=True)
-    print(f"Simulated, {kind}, {seeds} seeds: {dict(counts)}", flush=True)
+    print(f"Simulated, {kind}, {len(seeds)} seeds: {dict(counts)}", flush=True)
 
 
 def main() -> None:
-    wanted = dict(word.split("=") for word in sys.argv[1:]) or {"planted": 20, "nothing": 40, "memorising": 40}
+    wanted = dict(word.split("=") for word in sys.argv[1:]) or {"planted": "20", "nothing": "40", "memorising": "40"}
     with tempfile.TemporaryDirectory() as folder, ScriptedModel() as model:
         os.environ.update(model.env)
         write_project(Path(folder), TASKS)
         for kind, seeds in wanted.items():
-            simulate(kind, int(seeds), Path(folder), model)
+            simulate(kind, range(*map(int, seeds.split(":"))), Path(folder), model)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from proctor.core.text import count
 from proctor.core.watcher import Watcher
 from proctor.gateway import prices
 from proctor.optimizer import final, folder, output
-from proctor.optimizer.reflection import Reflector, reflecting_model
+from proctor.optimizer.reflection import Reflection, Reflector, reflecting_model
 from proctor.optimizer.results import Optimization, OptimizationPlan, Search
 from proctor.optimizer.settings import OptimizeSettings
 from proctor.optimizer.study import Study, plan_study, refuse_broken
@@ -124,14 +124,12 @@ class _Job:
             return closed
         (self.out / output.RESULT).unlink(missing_ok=True)
 
-        def ask(number: int, prompt: str) -> Any:
+        def ask(number: int, prompt: str) -> Reflection:
             return finish(partial(reflector.ask, number, prompt))
 
         search = Searcher(self.study, trials, reflector, ask, self.plan.max_trials, self.plan.max_cost, say).search()
         if search.best:
             folder.close_search(self.out, search)
-        elif not any(candidate.train for candidate in search.candidates) and search.was_capped:
-            raise RunStopped(f"no new text could be tried, as {search.ended}. Run the same command with a higher cap.")
         return search
 
 

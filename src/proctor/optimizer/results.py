@@ -64,7 +64,6 @@ class Search(Value):
     best: int
     ended: str
     """Why it went no further."""
-    was_capped: bool
 
 
 class Outcome(Value):

@@ -76,8 +76,9 @@ class Searcher:
             if isinstance(ended.why, Exception):
                 raise ended.why from None
             why = ended.why
-        best, was_capped = self._best().number, why in (_NO_MONEY, _NO_TRIALS)
-        return Search(candidates=tuple(self._candidates), best=best, ended=why or "", was_capped=was_capped)
+        if not self._candidates[0].validation:
+            raise RunStopped(f"the search could not begin, as {why}. Run the same command with a higher cap.")
+        return Search(candidates=tuple(self._candidates), best=self._best().number, ended=why or "")
 
     def log(self, message: str) -> None:
         """Drop gepa's own account of the search."""

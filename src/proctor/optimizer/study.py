@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count as counting
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from proctor.core import skill_evals
+from proctor.core.customizations import SKILL_FILE
 from proctor.core.errors import BadInput
 from proctor.core.manifest import RunRequest
 from proctor.core.task import Origin, Suite, Task
@@ -93,6 +93,7 @@ class Study:
 
 
 def plan_study(request: RunRequest, file: Path, settings: OptimizeSettings, planner: Planner) -> Study:
+    file = file / SKILL_FILE if (file / SKILL_FILE).is_file() else file
     read_text(file)
     loaded = load(request, planner.scratch)
     for key in (key for key in ("until_decided", "batch", "replay") if getattr(loaded.settings, key)):
@@ -105,8 +106,8 @@ def plan_study(request: RunRequest, file: Path, settings: OptimizeSettings, plan
         raise BadInput(f"{file}: has fewer than two sections or paragraphs. Compare it with none by `proctor run`.")
     splits = _split(list(plan.tasks), loaded.settings.seed, only_test=settings.sections)
     _refuse_too_few(len(plan.tasks), len(parts) or 1, settings)
-    notes += _notes(plan, splits, len(parts) or 1, settings)
-    variant, unwanted = item.variant, {use.key, "name", *TaskFilter.model_fields}
+    notes += _notes(plan, target, splits, len(parts) or 1, settings)
+    variant, unwanted = item.variant, {use.key, "name", "factors", *TaskFilter.model_fields}
     table = {key: value for key, value in item.table.values.items() if key not in unwanted}
     flags = {key: value for key, value in request.flags.items() if key.partition(".")[0] not in unwanted}
     pinned = {
@@ -127,7 +128,10 @@ def _user_of(file: Path, loaded: LoadedSuite, settings: OptimizeSettings) -> tup
     experiment, flags = loaded.layers
     chosen = {task.id for task in loaded.chosen()}
     users = []
-    for item in resolve_variants(loaded):
+    # With variants chosen by name, planning accepts a [models] table that none uses, such as the reflecting model's.
+    has_table = settings.reflect_model in loaded.settings.models
+    named = loaded.settings.model_copy(update={"variant": loaded.settings.variant or ("*",) * has_table})
+    for item in resolve_variants(replace(loaded, settings=named)):
         instructions = merge(CustomizationSettings, [experiment, item.table, flags]).instructions
         if (use := use_of(file.resolve(), item.variant, instructions)) and item.tasks_among(loaded.suite.tasks, chosen):
             users.append((item, use))
@@ -199,18 +203,26 @@ def _refuse_too_few(tasks: int, comparisons: int, settings: OptimizeSettings) ->
         )
 
 
-def _notes(plan: Plan, splits: Splits, comparisons: int, settings: OptimizeSettings) -> Iterator[str]:
+def _notes(plan: Plan, target: Target, splits: Splits, comparisons: int, settings: OptimizeSettings) -> Iterator[str]:
     tasks = len(splits.test)
     if settings.objective != "cost" and (wins := objectives.least_wins(tasks, comparisons)):
         yield (
             f"With {count(tasks, 'test task')}, a verdict takes a gap of about {math.ceil(100 * wins / tasks)} points "
             f"({wins} tasks won and none lost), and more where results are noisy."
         )
-    searched = Counter(task.given_hash for task in plan.manifest.tasks if task.id not in splits.test)
-    if twins := [task.id for task in plan.manifest.tasks if task.id in splits.test and searched[task.given_hash]]:
+    searched = {task.given_hash for task in plan.manifest.tasks if task.id not in splits.test}
+    if twins := [task.id for task in plan.manifest.tasks if task.id in splits.test and task.given_hash in searched]:
         yield f"These test tasks are copies of tasks that the search uses, so a gain may be memory: {some(twins)}."
-    if plan.manifest.variants[0].variant.simulated:
+    variant, roots = plan.manifest.variants[0].variant, [task.input.root for task in plan.tasks.values() if task.input]
+    has_own = any((root / target.name).exists() for root in roots)
+    if has_own and variant.repo_instructions and target.use.key == "instructions":
+        yield (
+            f"Tasks have their own {target.name}, which the agent may read beside every text. That hides the effect "
+            "of taking words out. Set repo_instructions = false to test the text alone."
+        )
+    if variant.simulated:
         yield "The model is simulated, and does not read the text."
+    yield from plan.manifest.notes
 
 
 def _suite(loaded: LoadedSuite, scratch: Path) -> Suite:

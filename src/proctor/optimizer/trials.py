@@ -108,12 +108,14 @@ class Trials:
         if stopped and "--max-cost" in stopped:
             raise OutOfMoney("the cost cap does not cover the test. Run the same command with a higher --max-cost.")
         errors = Counter(record.error for record in directory.records() if record.error)
-        cause = errors.most_common(1)[0][0] if errors else "the objective's check or cost is unknown"
+        cause = (
+            errors.most_common(1)[0][0] if errors else "the check or the cost is unknown. `proctor regrade` may help"
+        )
         why = stopped or f"most trials in {path} have no result: {cause.rstrip('.')}."
         raise RunStopped(f"{why}\nThat counts against no text. Run the same command again to go on.")
 
     def _records(self, besides: str = "") -> list[TrialRecord]:
-        return [record for name, own in self._begun.items() if name != besides for record in own]
+        return [record for name in sorted(self._begun) if name != besides for record in self._begun[name]]
 
 
 def _begun(directory: RunDirectory) -> list[TrialRecord]:
