@@ -1,6 +1,6 @@
 """How often `proctor optimize` says `better`, on a simulated agent and reflector that are served on loopback.
 
-    python benchmarks/optimize_simulation.py [planted=20] [nothing=40] [memorising=40]     # seeds, or a part such as 10:20
+    python benchmarks/optimize_simulation.py [planted=20] [nothing=40] [memorising=40]     # or seeds such as 10:20
 
 The agent passes a task by chance: 10% to 60% of the time, by task. So luck alone often makes a new text look better.
 

@@ -74,7 +74,7 @@ def _candidates(search: Search) -> Iterator[Block]:
             "best" if c.number == search.best and c.number else c.outcome,
             number(len(c.text)),
             *map(_score, (c.parent_train, c.train, c.validation)),
-            percent(c.validation and c.validation.pass_rate),
+            percent(c.validation.pass_rate if c.validation else None),
             dollars(c.validation.cost_usd) if c.validation else UNKNOWN,
         ]
         for c in search.candidates
