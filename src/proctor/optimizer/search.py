@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-import gepa
+from gepa.api import optimize
+from gepa.core.adapter import EvaluationBatch
 
 from proctor.core.errors import RunStopped
 from proctor.optimizer import objectives
@@ -60,7 +61,7 @@ class Searcher:
         """Raises `RunStopped` for an outage, so that the test is kept for a finished search."""
         adapter: Any = self
         try:
-            gepa.optimize(
+            optimize(
                 seed_candidate={_TEXT: self.study.target.text},
                 trainset=list(self._splits.train),
                 valset=list(self._splits.validation),
@@ -85,7 +86,7 @@ class Searcher:
 
     def evaluate(
         self, batch: list[str], candidate: dict[str, str], capture_traces: bool = False
-    ) -> gepa.EvaluationBatch[Step, str]:
+    ) -> EvaluationBatch[Step, str]:
         own = next(known for known in self._candidates[::-1] if known.text == candidate[_TEXT] and _is_live(known))
         tasks = sorted(set(batch))
         if tasks[0] in self._splits.validation:
@@ -104,10 +105,10 @@ class Searcher:
         scores = objectives.task_scores(step.rows, self._settings, self._usual_cost)
         # gepa needs a number for each task. The mean of the others leaves an error out of every comparison.
         mean = fmean(scores.values())
-        return gepa.EvaluationBatch(batch, [scores.get(task, mean) for task in batch], [step] * len(batch))
+        return EvaluationBatch(batch, [scores.get(task, mean) for task in batch], [step] * len(batch))
 
     def make_reflective_dataset(
-        self, candidate: dict[str, str], evaluated: gepa.EvaluationBatch[Step, str], names: list[str]
+        self, candidate: dict[str, str], evaluated: EvaluationBatch[Step, str], names: list[str]
     ) -> dict[str, list[dict[str, Step]]]:
         return {_TEXT: [{"step": step} for step in (evaluated.trajectories or [])[:1]]}
 

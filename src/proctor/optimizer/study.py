@@ -110,9 +110,9 @@ def plan_study(request: RunRequest, file: Path, settings: OptimizeSettings, plan
     variant, unwanted = item.variant, {use.key, "name", "factors", *TaskFilter.model_fields}
     table = {key: value for key, value in item.table.values.items() if key not in unwanted}
     flags = {key: value for key, value in request.flags.items() if key.partition(".")[0] not in unwanted}
-    pinned = {
+    pinned: Json = {
         "agent": variant.agent,
-        "model": variant.model and variant.model.ref,
+        "model": variant.model.ref if variant.model else None,
         "tools": None if variant.tools is None else [[*variant.tools]],
         # Either may come from the suite's own variant, which the trials do without.
         "max_turns": variant.max_turns,
