@@ -152,7 +152,8 @@ def test_the_reflector_sees_no_reference_and_no_hidden_test(served, tmp_path):
         "expected/calc.py": 'x = answer("CANARY one")\n',
         "tests/check.sh": f"cat check.sh; echo '{report}' > $PROCTOR_TEST_REPORT; exit 1 # CANARY\n",
         "task.toml": '[[grade]]\ntype = "tests"\nrun = "sh check.sh"\nfail_to_pass = ["t::test_sum[CANARY]"]\n'
-        '[[grade]]\ntype = "files"\n[[grade]]\ntype = "behaviour"\nreply = "CANARY"\n',
+        '[[grade]]\ntype = "files"\n[[grade]]\ntype = "behaviour"\nreply = "CANARY"\n'
+        '[[grade]]\ntype = "command"\nname = "lint"\nrun = "echo Too wide.; cat check.sh; false"\n',
     }
     write_project(tmp_path, 10)
     for task in (tmp_path / "tasks").iterdir():
@@ -165,11 +166,12 @@ def test_the_reflector_sees_no_reference_and_no_hidden_test(served, tmp_path):
         return obedient("", prompts)(request)
 
     served.script = script
-    assert optimize(precheck=False, max_trials=20).difference is None
+    assert optimize(precheck=False, max_trials=20, show_output="lint").difference is None
     assert "CANARY" in api.load(next(tmp_path.glob("out/runs/round-1-*"))).trials[0].output
     assert "CANARY" not in prompts[0]
     for shown in ("Answer ticket-", "# Mine.\n[withheld]", "Result: failed (", "Failed check: tests: t::test_sum\n"):
         assert shown in prompts[0]
+    assert "Too wide.\n[withheld]" in prompts[0]
 
 
 SKILL = "---\nname: style\ndescription: >\n  Use it\n  sometimes.\nlicense: MIT\n---\n\nOld body.\n"
