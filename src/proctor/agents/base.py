@@ -28,6 +28,7 @@ class Assignment:
 
     task: Task
     step: int
+    """The index under which the journal keeps this work. A further try has the next one."""
     prompt: str
     continues: bool
     """Whether to go on with the conversation so far."""
@@ -37,6 +38,8 @@ class Assignment:
     resources: Resources
     endpoint: Callable[[], Awaitable["Endpoint"]]
     """Opens the gateway to the sandbox's processes, until the step ends."""
+    tries: int = 1
+    """How many the attempt is allowed."""
 
 
 class Agent(ABC):
@@ -48,6 +51,8 @@ class Agent(ABC):
     """Variant settings that hold unless the suite or the user gives others."""
     model_use: ClassVar[Literal["never", "optional", "required"]] = "required"
     takes_tools: ClassVar[bool] = False
+    continues_conversations: ClassVar[bool] = False
+    """Whether it heeds `Assignment.continues`. Without that, it is refused further tries."""
     resumes_from_transcript: ClassVar[bool] = False
     """Whether it can continue an earlier attempt's conversation from the journal."""
     customization_advice: ClassVar[str] = "Give that setting only to the variants of other agents."

@@ -49,6 +49,7 @@ class Builtin(Agent):
     options: BuiltinOptions
     defaults: ClassVar[Mapping[str, JsonValue]] = {"tools": "read,ls,replace,write", "max_turns": 50}
     takes_tools = True
+    continues_conversations = True
     resumes_from_transcript = True
 
     def __init__(self, variant: Variant) -> None:

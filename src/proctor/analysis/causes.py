@@ -52,7 +52,7 @@ def cause_of(record: TrialRecord) -> str | None:
         return None
     if grading.tampered:
         return "tampered"
-    for work, verdict in zip(attempt.steps, grading.steps, strict=False):
+    for work, verdict in zip(attempt.final_steps, grading.steps, strict=False):
         if verdict.status == "failed":
             return _of_step(work, [grade for grade in verdict.grades if not grade.passed])
     return "check_failed"

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from math import comb
+from math import comb, inf
 from statistics import fmean
 
 from proctor.analysis.intervals import Sample, rate_interval
@@ -43,8 +43,10 @@ class Figures(Value):
     """Those with a verdict, which is the n of the interval."""
     rate_with_errors: tuple[float, float] | None
     """The pass rate had every error failed, and had every one passed. None without errors."""
+    pass_by_try: dict[int, float] = {}
+    """By n: the pass rate with only the first n tries of each trial. Empty if no trial was allowed a second."""
     pass_at_k: dict[int, float]
-    """By k: the chance that at least one of k tries passes, over the tasks that have k verdicts."""
+    """By k: the chance that at least one of k repeats passes, over the tasks that have k verdicts."""
     pass_all_k: dict[int, float]
     """pass^k: the chance that all k pass."""
     tasks_at_k: dict[int, int]
@@ -97,6 +99,7 @@ def figures(rows: Sequence[TrialRow], ended: Mapping[str, Tally]) -> Figures:
         interval=rate_interval(Sample.of(list(rates.values()))) if rates else None,
         tasks=len(rates),
         rate_with_errors=_rate_with_errors(list(ended.values())) if statuses["error"] else None,
+        pass_by_try=_by_try(decided),
         pass_at_k=pass_at_k,
         pass_all_k=pass_all_k,
         tasks_at_k={k: sum(task.decided >= k for task in tasks) for k in pass_at_k},
@@ -126,6 +129,17 @@ def figures(rows: Sequence[TrialRow], ended: Mapping[str, Tally]) -> Figures:
 
 def _rate_with_errors(tasks: Sequence[Tally]) -> tuple[float, float]:
     return fmean(t.rate_if(errors_pass=False) for t in tasks), fmean(t.rate_if(errors_pass=True) for t in tasks)
+
+
+def _by_try(decided: Sequence[TrialRow]) -> dict[int, float]:
+    """Each task weighs the same, as it does in the pass rate, which the last of these equals."""
+    most = max((row.tries_allowed for row in decided), default=1)
+    if most == 1:
+        return {}
+    tasks = defaultdict(list)
+    for row in decided:
+        tasks[row.task].append(row.passed_at_try or inf)
+    return {n: fmean(fmean(at <= n for at in task) for task in tasks.values()) for n in range(1, most + 1)}
 
 
 def _chances(tasks: Sequence[Tally]) -> tuple[dict[int, float], dict[int, float]]:

@@ -59,6 +59,10 @@ class TrialRow(Value):
     """A key of `CAUSES`, for a trial that failed."""
     error: str | None
     attempts: int
+    tries: int = 1
+    """How many the agent made."""
+    tries_allowed: int = 1
+    passed_at_try: int | None = None
     usage: Usage | None
     cost_usd: float | None
     usage_complete: bool
@@ -159,11 +163,14 @@ def trial_row(record: TrialRecord, members: Sequence[str] = ()) -> TrialRow:
         cause=cause_of(record) if status == "failed" else None,
         error=record.error,
         attempts=len(record.attempts),
+        tries=len(steps) if attempt and attempt.tries > 1 else min(len(steps), 1),
+        tries_allowed=attempt.tries if attempt else 1,
+        passed_at_try=len(grading.earlier_tries) + 1 if grading and status == "passed" else None,
         usage=spend.usage,
         cost_usd=spend.cost_usd,
         usage_complete=spend.complete,
         last_attempt=attempt.spend if attempt else NO_SPEND,
-        grader_spend=Spend.total(spent for earlier in record.gradings for spent in earlier.spends),
+        grader_spend=Spend.total(record.grader_spends),
         seconds=attempt.seconds if attempt else 0.0,
         started=attempt.started if attempt else None,
         ended=next((g.at for g in record.gradings if grading and g.attempt == grading.attempt), None),
@@ -191,7 +198,7 @@ def trial_row(record: TrialRecord, members: Sequence[str] = ()) -> TrialRow:
         output=clip("\n".join(grade.output for grade in failures if grade.output), _OUTPUT_CHARACTERS),
         reply=steps[-1].last_reply[:_REPLY_CHARACTERS] if steps else "",
         caveats=tuple(dict.fromkeys([*(attempt.caveats if attempt else ()), *(c for g in grades for c in g.caveats)])),
-        steps=_step_rows(steps, grading.steps if grading else (), status),
+        steps=_step_rows(steps, (*grading.earlier_tries, *grading.steps) if grading else (), status),
         facts=attempt.facts if attempt else {},
         member_rows=tuple(map(trial_row, split(record, members))) if members else (),
     )

@@ -61,9 +61,11 @@ class Run:
         return self._directory.last_attempt(self._begun(TrialKey(task, variant, repeat))).transcript()
 
     def patch(self, task: str, variant: str, repeat: int = 0, step: int = 0) -> bytes | None:
-        """Return what a trial's last attempt changed, as a patch for `git apply`."""
+        """Return what a trial's last attempt changed by the end of its last try, as a patch for `git apply`."""
         key = TrialKey(task, variant, repeat)
-        return self._directory.attempt(key, len(self._begun(key).attempts)).patch(step)
+        attempt = self._begun(key).attempts[-1]
+        earlier_tries = len(attempt.steps) - len(attempt.final_steps)
+        return self._directory.attempt(key, attempt.number).patch(step + earlier_tries)
 
     def resume(self, *, watcher: Watcher | None = None, **settings: Any) -> "Run":
         """Run the trials that have no verdict. It takes `jobs`, `retries`, `max_cost`, and a moved `suite`.

@@ -45,7 +45,7 @@ class Prechecks:
             return []
         new = {task.id: (task.hash, bool(asked)) for task in manifest.tasks}
         tasks = [plan.tasks[name] for name in new if new[name] not in self._tried and plan.tasks[name].has_reference]
-        tasks = tasks if asked else await _in_doubt(tasks, planner)
+        tasks = tasks if asked else await _in_doubt([task for task in tasks if task.needs_precheck], planner)
         passed = PassedTasks(manifest.sandbox)
         tasks = await offload(lambda: [task for task in tasks if task not in passed]) if tasks else []
         notes = []

@@ -157,7 +157,7 @@ def _only_formatted(task: Task) -> bool:
 def _cheater(cheat: Cheat) -> Variant:
     # Tasks share a variant when they get the same script.
     name = f"{cheat.name} {hash(cheat.script):x}"
-    return Variant(name=name, agent="command", options={"command": cheat.script})
+    return Variant(name=name, agent="command", tries=1, options={"command": cheat.script})
 
 
 def _of_reference(records: Sequence[TrialRecord]) -> Iterator[Problem]:

@@ -38,6 +38,7 @@ _CHOOSING = (
 )
 _LIMITS = (
     click.option("--max-turns", type=int, metavar="N", help="Cap the model calls of each step."),
+    click.option("--tries", type=int, metavar="N", help="Send a failed grade back to the agent, for N tries in all."),
     click.option("--max-trial-tokens", type=int, metavar="N", help="Cap a trial's tokens."),
     click.option("--max-trial-cost", type=float, metavar="USD", help="Cap a trial's cost."),
     max_cost,

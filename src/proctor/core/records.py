@@ -106,6 +106,11 @@ class Attempt(Value):
     """Whether another attempt might get past the error."""
     spend: Spend = NO_SPEND
     steps: tuple[StepWork, ...] = ()
+    """With `tries` above 1, the work of each try that was made."""
+    tries: int = Field(default=1, exclude_if=lambda tries: tries == 1)
+    """How many it was allowed."""
+    grader_spend: Spend = Field(default=NO_SPEND, exclude_if=lambda spend: spend == NO_SPEND)
+    """What graders spent between tries, as far as no grading holds it."""
     sandbox: str | None = None
     """None when no process was started."""
     caveats: tuple[str, ...] = ()
@@ -118,6 +123,11 @@ class Attempt(Value):
     @property
     def seconds(self) -> float:
         return sum(step.seconds for step in self.steps)
+
+    @property
+    def final_steps(self) -> tuple[StepWork, ...]:
+        """The last try at each step."""
+        return self.steps[-1:] if self.tries > 1 else self.steps
 
 
 class Check(Value):
@@ -145,6 +155,8 @@ class Grade(Value):
     """They explain the grade. Only `passed` decides it."""
     name: str = Field(default="", exclude_if=lambda name: not name)
     """The name of its check, which Proctor sets from the grader's settings."""
+    feedback: str = Field(default="", exclude=True)
+    """What an agent with a further try is told of a failure. It must not give the answer away, and is not stored."""
 
     @property
     def typed_facts(self) -> GradeFacts:
@@ -202,6 +214,8 @@ class Grading(Value):
     status: Literal["passed", "failed", "error"]
     score: float | None
     steps: tuple[StepVerdict, ...]
+    earlier_tries: tuple[StepVerdict, ...] = Field(default=(), exclude_if=lambda tries: not tries)
+    """The failed tries before the one that decides, which is in `steps`."""
 
     @property
     def grades(self) -> list[Grade]:
@@ -211,7 +225,7 @@ class Grading(Value):
     @property
     def spends(self) -> list[Spend]:
         """What each grader spent, the optional ones included."""
-        return [grade.spend for step in self.steps for grade in step.all_grades]
+        return [grade.spend for step in (*self.earlier_tries, *self.steps) for grade in step.all_grades]
 
     @property
     def tampered(self) -> bool:
@@ -281,6 +295,12 @@ class TrialRecord(Value):
     def spend(self) -> Spend:
         """Over all attempts."""
         return Spend.total(self.spends)
+
+    @property
+    def grader_spends(self) -> list[Spend]:
+        """What the graders spent, over all attempts and gradings."""
+        graded = (spend for grading in self.gradings for spend in grading.spends)
+        return [*(attempt.grader_spend for attempt in self.attempts), *graded]
 
     def extended(self, attempt: Attempt | None = None, grading: Grading | None = None) -> "TrialRecord":
         attempts = (*self.attempts, attempt) if attempt else self.attempts

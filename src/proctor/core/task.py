@@ -241,6 +241,8 @@ class Extension(Strict):
     """The `module:Class` of its `TrialHooks`, which is imported only when a trial needs it."""
     is_resumable: ClassVar[bool] = False
     """Whether an attempt continues the one before it, with the same workspace and clock."""
+    has_preflight: ClassVar[bool] = False
+    """Whether its hooks check the machine before a run, even for a task with a plain environment."""
 
     @property
     def prompts_again(self) -> bool:
@@ -325,6 +327,8 @@ class Task(ReleasedTask):
     """Later steps continue the first step's conversation."""
     max_turns: int | None = None
     """The limit for each step, unless the variant sets its own."""
+    tries: int = Field(default=1, ge=1)
+    """After a failed grade the conversation goes on, up to this many tries in all. The variant may set its own."""
     pass_mark: PassMark | None = None
     extension: SerializeAsAny[Extension] | None = None
     tier: str = "required"
@@ -339,6 +343,8 @@ class Task(ReleasedTask):
     """What its reader left out or assumed, for `check` and the report."""
     problem: str | None = None
     """Why it cannot run. Its trials are then errors, and a stored run takes the task up once it is mended."""
+    needs_precheck: bool = True
+    """False for a published benchmark that counts its flawed tasks too. Only `--precheck` then tries it."""
     graders_file: str | None = None
     """The file in the suite that sets its graders, for errors."""
     members: tuple["Task", ...] = Field(default=(), exclude=True, repr=False)
@@ -369,6 +375,10 @@ class Task(ReleasedTask):
     def size(self) -> int:
         """An estimate of the work of reading its input, references and tests, in bytes."""
         return size_of(self.input, *(tree for step in self.steps for tree in (step.expected, step.tests, step.given)))
+
+    def step_index(self, number: int) -> int:
+        """Return the step to which stored work of this number belongs. Further tries are numbered like later steps."""
+        return min(number, len(self.steps) - 1)
 
     def environments(self) -> list[Environment]:
         """Return every environment that a trial of this task opens."""

@@ -185,6 +185,8 @@ class Variant(Value):
     timeout: float | None = None
     """Seconds for each step, in place of the task's own limit."""
     max_turns: int | None = None
+    tries: int | None = Field(default=None, exclude_if=lambda tries: tries is None)
+    """In place of the task's own number."""
     max_trial_tokens: int | None = None
     max_trial_cost: float | None = None
     network: Network | None = None

@@ -81,7 +81,8 @@ def _write_case(run: RunDirectory, record: TrialRecord, result: TaskResult, fold
     """Write one trial's output and files into a case's folder, and return the original's keys for it."""
     case: Json = next(task.metadata for task in run.manifest.tasks if task.id == record.task)
     attempt, stored = record.attempt, run.attempt(record.key, len(record.attempts))
-    work = stored.load_work(0) if stored.stored_size(0) else Work()
+    last_try = max(len(attempt.steps) - 1, 0) if attempt else 0
+    work = stored.load_work(last_try) if stored.stored_size(last_try) else Work()
     left = _regular_files((*work.by_products, *work.changes))
     files = {path: blob for path, blob in left.items() if path.startswith("runs/") and path != f"runs/{LATEST}"}
     files |= {f"fixture/{name}": blob for name, blob in _regular_files(work.given).items() if "/" not in name}

@@ -26,6 +26,8 @@ from proctor.gateway.recorder import Recorder
 from proctor.gateway.stalls import Stalls
 from proctor.gateway.translation import Originals, as_offered
 
+_STOPS_OF_ONE_STEP = (TURN_LIMIT, MALFORMED_CALLS, "timeout")
+
 _log = TrialLogger(__name__)
 
 
@@ -66,9 +68,15 @@ class Gateway:
         self._stalls.begin_step()
         self._step, self._step_began = step, self._clock.elapsed
         self._calls_before = self.spent.calls if step else 0
-        if isinstance(self._halt_cause, Refused) and self._halt_cause.stop.reason in (TURN_LIMIT, MALFORMED_CALLS):
+        if not self.is_over:
             self._halt_cause = None
             self._halted.clear()
+
+    @property
+    def is_over(self) -> bool:
+        """Whether it would refuse the calls of a further step too."""
+        cause = self._halt_cause
+        return cause is not None and not (isinstance(cause, Refused) and cause.stop.reason in _STOPS_OF_ONE_STEP)
 
     @property
     def fixed_route(self) -> Route | None:

@@ -46,6 +46,8 @@ class Evidence:
     fresh_sandbox: FreshSandbox
     number: int = 0
     """The step's index."""
+    earlier_tries: int = field(default=0, kw_only=True)
+    """How many tries at the step came before this work."""
     artifacts: Mapping[str, Blob] = field(default_factory=dict)
     """Files from outside the workspace, by their absolute paths in the container."""
     gateway_to: Callable[[Model, Journal], Awaitable[Gateway]] = field(kw_only=True)
@@ -90,14 +92,14 @@ class Evidence:
 
     @cached_property
     def transcript(self) -> Transcript:
-        """The model calls of this step. It has none for an agent that works without the gateway."""
-        return self.transcript_so_far.of_step(self.number)
+        """The model calls of this step, in all its tries so far. An agent without the gateway has none."""
+        return Transcript(tuple(call for call in self.transcript_so_far.calls if call.asked.step >= self.number))
 
     @cached_property
     def transcript_so_far(self) -> Transcript:
         """The model calls of this step and of those before it, which together made `changes`."""
         calls = Transcript.from_events(self.journal.events()).calls
-        return Transcript(tuple(call for call in calls if call.asked.step <= self.number))
+        return Transcript(tuple(call for call in calls if call.asked.step <= self.number + self.earlier_tries))
 
     @cached_property
     def patch(self) -> bytes:

@@ -26,6 +26,7 @@ from proctor.planning.customizations import refuse_given_answers
 from proctor.planning.loading import LoadedSuite, filtered
 from proctor.planning.replay import refuse_uncovered
 from proctor.planning.settings import RunSettings
+from proctor.planning.tries import refuse_impossible_tries
 from proctor.planning.variants import Resolved
 from proctor.store import hashes
 from proctor.store.directory import RunDirectory
@@ -250,6 +251,7 @@ def _planned_variant(variant: Variant, tasks: Sequence[Task], all_tasks: int, se
     for task in tasks:
         agent.check(task)
     refuse_given_answers(variant, tasks)
+    refuse_impossible_tries(agent, tasks)
     if variant.require_edit and not any(tool.kind == "edit" for tool in agent.profile.tools.values()):
         raise BadInput(f"variant {variant.name}: requires an edit call, but has no edit tool. Add one.")
     if variant.auto_format:

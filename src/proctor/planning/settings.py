@@ -77,6 +77,7 @@ class VariantSettings(Settings):
     auto_format: bool = False
     timeout: Duration | None = None
     max_turns: int | None = Field(default=None, ge=1)
+    tries: int | None = Field(default=None, ge=1)
     max_trial_tokens: int | None = Field(default=None, ge=1)
     max_trial_cost: float | None = Field(default=None, gt=0)
     network: Network | None = None

@@ -73,7 +73,7 @@ def _reliability(report: Report) -> Iterator[Block]:
         if len(v.pass_at_k) > 1
     ]
     if rows:
-        yield Heading("Over k tries")
+        yield Heading("Over k repeats")
         yield Table(("Variant", "k", "Tasks", "pass@k (any passes)", "pass^k (all pass)"), rows)
 
 
@@ -136,6 +136,9 @@ def _breakdown(report: Report, name: str, title: str) -> Iterator[Block]:
         yield Heading(f"By {name.replace('_', ' ')}")
         columns = ("Passed", "Pass rate", "95% interval", "Verified", "Edit used", "Score min/mean/max")
         yield Table((title, "Variant", *columns), rows, labels=2)
+    groups = ((variant, group) for variant, group in _by(report, name) if group.pass_by_try)
+    if by_try := [(g.value, v.name, ", ".join(map(percent, g.pass_by_try.values()))) for v, g in groups]:
+        yield Table((title, "Variant", "Passed by each try"), by_try, labels=2)
 
 
 def _tasks(report: Report) -> Iterator[Block]:

@@ -43,6 +43,7 @@ def overview(report: Report) -> Iterator[Block]:
             for v in report.variants
         ],
     )
+    yield from _by_try(report)
     yield Table(
         ("Mean of a trial", "Tokens in", "Tokens out", "Cost", "Time", "Tool calls", "Edits OK"),
         [
@@ -75,6 +76,15 @@ def overview(report: Report) -> Iterator[Block]:
     yield from reference_blocks([v.name for v in report.variants], report.trials)
     yield from scored_blocks({v.name: v.scored for v in report.variants}, with_trials=report.planned <= _LISTED_SCORES)
     yield from funnel_blocks({v.name: v.takeover for v in report.variants})
+
+
+def _by_try(report: Report) -> Iterator[Block]:
+    if tries := range(1, max(len(variant.pass_by_try) for variant in report.variants) + 1):
+        rows = [
+            (v.name, *(percent(v.pass_by_try.get(n, v.pass_rate if n == 1 else None)) for n in tries))
+            for v in report.variants
+        ]
+        yield Table(("Passed by", *(f"Try {n}" for n in tries)), rows)
 
 
 def _per_solved(report: Report) -> Iterator[Block]:

@@ -62,7 +62,8 @@ async def preflight(
 def _is_demanding(task: Task) -> bool:
     environment = task.environment
     needs = (environment.mounts, environment.set_up, environment.local_images, environment.docker_network)
-    return bool(task.is_resumable or environment.prepare or any(needs) or _gpus_wanted(task))
+    has_own = any(extension.has_preflight for extension in task.extensions)
+    return bool(has_own or task.is_resumable or environment.prepare or any(needs) or _gpus_wanted(task))
 
 
 def _gpus_wanted(task: Task) -> int:

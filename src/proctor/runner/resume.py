@@ -65,8 +65,7 @@ class ResumePlan:
 
 def cost_of(record: TrialRecord) -> float:
     """Return what counts against the run's cap: the agent's spend and the judge's."""
-    judged = (spend for grading in record.gradings for spend in grading.spends)
-    return sum(spend.cost_usd or 0 for spend in (record.spend, *judged))
+    return sum(spend.cost_usd or 0 for spend in (record.spend, *record.grader_spends))
 
 
 def archived_cost(history: Sequence[HistoryEntry]) -> float:

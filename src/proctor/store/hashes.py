@@ -138,6 +138,7 @@ def _task(task: Task, *, with_grading: bool) -> Json:
         commit=(task.commit, None),
         shared_conversation=(task.shared_conversation, False),
         max_turns=(task.max_turns, None),
+        tries=(task.tries, 1),
     )
     if with_grading and task.pass_mark:
         content["pass_mark"] = {"threshold": float(task.pass_mark.threshold), "over": task.pass_mark.over}

@@ -16,6 +16,7 @@ READERS: Registry[type[Reader]] = Registry(
         "editbench": "proctor.suites.editbench:EditbenchReader",
         "harbor": "proctor.suites.harbor:HarborReader",
         "naturebench": "proctor.suites.naturebench:NatureBenchReader",
+        "polyglot": "proctor.suites.polyglot:PolyglotReader",
         "skills": "proctor.suites.skills:SkillsReader",
         "smoke": "proctor.suites.smoke:SmokeReader",
         "native": "proctor.suites.native:NativeReader",

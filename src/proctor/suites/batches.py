@@ -51,7 +51,7 @@ def _can_join(task: Task) -> bool:
     # A command may read any file, so one task's failure would spread to the others.
     step = task.steps[0]
     by_files = bool(step.expected) and bool(step.graders) and all(map(compares_files, step.required_graders))
-    return by_files and len(task.steps) == 1 and not task.environment.image
+    return by_files and len(task.steps) == task.tries == 1 and not task.environment.image
 
 
 def _groups(pool: Sequence[Task], shuffler: random.Random) -> Iterator[list[str]]:

@@ -73,6 +73,7 @@ class TaskFile(Settings):
     tier: Literal["required", "advisory"] = "required"
     tags: Names = ()
     timeout: Duration | None = None
+    tries: int = Field(default=1, ge=1)
     image: str | None = Field(default=None, pattern=r"^\w[\w./:@-]*$")
     limits: Limits = Limits()
     workdir: str = Field(default="/workspace", pattern=r"^/[^/]")
@@ -217,6 +218,7 @@ def _read_task(
         git=settings.git,
         repository=str(repository) if repository else None,
         commit=settings.commit,
+        tries=settings.tries,
         tier=settings.tier,
         tags=settings.tags,
         metadata=metadata | labels,

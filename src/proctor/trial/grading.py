@@ -13,7 +13,7 @@ from proctor.core.logs import TrialLogger
 from proctor.core.records import REQUIRE_EDIT, Attempt, Check, Grade, Grading, StepVerdict, StepWork
 from proctor.core.task import GraderSpec, PassMark
 from proctor.core.threads import offload
-from proctor.core.transcript import Transcript
+from proctor.core.transcript import Transcript, tally
 from proctor.core.values import Json, now
 from proctor.core.version import VERSION
 from proctor.graders import grader_for
@@ -26,21 +26,59 @@ from proctor.trial.gateway import grader_gateway
 from proctor.trial.sandbox import open_fresh_sandbox
 from proctor.trial.spec import TrialContext, TrialSpec
 
+TRY_GRADED = "try_graded"
+"""The topic of the note with the verdict that decided whether the agent got a further try."""
 _UNOBSERVED = "unobserved"
 """The topic of the note that an optional grader failed in the agent's sandbox."""
+_ENDED_EARLY = (
+    "A try that passed when it was made fails now. The agent never had the tries that were left, so the rates after "
+    "that try are lower bounds."
+)
+_WENT_ON = "A try that failed when it was made passes now. Time, cost and changes include the tries that followed it."
 
 _log = TrialLogger(__name__)
 
 
-async def grade(context: TrialContext, attempt: Attempt) -> Grading:
-    """Grade each step, and combine the steps' verdicts into the trial's."""
-    task = context.spec.task
-    verdicts = tuple([await _grade_step(context, number, work) for number, work in enumerate(attempt.steps)])
+async def grade(context: TrialContext, attempt: Attempt, known: Sequence[StepVerdict] = ()) -> Grading:
+    """Grade each step, and combine the steps' verdicts into the trial's. `known` are those of the first tries."""
+    task, earlier = context.spec.task, list[StepVerdict]()
+    if attempt.tries > 1:
+        *earlier, deciding = await _grade_tries(context, attempt, known)
+        verdicts = [deciding]
+    else:
+        verdicts = [await grade_step(context, number, work) for number, work in enumerate(attempt.steps)]
     status, score = _overall(verdicts, task.pass_mark)
     if status == "error" and task.is_resumable:
         # Its score was measured while it ran, and a later grader's failure does not take that away.
         score = next((grade.score for grade in verdicts[-1].grades if grade.score is not None), None)
-    return Grading(attempt=attempt.number, at=now(), status=status, score=score, steps=verdicts)
+    return Grading(
+        attempt=attempt.number, at=now(), status=status, score=score, steps=(*verdicts,), earlier_tries=(*earlier,)
+    )
+
+
+async def _grade_tries(context: TrialContext, attempt: Attempt, known: Sequence[StepVerdict]) -> list[StepVerdict]:
+    """Grade the tries in order, up to the first that does not fail."""
+    verdicts: list[StepVerdict] = []
+    for number, work in enumerate(attempt.steps):
+        verdicts.append(known[number] if number < len(known) else await grade_step(context, number, work))
+        if (status := status_of(verdicts[-1], context)) != "failed":
+            break
+    notes = (event.data for event in context.journal.events() if isinstance(event, Noted) and event.topic == TRY_GRADED)
+    if status == "failed" and any(note["status"] == "passed" for note in notes):
+        verdicts[-1] = _with_caveat(verdicts[-1], _ENDED_EARLY)
+    elif status == "passed" and len(verdicts) < len(attempt.steps):
+        verdicts[-1] = _with_caveat(verdicts[-1], _WENT_ON)
+    return verdicts
+
+
+def status_of(verdict: StepVerdict, context: TrialContext) -> Literal["passed", "failed", "error"]:
+    """Return the status that a try's verdict gives the trial, which the task's pass mark may decide."""
+    return _overall([verdict], context.spec.task.pass_mark)[0]
+
+
+def _with_caveat(verdict: StepVerdict, caveat: str) -> StepVerdict:
+    grades = tuple(grade.model_copy(update={"caveats": (*grade.caveats, caveat)}) for grade in verdict.grades)
+    return verdict.model_copy(update={"grades": grades})
 
 
 async def observe(context: TrialContext, number: int, work: StepWork, sandbox: Sandbox) -> None:
@@ -66,15 +104,16 @@ async def has_failed(context: TrialContext, done: Sequence[StepWork], sandbox: S
 
 
 async def evidence_for(context: TrialContext, number: int, work: StepWork, sandbox: Sandbox | None = None) -> Evidence:
-    """Load what is stored of a step. `sandbox` is the agent's, while that is still open."""
-    spec, journal = context.spec, context.journal
+    """Load what is stored of a step or a try. `sandbox` is the agent's, while that is still open."""
+    spec, journal, index = context.spec, context.journal, context.spec.task.step_index(number)
     files, artifacts = await offload(
         lambda: (journal.load_work(number), journal.load_artifacts(number)), journal.stored_size(number)
     )
     return Evidence(
         task=spec.task,
-        step=spec.task.steps[number],
-        number=number,
+        step=spec.task.steps[index],
+        number=index,
+        earlier_tries=number - index,
         changes=files.changes,
         stored=files,
         artifacts=artifacts,
@@ -106,10 +145,11 @@ class _Result(NamedTuple):
         return Check(name=name, status="passed" if self.grade.passed else "failed", message=self.grade.summary)
 
 
-async def _grade_step(context: TrialContext, number: int, work: StepWork) -> StepVerdict:
-    """Decide a step's verdict, then add what its optional graders report."""
-    specs = context.spec.task.steps[number].graders
-    verdict, results, evidence = await _decide(context, number, work)
+async def grade_step(context: TrialContext, number: int, work: StepWork, sandbox: Sandbox | None = None) -> StepVerdict:
+    """Decide the verdict of a step or a try, then add what its optional graders report."""
+    task = context.spec.task
+    specs = task.steps[task.step_index(number)].graders
+    verdict, results, evidence = await _decide(context, number, work, sandbox)
     optional = {at: await _result(spec, evidence) for at, spec in enumerate(specs) if evidence and not spec.is_required}
     not_asked = _Result(None, f"not graded: {work.oversize or verdict.error}")
     checks = (
@@ -148,9 +188,10 @@ async def _decide(
     context: TrialContext, number: int, work: StepWork, sandbox: Sandbox | None = None
 ) -> tuple[StepVerdict, dict[int, _Result], Evidence | None]:
     """Run the required graders. Returns the verdict, their results by position, and the evidence if there is any."""
-    step, results = context.spec.task.steps[number], dict[int, _Result]()
+    task = context.spec.task
+    step, results = task.steps[task.step_index(number)], dict[int, _Result]()
     if work.oversize:
-        too_much = Grade(grader="size", passed=False, summary=work.oversize)
+        too_much = Grade(grader="size", passed=False, summary=work.oversize, feedback=work.oversize)
         return StepVerdict(name=step.name, status="failed", score=0, grades=(too_much,)), results, None
     try:
         evidence = await evidence_for(context, number, work, sandbox)
@@ -173,9 +214,10 @@ async def _verdict(context: TrialContext, evidence: Evidence, results: Sequence[
         cause = f"grading failed: {results[-1].error}"
         return StepVerdict(name=step.name, status="error", score=None, grades=tuple(grades), error=cause)
     if context.spec.variant.require_edit:
-        called = any(tool.kind == "edit" for tool in work.tools)
+        tools = tally(evidence.transcript.tool_uses(), evidence.profile) if evidence.earlier_tries else work.tools
+        called = any(tool.kind == "edit" for tool in tools)
         summary = "an edit tool was called" if called else "no edit tool was called"
-        grades.append(Grade(grader=REQUIRE_EDIT, passed=called, summary=summary))
+        grades.append(Grade(grader=REQUIRE_EDIT, passed=called, summary=summary, feedback=summary))
     passed = all(grade.passed for grade in grades)
     if not passed:
         grades = await offload(partial(diagnosed, grades, evidence), evidence.size)

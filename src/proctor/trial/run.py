@@ -16,7 +16,7 @@ from proctor.core.journal import (
     noted_caveats,
     noted_facts,
 )
-from proctor.core.records import Attempt, Grading, Spend, StepWork, Stop
+from proctor.core.records import Attempt, Grading, Spend, StepVerdict, StepWork, Stop
 from proctor.core.transcript import spend_in
 from proctor.core.values import now
 from proctor.gateway.guards import RUN_COST_LIMIT
@@ -33,6 +33,7 @@ from proctor.trial.setup import HookFailed
 from proctor.trial.shown import noting_unshown
 from proctor.trial.spec import Services, TrialContext, TrialSpec
 from proctor.trial.step import StepRunner
+from proctor.trial.tries import run_tries
 
 
 class Outcome(NamedTuple):
@@ -46,14 +47,15 @@ async def run_attempt(spec: TrialSpec, journal: Journal, services: Services) -> 
     It raises only `RunStopped`. Any other failure is recorded in the outcome.
     """
     context = TrialContext(spec, journal, services)
-    attempt = ended_attempt(journal.events())
+    attempt, verdicts = ended_attempt(journal.events()), list[StepVerdict]()
     if attempt is None:
-        attempt = await _work(context)
+        attempt = await _work(context, verdicts)
         journal.append(AttemptEnded(attempt=attempt))
-    return Outcome(attempt, await grade(context, attempt) if attempt.outcome == "worked" else None)
+    return Outcome(attempt, await grade(context, attempt, _decided(verdicts)) if attempt.outcome == "worked" else None)
 
 
-async def _work(context: TrialContext) -> Attempt:
+async def _work(context: TrialContext, verdicts: list[StepVerdict]) -> Attempt:
+    """Let the agent work, adding to `verdicts` those that are given between its tries."""
     spec, journal = context.spec, context.journal
     started, clock = now(), Clock()
     steps: list[StepWork] = []
@@ -71,21 +73,26 @@ async def _work(context: TrialContext) -> Attempt:
             if not agent.metered:
                 journal.append(Noted(topic=FACTS, data={METERED: False}))
             async with noting_commits(sandbox, context), noting_unshown(sandbox, context):
-                await _run_steps(StepRunner(context, agent, hooks, sandbox, gateway, clock), steps)
+                runner = StepRunner(context, agent, hooks, sandbox, gateway, clock)
+                await (run_tries(runner, steps, verdicts) if spec.tries > 1 else _run_steps(runner, steps))
     except RunStopped:
         raise
     except Exception as error:
         fault = explain(error, journal)
     used = sandbox if sandbox and sandbox.used else None
+    is_graded = not fault and steps[-1].stop.reason != RUN_COST_LIMIT
+    dropped = (verdict for verdict in verdicts if verdict.status == "error" or not is_graded)
     return Attempt(
         number=spec.attempt,
         started=started,
-        outcome="error" if fault else "interrupted" if steps[-1].stop.reason == RUN_COST_LIMIT else "worked",
-        stop=Stop(reason=fault.stop_reason, detail=str(fault)) if fault else _first_unfinished(steps),
+        outcome="error" if fault else "worked" if is_graded else "interrupted",
+        stop=Stop(reason=fault.stop_reason, detail=str(fault)) if fault else _stop_of(steps, spec),
         error=str(fault) if fault else None,
         retry=bool(fault and fault.retry),
         spend=spend_in(journal.events()) if fault else Spend.total(step.spend for step in steps),
         steps=tuple(steps),
+        tries=spec.tries,
+        grader_spend=Spend.total(grade.spend for verdict in dropped for grade in verdict.all_grades),
         sandbox=used.name if used else None,
         caveats=(*(_caveats(used, spec) if used else ()), *noted_caveats(journal.events())),
         facts={**(used.facts if used else {}), **noted_facts(journal.events())},
@@ -120,5 +127,11 @@ def _caveats(sandbox: Sandbox, spec: TrialSpec) -> tuple[str, ...]:
     return (*sandbox.caveats, *filter(None, map(network.caveat, networks)))
 
 
-def _first_unfinished(steps: list[StepWork]) -> Stop:
-    return next((step.stop for step in steps if step.stop.reason != "finished"), steps[-1].stop)
+def _stop_of(steps: list[StepWork], spec: TrialSpec) -> Stop:
+    """Return the stop of the first step that did not finish, or else that of the last step or try."""
+    unfinished = (step.stop for step in steps if step.stop.reason != "finished" and spec.tries == 1)
+    return next(unfinished, steps[-1].stop)
+
+
+def _decided(verdicts: list[StepVerdict]) -> list[StepVerdict]:
+    return [verdict for verdict in verdicts if verdict.status != "error"]

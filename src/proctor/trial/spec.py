@@ -45,6 +45,10 @@ class TrialSpec(Value):
         """The agent's network, unless a step has its own."""
         return self.variant.network or self.task.environment.network
 
+    @property
+    def tries(self) -> int:
+        return self.variant.tries or self.task.tries
+
     def network_in(self, step: int) -> Network:
         return self.variant.network or self.task.steps[step].network or self.network
 

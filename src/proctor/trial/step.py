@@ -47,43 +47,49 @@ class StepRunner:
     gateway: Gateway
     clock: Clock
 
-    async def run_step(self, number: int) -> StepWork:
-        """Run a step and store its work. Raises if what stopped the agent was no fault of its own."""
-        await prepare_step(self.sandbox, self.context, number)
+    async def run_step(self, number: int, feedback: str | None = None) -> StepWork:
+        """Run a step, or with `feedback` a further try at it, and store the work under `number`.
+
+        Raises if what stopped the agent was no fault of its own.
+        """
+        index = self.context.spec.task.step_index(number)
+        if feedback is None:
+            await prepare_step(self.sandbox, self.context, index)
         began = self.clock.elapsed
-        async with self.hooks.around_step(number, self.sandbox):
+        async with self.hooks.around_step(index, self.sandbox):
             self.gateway.step = number
-            stop = await self._run_agent(number, began)
+            stop = await self._run_agent(number, feedback, began)
         stop, seconds = self.gateway.conclude(stop), self.clock.elapsed - began
         _log.debug("the agent stopped after %.1f s (%s); storing its work", seconds, stop.reason)
-        await run_collect_hooks(self.sandbox, self.context, number)
-        collected = await self.hooks.collect(number, self.sandbox)
+        await run_collect_hooks(self.sandbox, self.context, index)
+        collected = await self.hooks.collect(index, self.sandbox)
         for caveat in (*collected.work.caveats, *_unpatched(collected.work)):
             self.context.add_caveat(caveat)
         size = size_of(*collected.work.all_changes, *collected.artifacts.values())
         size += len(self.context.journal.events()) * _EVENT_BYTES
         return await offload(partial(self._store, number, collected, stop, seconds), size)
 
-    async def _run_agent(self, number: int, began: float) -> Stop:
+    async def _run_agent(self, number: int, feedback: str | None, began: float) -> Stop:
         """Give the agent its network and its assignment, and end all its processes once it stops."""
         spec, agent, sandbox = self.context.spec, self.agent, self.sandbox
+        index = spec.task.step_index(number)
         async with AsyncExitStack() as until_halted:
             try:
                 if agent.starts_processes or sandbox.used:
-                    network, watch = spec.network_in(number), agent.starts_processes
+                    network, watch = spec.network_in(index), agent.starts_processes
                     policy = network_policy(sandbox, network, self.context.journal, watch=watch)
                     await until_halted.enter_async_context(policy)
-                assignment = await self.hooks.prompt(self._assignment(number, until_halted))
+                assignment = await self.hooks.prompt(self._assignment(number, feedback, until_halted))
                 _log.debug("preparing the agent for step %d", number + 1)
                 await agent.prepare(assignment)
-                stop = await self._run_until_limit(assignment, began, spec.time_limit(number))
+                stop = await self._run_until_limit(assignment, began, spec.time_limit(index))
                 if stop.reason == "crashed" and await sandbox.ran_out_of_memory():
                     return Stop(reason="out_of_memory", detail=stop.detail)
                 return stop
             finally:
                 await sandbox.halt()
 
-    def _assignment(self, number: int, until_halted: AsyncExitStack) -> Assignment:
+    def _assignment(self, number: int, feedback: str | None, until_halted: AsyncExitStack) -> Assignment:
         opened: list[Endpoint] = []
 
         async def endpoint() -> "Endpoint":
@@ -99,13 +105,14 @@ class StepRunner:
         return Assignment(
             task=task,
             step=number,
-            prompt=task.steps[number].prompt,
-            continues=number > 0 and task.shared_conversation,
+            prompt=feedback or task.steps[number].prompt,
+            continues=bool(feedback) or (number > 0 and task.shared_conversation),
             sandbox=self.sandbox,
             gateway=self.gateway,
             journal=self.context.journal,
             resources=self.context.services.resources,
             endpoint=endpoint,
+            tries=self.context.spec.tries,
         )
 
     async def _run_until_limit(self, assignment: Assignment, began: float, limit: float | None) -> Stop:
@@ -144,7 +151,8 @@ class StepRunner:
         transcript = Transcript.from_events(journal.events()).of_step(number)
         summary = summed_up(transcript, self.agent.profile, collected.work, stop, seconds)
         spend = transcript.spend if self.agent.metered else self.agent.reported_spend()
-        name = self.context.spec.task.steps[number].name
+        spec = self.context.spec
+        name = f"try {number + 1}" if spec.tries > 1 else spec.task.steps[number].name
         return summary.model_copy(update={"name": name, "spend": spend, "oversize": collected.oversize})
 
 

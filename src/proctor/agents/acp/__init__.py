@@ -59,6 +59,7 @@ class AcpAgent(CommandAgent):
     Options = AcpOptions
     options: AcpOptions
     takes_mcp_servers = True
+    continues_conversations = True
     customization_advice = "Say where it looks, with instructions_file and skills_folder, such as ~/.agents/skills."
 
     def __init__(self, variant: Variant) -> None:

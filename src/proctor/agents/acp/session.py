@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, cast
 
@@ -90,6 +90,8 @@ class Session:
         raise Fault(f"the command {stage} ({cause}). {fix}", retry=False)
 
     async def _open(self, agent: ClientSideConnection, offer: schema.InitializeResponse, earlier: str | None) -> str:
+        if self._assignment.tries > 1 and not _resumer(agent, offer):
+            raise Fault("the ACP agent cannot go on with a session, as a further try must. Add --tries 1", retry=False)
         if self._auth_method:
             await agent.authenticate(self._auth_method)
         if self._assignment.continues:
@@ -107,11 +109,8 @@ class Session:
         return (await agent.new_session(folder, mcp_servers=self._servers)).session_id
 
     async def _resume(self, agent: ClientSideConnection, offer: schema.InitializeResponse, earlier: str) -> bool:
-        able = offer.agent_capabilities or schema.AgentCapabilities()
-        can_resume = bool(able.session_capabilities and able.session_capabilities.resume)
-        if not (can_resume or able.load_session):
+        if not (resume := _resumer(agent, offer)):
             return False
-        resume = agent.resume_session if can_resume else agent.load_session
         for is_logged_in in (bool(self._auth_method), True):
             try:
                 await resume(session_id=earlier, cwd=self._assignment.sandbox.workspace.path, mcp_servers=self._servers)
@@ -160,6 +159,14 @@ class _Transport:
     async def close(self) -> None:
         self._exit.cancel()
         await asyncio.gather(self._exit, return_exceptions=True)
+
+
+def _resumer(agent: ClientSideConnection, offer: schema.InitializeResponse) -> Callable[..., Awaitable[object]] | None:
+    """Return the request by which the agent goes on with a session, if it offers one."""
+    able = offer.agent_capabilities or schema.AgentCapabilities()
+    if able.session_capabilities and able.session_capabilities.resume:
+        return agent.resume_session
+    return agent.load_session if able.load_session else None
 
 
 def _key_method(offer: schema.InitializeResponse) -> str:

@@ -67,6 +67,7 @@ class Cli(ExternalAgent):
     options: CliOptions
     takes_tools = True
     takes_mcp_servers = True
+    continues_conversations = True
 
     name: ClassVar[str]
     sessions: ClassVar[str]

@@ -63,7 +63,7 @@ class Simulated:
         # Some tasks are harder than others, for every variant alike.
         hardness = 2 * random.Random(self._task.id).random()
         actor = Actor(tools, random.Random(f"{self._seed}/{step}"), SLIP_RATES[model.name] * hardness)
-        script = actor.solve(self._task.reference(step) or ())
+        script = actor.solve(self._task.reference(self._task.step_index(step)) or ())
         results = {result.call_id: result for message in request.messages for result in message.tool_results}
         made = 0
         try:

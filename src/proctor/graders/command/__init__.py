@@ -32,6 +32,8 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 class CommandGraderOptions(RunOptions):
     last_line: str | None = None
     """What the last line of stdout must be, besides an exit code of 0."""
+    trust_exit_code: bool = False
+    """Whether an exit code of 0 stands even where the output shows that tests were skipped or never ran."""
 
 
 class CommandGrader(RunningGrader):
@@ -39,7 +41,9 @@ class CommandGrader(RunningGrader):
     options: CommandGraderOptions
 
     async def verdict(self, run: Run, runs: Runs) -> Grade:
-        problem = self._problem_with(run.finished) or await _unfinished_tests(run, runs)
+        problem = self._problem_with(run.finished)
+        if not (problem or self.options.trust_exit_code):
+            problem = self._ended_early(run.finished) or await _unfinished_tests(run, runs)
         return Grade(grader="command", passed=problem is None, summary=problem or "exit code 0")
 
     def _problem_with(self, finished: Finished) -> str | None:
@@ -47,15 +51,18 @@ class CommandGrader(RunningGrader):
             return f"no result within {self.options.timeout:g} s"
         if finished.exit_code:
             return f"exit code {finished.exit_code}"
+        # A cut only ever takes the middle of the output, so the last line is whole.
+        last = finished.stdout.decode(errors="replace").strip().rpartition("\n")[2].strip()
+        if self.options.last_line not in (None, last):
+            return f"the last line is {clip(last, 200)!r}, not {self.options.last_line!r}"
+        return None
+
+    def _ended_early(self, finished: Finished) -> str | None:
         for ending in (ending for runner, ending in _ENDINGS.items() if runner.fullmatch(self.options.run.strip())):
             if not finished.cut and not ending.search(finished.text):
                 return "exit code 0, but the test runner was ended before its summary"
             if _passed_none(finished):
                 return "exit code 0, but no test ran and passed"
-        # A cut only ever takes the middle of the output, so the last line is whole.
-        last = finished.stdout.decode(errors="replace").strip().rpartition("\n")[2].strip()
-        if self.options.last_line not in (None, last):
-            return f"the last line is {clip(last, 200)!r}, not {self.options.last_line!r}"
         return None
 
 

@@ -25,6 +25,7 @@ from proctor.graders.command.tampering import Screen, Screened
 from proctor.sandboxes.base import Command
 
 _SHOWN_CHARACTERS = 8000
+_TOLD_CHARACTERS = 50_000
 _STORED_FILES = 200
 _NAMED_FILES = 10
 
@@ -85,6 +86,7 @@ class RunningGrader(Grader):
         more = {
             "summary": grade.summary + named,
             "output": clip(storable(run.finished.text), _SHOWN_CHARACTERS),
+            "feedback": "" if grade.passed else _feedback(run, grade, self.options.timeout),
             "facts": grade.facts | facts,
             "caveats": (*run.caveats, *_caveats(sorted(put_back), sorted(work.set_aside))),
         }
@@ -130,6 +132,16 @@ def _require_whole_record(runs: Runs) -> None:
         raise Fault(f"the command reads ${TRANSCRIPT}, and {NO_TRANSCRIPT}", retry=False)
     if (large := [c.path for c in evidence.changes if not fits_patch(c)]) and runs.commands.names(PATCH):
         raise Fault(f"the command reads ${PATCH}, for which {some(large)} is too large", retry=False)
+
+
+def _feedback(run: Run, grade: Grade, timeout: float) -> str:
+    """Return what the command printed and reported. The summary stays out, as it may quote `last_line`."""
+    failed = (f"{check.name} failed: {check.message}" for check in grade.checks if check.status == "failed")
+    code = run.finished.exit_code
+    ending = f"The tests were stopped after {timeout:g} s." if code is None else f"The exit code was {code}."
+    text = "\n".join(filter(None, [run.finished.text.rstrip(), *failed, ending]))
+    # A CLI may put its prompt where NUL cannot stand.
+    return clip(storable(text).replace("\0", "\ufffd"), _TOLD_CHARACTERS)
 
 
 def _stored(paths: Sequence[str]) -> list[str]:

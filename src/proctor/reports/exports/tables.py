@@ -35,6 +35,7 @@ _COLUMNS: dict[str, type] = {
     **dict.fromkeys(("changed", "findings", "tool_calls", "steps", "facts", "caveats", "tags", "metadata"), object),
     **dict.fromkeys(("diff_files", "diff_lines_added", "diff_lines_removed"), int),
     "beside_reference": object,
+    **dict.fromkeys(("tries", "passed_at_try"), int),
 }
 """Each one's type. An `object` is written as JSON text."""
 _TAKEN = {*_COLUMNS, *TrialRow.model_fields}

@@ -31,7 +31,10 @@ def trial(directory: RunDirectory, key: TrialKey) -> Json:
 
 
 def _grades(grading: Grading) -> list[Json]:
-    return [grade for step in grading.steps for grade in _grades_of_step(step)]
+    steps = (*grading.earlier_tries, *grading.steps)
+    if grading.earlier_tries:
+        steps = tuple(step.model_copy(update={"name": f"try {number}:"}) for number, step in enumerate(steps, 1))
+    return [grade for step in steps for grade in _grades_of_step(step)]
 
 
 def _grades_of_step(step: StepVerdict) -> Iterator[Json]:

@@ -69,6 +69,8 @@ def _plan(source: Source, options: ReportOptions, scratch: Path) -> Plan:
         raise BadInput(
             f"oh-my-pi's report is for tasks of one step with expected/, unlike {some(others)}. Choose another format."
         )
+    if any((p.variant.tries or task.tries) > 1 for p in stored.variants for task in plan.tasks.values()):
+        raise BadInput("oh-my-pi's report has no place for further tries. Choose another format.")
     if changed := [old.id for old, new in zip(stored.tasks, plan.manifest.tasks, strict=True) if old.hash != new.hash]:
         raise BadInput(f"{some(changed)} changed since the run was graded. Run `proctor regrade` first.")
     return plan
