@@ -134,3 +134,10 @@ def test_an_unknown_agent_must_be_told_where_its_instructions_go(small, suite):
     assert trial.caveats == (
         f"In the variant {trial.variant}, the model was never shown the instructions in rules.md.",
     )
+
+
+def test_an_agent_that_cannot_go_on_with_a_session_is_not_prompted_when_it_may_have_to(small, model, suite):
+    trial = small(tries=2)
+
+    assert (trial.status, model.requests) == ("error", [])
+    assert "Add --tries 1" in trial.error
