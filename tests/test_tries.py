@@ -10,7 +10,7 @@ import proctor as api
 
 from support import needs
 from support.cli import statuses, wait_until
-from support.model import FIX, Say, call, in_turn
+from support.model import FIX, Fail, Say, call, in_turn
 from support.suites import write_files, write_suite
 
 CHECK = "grep -q 'a + b' calc.py || { echo \"wrong sum: $(tail -n1 calc.py)\"; exit 3; }\n"
@@ -43,7 +43,7 @@ def test_a_failure_goes_back_a_pass_ends_it_and_every_form_of_the_result_agrees(
     write_files(proctor.folder / "three", {"suite.toml": f"tries = 3\n{BY_COMMAND}"})
     model.script = by_prompt
 
-    shown = proctor("run", "three", *MODEL, "--max-turns", 2, "--out", "out").stdout
+    shown = proctor("run", "three", *MODEL, "--out", "out").stdout
 
     report = proctor.report()
     expected = {"first": ("passed", 1, 1), "second": ("passed", 2, 2), "never": ("failed", 3, None)}
@@ -66,7 +66,7 @@ def test_a_failure_goes_back_a_pass_ends_it_and_every_form_of_the_result_agrees(
     ]
 
     asked = len(model.requests)
-    assert outcomes(proctor.run("three", "--replay", "out", "--max-turns", 2, out="replayed")) == expected
+    assert outcomes(proctor.run("three", "--replay", "out", out="replayed")) == expected
 
     # Under these rules, the wrong answer is the right one.
     for name in expected:
@@ -148,12 +148,43 @@ def test_a_kill_in_the_second_try_costs_that_attempt_and_gives_no_extra_try(proc
     assert sum(trial["usage"].values()) == paid + sum(trial["last_attempt"]["usage"].values())
 
 
-def test_a_simulated_model_tries_again_and_the_controls_do_not():
-    run = api.run("starter", agent=["builtin", "noop"], model="sim/sloppy", tries=2)
+def test_each_try_has_turns_of_its_own(proctor, model, suite):
+    model.script = in_turn(WRONG, RIGHT)
 
-    weak, noop = run.report.variants
-    assert weak.error == 0
-    assert weak.pass_by_try[1] < weak.pass_by_try[2] == weak.pass_rate
+    (trial,) = proctor.run(suite, *MODEL, "--tries", 2, "--max-turns", 1)["trials"]
+
+    assert [step["stop_reason"] for step in trial["steps"]] == ["turn_limit", "turn_limit"]
+    assert trial["passed_at_try"] == 2
+
+
+def test_a_judge_is_asked_once_for_each_try_and_its_cost_outlives_an_outage(proctor, model):
+    judge = '[[grade]]\ntype = "judge"\nmodel = "openai/judge"\nrubric = "It adds."\n'
+    write_suite(proctor.folder / "suite", files={"task.toml": f"tries = 3\n{judge}"})
+    outages = [Fail(400)]
+
+    def script(request):
+        text = str(request["messages"])
+        if request["model"] == "judge":
+            return Say(json.dumps({"reason": "It must be a + b.", "is_valid": "+    return a + b" in text}))
+        return outages.pop() if outages and "did not pass" in text else AT_SECOND_TRY(request)
+
+    model.script = script
+
+    assert statuses(proctor.run("suite", *MODEL, expect=None)) == ["error"]
+    proctor("resume", "out")
+
+    (trial,) = proctor.report()["trials"]
+    asked = sum(request["model"] == "judge" for request in model.requests)
+    assert (trial["passed_at_try"], trial["grader_spend"]["calls"], asked) == (2, 3, 3)
+    assert "must be" not in str([r for r in model.requests if r["model"] != "judge"])
+
+
+def test_a_simulated_model_tries_again_and_the_controls_do_not():
+    run = api.run("starter", agent=["builtin", "noop"], model="sim/sloppy", tries=2, repeats=4)
+
+    sloppy, noop = run.report.variants
+    assert sloppy.error == 0
+    assert sloppy.pass_by_try[1] < sloppy.pass_by_try[2] == sloppy.pass_rate
     assert noop.pass_by_try == {1: 0, 2: 0}
     assert {trial.tries for trial in run.trials if trial.variant == noop.name} == {1}
 

@@ -35,7 +35,7 @@ async def _graded(runner: StepRunner, number: int, work: StepWork, verdicts: lis
         if verdict.status != "error":
             return verdict
     # Grading it later would not do: a failure would have lost a try, and running only failures again would add one.
-    raise Fault(f"{verdict.error} The agent was waiting for this verdict, so use `proctor resume`.", retry=False)
+    raise Fault(f"between two tries, where `proctor resume` takes the place of a regrade, {verdict.error}", retry=False)
 
 
 def _feedback(verdict: StepVerdict) -> str:
