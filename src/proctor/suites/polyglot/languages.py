@@ -45,7 +45,7 @@ class Language:
         return "/workspace"
 
     def prepare(self, files: Files, scratch: Path) -> Prepare | None:
-        """Return how to fetch the packages that the tests need, as they run without a network."""
+        """Return what to do once before any tests, such as fetching packages, as tests have no network."""
         return None
 
 
@@ -56,7 +56,13 @@ class _Python(Language):
 
 class _Go(Language):
     name, suffix, test = "go", ".go", "go test ./..."
-    tools, probe = "Go 1.18 or later", "go version && go doc builtin.any"
+    tools, probe = "Go 1.21 or later", "go list slices"
+
+    def prepare(self, files: Files, scratch: Path) -> Prepare:
+        # This fills the build cache, or each grade would compile the standard library again.
+        test = 'package empty\n\nimport "testing"\n\nfunc TestRuns(t *testing.T) {}\n'
+        module = Tree.from_files({"go.mod": "module empty\n", "empty_test.go": test}, scratch)
+        return Prepare(command=self.test, files=module)
 
 
 class _Cpp(Language):
