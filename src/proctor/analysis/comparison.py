@@ -208,6 +208,7 @@ def _circumstances(side: Side) -> dict[str, str]:
     report = side.report
     facts = {
         "suite": report.suite,
+        "suite's commit": ", ".join(revision.commit for revision in report.revisions) or None,
         **report.versions,
         "sandbox": report.sandbox,
         "repeats": report.repeats,

@@ -29,6 +29,7 @@ from proctor.analysis.tallies import Tally, tallies
 from proctor.analysis.trials import TrialRow, trial_row, unbatched
 from proctor.core.manifest import Checkout, HistoryEntry, Manifest, PlannedTask
 from proctor.core.records import TrialRecord
+from proctor.core.revision import Revision
 from proctor.core.text import count
 from proctor.core.values import Value
 from proctor.core.variant import Variant
@@ -84,6 +85,8 @@ class Report(Value):
     """When the last trial got its verdict. None while any has none."""
     versions: dict[str, str]
     checkout: Checkout
+    revisions: tuple[Revision, ...] = Field(default=(), exclude_if=lambda revisions: not revisions)
+    """The commits at which a suite from git or the Hub was read."""
     sandbox: str | None
     seed: int
     repeats: int
@@ -169,6 +172,7 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
         ended=max((row.ended for row in rows if row.ended), default=None) if finished else None,
         versions=manifest.versions,
         checkout=manifest.checkout,
+        revisions=manifest.revisions,
         sandbox=manifest.sandbox,
         seed=manifest.seed,
         repeats=manifest.repeats,

@@ -62,7 +62,7 @@ def ci(
             return write_summary(gate, out, invocation)
         # An experiment that cannot be read must still leave a summary where the flags want it.
         out = claim_folder(RunSettings(out=settings.get("out")))
-        request = make_request(Path(suite), settings)
+        request = make_request(suite, settings)
         invocation = invocation._replace(request=request)
         wanted = merge(RunSettings, layers_of(request))
         out = None  # Nothing may be written in a folder that the next line refuses.
@@ -84,7 +84,7 @@ def ci(
         earlier = _baseline(baseline) if baseline else None
         settings = _narrowed(settings, tier, tasks)
         if earlier or loaded.suite.variants or min_score is not None or min_gain is not None:
-            _refuse_useless(earlier, plan_of(make_request(Path(suite), settings)).manifest, thresholds)
+            _refuse_useless(earlier, plan_of(make_request(suite, settings)).manifest, thresholds)
         run = session.run(suite, watcher=watcher, **settings)
         out = run.path
         gate = judge(run.report, thresholds, earlier, run.stopped)
@@ -103,7 +103,7 @@ def gate_tasks(suite: AnyPath, *, tier: str = "all", **settings: Any) -> list[st
     if is_run(Path(suite)):
         manifest = runs.load(suite).manifest
         return in_tier(manifest.suite, manifest.tasks, tier)
-    return tasks_in_tier(read_suite(make_request(Path(suite), settings)), tier)
+    return tasks_in_tier(read_suite(make_request(suite, settings)), tier)
 
 
 def gate_settings(suite: AnyPath, *, tier: str = "all", **settings: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from proctor import sandboxes
 from proctor.core.errors import BadInput
-from proctor.core.git import GitFailed, git
+from proctor.core.git import GitFailed, git, is_url, shown
 from proctor.core.resources import Resources
 from proctor.core.threads import offload
 from proctor.gateway.guards import Budget
@@ -19,7 +19,7 @@ from proctor.generate.history.funnel import Funnel
 from proctor.generate.history.generation import Generation
 from proctor.generate.history.issues import IssueWriter
 from proctor.generate.history.measuring import TestRunner
-from proctor.generate.history.repository import Repository, is_url, shown
+from proctor.generate.history.repository import Repository
 from proctor.generate.history.settings import HistorySettings
 from proctor.generate.history.suite_folder import REPOSITORY, SuiteFolder
 from proctor.generate.history.summary import summary_of, warnings_of

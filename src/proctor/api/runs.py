@@ -113,13 +113,13 @@ def take_loaded_suite(settings: dict[str, Any]) -> Suite | None:
     return suite
 
 
-def source_of(suite: AnyPath | Suite) -> tuple[Path | None, Suite | None]:
-    """Return a suite's path, or else the suite that is already loaded."""
+def source_of(suite: AnyPath | Suite) -> tuple[str | None, Suite | None]:
+    """Return a suite's path or URL, or else the suite that is already loaded."""
     if isinstance(suite, Suite):
         return None, suite
     if not isinstance(suite, str | os.PathLike):
         raise BadInput(f"name a suite by its path, or give one from `load_suite`, and not {suite!r:.80}.")
-    return Path(suite), None
+    return os.fspath(suite), None
 
 
 def dry_run(suite: AnyPath | Suite, **settings: Any) -> CostedPreview:

@@ -1,6 +1,7 @@
 """Running suites and single trials from asynchronous code."""
 
 import asyncio
+import os
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack
 from functools import partial
@@ -28,7 +29,7 @@ T = TypeVar("T")
 
 def load_suite(path: AnyPath, **settings: Any) -> Suite:
     """Read a suite once, to run it or its tasks many times. It takes the task filters and the format's settings."""
-    return loading.load_suite(Path(path), settings)
+    return loading.load_suite(os.fspath(path), settings)
 
 
 class Session:
@@ -96,7 +97,7 @@ class Session:
             raise BadInput("the session is not open. Use it in: async with proctor.Session(...) as session.")
         return self._run
 
-    def _request(self, path: Path | None, settings: dict[str, Any]) -> RunRequest:
+    def _request(self, path: str | None, settings: dict[str, Any]) -> RunRequest:
         given = storable_flags(settings)
         for key in given.keys() & self._settings.keys() & set(WHOLE_RUN_KEYS):
             if given[key] != self._settings[key]:
@@ -111,7 +112,7 @@ class Session:
         return await call
 
 
-def _request_to_start(path: Path | None, settings: dict[str, Any]) -> RunRequest:
+def _request_to_start(path: str | None, settings: dict[str, Any]) -> RunRequest:
     request = make_request(path, settings)
     if "estimate_from" in request.flags:
         raise BadInput("--estimate-from only estimates, and this would start the run. Add --dry-run.")

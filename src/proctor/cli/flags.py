@@ -16,7 +16,7 @@ max_cost = click.option("--max-cost", type=float, metavar="USD", help="Cap the w
 sandbox = click.option("--sandbox", metavar="NAME", help="auto, bubblewrap, docker or none.  [default: auto]")
 compare = click.option("--compare", metavar="HOW", help="Compare files as bytes, as lines, or after prettier.")
 out = click.option("--out", metavar="DIR", help="The run directory.  [default: a new one in proctor-runs/]")
-moved_suite = click.option("--suite", metavar="PATH", help="Where the suite lies now, if it has moved.")
+moved_suite = click.option("--suite", metavar="PATH", help="The suite's path or URL, if it has moved.")
 judge_model = click.option("--judge-model", metavar="PROVIDER/NAME", help="The judge of scored tasks and skills.")
 skip_judge = click.option(
     "--skip-judge", is_flag=True, default=None, help="Let the score alone decide, labelled unjudged."

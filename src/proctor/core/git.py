@@ -1,16 +1,27 @@
 """Running git on this machine, and reading a commit's files from a repository that stays unchanged."""
 
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from proctor.core.errors import BadInput
+from proctor.core.threads import output_of
 
-_ABOUT_ACCESS = ("GIT_SSH", "GIT_SSL", "GIT_ASKPASS", "GIT_CONFIG", "GIT_PROXY", "GIT_HTTP", "GIT_EXEC_PATH")
+_ABOUT_ACCESS = (
+    *("GIT_SSH", "GIT_SSL", "GIT_ASKPASS", "GIT_TERMINAL_PROMPT"),
+    *("GIT_CONFIG", "GIT_PROXY", "GIT_HTTP", "GIT_EXEC_PATH"),
+)
 _SETTINGS = ("gc.auto=0", "maintenance.auto=false", "core.hooksPath=/dev/null", "log.showSignature=false")
+_URL = re.compile(r"[A-Za-z+]+://.+|[\w.-]+@[\w.-]+:.+")
+_LOGIN = re.compile(r"([A-Za-z+]+://)([^/]*)@(.*)", re.DOTALL)
+_LOGIN_HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$PROCTOR_GIT_USER" "$PROCTOR_GIT_PASSWORD"; }; f"""
+_ALONE = {"GIT_ALLOW_PROTOCOL": ""}
 _CHUNK_BYTES = 1 << 20
 LINK, SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
 
@@ -26,13 +37,46 @@ class Entry(NamedTuple):
     id: str
 
 
+@dataclass(frozen=True)
+class Remote:
+    """Another repository. Its login is kept apart from its URL, so that no file or command line holds it."""
+
+    url: str
+    login: str = field(default="", repr=False)
+    """`USER:PASSWORD`, or a token, as it is written in a URL."""
+
+    @classmethod
+    def named(cls, url: str) -> "Remote":
+        if not (match := _LOGIN.fullmatch(url)):
+            return cls(url)
+        scheme, login, rest = match.groups()
+        if "ssh" in scheme.lower():
+            # The user's name is no secret here, and ssh takes no password from a URL.
+            return cls(f"{scheme}{login.partition(':')[0]}@{rest}")
+        return cls(scheme + rest, login)
+
+    def git(self, repository: Path, *arguments: str) -> bytes:
+        """Run a git command that may reach other repositories. Only this one's server is given the login."""
+        user, has_password, password = self.login.partition(":")
+        helper = f"credential.{'/'.join(self.url.split('/')[:3])}.helper="
+        # The empty value turns off the user's own helpers, which would store the password.
+        helpers = ["-c", helper] * bool(has_password) + ["-c", helper + _LOGIN_HELPER] * bool(self.login)
+        variables = {"PROCTOR_GIT_USER": unquote(user), "PROCTOR_GIT_PASSWORD": unquote(password)}
+        return _finish(_start(repository, (*helpers, *arguments), subprocess.DEVNULL, variables))
+
+
+def is_url(source: str) -> bool:
+    return bool(_URL.fullmatch(source.strip())) and not os.path.exists(source)
+
+
+def shown(text: str) -> str:
+    """Take the logins out of URLs."""
+    return re.sub(r"://[^/\s]+@", "://", text)
+
+
 def git(repository: Path, *arguments: str) -> bytes:
-    """Run git in a repository or its working tree, and return its output. Only `fetch` and `ls-remote` reach others."""
-    process = _start(repository, arguments, subprocess.DEVNULL)
-    output, said = process.communicate()
-    if process.returncode:
-        raise GitFailed(" ".join(said.decode(errors="replace").split()))
-    return output
+    """Run git in a repository or its working tree, and return its output. It reaches no other repository."""
+    return _finish(_start(repository, arguments, subprocess.DEVNULL, _ALONE))
 
 
 def git_words(repository: Path, *arguments: str) -> list[str]:
@@ -72,7 +116,7 @@ def _write_blobs(repository: Path, places: Mapping[Entry, Path]) -> None:
     with tempfile.TemporaryFile() as names:
         names.write("".join(f"{entry.id}\n" for entry in places).encode())
         names.seek(0)
-        with _start(repository, ("cat-file", "--batch"), names.fileno()) as process:
+        with _start(repository, ("cat-file", "--batch"), names.fileno(), _ALONE) as process:
             assert process.stdout
             for entry, place in places.items():
                 if len(header := process.stdout.readline().split()) != 3:
@@ -85,13 +129,18 @@ def _write_blobs(repository: Path, places: Mapping[Entry, Path]) -> None:
                 place.chmod(0o755 if entry.mode == _EXECUTABLE else 0o644)
 
 
-def _start(repository: Path, arguments: tuple[str, ...], stdin: int) -> "subprocess.Popen[bytes]":
+def _finish(process: "subprocess.Popen[bytes]") -> bytes:
+    output, said = output_of(process)
+    if process.returncode:
+        raise GitFailed(shown(" ".join(said.decode(errors="replace").split())))
+    return output
+
+
+def _start(repository: Path, arguments: tuple[str, ...], stdin: int, own: dict[str, str]) -> "subprocess.Popen[bytes]":
     # A variable such as GIT_INDEX_FILE is set when Proctor is started from a git hook.
     variables = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(_ABOUT_ACCESS)}
     # A partial clone would download what it lacks, by a command that its own settings may name.
-    variables |= {"GIT_NO_LAZY_FETCH": "1", "GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C"}
-    if arguments[0] not in ("fetch", "ls-remote"):
-        variables["GIT_ALLOW_PROTOCOL"] = ""
+    variables |= {"GIT_NO_LAZY_FETCH": "1", "GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C"} | own
     is_bare = (repository / "HEAD").is_file() and (repository / "objects").is_dir()
     place = ["--git-dir" if is_bare else "-C", str(repository)]
     line = ["git", *place, *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]

@@ -11,6 +11,7 @@ from pydantic import Field, JsonValue
 
 from proctor.core.profile import Profile
 from proctor.core.records import TrialKey
+from proctor.core.revision import Revision
 from proctor.core.values import Value, now
 from proctor.core.variant import Variant
 
@@ -43,6 +44,10 @@ class RunRequest(Value):
     """The suite's `new_run_defaults` as they were when the run started. None until the suite has been read."""
     notes: tuple[str, ...] = Field(default=(), exclude_if=lambda notes: not notes)
     """What was left out of another runner's configuration."""
+    revisions: tuple[Revision, ...] = Field(default=(), exclude_if=lambda revisions: not revisions)
+    """One for each URL that has named its suite. That URL means this commit from then on."""
+    logins: dict[str, str] = Field(default={}, exclude=True, repr=False)
+    """Those that were taken out of the suite's URL, by what is left of it. They are never stored."""
 
     @property
     def is_from_config(self) -> bool:
@@ -158,6 +163,12 @@ class Manifest(Value):
         later = (note for segment in self.segments for note in segment.order.notes)
         unusable = (f"Task {t.id} cannot run, so its trials are errors: {t.problem}" for t in self.tasks if t.problem)
         return [*dict.fromkeys([*self.notes, *later]), *unusable]
+
+    @property
+    def revisions(self) -> tuple[Revision, ...]:
+        """The commits at which its remote suites were read."""
+        requests = (self.order, *(segment.order for segment in self.segments))
+        return tuple(dict.fromkeys(revision for request in requests for revision in request.revisions))
 
     @property
     def has_grown(self) -> bool:

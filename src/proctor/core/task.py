@@ -16,6 +16,7 @@ from proctor.core.customizations import Skill
 from proctor.core.errors import BadInput
 from proctor.core.network import Network
 from proctor.core.released import ReleasedStep, ReleasedTask
+from proctor.core.revision import Revision
 from proctor.core.trees import Change, Tree, differences, size_of
 from proctor.core.values import Json, Settings, Strict, UserPath, Value
 
@@ -305,6 +306,7 @@ class Origin:
     """Its name and defaults, without the tasks."""
     scratch: Path
     """Holds the files that the reader made. It is removed once no task refers to this object."""
+    revisions: tuple[Revision, ...] = ()
 
 
 class Task(ReleasedTask):

@@ -1,11 +1,12 @@
 """Keeping slow work off the event loop, where it would run down the clocks of all other trials."""
 
 import asyncio
+import subprocess
 import threading
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -16,6 +17,8 @@ SMALL_BYTES = 256 << 10
 # Each busy thread makes the event loop wait longer for the interpreter's lock.
 _BUSY_THREADS = threading.BoundedSemaphore(2)
 _WARNING_FILTERS = threading.Lock()
+_THIS_THREAD = threading.local()
+POLL_SECONDS = 0.1
 
 
 async def offload(work: Callable[[], T], size: int | None = None) -> T:
@@ -28,9 +31,9 @@ async def offload(work: Callable[[], T], size: int | None = None) -> T:
     cancelled = threading.Event()
 
     def work_in_turn() -> T:
+        _THIS_THREAD.cancelled = cancelled
         with _BUSY_THREADS:
-            if cancelled.is_set():
-                raise asyncio.CancelledError
+            raise_if_cancelled()
             return work()
 
     pool = ThreadPoolExecutor(1, thread_name_prefix="proctor-work")
@@ -43,6 +46,25 @@ async def offload(work: Callable[[], T], size: int | None = None) -> T:
         cancelled.set()
         await asyncio.gather(result, return_exceptions=True)
         raise
+
+
+def raise_if_cancelled() -> None:
+    """End offloaded work whose caller was cancelled. Work that may wait for long calls it now and then."""
+    if hasattr(_THIS_THREAD, "cancelled") and _THIS_THREAD.cancelled.is_set():
+        raise asyncio.CancelledError
+
+
+def output_of(process: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
+    """Wait for a process, and return its output and its errors. It is ended if the wait is cancelled."""
+    with process:
+        try:
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    return process.communicate(timeout=POLL_SECONDS)
+                raise_if_cancelled()
+        except BaseException:
+            process.terminate()
+            raise
 
 
 @contextmanager

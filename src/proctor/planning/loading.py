@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from proctor.core.errors import BadInput
+from proctor.core.git import is_url
 from proctor.core.manifest import RunRequest
 from proctor.core.task import FileComparison, GraderSpec, Origin, Suite, Task
 from proctor.graders import compares_files
+from proctor.planning import fetching
 from proctor.planning.settings import Layer, RunSettings, layers_of, make_request, merge
 from proctor.sandboxes.scratch import remove_tree
 from proctor.suites import open_suite
@@ -24,7 +26,7 @@ _LISTING_KEYS = frozenset({"tasks", "task_set"})
 
 @dataclass(frozen=True)
 class LoadedSuite:
-    """A request's settings, and the suite that they name. Tasks that are not chosen may have only an id and tags."""
+    """A request's settings, and the suite that they name. Tasks that are not chosen may have only an id."""
 
     request: RunRequest
     settings: RunSettings
@@ -56,9 +58,9 @@ def load(
     return loaded
 
 
-def load_suite(path: Path, flags: Mapping[str, Any]) -> Suite:
+def load_suite(path: str, flags: Mapping[str, Any]) -> Suite:
     """Read a suite whose tasks can be run many times, and alone, without being read again."""
-    request = make_request(path.expanduser().absolute(), flags)
+    request = make_request(path if is_url(path) else Path(path).expanduser().absolute(), flags)
     if request.experiment_file:
         raise BadInput(f"{path}: is an experiment. Give it to `run`, or give `load_suite` the suite's folder.")
     scratch = Path(tempfile.mkdtemp(prefix="proctor-suite-")).resolve()
@@ -69,7 +71,8 @@ def load_suite(path: Path, flags: Mapping[str, Any]) -> Suite:
     except BaseException:
         remove_tree(scratch)
         raise
-    origin = Origin(request.flags, loaded.format_keys, loaded.suite.model_copy(update={"tasks": ()}), scratch)
+    empty = loaded.suite.model_copy(update={"tasks": ()})
+    origin = Origin(request.flags, loaded.format_keys, empty, scratch, loaded.request.revisions)
     weakref.finalize(origin, remove_tree, scratch)
     return loaded.suite.model_copy(update={"tasks": tuple(t.model_copy(update={"origin": origin}) for t in chosen)})
 
@@ -115,13 +118,18 @@ def _from_files(request: RunRequest, scratch: Path, only: Collection[str] | None
         raise layers[0].error('names no suite. Add a line such as suite = "path/to/tasks".')
     if settings.suite is None:
         raise BadInput("the run's tasks were built in Python, so give them again: proctor.load(RUN).resume(suite=...).")
-    reader = open_suite(settings.suite, scratch, settings.format)
+    request = fetching.pinned(request)
+    path, notes = fetching.local_copy(request) or (settings.suite, ())
+    settings = settings.model_copy(update={"suite": path})
+    reader = open_suite(path, scratch, settings.format)
     format_keys = frozenset(reader.Options.model_fields)
+    reader.needs_labels = any(_filters_by_label(dict(layer.values)) for layer in layers)
     if only is None:
         reader.wants = _filter_in(*(layer.without(format_keys) for layer in layers)).matcher()
     else:
         reader.wants, reader.held = lambda task: task.id in only, only
     suite = reader.load(merge(reader.Options, _with_one_listing(*layers)))
+    suite = suite.model_copy(update={"notes": (*notes, *suite.notes)})
     return LoadedSuite(request, settings, suite, layers, format_keys, only)
 
 
@@ -141,10 +149,18 @@ def _from_value(request: RunRequest, suite: Suite, only: Collection[str] | None)
     for key in request.flags.keys() & {"suite", "format", *format_keys}:
         if request.flags[key] != read_with.get(key):
             raise BadInput(f"{key!r} decides how the suite is read, and it is loaded already. Give it to `load_suite`.")
-    stored = request.model_copy(update={"flags": read_with | request.flags})
+    revisions = origin.revisions if origin else request.revisions
+    stored = request.model_copy(update={"flags": read_with | request.flags, "revisions": revisions})
     experiment, flags = layers_of(stored)
     layers = experiment, flags.without(_FILTER_KEYS - request.flags.keys())
     return LoadedSuite(stored, merge(RunSettings, layers), suite, layers, format_keys)
+
+
+def _filters_by_label(settings: object) -> bool:
+    """Say whether tags or dates choose tasks, for the run or for any variant or level."""
+    if isinstance(settings, dict):
+        return bool(settings.keys() & {"tags", "since"}) or _filters_by_label([*settings.values()])
+    return isinstance(settings, list) and any(map(_filters_by_label, settings))
 
 
 def _filter_in(file: Layer, flags: Layer | None = None) -> TaskFilter:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from pydantic import BaseModel, Field, JsonValue, field_validator
 
 from proctor.core.errors import BadInput
+from proctor.core.git import is_url
 from proctor.core.machine import MachineSettings
 from proctor.core.manifest import CONFIG_SUFFIXES, RunRequest
 from proctor.core.network import Network
@@ -19,6 +20,7 @@ from proctor.core.task import FileComparison, GraderSpec, InstallSettings
 from proctor.core.userfiles import read_toml, unknown, validate
 from proctor.core.values import Duration, Settings, Texts, UserPath
 from proctor.core.variant import ModelSettings, Provider
+from proctor.planning.fetching import without_logins
 from proctor.suites import READERS
 
 if TYPE_CHECKING:
@@ -123,8 +125,14 @@ def merge(model: type[M], layers: Sequence[Layer]) -> M:
     return model.model_construct(**values)
 
 
-def make_request(source: Path | None, flags: Mapping[str, Any]) -> RunRequest:
+def make_request(source: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> RunRequest:
     """Return what the user asked for. `source` is a suite, an experiment file, or None for a suite that is loaded."""
+    if isinstance(source, str) and is_url(source):
+        source, flags = None, {**flags, "suite": source}
+    return without_logins(_request_for(None if source is None else Path(source), flags))
+
+
+def _request_for(source: Path | None, flags: Mapping[str, Any]) -> RunRequest:
     given = storable_flags(flags)
     request = RunRequest(directory=Path.cwd(), flags=given, agent_defaults=_AGENT_DEFAULTS, suite_defaults=None)
     if source is None:
@@ -144,11 +152,13 @@ def from_config(request: RunRequest) -> RunRequest:
     assert request.experiment_file
     config = _read_config(request.experiment_file, request.directory)
     experiment = _as_json(config.settings, request.experiment_file)
-    return request.model_copy(update={"experiment": experiment, "notes": config.notes})
+    return without_logins(request.model_copy(update={"experiment": experiment, "notes": config.notes}))
 
 
-def asks_for_dry_run(source: Path | None) -> bool:
-    return source is not None and _is_config(source) and _read_config(source.expanduser(), Path.cwd()).is_dry_run
+def asks_for_dry_run(source: str | None) -> bool:
+    if source is None or is_url(source):
+        return False
+    return _is_config(Path(source)) and _read_config(Path(source).expanduser(), Path.cwd()).is_dry_run
 
 
 def _is_config(source: Path) -> bool:
@@ -169,7 +179,8 @@ def renewed(request: RunRequest, flags: Mapping[str, Any]) -> RunRequest:
     # One config.yaml is edited for run after run, so it no longer describes an earlier one.
     file = None if request.is_from_config else request.experiment_file
     experiment = _experiment_in(file) if file and file.exists() else request.experiment
-    return request.model_copy(update={"experiment": experiment, "flags": request.flags | storable_flags(flags)})
+    changed = {"experiment": experiment, "flags": request.flags | storable_flags(flags)}
+    return without_logins(request.model_copy(update=changed))
 
 
 def layers_of(request: RunRequest) -> tuple[Layer, Layer]:

@@ -7,11 +7,12 @@ from typing import Any
 
 from proctor.analysis.scored import is_scored
 from proctor.core.errors import BadInput
+from proctor.core.git import is_url
 from proctor.core.machine import MachineSettings
 from proctor.core.manifest import PROXY_FORMAT, Manifest, RunRequest, Segment
 from proctor.core.task import Suite, Task
 from proctor.core.values import Settings, UserPath
-from proctor.planning import drift
+from proctor.planning import drift, fetching
 from proctor.planning.loading import LoadedSuite, load
 from proctor.planning.plan import Plan, Planner, planned_task, with_graders
 from proctor.planning.settings import layers_of, merge, renewed, storable_flags
@@ -101,7 +102,7 @@ def with_present_requests(stored: Manifest, flags: Mapping[str, Any]) -> Manifes
 def located_segments(stored: Manifest) -> list[Segment]:
     """Return the segments. A merged one whose files are not on this machine takes those of one whose files are."""
     segments = list(stored.as_segments())
-    suites = [_suite_on_disk(segment.order) for segment in segments] if stored.has_grown else []
+    suites = [_suite_if_here(segment.order) for segment in segments] if stored.has_grown else []
     here = next(((segment.order, suite) for segment, suite in zip(segments, suites, strict=False) if suite), None)
     if not here:
         return segments
@@ -111,24 +112,29 @@ def located_segments(stored: Manifest) -> list[Segment]:
     ]
 
 
-def _suite_on_disk(request: RunRequest) -> Path | None:
+def _suite_if_here(request: RunRequest) -> str | None:
+    """Return a request's suite, if the files that the request names seem to be on this machine."""
+    if address := fetching.address_of(request):
+        return str(address) if os.path.exists(request.experiment_file or request.directory) else None
     suite = merge(_Located, layers_of(request)).suite
-    return suite if suite and os.path.exists(suite) else None
+    return str(suite) if suite and os.path.exists(suite) else None
 
 
-def _moved(request: RunRequest, beside: RunRequest, suite: Path) -> RunRequest:
+def _moved(request: RunRequest, beside: RunRequest, suite: str) -> RunRequest:
     """Return a request whose relative paths start where another's do. Hashes show whether the files are the same."""
     file = request.experiment_file
     folder = beside.experiment_file.parent if beside.experiment_file else beside.directory
     places = {"directory": beside.directory, "experiment_file": file and folder / file.name}
-    return renewed(request.model_copy(update=places), {"suite": suite})
+    if own := fetching.address_of(request):
+        return renewed(request.model_copy(update=places), {"suite": str(own)})
+    return renewed(request.model_copy(update=places | {"revisions": beside.revisions}), {"suite": suite})
 
 
 def _changed_request(stored: RunRequest, flags: Mapping[str, Any]) -> RunRequest:
     given = storable_flags(flags)
-    if "suite" in given:
+    if "suite" in given and not is_url(str(given["suite"])):
         given["suite"] = str(Path(str(given["suite"])).expanduser().absolute())
-    return renewed(stored, given)
+    return fetching.pinned(renewed(stored, given))
 
 
 def _with_requests(stored: Manifest, requests: Sequence[RunRequest]) -> Manifest:

@@ -30,6 +30,7 @@ def overview(report: Report) -> Iterator[Block]:
         f"{report.planned:,} planned = {report.passed:,} passed + {report.failed:,} failed + "
         f"{report.error:,} error + {report.pending:,} pending"
     )
+    yield from (Paragraph(f"Suite: {revision}.") for revision in report.revisions)
     yield from (Paragraph(note, warning=True) for note in report.notes)
     yield Table(
         ("Variant", "Pass rate", "95% interval", "Passed", "Failed", "Error", "Pending"),

@@ -27,6 +27,7 @@ def preview_blocks(preview: CostedPreview, spent: float = 0) -> Iterator[Block]:
         f"{count(trials.total(), 'trial')} planned: {count(len(manifest.tasks), 'task')}, "
         f"{count(len(manifest.variants), 'variant')}, {count(manifest.repeats, 'repeat')}."
     )
+    yield from (Paragraph(f"Suite: {revision}.") for revision in manifest.revisions)
     yield from (Paragraph(f"A real run would not start: {why}", warning=True) for why in preview.obstacles)
     yield from (Paragraph(note, warning=True) for note in manifest.all_notes)
     settings = {

@@ -26,7 +26,7 @@ STARTER = Path(__file__).parent.parent / "starter"
 
 
 def open_suite(path: Path, scratch: Path, format: str | None = None) -> Reader:
-    """Return the reader for a folder, archive or manifest. An archive is unpacked under `scratch`."""
+    """Return the reader for a folder, archive or manifest. A small archive is unpacked under `scratch`."""
     if not path.exists() and path.name == STARTER.name:
         path = STARTER
     if not path.exists():

@@ -2,6 +2,7 @@
 
 import copy
 import gzip
+import hashlib
 import lzma
 import os
 import stat
@@ -10,16 +11,25 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from proctor.core.errors import BadInput
 from proctor.core.trees import is_clutter
+from proctor.suites.cache import SuiteSlot
 
 MAX_BYTES = 4 << 30
 MAX_MEMBERS = 500_000
 MAX_DEPTH = 64
+CACHED_MEMBERS = 5000
+"""An archive with more is unpacked only once, so that a run of a few of its tasks starts quickly."""
 _SUFFIXES = (".tar.gz", ".tgz", ".tar", ".tar.xz", ".tar.bz2", ".zip")
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError)
+_DAMAGE = (
+    *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error),
+    *(EOFError, RuntimeError, LookupError, ValueError),
+)
 
 
 def is_archive(path: Path) -> bool:
@@ -32,8 +42,31 @@ def stem(path: Path) -> str:
 
 
 def unpack(archive: Path, scratch: Path) -> Path:
-    """Unpack an archive into a new folder under `scratch`, and return that folder."""
-    folder = (Path(tempfile.mkdtemp(dir=scratch)) / stem(archive)).resolve()
+    """Return a folder with an archive's files. It is new and under `scratch`, or for a large archive in the cache."""
+    # Without a cache that can be written, it is only slower.
+    with suppress(OSError):
+        if _is_large(archive):
+            with archive.open("rb") as file:
+                slot = SuiteSlot.of(f"{archive.name}/{hashlib.file_digest(file, 'sha256').hexdigest()}")
+            slot.filled(str(archive), str(archive), partial(_unpack_in, archive))
+            return (slot.files / stem(archive)).resolve()
+    _unpack_in(archive, parent := Path(tempfile.mkdtemp(dir=scratch)))
+    return (parent / stem(archive)).resolve()
+
+
+def _is_large(path: Path) -> bool:
+    # Unpacking says what is wrong with one that cannot be read.
+    with suppress(*_DAMAGE):
+        if path.suffix.lower() == ".zip":
+            with zipfile.ZipFile(path) as archive:
+                return len(archive.infolist()) > CACHED_MEMBERS
+        with tarfile.open(path) as members:
+            return any(islice(members, CACHED_MEMBERS, None))
+    return False
+
+
+def _unpack_in(archive: Path, parent: Path) -> None:
+    folder = (parent / stem(archive)).resolve()
     extract = _extract_zip if archive.suffix.lower() == ".zip" else _extract_tar
     try:
         folder.mkdir(exist_ok=True)
@@ -43,11 +76,10 @@ def unpack(archive: Path, scratch: Path) -> Path:
     except UnicodeDecodeError as error:
         name = error.object.decode(errors="replace")
         raise BadInput(f"{archive}: the name {name!r} is not UTF-8. Unpack the archive, and name the folder.") from None
-    except (*_DAMAGE, RuntimeError, LookupError, ValueError) as error:
+    except _DAMAGE as error:
         raise BadInput(f"{archive}: is damaged, or not an archive ({error}). Fetch or pack it again.") from None
     except OSError as error:
         raise BadInput(f"{archive}: cannot be unpacked ({error.strerror or error}).") from None
-    return folder
 
 
 def _extract_tar(path: Path, folder: Path) -> dict[str, str]:

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from proctor.core.errors import BadInput
 from proctor.core.task import Suite, Task
 from proctor.core.trees import is_clutter
+from proctor.core.userfiles import plain_name
 from proctor.core.values import Settings
 
 Wants = Callable[[Task], bool]
@@ -31,6 +32,8 @@ class Reader(ABC):
     """A path under which `read` may make folders, as with `Tree.from_files`. They last as long as the tasks."""
     wants: Wants = staticmethod(wants_all)
     """A task that this rejects can be returned with only its id and tags, which spares reading its files."""
+    needs_labels: bool = True
+    """Whether any filter looks at tags or dates."""
     held: Collection[str] = ()
     """The tasks of a run that has begun. A format's own lists of tasks, which may have changed, leave none out."""
 
@@ -47,6 +50,11 @@ class Reader(ABC):
     @abstractmethod
     def read(self, options: Any) -> Suite:
         """Read the suite, or raise `BadInput` with the file, the cause and the fix."""
+
+    def unwanted(self, name: str) -> Task | None:
+        """Return a task with only its id, if that alone shows that it will not be used. None of its files is needed."""
+        task = Task(id=plain_name(name), steps=())
+        return None if self.needs_labels or self.wants(task) else task
 
     def load(self, options: Settings) -> Suite:
         """Call `read`, and check what it returns."""

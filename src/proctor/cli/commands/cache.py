@@ -1,3 +1,5 @@
+from typing import Any
+
 import click
 
 _KEY_CHARACTERS = 12
@@ -5,7 +7,7 @@ _KEY_CHARACTERS = 12
 
 @click.group("cache")
 def command() -> None:
-    """List or prune the dependencies that tasks' `prepare` installed.
+    """List or prune fetched suites, and the dependencies that tasks' `prepare` installed.
 
     \b
     Example:
@@ -17,7 +19,7 @@ def command() -> None:
 @command.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def list_entries(as_json: bool) -> None:
-    """Show each prepared environment, with its size and its last use.
+    """Show each prepared environment and fetched suite, with its size and its last use.
 
     \b
     Example:
@@ -26,30 +28,34 @@ def list_entries(as_json: bool) -> None:
     import json
 
     from proctor.core.text import printable
-    from proctor.sandboxes.prepared.upkeep import listing
+    from proctor.sandboxes.prepared.cache import Slot
+    from proctor.sandboxes.slots import Listed
+    from proctor.suites.cache import SuiteSlot
 
-    found = listing()
+    prepared, suites = Slot.listing(), SuiteSlot.listing()
+    found: list[tuple[Listed[Any], dict[str, str]]]
+    found = [(item, {"sandbox": item.entry.sandbox, "command": item.entry.command}) for item in prepared]
+    found += [(item, {"suite": item.entry.source}) for item in suites]
     if as_json:
         rows = [
-            {"key": key, "sandbox": entry.sandbox, "command": entry.command, "bytes": entry.size}
-            | {"last_used": last_used.isoformat(), "in_use": in_use}
-            for key, entry, last_used, in_use in found
+            {"key": key, **own, "bytes": entry.size, "last_used": last_used.isoformat(), "in_use": in_use}
+            for (key, entry, last_used, in_use), own in found
         ]
         click.echo(json.dumps(rows, indent=2))
         return
-    for key, entry, last_used, in_use in found:
+    for (key, entry, last_used, in_use), own in found:
         used = "in use" if in_use else f"{last_used.astimezone():%Y-%m-%d %H:%M}"
-        line = printable(" ".join(entry.command.split()))
-        click.echo(f"{key[:_KEY_CHARACTERS]}  {entry.sandbox:<10}  {_megabytes(entry.size):>11}  {used:<16}  {line}")
-    click.echo(f"{len(found)} prepared environment(s), {_megabytes(sum(item.entry.size for item in found))}.")
+        kind, line = own.get("sandbox", "suite"), printable(" ".join((own.get("suite") or own["command"]).split()))
+        click.echo(f"{key[:_KEY_CHARACTERS]}  {kind:<10}  {_megabytes(entry.size):>11}  {used:<16}  {line}")
+    click.echo(_totals([item.entry.size for item in prepared], [item.entry.size for item in suites]))
 
 
 @command.command("prune")
 @click.option("--days", type=click.IntRange(0, 36500), default=0, help="Keep those used within this many days.")
 def prune(days: int) -> None:
-    """Remove the prepared environments that no run is using.
+    """Remove the prepared environments and fetched suites that no run is using.
 
-    A run that needs one again builds it again.
+    A run that needs one again builds or fetches it again.
 
     \b
     Example:
@@ -59,11 +65,18 @@ def prune(days: int) -> None:
     from datetime import timedelta
 
     from proctor.sandboxes.prepared import upkeep
+    from proctor.suites import cache
 
     removed, kept = asyncio.run(upkeep.prune(timedelta(days=days)))
-    for key, reason in kept.items():
+    suites, in_use = cache.prune(timedelta(days=days))
+    for key, reason in (kept | dict.fromkeys(in_use, "a run is using it")).items():
         click.echo(f"Kept {key[:_KEY_CHARACTERS]}: {reason}")
-    click.echo(f"Removed {len(removed)} prepared environment(s), {_megabytes(sum(entry.size for entry in removed))}.")
+    click.echo(f"Removed {_totals([entry.size for entry in removed], [entry.size for entry in suites])}")
+
+
+def _totals(prepared: list[int], suites: list[int]) -> str:
+    size = _megabytes(sum(prepared + suites))
+    return f"{len(prepared)} prepared environment(s) and {len(suites)} suite(s), {size}."
 
 
 def _megabytes(size: int) -> str:

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Any
 
 import click
@@ -14,6 +13,7 @@ from proctor.cli import flags
 def command(source: str, dry_run: bool, **given: Any) -> None:
     """Run a suite, an experiment, or NatureBench's config.yaml.
 
+    A suite is a path, GIT_URL[@REF][#FOLDER], or hf://datasets/OWNER/NAME[@REF][#FOLDER].
     Repeated --agent, --model and --tools flags make their cross product. Flags win over the experiment.
 
     \b
@@ -27,7 +27,7 @@ def command(source: str, dry_run: bool, **given: Any) -> None:
     from proctor.reports.preview import preview_blocks
 
     settings = flags.settings_from(given)
-    if dry_run or asks_for_dry_run(Path(source)):
+    if dry_run or asks_for_dry_run(source):
         terminal.show(preview_blocks(api.dry_run(source, **settings)))
     else:
         conclude(follow(lambda watcher: api.run(source, watcher=watcher, **settings)))

@@ -1,6 +1,5 @@
 """The suite's own copy of the repository, which is the only one that generating reads."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -10,9 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 from proctor.core.errors import BadInput
-from proctor.core.git import LINK, SUBMODULE, Entry, GitFailed, entries_of, git, git_words
+from proctor.core.git import LINK, SUBMODULE, Entry, GitFailed, Remote, entries_of, git, git_words, is_url, shown
 
-_URL = re.compile(r"[a-z+]+://.+|[\w.-]+@[\w.-]+:.+")
 _FORMAT = ("--format=%H%x00%P%x00%ct%x00%B", "-z", "--encoding=UTF-8", "--no-notes")
 
 
@@ -44,17 +42,18 @@ class Repository:
         git(path, "init", "--quiet", "--bare", "--template=")
         # Git keeps no empty folder when the suite is itself committed.
         (path / "refs/.keep").touch()
+        remote = Remote.named(source)
         try:
-            if not (head := git_words(path, "ls-remote", "--", source, "HEAD")):
+            if not (head := remote.git(path, "ls-remote", "--", remote.url, "HEAD").decode(errors="replace").split()):
                 raise BadInput(f"{shown(source)}: has no commit yet.")
             earlier = git_words(path, "for-each-ref", "--format=%(objectname)", "refs/heads")
             depth = "--unshallow" if (path / "shallow").exists() else "--update-shallow"
             flags = ("--quiet", depth, "--no-recurse-submodules", "--no-write-fetch-head", "--keep")
             # A branch for each tip keeps the commits of earlier tasks when the source's history is rewritten.
-            git(path, "fetch", *flags, "--", source, f"+HEAD:refs/heads/{head[0]}")
+            remote.git(path, "fetch", *flags, "--", remote.url, f"+HEAD:refs/heads/{head[0]}")
         except GitFailed as error:
             advice = " Make a clone without --filter." if re.search("promisor|lazy fetch", str(error)) else ""
-            raise BadInput(f"{shown(source)}: cannot be fetched: {shown(str(error))}{advice}") from None
+            raise BadInput(f"{shown(source)}: cannot be fetched: {error}{advice}") from None
         repository = cls(path, git_words(path, "rev-parse", f"refs/heads/{head[0]}")[0])
         if earlier and not any(map(repository._shares_history, earlier)):
             git(path, "update-ref", "-d", f"refs/heads/{head[0]}")
@@ -135,12 +134,3 @@ class Files:
         except GitFailed:
             return False
         return True
-
-
-def is_url(source: str) -> bool:
-    return bool(_URL.fullmatch(source)) and not os.path.exists(source)
-
-
-def shown(text: str) -> str:
-    """Take the logins out of URLs."""
-    return re.sub(r"://[^/\s]+@", "://", text)

@@ -31,7 +31,8 @@ def summary(report: Report) -> Json:
     return {
         "title": printable(report.suite),
         "sizes": ", ".join(sizes),
-        "about": f"Run {report.run}, {report.created:%Y-%m-%d %H:%M} UTC, Proctor {report.versions['proctor']}",
+        "about": f"Run {report.run}, {report.created:%Y-%m-%d %H:%M} UTC, Proctor {report.versions['proctor']}"
+        + "".join(f", suite {printable(str(revision))}" for revision in report.revisions),
         "counts": {"passed": report.passed, "failed": report.failed, "error": report.error, "pending": report.pending},
         "notes": [block["text"] for block in opening["blocks"] if block.get("warning")],
         "verdict": printable(report.verdict),

@@ -1,18 +1,11 @@
-"""Listing and pruning the results of `prepare`."""
+"""Pruning the results of `prepare`."""
 
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from proctor.core.errors import Fault, RunStopped
-from proctor.sandboxes.prepared.cache import Entry, Slot, slots
+from proctor.sandboxes.prepared.cache import Entry, Slot
 from proctor.sandboxes.prepared.keepers import KEEPERS
-
-
-class Listed(NamedTuple):
-    key: str
-    entry: Entry
-    last_used: datetime
-    in_use: bool
 
 
 class Pruned(NamedTuple):
@@ -21,20 +14,10 @@ class Pruned(NamedTuple):
     """Why each entry that was due stays, by its key."""
 
 
-def listing() -> list[Listed]:
-    """Return the entries, the most recently used first."""
-    found = []
-    for slot in slots():
-        with slot.if_unused() as is_unused:
-            if entry := slot.read():
-                found.append(Listed(slot.key, entry, slot.last_used(), not is_unused))
-    return sorted(found, key=lambda item: item.last_used, reverse=True)
-
-
 async def prune(unused_for: timedelta) -> Pruned:
     """Remove the entries that no run has used for that long, and what killed builds left."""
     pruned = Pruned([], {})
-    for slot in slots():
+    for slot in Slot.all():
         with slot.if_unused() as is_unused:
             entry = slot.read()
             if entry and datetime.now(UTC) - slot.last_used() < unused_for:

@@ -33,7 +33,7 @@ _RENAMED = {
     "shared_gpu_device": "shared_gpus",
 }
 _WITHOUT_EFFECT = {
-    "Proctor downloads no data": ("dataset_id", "dataset_revision", "skip_download"),
+    "Proctor downloads no data into data_dir": ("dataset_id", "dataset_revision", "skip_download"),
     "Proctor does not build the base image": ("ensure_base_image",),
     "each trial has its own score service": (
         *("eval_port", "eval_service", "start_eval_services", "eval_log_dir", "eval_control_token_file"),
@@ -168,7 +168,7 @@ def _agent(keys: _Keys) -> Json:
 def _refuse_other_commands(keys: _Keys, file: Path, directory: Path) -> None:
     """Refuse the keys that ask for something other than a run, with the command that does it."""
     if keys.download_only:
-        raise BadInput(f"{file}: download_only is set, and Proctor downloads no data. docs/gpus.md has the command.")
+        raise BadInput(f"{file}: download_only is set, and Proctor downloads no data into data_dir. See docs/gpus.md.")
     words = []
     for flag, names, listing in (
         ("--task", keys.resume_tasks, keys.resume_task_file),
