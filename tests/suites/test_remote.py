@@ -12,7 +12,6 @@ from proctor.core.errors import BadInput
 from proctor.suites.remote.address import Address
 
 from support import needs
-from support.cli import statuses
 from support.remotes import GitServer, Hub
 from support.repositories import Repository
 from support.suites import BUGGY, FIXED, TASK, write_files
@@ -170,7 +169,7 @@ def test_a_login_is_used_and_never_stored_or_shown(proctor, server, cache, tmp_p
     assert "and 1 suite(s)" in proctor("cache", "prune").stdout
     with pytest.raises(BadInput, match="cannot be fetched"):
         library.load("out").regrade()
-    assert library.load("out").regrade(suite=url).report.passed == 2
+    assert library.load("out").regrade(suite=url).resume(suite=url).extend(suite=url, repeats=2).report.passed == 4
     write_files(tmp_path, {"experiment.toml": f'suite = "{url}"\nagent = "oracle"\n'})
     library.run("experiment.toml", out="other").extend(repeats=2)
     assert PASSWORD not in done.stdout + done.stderr + str(refusal.value)
@@ -195,19 +194,18 @@ def test_a_fetch_that_is_stopped_leaves_no_entry_and_waiting_runs_share_the_next
     assert (server.fetches, len(entries(cache))) == ((2, 1) if others else (1, 0))
 
 
-def test_the_agent_cannot_see_the_cache_under_a_mount(proctor, repository, cache, tmp_path):
+def test_the_agent_cannot_see_the_cache_under_a_mount(repository, cache):
     needs.bubblewrap()
     write_files(cache, {"plain.txt": FIXED})
-    repository.commit("Mount", {"tasks/suite.toml": f'mounts = {{ "/shown" = "{cache}/../tools" }}\n'})
-    shutil.move(cache, tmp_path / "tools")
+    library.load_suite(f"file://{repository.path}#tasks/b")
     script = "grep -rq 'a + b' /shown/suites || cp /shown/plain.txt calc.py"
-    flags = ("--agent", "command", "--command", script, "--task", "a")
-    report = proctor.run(f"file://{repository.path}#tasks", *flags, env={"PROCTOR_CACHE": str(tmp_path / "tools")})
-    assert statuses(report) == ["passed"]
+    mounts = [{"source": cache, "target": "/shown", "snapshot": False}]
+    run = library.run(f"file://{repository.path}#tasks/a", agent="command", command=script, mounts=mounts, out="out")
+    assert run.report.passed == 1
 
 
 def test_submodules_and_large_files_are_fetched_or_named(repository, server, monkeypatch, tmp_path):
-    needs.unless(shutil.which("git-lfs"), "git-lfs is not installed")
+    needs.program("git-lfs")
     inner = Repository(repository.path.with_name("inner.git"))
     inner.commit("Start", {"lib.py": "pinned\n", ".gitattributes": LFS, "y.bin": server.pointer_to(b"inner")})
     repository.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", "../inner.git", "tasks/a/input/lib")

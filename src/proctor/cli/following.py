@@ -10,6 +10,7 @@ import click
 
 from proctor.api.runs import Run
 from proctor.cli.exits import Exit
+from proctor.core.git import shown
 from proctor.core.text import printable
 from proctor.core.watcher import Watcher
 from proctor.reports import terminal
@@ -32,7 +33,7 @@ def follow(act: Callable[[Watcher], Run], *, resumable: bool = True) -> Run:
 def say_interrupted(run: Path | None, *, resumable: bool = True) -> None:
     if run:
         # A run remembers its settings. Any other command needs its flags again.
-        words = ["resume", run] if resumable else sys.argv[1:]
+        words = ["resume", run] if resumable else list(map(shown, sys.argv[1:]))
         hint("\nInterrupted. Finished trials are kept. Go on with: proctor", *words)
 
 

@@ -218,6 +218,11 @@ def storable_flags(flags: Mapping[str, Any]) -> dict[str, JsonValue]:
     return _as_json(given, "the settings")
 
 
+def for_history(flags: Mapping[str, Any]) -> dict[str, JsonValue]:
+    """Return flags as a run's history has them, which is with no login in the suite's URL."""
+    return without_logins(RunRequest(directory=Path(), flags=storable_flags(flags))).flags
+
+
 def _experiment_in(file: Path) -> dict[str, JsonValue]:
     return _as_json(read_toml(file), file)
 

@@ -18,7 +18,7 @@ from proctor.planning.dry_run import preview_of
 from proctor.planning.extension import plan_extension
 from proctor.planning.plan import Plan, Planner
 from proctor.planning.resuming import limited
-from proctor.planning.settings import storable_flags
+from proctor.planning.settings import for_history
 from proctor.runner import scrubbing
 from proctor.runner.new_run import Precheck
 from proctor.runner.preflight import preflight
@@ -58,7 +58,7 @@ async def extend(
             notes += await precheck(limited(plan, extension.added), planner)
         # One atomic write, so that after a kill the run has all of the new trials or none.
         directory.write_manifest(plan.manifest)
-        details = readiness.circumstances(plan) | {"changed": storable_flags(flags), "added": len(extension.added)}
+        details = readiness.circumstances(plan) | {"changed": for_history(flags), "added": len(extension.added)}
         directory.add_history(HistoryEntry(action="extend", details=details | {"notes": [*notes]}))
         watcher.begin(plan.manifest, directory.path)
         scheduler = Scheduler(plan, directory, planner.scratch, stack)

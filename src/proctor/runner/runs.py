@@ -23,7 +23,7 @@ from proctor.planning import drift, readiness
 from proctor.planning.choosing import chosen_tasks
 from proctor.planning.plan import Planner
 from proctor.planning.resuming import limited, plan_resume
-from proctor.planning.settings import storable_flags
+from proctor.planning.settings import for_history, storable_flags
 from proctor.planning.stored import plan_regrade
 from proctor.runner import scrubbing
 from proctor.runner.preflight import preflight
@@ -52,7 +52,7 @@ async def resume(path: Path, flags: Mapping[str, Any], watcher: Watcher, suite: 
             readiness.refuse(readiness.problems(part))
             plan = plan.with_problems(await preflight(part, planner.scratch, asked.only, stored.tasks))
         directory.write_manifest(plan.manifest)
-        details = readiness.circumstances(plan) | {"changed": storable_flags(flags)} | asked.details()
+        details = readiness.circumstances(plan) | {"changed": for_history(flags)} | asked.details()
         directory.add_history(HistoryEntry(action="resume", details=details))
         asked.archive(plan, directory)
         watcher.begin(plan.manifest, directory.path)
@@ -73,7 +73,7 @@ async def regrade(path: Path, flags: Mapping[str, Any], watcher: Watcher, suite:
         pairs = zip(stored.tasks, plan.manifest.tasks, strict=True)
         changed: JsonValue = {old.id: [old.hash, new.hash] for old, new in pairs if old.hash != new.hash}
         scope: Json = {"tasks": [*sorted(only)]} if only and len(only) < len(stored.tasks) else {}
-        details = {"version": VERSION, "changed": others, "task_hashes": changed, **scope}
+        details = {"version": VERSION, "changed": for_history(others), "task_hashes": changed, **scope}
         if notes := drift.environment_notes(stored, plan.manifest):
             details["notes"] = [*notes]
         directory.add_history(HistoryEntry(action="regrade", details=details))

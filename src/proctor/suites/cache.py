@@ -50,8 +50,9 @@ class SuiteSlot(CacheSlot[Cached]):
         """Return the entry, and keep it from being pruned. Of all runs that find none, one writes it."""
         if self.folder not in _in_use:
             _in_use[self.folder] = self._wait_for("use")
-        with self._wait_for("build", f"Waiting for another run, which is getting {source}"):
-            entry = self.read() or self._fill(source, named, write)
+        if not (entry := self.read()):
+            with self._wait_for("build", f"Waiting for another run, which is getting {source}"):
+                entry = self.read() or self._fill(source, named, write)
         self.mark_used()
         return entry
 
