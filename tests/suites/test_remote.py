@@ -148,13 +148,14 @@ def test_a_ref_is_a_branch_a_tag_or_a_commit(repository, tmp_path):
     (tmp_path / "home/.gitconfig").write_text("[core]\nautocrlf = true\n")
     repository.git("tag", "-a", "v1", "-m", "First")
     repository.git("branch", "old/main")
+    (repository.path / "out").symlink_to(tmp_path / "home")
     repository.commit("Change a task", {"tasks/a/input/calc.py": "new\n"})
     url = f"file://{repository.path}"
     for ref, text in {"v1": BUGGY, "old/main": BUGGY, repository.first: BUGGY, "main": "new\n"}.items():
         assert input_of(f"{url}@{ref}#tasks/a") == {"calc.py": text.encode()}
     assert library.dry_run(f"{url}@v1#tasks", agent="noop").manifest.revisions[0].commit == repository.first
     wrong = {"@v2": "no branch or tag 'v2'", f"@{'1' * 40}": "no commit 1111", "#task": "no 'task'", "x": "fetched"}
-    for rest, message in wrong.items():
+    for rest, message in (wrong | {"#out": "no 'out'"}).items():
         with pytest.raises(BadInput, match=message):
             library.load_suite(url + rest)
 
@@ -166,7 +167,8 @@ def test_a_login_is_used_and_never_stored_or_shown(proctor, server, cache, tmp_p
     with pytest.raises(BadInput, match="Authentication failed") as refusal:
         library.load_suite(url.replace("me:", "you:"))
     done = proctor("--debug", "ci", url, "--agent", "oracle", "--out", "out")
-    assert "and 1 suite(s)" in proctor("cache", "prune").stdout
+    assert PASSWORD.encode() not in stored_bytes(cache)
+    shutil.rmtree(cache)
     with pytest.raises(BadInput, match="cannot be fetched"):
         library.load("out").regrade()
     assert library.load("out").regrade(suite=url).resume(suite=url).extend(suite=url, repeats=2).report.passed == 4

@@ -141,7 +141,10 @@ def _start(repository: Path, arguments: tuple[str, ...], stdin: int, own: dict[s
     variables = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(_ABOUT_ACCESS)}
     # A partial clone would download what it lacks, by a command that its own settings may name.
     variables |= {"GIT_NO_LAZY_FETCH": "1", "GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C"} | own
-    is_bare = (repository / "HEAD").is_file() and (repository / "objects").is_dir()
+    # A working tree's own files must not pass for a repository's settings.
+    is_bare = (
+        (repository / "HEAD").is_file() and (repository / "objects").is_dir() and not (repository / ".git").exists()
+    )
     place = ["--git-dir" if is_bare else "-C", str(repository)]
     line = ["git", *place, *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
     try:

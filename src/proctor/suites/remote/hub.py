@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import unquote
@@ -24,12 +25,14 @@ def download(address: Address, commit: str, target: Path) -> list[str]:
     target.mkdir()
     _ask(address, commit, str(target), "/".join(address.folder.parts))
     remove_tree(target / ".cache/huggingface")
+    with suppress(OSError):
+        (target / ".cache").rmdir()
     return []
 
 
 def _ask(address: Address, *arguments: str) -> str:
     if not find_spec("huggingface_hub"):
-        raise BadInput("the Hugging Face Hub needs an extra: pip install 'proctor[hub]'")
+        raise BadInput('the Hub needs the hub extra. In Proctor\'s clone, run: pip install -e ".[hub]"')
     variables = dict(os.environ)
     if token := address.remote.login.rpartition(":")[2]:
         variables["HF_TOKEN"] = unquote(token)

@@ -56,7 +56,8 @@ def download(address: Address, commit: str, target: Path) -> list[str]:
     if needed := [path for path in modules if path.is_relative_to(suite) or suite.is_relative_to(path)]:
         flags = ("--quiet", "--init", "--checkout", "--recursive", "--no-recommend-shallow")
         _git(address, target, "submodule", "update", *flags, "--", *(str(p.relative_to(target)) for p in needed))
-    _pull_large_files(address, suite)
+    if (suite := Path(os.path.realpath(suite))).is_relative_to(target):
+        _pull_large_files(address, suite)
     left_out = [*(path for path in modules if path not in needed), *pointers_in(target)]
     for path in [*(p for p in left_out if not p.is_relative_to(suite)), *target.rglob(".git")]:
         remove_tree(path) if path.is_dir() else path.unlink()
