@@ -75,8 +75,9 @@ def shown(text: str) -> str:
 
 
 def git(repository: Path, *arguments: str) -> bytes:
-    """Run git in a repository or its working tree, and return its output. It reaches no other repository."""
-    return _finish(_start(repository, arguments, subprocess.DEVNULL, _ALONE))
+    """Run git in a repository or its working tree, and return its output. Only `fetch` and `ls-remote` reach others."""
+    variables = {} if arguments[0] in ("fetch", "ls-remote") else _ALONE
+    return _finish(_start(repository, arguments, subprocess.DEVNULL, variables))
 
 
 def git_words(repository: Path, *arguments: str) -> list[str]:
