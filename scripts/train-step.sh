@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# From nothing to a training step: rehearse a takeover, export it, and have TRL train SmolLM2 on it, on the CPU.
+# From nothing to training steps: make runs on scripted models, export them, and have TRL train SmolLM2 on the CPU.
+# It needs `make dev` and `proctor agents install claude-code`.
 # TRL gets an environment of its own, which is kept in TRL_ENV.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -14,8 +15,18 @@ fi
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+
+# step SCRIPT RUN FORMAT
+step() {
+    .venv/bin/proctor export "$2" --format "$3" --out "$2-$3" \
+        --set "tokenizer=$model" --set chat_template=examples/takeover/tools.jinja
+    OMP_NUM_THREADS=1 nice "$trl/bin/python" "scripts/$1" "$2-$3" "$model"
+}
+
 .venv/bin/proctor run src/proctor/starter --task fix-js-zero-retries --model sim/sloppy --teacher sim/perfect \
-    --tokenizer "$model" --set takeover_turn=2 --out "$scratch/run" >/dev/null
-.venv/bin/proctor export "$scratch/run" --format trl --set chat_template=examples/takeover/tools.jinja \
-    --out "$scratch/data"
-OMP_NUM_THREADS=1 nice "$trl/bin/python" scripts/sft_step.py "$scratch/data" "$model"
+    --tokenizer "$model" --set takeover_turn=2 --out "$scratch/takeover" >/dev/null
+step sft_step.py "$scratch/takeover" trl
+
+PYTHONPATH=tests .venv/bin/python -m support.pairs "$scratch"
+step dpo_step.py "$scratch/builtin/out" dpo
+step dpo_step.py "$scratch/claude-code/out" dpo

@@ -199,7 +199,7 @@ def test_every_command_flag_and_setting_is_in_the_manual():
         TaskFile,
         *(GRADERS.load(name).Options for name in ("files", "command", "artifacts", "judge", "behaviour")),
     ]
-    models += [format_named(name).options for name in ("html", "naturebench", "trl")]
+    models += [format_named(name).options for name in ("html", "naturebench", "dpo")]
     set_by_proctor = {"own", "scored"}
     keys = KEYS.union(*(model.model_fields for model in models)) - set_by_proctor
     assert missing_from(manual, {*keys, *AGENTS.names(), *GRADERS.names(), *READERS.names()}) == []

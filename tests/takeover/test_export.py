@@ -34,7 +34,7 @@ def taught(tmp_path_factory):
 @pytest.fixture
 def export(tmp_path):
     def exported(run, name, **options):
-        api.export(run, name, tmp_path / "data", **options)
+        api.export(run, name, tmp_path / "data", overwrite=True, **options)
         return read_lines(tmp_path / "data/train.jsonl"), json.loads((tmp_path / "data/card.json").read_bytes())
 
     return exported

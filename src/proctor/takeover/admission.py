@@ -15,6 +15,7 @@ from proctor.takeover.triggers import command_of
 from proctor.takeover.view import View, digest, view_of
 
 DROPS = {
+    "evaluation_task": "its task is in a suite that is kept for evaluation",
     "no_verdict": "it ended in an error, or is pending; include_ungraded=true keeps the ungraded work of a proxy",
     "damaged_journal": "its journal has a bad line, or has lost one",
     "bad_receipts": "its receipts are missing, or do not match its journal",

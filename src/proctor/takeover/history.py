@@ -20,6 +20,10 @@ _SAME_PROMPT = 90
 """The similarity, of 100, from which two system prompts are one agent's. Some carry a date or a hash."""
 
 
+def without_noise(result: str) -> str:
+    return _NOISE.sub("", result).strip()
+
+
 def call_key(call: ToolCall, profile: Profile) -> str:
     try:
         value = call.parsed() if call.freeform else json.loads(call.arguments.strip() or "{}", strict=False)
@@ -174,7 +178,7 @@ class History:
         for call in calls:
             if result := next((result for result in results if result.call_id == call.id), None):
                 results.remove(result)
-                observation = digest(_NOISE.sub("", result.text).strip())
+                observation = digest(without_noise(result.text))
                 actions.append(Action(call, result, call_key(call, self._profile), observation))
         return tuple(actions)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from proctor.core.values import Json
 from proctor.takeover.turns import Turn
-from proctor.takeover.view import with_parsed_arguments, without_reasoning
+from proctor.takeover.view import View, with_parsed_arguments, without_reasoning
 
 if TYPE_CHECKING:
     from proctor.takeover.tokenizer import Tokenizer
@@ -16,15 +16,18 @@ NO_LOSS = -100
 
 
 class Masked(Exception):
-    """The turn cannot be written. Its argument is a key of `MASKS`."""
+    """A turn or a pair cannot be written. Its argument is a key of `MASKS` or of `UNPAIRED`."""
 
 
-def token_row(turn: Turn, tokenizer: "Tokenizer", switches: Mapping[str, Any], max_length: int) -> Json:
+def token_row(
+    request: View, completion: Sequence[Json], tokenizer: "Tokenizer", switches: Mapping[str, Any], max_length: int
+) -> Json:
     from proctor.takeover.tokenizer import TemplateRefusal
 
+    answered = View(messages=[*request["messages"], *completion], tools=request["tools"])
     try:
-        prompt = tokenizer.render(turn.prompt, switches)
-        whole = tokenizer.render(turn.whole, switches, generation_prompt=False)
+        prompt = tokenizer.render(request, switches)
+        whole = tokenizer.render(answered, switches, generation_prompt=False)
     except TemplateRefusal:
         raise Masked("TEMPLATE_MISMATCH") from None
     if not whole.startswith(prompt):
@@ -34,7 +37,7 @@ def token_row(turn: Turn, tokenizer: "Tokenizer", switches: Mapping[str, Any], m
     head, tail = tokenizer.encode(prompt), tokenizer.encode(reply)
     if len(head) + len(tail) > max_length:
         raise Masked("OVER_LENGTH")
-    if any(call["function"]["name"] not in reply for call in turn.reply.get("tool_calls", ())):
+    if any(call["function"]["name"] not in reply for message in completion for call in message.get("tool_calls", ())):
         raise Masked("TEMPLATE_DROPS_CALLS")
     return {
         "input_ids": head + tail,

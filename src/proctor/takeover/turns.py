@@ -36,7 +36,12 @@ class Turn:
     """None in a run without takeover."""
     prompt: View
     reply: Json
-    mask: str | None
+    flaws: tuple[str, ...]
+    """The keys of `MASKS` that hold for it, the strongest first."""
+
+    @property
+    def mask(self) -> str | None:
+        return next(iter(self.flaws), None)
 
     @property
     def whole(self) -> View:
@@ -63,7 +68,7 @@ def turns_of(
             **_flaws(call, call.reply, uses[call.asked.call], profile),
             **(_reasoning_flaws(call.reply) if reasoning else {}),
         }
-        yield Turn(call, author, prompt, reply, next((mask for mask in MASKS if found.get(mask)), None))
+        yield Turn(call, author, prompt, reply, tuple(mask for mask in MASKS if found.get(mask)))
 
 
 def _flaws(call: Call, reply: Message, uses: Sequence[ToolUse], profile: Profile) -> dict[str, bool]:

@@ -4,8 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import NamedTuple
 
 from proctor.analysis.report import Report
 from proctor.core.records import TrialKey
@@ -14,25 +12,12 @@ from proctor.core.values import Json
 from proctor.core.variant import Variant
 from proctor.reports import markdown
 from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
+from proctor.reports.exports.training.evaluation import EvaluationTasks
+from proctor.reports.exports.training.files import CARD, README, TRAINER_SETTINGS, DatasetFiles
 from proctor.reports.numbers import number, share
-from proctor.store.disk import write_atomically
 from proctor.takeover.admission import DROPS
+from proctor.takeover.preferences import UNPAIRED
 from proctor.takeover.turns import MASKS
-
-
-class DatasetFiles(NamedTuple):
-    data: Path
-    prefix: str
-
-    @classmethod
-    def at(cls, target: Path) -> "DatasetFiles":
-        """A folder gets train.jsonl. A file gets its companions under its own name."""
-        if target.suffix.lower() in (".jsonl", ".json") and not target.is_dir():
-            return cls(target, f"{target.stem}.")
-        return cls(target / "train.jsonl", "")
-
-    def beside(self, name: str) -> Path:
-        return self.data.with_name(self.prefix + name)
 
 
 @dataclass
@@ -43,6 +28,7 @@ class DatasetCard:
     options: Json
     tokenizer: str | None
     tokenizer_files: Mapping[str, str]
+    evaluation: EvaluationTasks
     trials: dict[TrialKey, str | None] = field(default_factory=dict)
     """Why each was dropped, or None."""
     masks: Counter[str | None] = field(default_factory=Counter)
@@ -56,30 +42,32 @@ class DatasetCard:
     def count_turn(self, mask: str | None) -> None:
         self.masks[mask] += 1
 
-    def count_row(self, row: Json) -> None:
+    def count_row(self, tokenised: Sequence[Json]) -> None:
+        """Count a row, with the token ids of each sequence that a trainer makes of it."""
         self.rows += 1
-        if "input_ids" in row:
-            self.lengths.append(len(row["input_ids"]))
-            self.supervised += row["response_tokens"]
+        for sequence in tokenised:
+            self.lengths.append(len(sequence["input_ids"]))
+            self.supervised += sequence["response_tokens"]
 
-    def write(self, files: DatasetFiles) -> str:
-        """Returns a sentence on the dataset."""
-        name, settings = self._trainer_settings(files.data.name)
+    def write(self, files: DatasetFiles) -> None:
+        name, settings = TRAINER_SETTINGS[self.format], self._trainer_settings(files.data.name)
         texts = {
             name: _as_text(settings),
-            "card.json": _as_text(self._summary()),
-            "README.md": markdown.render(self._blocks(files.beside(name).name, settings)),
+            CARD: _as_text(self._summary()),
+            README: markdown.render(self._blocks(files.beside(name).name, settings)),
         }
         for file, text in texts.items():
-            write_atomically(files.beside(file), text.encode())
+            files.beside(file).write_bytes(text.encode())
+
+    def sentence(self, files: DatasetFiles) -> str:
         dropped = Counter(self.trials.values())
         kept = dropped.pop(None, 0)
         losses = dropped + Counter({mask: n for mask, n in self.masks.items() if mask not in (None, "STUDENT_TURN")})
         reasons = ", ".join(f"{reason} {times:,}" for reason, times in losses.most_common())
         sources = f"{count(self.masks[None], 'trained turn')} from {kept:,} of {count(len(self.trials), 'trial')}"
         left_out = f" Left out: {reasons}." if reasons else ""
-        card = files.beside("README.md").name
-        return f"Wrote {count(self.rows, 'row')} to {files.data}: {sources}.{left_out} See {card}."
+        written = f"Wrote {count(self.rows, 'row')} to {files.data}: {sources}.{left_out}"
+        return " ".join([written, *self.evaluation.notes, f"See {files.beside(README).name}."])
 
     def _summary(self) -> Json:
         tokens = {
@@ -101,6 +89,7 @@ class DatasetCard:
             "masked_turns": {mask: self.masks[mask] for mask in MASKS if self.masks[mask]},
             "kept": [key._asdict() for key, reason in sorted(self.trials.items()) if not reason],
             "dropped": [key._asdict() | {"reason": reason} for key, reason in sorted(self.trials.items()) if reason],
+            "evaluation_tasks": [overlap.model_dump(mode="json") for overlap in self.evaluation.overlaps],
         }
 
     def _blocks(self, settings_file: str, settings: Json) -> Iterator[Block]:
@@ -112,23 +101,28 @@ class DatasetCard:
         yield from (Paragraph(note, warning=True) for note in self.report.notes)
         if not self.tokenizer:
             yield Paragraph("No tokenizer was given, so no row's length was checked.", warning=True)
+        if self.options.get("multi_turn"):
+            yield Paragraph(_MULTI_TURN, warning=True)
         models = [(v.name, v.agent, " then ".join(model.ref for model in v.models)) for v in self.variants]
         yield Table(("Variant", "Agent", "Models"), models, labels=3)
-        yield from _outcomes("Trials", Counter(self.trials.values()), "kept", DROPS)
+        yield from _outcomes("Trials", Counter(self.trials.values()), "kept", DROPS | UNPAIRED | MASKS)
         yield from _outcomes("Turns of the kept trials", self.masks, "trained", MASKS)
+        yield Heading("Evaluation tasks")
+        yield Paragraph(" ".join(self.evaluation.notes) or "None was left out, as no --exclude-suite was given.")
+        if overlaps := [(o.task, o.evaluation_task, o.same) for o in self.evaluation.overlaps]:
+            yield Table(("Left out", "Evaluation task", "Has the same"), overlaps, labels=3)
         yield Heading("Trainer settings")
         yield Paragraph(f"They are in {settings_file}. {_ADVICE[self.format]}")
         yield Verbatim(_as_text(settings))
 
-    def _trainer_settings(self, data: str) -> tuple[str, Json]:
+    def _trainer_settings(self, data: str) -> Json:
         """Every trainer's default length is far below a student's prefix, and would cut the teacher's turn off."""
         length = max(self.lengths, default=self.options["max_length"])
+        if self.format == "dpo":
+            # TRL tokenises these rows itself, and may count a little differently.
+            return {"max_length": None}
         if self.format == "trl":
-            return "trl.json", {
-                "max_length": length,
-                "completion_only_loss": not self.lengths,
-                "assistant_only_loss": False,
-            }
+            return {"max_length": length, "completion_only_loss": not self.lengths, "assistant_only_loss": False}
         if self.format == "axolotl":
             flagged = {
                 "type": "chat_template",
@@ -138,14 +132,19 @@ class DatasetCard:
             }
             dataset = {"path": data, "ds_type": "json", **({"type": None} if self.lengths else flagged)}
             # JSON is YAML too.
-            return "axolotl.yaml", {"datasets": [dataset], "sequence_len": length, "train_on_inputs": False}
+            return {"datasets": [dataset], "sequence_len": length, "train_on_inputs": False}
         if self.format == "sharegpt":
             columns = {"messages": "conversations", "system": "system", "tools": "tools"}
-            return "dataset_info.json", {"proctor": {"file_name": data, "formatting": "sharegpt", "columns": columns}}
-        return "openai.json", {"method": {"type": "supervised"}}
+            return {"proctor": {"file_name": data, "formatting": "sharegpt", "columns": columns}}
+        return {"method": {"type": "supervised"}}
 
 
+_MULTI_TURN = (
+    "With multi_turn, both sides hold tool results. TRL's DPOTrainer puts loss on every token after the prompt, "
+    "so mask the messages that are not the assistant's, or the model also learns to prefer some tool output."
+)
 _ADVICE = {
+    "dpo": "Pass them to DPOConfig. With its default max_length, TRL would cut replies off and drop long prompts.",
     "openai": "Upload the data with the purpose fine-tune. The format has no field for reasoning.",
     "trl": "Pass them to SFTConfig. With assistant_only_loss, TRL would train the student's turns too.",
     "axolotl": "Merge them into your configuration. Axolotl ignores a message's flag without message_field_training.",
