@@ -64,7 +64,8 @@ def main(export, name="HuggingFaceTB/SmolLM2-135M-Instruct"):
             report_to="none",
             **read_json(export / "dpo.json"),
         )
-        data = load_dataset("json", data_files=str(export / "train.jsonl"), split="train", cache_dir=scratch)
+        file = str(export / "train.jsonl")
+        data = load_dataset("json", data_files=file, split="train", chunksize=1 << 30, cache_dir=scratch)
         tokenizer = AutoTokenizer.from_pretrained(name)
         trainer = DPOTrainer(model, reference, config, train_dataset=data, processing_class=tokenizer)
         check_masks(trainer, export)

@@ -144,7 +144,10 @@ _MULTI_TURN = (
     "so mask the messages that are not the assistant's, or the model also learns to prefer some tool output."
 )
 _ADVICE = {
-    "dpo": "Pass them to DPOConfig. With its default max_length, TRL would cut replies off and drop long prompts.",
+    "dpo": (
+        "Pass them to DPOConfig. With its default max_length, TRL would cut replies off and drop long prompts. "
+        "Give load_dataset a chunksize above the file's size, or it takes the rows' shape from the first 10 MB."
+    ),
     "openai": "Upload the data with the purpose fine-tune. The format has no field for reasoning.",
     "trl": "Pass them to SFTConfig. With assistant_only_loss, TRL would train the student's turns too.",
     "axolotl": "Merge them into your configuration. Axolotl ignores a message's flag without message_field_training.",
