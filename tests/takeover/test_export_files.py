@@ -8,7 +8,6 @@ import pytest
 from proctor import api
 from proctor.core.errors import BadInput
 
-from support.cli import Proctor
 from support.suites import BUGGY, FIXED, write_files
 from support.takeover import read_lines
 
@@ -31,8 +30,7 @@ def task(name, prompt=None, note=None, fixed=FIXED):
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     suite = write_files(folder / "suite", {path: text for name in NAMES for path, text in task(name).items()})
-    Proctor(folder)("run", suite, "--model", "sim/perfect", "--out", "out")
-    return folder / "out"
+    return api.run(suite, model="sim/perfect", out=folder / "out").path
 
 
 @pytest.fixture

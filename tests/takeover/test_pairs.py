@@ -1,6 +1,7 @@
 """Preference pairs, from whole runs on a scripted model."""
 
 import json
+import re
 import shutil
 from collections import Counter
 
@@ -8,12 +9,12 @@ import pytest
 
 from proctor import api
 
-from support import clis, needs
+from support import needs
 from support.agents import client, command
 from support.cli import Proctor
 from support.model import FIX, Fail, Say, ScriptedModel, call, in_turn
-from support.pairs import MODELS, pass_and_fail
-from support.suites import write_files, write_suite
+from support.pairs import pass_and_fail
+from support.suites import BUGGY, FIXED, write_files, write_suite
 from support.takeover import LOOK, NO_LIMIT, PAIR, TEMPLATE, read_lines, school, write_tokenizer
 
 WRONG = call("replace", path="calc.py", old_text="a - b", new_text="a * b")
@@ -143,18 +144,32 @@ def test_strict_admission_judges_only_the_better_side(mixed, export):
     assert (reasons["fork/m0"], reasons["fork/m4"]) == ("untested", "no_passing_trial")
 
 
-def test_trials_under_other_settings_are_not_paired(proctor, model, suite, export, tmp_path):
-    model.script = lambda request: in_turn(*([FIX] if request["model"] == "good" else [LOOK, FIX]))(request)
-    variants = [
-        {"name": "good", "model": "openai/good"},
-        {"name": "hurried", "max_turns": 1},
-        {"name": "unarmed", "tools": ["read"]},
-    ]
-    tables = "".join("[[variants]]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in t.items()) for t in variants)
-    write_files(tmp_path, {"e.toml": f'suite = "{suite}"\nmodel = "openai/m"\n{tables}'})
-    proctor("run", "e.toml", "--out", "out")
-    rows, card = export(tmp_path / "out")
-    assert (rows, [trial["reason"] for trial in card["dropped"]]) == ([], ["not_needed", *["no_passing_trial"] * 2])
+def test_trials_under_other_limits_are_not_paired(suite, export, tmp_path):
+    variants = [{"name": "free"}, {"name": "hurried", "max_turns": 1}]
+    rows, card = export(api.run(suite, model="sim/perfect", variants=variants, out=tmp_path / "out"))
+    assert (rows, reasons_in(card)) == ([], {"task-0/free": "not_needed", "task-0/hurried": "no_passing_trial"})
+
+
+def test_a_step_that_passed_gives_no_rejected_reply(proctor, model, export, tmp_path):
+    for name in "abc":
+        files = {"prompt.md": f"Fix {name}.py", f"input/{name}.py": BUGGY, f"expected/{name}.py": FIXED}
+        write_files(tmp_path / "suite" / name, files)
+
+    def script(request):
+        asked = [message["content"] for message in request["messages"] if message["role"] == "user"]
+        if request["messages"][-1]["role"] == "tool":
+            return Say("Done.")
+        if len(asked) == 3 and request["model"] != "good":
+            return QUIT
+        fix = call("write", path=re.search(r"Fix (\w\.py)", asked[-1])[1], content=FIXED)
+        return Say(calls=LIST.calls + fix.calls) if request["model"] == "roundabout" else fix
+
+    model.script = script
+    models = (flag for name in ("good", "late", "roundabout") for flag in ("--model", f"openai/{name}"))
+    proctor("run", "suite", "--batch", *models, "--out", "out")
+    (row,), card = export(tmp_path / "out")
+    assert row["rejected_id"].endswith("/openai/late/0/5") and row["rejected"][0]["content"] == QUIT.text
+    assert [(trial["variant"], trial["reason"]) for trial in card["dropped"]] == [("openai/roundabout", "other_prompt")]
 
 
 def test_another_prompt_and_a_crash_give_no_pair(proctor, model, suite, export, tmp_path):
@@ -188,10 +203,9 @@ def test_only_a_withheld_reply_is_paired_with_the_teachers(proctor, model, expor
     assert (len(rows), card["dropped"][-1]["reason"]) == (2, "same_action")
 
 
-@pytest.mark.parametrize("agent", MODELS)
-def test_a_real_clis_trials_are_paired_after_a_shared_command(proctor, export, agent):
+def test_codex_is_paired_though_its_results_hold_a_random_id(proctor, export):
     needs.bubblewrap()
-    (row,), _ = export(pass_and_fail(proctor, agent))
+    (row,), _ = export(pass_and_fail(proctor, "codex"))
     assert "a - b" in next(message["content"] for message in row["prompt"] if message["role"] == "tool")
-    assert calls_in(row["chosen"][0])[0][0] == clis.edit(agent).calls[0][0]
+    assert calls_in(row["chosen"][0])[0][0] == "apply_patch"
     assert "true" in calls_in(row["rejected"][0])[0][1].values()

@@ -89,10 +89,10 @@ class Pairs(Dataset[PairOptions]):
         fork = preferences.fork_of(turns, [side.turns for side in fit])
         span = slice(fork.place, None if self.options.multi_turn else fork.place + 1)
         rejected, rivals = _Side(trial, turns[span]), [_Side(fit[n].trial, fit[n].turns[span]) for n in fork.rivals]
-        if preferences.actions_of(rejected.turns, profile) in (
-            preferences.actions_of(r.turns, profile) for r in rivals
-        ):
+        passing_actions = [preferences.actions_of(side.turns, profile) for side in rivals]
+        if preferences.actions_of(rejected.turns, profile) in passing_actions:
             raise Masked("same_action")
+        # The least used comes first, so that the chosen replies vary.
         *earlier, last = sorted(rivals, key=lambda side: self._uses[side.trial.record.key])
         for chosen in earlier:
             with suppress(Masked):
