@@ -87,6 +87,15 @@ def calls_in(message):
     return [(made["function"]["name"], made["function"]["arguments"]) for made in message.get("tool_calls", ())]
 
 
+def test_a_first_try_that_failed_is_never_chosen_though_a_later_one_passes(proctor, model, suite, export):
+    plots = {"on-time": [FIX], "late": [LIST, QUIT, FIX], "bad": [WRONG]}
+    model.script = lambda request: in_turn(*plots[request["model"]])(request)
+    proctor("run", suite, *(f"--model=openai/{name}" for name in plots), "--tries", 2, "--out", "out")
+    rows, _ = export(proctor.folder / "out")
+    assert {row.passed_at_try for row in api.load(proctor.folder / "out").trials} == {1, 2, None}
+    assert [calls_in(row["chosen"][0])[0][0] for row in rows] == ["replace"]
+
+
 def test_a_failed_trial_is_paired_where_it_leaves_every_passing_one(mixed, export, tmp_path):
     rows, card = export(mixed)
     assert ids_in(rows) == [

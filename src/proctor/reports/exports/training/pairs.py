@@ -141,7 +141,9 @@ def _own_turns(trial: Trial, step: int | None = None) -> list[Turn]:
 
 
 def _step_statuses(trial: Trial) -> list[str]:
-    return [step.status for step in trial.record.grading.steps] if trial.record.grading else []
+    """Return the verdict on each step or try, so that a first try that failed is never the chosen side."""
+    grading = trial.record.grading
+    return [step.status for step in (*grading.earlier_tries, *grading.steps)] if grading else []
 
 
 def _set_up(trial: Trial) -> Json:
