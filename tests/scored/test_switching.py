@@ -151,6 +151,16 @@ def test_a_configuration_gives_settings_and_flags_override_it(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("line", "flags"), [('task_set = "set.txt"', {"tasks": ["a*"]}), ('tasks = ["a*"]', {"task_set": ["set.txt"]})]
+)
+def test_a_flag_narrows_the_other_list_of_an_experiment(tmp_path, line, flags):
+    for name in ("a1", "a2", "b1"):
+        write_package(Path("data", name))
+    write_files(".", {"set.txt": "a1\nb1\n", "e.toml": f'suite = "data"\n{line}\n'})
+    assert [task.id for task in load(make_request(Path("e.toml"), flags), tmp_path).chosen()] == ["a1"]
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("run: {dry_run: true}", "sets dry_run"),

@@ -121,7 +121,8 @@ def _from_files(request: RunRequest, scratch: Path, only: Collection[str] | None
         reader.wants = _filter_in(*(layer.without(format_keys) for layer in layers)).matcher()
     else:
         reader.wants, reader.held = lambda task: task.id in only, only
-    suite = reader.load(merge(reader.Options, _with_one_listing(*layers)))
+    # `--task` narrows a format's own task set. Only over a config.yaml does it replace the set, as its launcher's does.
+    suite = reader.load(merge(reader.Options, _with_one_listing(*layers) if request.is_from_config else layers))
     return LoadedSuite(request, settings, suite, layers, format_keys, only)
 
 
