@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from proctor import BadInput, export
-from proctor.takeover import original
+from proctor.takeover import githash, original
 
 from support import needs
 from support.model import FIX, Say, call, in_turn
@@ -162,6 +162,20 @@ def test_every_key_and_value(proctor, model, tmp_path):
     }
     (path,) = out.glob("red/*/0/requests-and-assistants.json")
     assert path.read_bytes().startswith(b'[\n  {\n    "') and "café" in path.read_text()
+
+
+def test_taking_the_hash_leaves_the_repository_as_it_is(tmp_path):
+    needs.program("git")
+    start, checkout = write_files(tmp_path / "start", FILES | {"calc.py": "a\n", "same.bin": "\0"}), tmp_path / "own"
+    wanted = measured_by_hand(start, checkout, MESS)
+    # Git would note in the index that these are unchanged.
+    for name in ("same.bin", ".gitignore"):
+        os.utime(checkout / name, (1, 1))
+    index = (checkout / ".git/index").read_bytes()
+    assert githash.checkout_state(str(checkout)) == wanted
+    assert (checkout / ".git/index").read_bytes() == index
+    write_files(checkout, {"HEAD": ""})
+    assert githash.checkout_state(str(checkout))["untracked_files"] == wanted["untracked_files"] + 1
 
 
 def test_a_run_of_the_first_release_has_null_for_what_it_did_not_store(tmp_path):

@@ -22,6 +22,12 @@ def bash(command, output="", **more):
     return "bash", {"command": command, **more}, output
 
 
+def printed(chunk, seconds, output):
+    """A result that one of Codex's scripts has printed whole."""
+    result = {"chunk_id": chunk, "wall_time_seconds": seconds, "exit_code": 1, "output": output}
+    return bash("make", f"Script completed\nWall time 0.4 seconds\nOutput:\n\n{json.dumps(result)}")
+
+
 LS, PYTEST = bash("ls", "a.py"), bash("pytest", RED)
 EDIT, UNDO = ("edit", {"path": "a.py", "to": 1}, "ok"), ("edit", {"path": "a.py", "to": 0}, "ok")
 BAD_READ = "read", {"path": "b.py"}, "  Error: no such file"
@@ -98,6 +104,16 @@ class Watch:
         ([[bash("ls", None)], [bash("ls", None)]], "AAA", []),
         ([[LS], [LS]], "A?A", []),
         ([[bash("pytest", "3 passed in 0.12s")], [bash("pytest", "3 passed in 0.31s")]], "AAA", ["loop"]),
+        ([[printed("051c3c", 5e-07, "a\n1.16 s\n")], [printed("83de4a", 0.25, "a\n1.17 s\n")]], "AAA", ["loop"]),
+        ([[printed("051c3c", 0.25, "a")], [printed("83de4a", 0.25, "b")]], "AAA", []),
+        (
+            [[bash("jest", "✓ b (3 ms)\nTime: 0.5 s")], [bash("jest", "✓ b\nTime: 0.41 s, estimated 1 s")]],
+            "AAA",
+            ["loop"],
+        ),
+        ([[EDIT], [bash("npm test | tail", "Tests:       1 failed, 1 passed, 2 total")]], "ABB", ["wrong_step"]),
+        ([[EDIT], [bash("npx jest | tail", "Test Suites: 1 failed, 1 total\nTests: 0 total")]], "ABB", ["wrong_step"]),
+        ([[EDIT], [bash("npm test | tail", "Tests:       1 skipped, 1 passed, 2 total")]], "ABB", []),
         ([[("read", {"path": "a"}, "error: in lower case")]], "AA", []),
     ],
 )
@@ -217,6 +233,7 @@ class TestNothingSilencesOrFakesALoop:
         "./tests/runtests.py",
         "python bin/test sympy",
         "tox -e py311",
+        "npx jest src",
         "pytest -k 'unclosed",
         "conda run -n test python -m pytest",
         "$PYTHON -m pytest",
@@ -234,6 +251,7 @@ def test_commands_that_run_tests(command):
     "command",
     [
         "pip install pytest",
+        "npm i -D jest",
         "echo 'a; pytest'",
         "cat > a.sh <<EOF\npytest\nEOF",
         "go build",

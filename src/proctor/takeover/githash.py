@@ -9,6 +9,8 @@ import os
 import subprocess
 
 DIFF_OPTIONS = ("--binary", "--no-ext-diff", "--no-color", "--no-renames")
+# Otherwise `git diff` locks and rewrites the agent's index, even without optional locks, and may start a file monitor.
+_READ_ONLY = ("git", "-c", "diff.autoRefreshIndex=false", "-c", "core.fsmonitor=")
 
 
 def state_of(diff: bytes, untracked: "dict[bytes, bytes]") -> "dict[str, object]":
@@ -27,11 +29,11 @@ def checkout_state(folder: str) -> "dict[str, object]":
     """Measure the checkout in a folder against its HEAD. Raises if git fails."""
 
     def git(*arguments: str) -> bytes:
-        return subprocess.check_output(("git", *arguments), cwd=folder, env=dict(os.environ, GIT_OPTIONAL_LOCKS="0"))
+        return subprocess.check_output(_READ_ONLY + arguments, cwd=folder, env=dict(os.environ, GIT_OPTIONAL_LOCKS="0"))
 
     paths = git("ls-files", "--others", "--exclude-standard", "-z").split(b"\0")[:-1]
     untracked = {path: _content_digest(os.path.join(os.fsencode(folder), path)) for path in paths}
-    return state_of(git("diff", "HEAD", *DIFF_OPTIONS), untracked)
+    return state_of(git("diff", *DIFF_OPTIONS, "HEAD", "--"), untracked)
 
 
 def _content_digest(path: bytes) -> bytes:

@@ -8,12 +8,14 @@ from typing import NamedTuple
 from proctor.core.conversation import Message, Request, ToolCall, ToolResult
 from proctor.core.profile import Profile
 from proctor.core.transcript import latest_results
+from proctor.takeover.testruns import unquoted
 from proctor.takeover.view import digest
 
 # What differs between two runs of one command: timings, and what agents add to a tool's output.
 _NOISE = re.compile(
     r"\s*<system-reminder>.*?</system-reminder>\s*|^(Chunk ID|Process Group PGID|Original token count): \w+$"
-    r"|\b\d{1,9}\.\d+ ?(s|secs?|seconds)\b|\b\d{1,9}(\.\d+)? ?ms\b",
+    r'|"chunk_id": ?"\w+"|"(wall_time_seconds|original_token_count)": ?[\d.e+-]+'
+    r"| \(\d+ ms\)$|, estimated \d+ s$|\b\d{1,9}\.\d+ ?(s|secs?|seconds)\b|\b\d{1,9}(\.\d+)? ?ms\b",
     re.DOTALL | re.MULTILINE,
 )
 _SAME_PROMPT = 90
@@ -174,7 +176,7 @@ class History:
         for call in calls:
             if result := next((result for result in results if result.call_id == call.id), None):
                 results.remove(result)
-                observation = digest(_NOISE.sub("", result.text).strip())
+                observation = digest(_NOISE.sub("", unquoted(result.text)).strip())
                 actions.append(Action(call, result, call_key(call, self._profile), observation))
         return tuple(actions)
 

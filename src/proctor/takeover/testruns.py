@@ -9,17 +9,17 @@ from itertools import groupby
 
 _RUNNER = re.compile(
     r"(pytest(-3)?|py\.test|unittest|tox|nox|\S*runtests\.py|(go|cargo) test|(npm|yarn|pnpm) (run )?test(:\S+)?"
-    r"|make( \S+)*? (test|check))( |$)"
+    r"|jest|make( \S+)*? (test|check))( |$)"
 )
 _MENTION = re.compile(
     r"\b(pytest|py\.test|tox|nox|(go|cargo)\s+test|(npm|yarn|pnpm)\s+(run\s+)?test|make\s+(test|check)|bin/test)\b"
-    r"|-m\s+unittest\b|runtests\.py\b"
+    r"|\bjest\b|-m\s+unittest\b|runtests\.py\b"
 )
 # Any program may launch a runner, so the list is of the words after which a runner is only a name.
 _NAMING = re.compile(
     r"cat|head|tail|less|more|nl|wc|[ef]?grep|rg|ag|sed|awk|diff|ls|tree|find|stat|file|test|\[\[?|echo|printf|man"
     r"|which|whereis|type|hash|cd|cp|mv|rm|ln|mkdir|touch|chmod|tee|git|apply_patch|import|from|#.*"
-    r"|pip[\d.]*|apt(-\w+)?|(un)?install|add|remove|show|list|search"
+    r"|pip[\d.]*|apt(-\w+)?|(un)?install|i|add|remove|show|list|search"
 )
 _NAMING_OPTIONS = frozenset({"--with", "--extra", "--group", "--name", "-n"})
 _HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]*)\n.*?^\s*\2$", re.DOTALL | re.MULTILINE)
@@ -32,6 +32,7 @@ _COUNT = r"[1-9]\d* (failed|errors?)\b"
 _FAILURE_LINE = re.compile(
     rf"=+ (.*\s)?{_COUNT}.*=$|{_COUNT}.* in [\d.]+s|FAILED \((failures|errors)=[1-9]|ERROR collecting"
     r"|Interrupted: [1-9]\d* errors? during collection|--- FAIL: |FAIL\s+\S+\s+[\d.]+s$|test result: FAILED\."
+    rf"|Test(s| Suites): +{_COUNT}"
 )
 _EXIT_CODE = re.compile(
     r"\[exit code: -?[1-9]\d*\]\s*\Z|^((Process|Command) exited with code|Exit [Cc]ode:?) -?[1-9]", re.MULTILINE
@@ -56,13 +57,17 @@ def is_failed_run(command: str, output: str, *, call_failed: bool) -> bool:
     starts = runs_tests(command)
     if not (starts or _MENTION.search(command)):
         return False
-    unquoted = (json.loads(text, strict=False) for text in _QUOTED_OUTPUT.findall(output))
-    lines = _COLOUR.sub("", "\n".join((output, *unquoted))).splitlines()
+    lines = _COLOUR.sub("", unquoted(output)).splitlines()
     if any(_FAILURE_LINE.match(line[:_LONGEST_LINE].rstrip()) for line in lines):
         return True
     # The exit code of a pipeline or a list may be that of another program.
     is_alone = not re.search(r"[|;\n]|&&", command.strip())
     return starts and is_alone and (call_failed or bool(_EXIT_CODE.search(output)))
+
+
+def unquoted(result: str) -> str:
+    """Return a tool's result with any output that it quotes as JSON on lines of its own."""
+    return _QUOTED_OUTPUT.sub(lambda found: f"\n{json.loads(found[1], strict=False)}\n", result)
 
 
 def _simple_commands(command: str) -> Iterator[list[str]]:
