@@ -91,6 +91,15 @@ def test_each_case_has_the_originals_keys_and_folder(tmp_path):
     assert read(tmp_path / "again/cases/two/result.json")["reasons"] == two["reasons"]
 
 
+def test_a_path_that_is_too_long_for_the_results_is_named_and_the_gate_stands(tmp_path):
+    needs.bubblewrap()
+    deep = "/".join(["d" * 200] * 20)
+    agent = f"{AGENT}; chmod +x vm.log.md; mkdir -p {deep}; cd {deep}; echo a > {'f' * 50}"
+    assert proctor.ci(write_smoke(tmp_path, [case()]), agent="command", command=agent, out="out").exit_code == 0
+    assert read(tmp_path / "out/summary.json")["results"][0]["notCopied"] == [f"runs/1/{deep}/{'f' * 50}"]
+    assert not (tmp_path / "out/cases/one/runs/1/vm.log.md").stat().st_mode & 0o111
+
+
 def test_several_variants_have_a_folder_each_and_a_timeout_has_no_exit_code(tmp_path):
     needs.bubblewrap()
     proctor.ci(write_smoke(tmp_path, [case()]), agent=["command", "noop"], command="sleep 60", timeout=0.2, out="out")

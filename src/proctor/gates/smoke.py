@@ -1,5 +1,6 @@
 """The results of OpenProse's smoke runner: its keys in summary.json, and a folder for each case."""
 
+import errno
 import re
 import secrets
 import shutil
@@ -16,7 +17,7 @@ from proctor.core.errors import BadInput
 from proctor.core.manifest import RunRequest
 from proctor.core.records import Stop, TrialRecord
 from proctor.core.text import storable
-from proctor.core.trees import Blob, Change, Tree
+from proctor.core.trees import Blob, Change
 from proctor.core.values import Json
 from proctor.core.work import Work
 from proctor.graders.artifacts import LATEST
@@ -86,7 +87,7 @@ def _write_case(run: RunDirectory, record: TrialRecord, result: TaskResult, fold
     files = {path: blob for path, blob in left.items() if path.startswith("runs/") and path != f"runs/{LATEST}"}
     files |= {f"fixture/{name}": blob for name, blob in _regular_files(work.given).items() if "/" not in name}
     logs = {"stdout.txt": _as_printed(stored.read_log("stdout.log")), "stderr.txt": stored.read_log("stderr.log")}
-    Tree.from_files({**files, **logs}, folder)
+    too_long = _write_files(files | {name: Blob(log) for name, log in logs.items()}, folder)
     grades = record.grading.grades if record.grading else []
     latest = next((grade.facts.get("folder") for grade in grades if grade.grader == "artifacts"), None)
     reasons = [
@@ -111,12 +112,27 @@ def _write_case(run: RunDirectory, record: TrialRecord, result: TaskResult, fold
         "stdoutPath": storable(str(folder / "stdout.txt")),
         "stderrPath": storable(str(folder / "stderr.txt")),
         "resultPath": storable(str(folder / "result.json")),
+        **({"notCopied": too_long} if too_long else {}),
     }
+
+
+def _write_files(files: Mapping[str, Blob], folder: Path) -> list[str]:
+    """Write files, none as a program. Return those whose paths are too long here, which must not cost the verdict."""
+    too_long = []
+    for name, blob in files.items():
+        try:
+            blob.with_kind("file").write(folder / name)
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+            too_long.append(storable(name))
+    return too_long
 
 
 def _regular_files(changes: Iterable[Change]) -> dict[str, Blob]:
     """Return the files that changes leave. An agent's link could lead whoever uploads the folder to any file."""
-    return {change.path: change.after for change in changes if change.after and change.after.kind != "link"}
+    inside = (change for change in changes if ".." not in change.path.split("/"))
+    return {change.path: change.after for change in inside if change.after and change.after.kind != "link"}
 
 
 def _as_printed(log: bytes) -> bytes:
