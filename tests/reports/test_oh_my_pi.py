@@ -73,6 +73,7 @@ def test_a_batched_run_is_reported_by_task_and_by_label(batched):
     assert (variant.pass_rate, variant.unbatched.pass_rate, variant.unbatched.usage) == (0, 0.5, variant.usage)
     text = batched.markdown()
     assert "passes 50.0% of 4 tasks" in text and "By mutation" in text and "| c.ts |" in text
+    assert "may be too small" in text.partition("By mutation")[2].partition("\n#")[0]
 
 
 def test_a_batched_run_that_stored_no_members_is_still_reported_by_task(batched):
@@ -228,7 +229,9 @@ def test_a_stored_markdown_report_gets_intervals_alone_and_beside_a_report_or_a_
     (pair,) = proctor.compare("old.md", "new.md").pairs
     assert (pair.difference, pair.errors, pair.tokens, pair.cost_usd, pair.seconds.a) == (0.5, 4, None, None, 1.5)
     assert pair.interval[0] < 0.5 < pair.interval[1]
-    (pair,) = proctor.compare("old.md", batched).pairs
+    comparison = proctor.compare("old.md", batched)
+    assert sum("may be too small" in note for note in comparison.notes) == 2
+    (pair,) = comparison.pairs
     assert [(flip.task, flip.a, flip.b) for flip in pair.flipped] == [("fix_b-001", 1, 0), ("fix_c-001", 0.5, 1)]
 
 

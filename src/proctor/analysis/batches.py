@@ -5,6 +5,11 @@ from collections.abc import Iterator, Sequence
 from proctor.core.manifest import Manifest, PlannedTask
 from proctor.core.records import NO_SPEND, UNKNOWN_SPEND, Attempt, Grading, TrialRecord
 
+SHARED_CONVERSATIONS = (
+    "Intervals and p-values that count each task of a batch by itself may be too small, as tasks that share a "
+    "conversation can pass or fail together."
+)
+
 
 def suite_tasks(manifest: Manifest) -> Iterator[PlannedTask]:
     """Yield the run's tasks, with each batch replaced by its members."""

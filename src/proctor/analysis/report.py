@@ -10,7 +10,7 @@ from statistics import fmean
 from pydantic import Field, PrivateAttr, computed_field
 
 from proctor.analysis import sentences
-from proctor.analysis.batches import suite_tasks
+from proctor.analysis.batches import SHARED_CONVERSATIONS, suite_tasks
 from proctor.analysis.caveats import caveat_notes
 from proctor.analysis.checks import CheckResult, check_result, check_tallies, unknown_notes
 from proctor.analysis.effects import effects
@@ -240,6 +240,7 @@ def _batch_notes(variants: Sequence[VariantRow]) -> Iterable[str]:
     ]
     if rates:
         yield f"A batch counts as one task, which passes only if all of its tasks do. Task by task, {'; '.join(rates)}."
+        yield SHARED_CONVERSATIONS
 
 
 def _doubts(variants: Sequence[VariantRow], pairs: Sequence[Pair], not_needed: int) -> Iterable[str]:

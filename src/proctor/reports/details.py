@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from proctor.analysis.batches import SHARED_CONVERSATIONS
 from proctor.analysis.causes import CAUSES
 from proctor.analysis.report import Group, Report, VariantRow
 from proctor.analysis.setups import settings_of
@@ -136,6 +137,8 @@ def _breakdown(report: Report, name: str, title: str) -> Iterator[Block]:
         yield Heading(f"By {name.replace('_', ' ')}")
         columns = ("Passed", "Pass rate", "95% interval", "Verified", "Edit used", "Score min/mean/max")
         yield Table((title, "Variant", *columns), rows, labels=2)
+        if any(variant.unbatched for variant in report.variants):
+            yield Paragraph(SHARED_CONVERSATIONS)
 
 
 def _tasks(report: Report) -> Iterator[Block]:

@@ -196,6 +196,7 @@ def _variant(config: _Config) -> Variant:
 
 
 def _notes(stored: _Stored) -> Iterator[str]:
+    yield "It does not say which tasks shared a conversation. If any did, intervals and p-values may be too small."
     if stored.summary.ghost_runs:
         yield f"It left {count(stored.summary.ghost_runs, 'ghost run')} out of its own figures. Here they are failures."
     if stored.config.guided or stored.config.max_attempts > 1:
