@@ -1,5 +1,6 @@
 """What is kept of a trial: its attempts, its gradings, and the one verdict that follows from them."""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from itertools import zip_longest
@@ -30,6 +31,12 @@ class Stop(Value):
 
     reason: str = "finished"
     detail: str = ""
+
+    @property
+    def exit_code(self) -> int | None:
+        """The exit code of the agent's process, or None if Proctor ended it."""
+        said = re.match(r"exit code (-?\d+)(: |$)", self.detail)
+        return 0 if self.reason == "finished" else int(said[1]) if said else None
 
 
 class Spend(Value):

@@ -1,7 +1,6 @@
 """The results of OpenProse's smoke runner: its keys in summary.json, and a folder for each case."""
 
 import errno
-import re
 import secrets
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +14,7 @@ from proctor.agents.processes import JsonLines
 from proctor.analysis.gates import Gate, TaskResult
 from proctor.core.errors import BadInput
 from proctor.core.manifest import RunRequest
-from proctor.core.records import Stop, TrialRecord
+from proctor.core.records import TrialRecord
 from proctor.core.text import storable
 from proctor.core.trees import Blob, Change
 from proctor.core.values import Json
@@ -107,7 +106,7 @@ def _write_case(run: RunDirectory, record: TrialRecord, result: TaskResult, fold
         "expectedOutputs": outputs,
         "outputRoot": root,
         "foundOutputs": outputs and [name for name in outputs if _has_output(files, f"{latest}{root}/", name)],
-        "exitCode": _exit_code(attempt.stop) if attempt else None,
+        "exitCode": attempt.stop.exit_code if attempt else None,
         "timedOut": bool(attempt and attempt.stop.reason == "timeout"),
         "stdoutPath": storable(str(folder / "stdout.txt")),
         "stderrPath": storable(str(folder / "stderr.txt")),
@@ -147,9 +146,3 @@ def _has_output(files: Mapping[str, Blob], folder: str, name: str) -> bool:
     found = (path for path in files if path.startswith(folder) and path.endswith(f"/{name}.md"))
     first = min(found, key=lambda path: path.split("/"), default=None)
     return bool(first and files[first].data.strip())
-
-
-def _exit_code(stop: Stop) -> int | None:
-    """Return the agent's exit code, or None if Proctor ended it."""
-    said = re.match(r"exit code (\d+)", stop.detail)
-    return 0 if stop.reason == "finished" else int(said[1]) if said else None

@@ -1,6 +1,5 @@
 """NatureBench's result.json for a trial, and its run_summary.json."""
 
-import re
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import accumulate
@@ -12,8 +11,6 @@ from proctor.core.values import Json, now
 from proctor.core.variant import Variant
 
 _ENDINGS = {"finished": ("success", 0), "timeout": ("timeout", -1), "eval_skip": ("eval_skip", -2)}
-_EXIT_CODE = re.compile(r"exit code (-?\d+)(: |$)")
-"""How `Running.finish` starts a stop's detail."""
 _KILLED = (137, 143)
 
 
@@ -79,7 +76,7 @@ def _ending(attempt: Attempt) -> tuple[str, int | None]:
         return "error", None
     if stop.reason in _ENDINGS:
         return _ENDINGS[stop.reason]
-    code = int(found[1]) if (found := _EXIT_CODE.match(stop.detail)) else None
+    code = stop.exit_code
     if code and code < 0:
         # A signal, as a container reports it. -1 and -2 have other meanings here.
         code = 128 - code
