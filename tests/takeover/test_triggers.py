@@ -107,7 +107,7 @@ class Watch:
         ([[printed("051c3c", 5e-07, "a\n1.16 s\n")], [printed("83de4a", 0.25, "a\n1.17 s\n")]], "AAA", ["loop"]),
         ([[printed("051c3c", 0.25, "a")], [printed("83de4a", 0.25, "b")]], "AAA", []),
         (
-            [[bash("jest", "✓ b (3 ms)\nTime: 0.5 s")], [bash("jest", "✓ b\nTime: 0.41 s, estimated 1 s")]],
+            [[bash("jest", "PASS (6.1 s)\nb (3 ms)\nTime: 7.5 s")], [bash("jest", "PASS\nb\nTime: 0.4 s, estimated 7 s")]],
             "AAA",
             ["loop"],
         ),

@@ -15,7 +15,7 @@ from proctor.takeover.view import digest
 _NOISE = re.compile(
     r"\s*<system-reminder>.*?</system-reminder>\s*|^(Chunk ID|Process Group PGID|Original token count): \w+$"
     r'|"chunk_id": ?"\w+"|"(wall_time_seconds|original_token_count)": ?[\d.e+-]+'
-    r"| \(\d+ ms\)$|, estimated \d+ s$|\b\d{1,9}\.\d+ ?(s|secs?|seconds)\b|\b\d{1,9}(\.\d+)? ?ms\b",
+    r"| \([\d.]+ m?s\)$|, estimated \d+ s$|\b\d{1,9}\.\d+ ?(s|secs?|seconds)\b|\b\d{1,9}(\.\d+)? ?ms\b",
     re.DOTALL | re.MULTILINE,
 )
 _SAME_PROMPT = 90
