@@ -106,11 +106,7 @@ class Watch:
         ([[bash("pytest", "3 passed in 0.12s")], [bash("pytest", "3 passed in 0.31s")]], "AAA", ["loop"]),
         ([[printed("051c3c", 5e-07, "a\n1.16 s\n")], [printed("83de4a", 0.25, "a\n1.17 s\n")]], "AAA", ["loop"]),
         ([[printed("051c3c", 0.25, "a")], [printed("83de4a", 0.25, "b")]], "AAA", []),
-        (
-            [[bash("jest", "PASS (6.1 s)\nb (3 ms)\nTime: 7.5 s")], [bash("jest", "PASS\nb\nTime: 0.4 s, estimated 7 s")]],
-            "AAA",
-            ["loop"],
-        ),
+        ([[bash("jest", "a (6.1 s)\nb (3 ms)\n7.5 s")], [bash("jest", "a\nb\n0.4 s, estimated 7 s")]], "AAA", ["loop"]),
         ([[EDIT], [bash("npm test | tail", "Tests:       1 failed, 1 passed, 2 total")]], "ABB", ["wrong_step"]),
         ([[EDIT], [bash("npx jest | tail", "Test Suites: 1 failed, 1 total\nTests: 0 total")]], "ABB", ["wrong_step"]),
         ([[EDIT], [bash("npm test | tail", "Tests:       1 skipped, 1 passed, 2 total")]], "ABB", []),
