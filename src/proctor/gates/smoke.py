@@ -1,6 +1,6 @@
 """The results of OpenProse's smoke runner: its keys in summary.json, and a folder for each case."""
 
-import re
+import errno
 import secrets
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,9 +14,9 @@ from proctor.agents.processes import JsonLines
 from proctor.analysis.gates import Gate, TaskResult
 from proctor.core.errors import BadInput
 from proctor.core.manifest import RunRequest
-from proctor.core.records import Stop, TrialRecord
+from proctor.core.records import TrialRecord
 from proctor.core.text import storable
-from proctor.core.trees import Blob, Change, Tree
+from proctor.core.trees import Blob, Change
 from proctor.core.values import Json
 from proctor.core.work import Work
 from proctor.graders.artifacts import LATEST
@@ -87,7 +87,7 @@ def _write_case(run: RunDirectory, record: TrialRecord, result: TaskResult, fold
     files = {path: blob for path, blob in left.items() if path.startswith("runs/") and path != f"runs/{LATEST}"}
     files |= {f"fixture/{name}": blob for name, blob in _regular_files(work.given).items() if "/" not in name}
     logs = {"stdout.txt": _as_printed(stored.read_log("stdout.log")), "stderr.txt": stored.read_log("stderr.log")}
-    Tree.from_files({**files, **logs}, folder)
+    too_long = _write_files(files | {name: Blob(log) for name, log in logs.items()}, folder)
     grades = record.grading.grades if record.grading else []
     latest = next((grade.facts.get("folder") for grade in grades if grade.grader == "artifacts"), None)
     reasons = [
@@ -107,17 +107,32 @@ def _write_case(run: RunDirectory, record: TrialRecord, result: TaskResult, fold
         "expectedOutputs": outputs,
         "outputRoot": root,
         "foundOutputs": outputs and [name for name in outputs if _has_output(files, f"{latest}{root}/", name)],
-        "exitCode": _exit_code(attempt.stop) if attempt else None,
+        "exitCode": attempt.stop.exit_code if attempt else None,
         "timedOut": bool(attempt and attempt.stop.reason == "timeout"),
         "stdoutPath": storable(str(folder / "stdout.txt")),
         "stderrPath": storable(str(folder / "stderr.txt")),
         "resultPath": storable(str(folder / "result.json")),
+        **({"notCopied": too_long} if too_long else {}),
     }
+
+
+def _write_files(files: Mapping[str, Blob], folder: Path) -> list[str]:
+    """Write files, none as a program. Return those whose paths are too long here, which must not cost the verdict."""
+    too_long = []
+    for name, blob in files.items():
+        try:
+            blob.with_kind("file").write(folder / name)
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+            too_long.append(storable(name))
+    return too_long
 
 
 def _regular_files(changes: Iterable[Change]) -> dict[str, Blob]:
     """Return the files that changes leave. An agent's link could lead whoever uploads the folder to any file."""
-    return {change.path: change.after for change in changes if change.after and change.after.kind != "link"}
+    inside = (change for change in changes if ".." not in change.path.split("/"))
+    return {change.path: change.after for change in inside if change.after and change.after.kind != "link"}
 
 
 def _as_printed(log: bytes) -> bytes:
@@ -132,9 +147,3 @@ def _has_output(files: Mapping[str, Blob], folder: str, name: str) -> bool:
     found = (path for path in files if path.startswith(folder) and path.endswith(f"/{name}.md"))
     first = min(found, key=lambda path: path.split("/"), default=None)
     return bool(first and files[first].data.strip())
-
-
-def _exit_code(stop: Stop) -> int | None:
-    """Return the agent's exit code, or None if Proctor ended it."""
-    said = re.match(r"exit code (\d+)", stop.detail)
-    return 0 if stop.reason == "finished" else int(said[1]) if said else None

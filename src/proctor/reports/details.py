@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from proctor.analysis.batches import SHARED_CONVERSATIONS
 from proctor.analysis.causes import CAUSES
 from proctor.analysis.report import Group, Report, VariantRow
 from proctor.analysis.setups import settings_of
@@ -136,6 +137,8 @@ def _breakdown(report: Report, name: str, title: str) -> Iterator[Block]:
         yield Heading(f"By {name.replace('_', ' ')}")
         columns = ("Passed", "Pass rate", "95% interval", "Verified", "Edit used", "Score min/mean/max")
         yield Table((title, "Variant", *columns), rows, labels=2)
+        if any(variant.unbatched for variant in report.variants):
+            yield Paragraph(SHARED_CONVERSATIONS)
     groups = ((variant, group) for variant, group in _by(report, name) if group.pass_by_try)
     if by_try := [(g.value, v.name, ", ".join(map(percent, g.pass_by_try.values()))) for v, g in groups]:
         yield Table((title, "Variant", "Passed by each try"), by_try, labels=2)
