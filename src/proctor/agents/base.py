@@ -1,13 +1,13 @@
 """The base class of agents, and the assignment that they get."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import JsonValue
 
-from proctor.core.customizations import Customization
+from proctor.core.customizations import Customization, McpServer, Skill
 from proctor.core.journal import Journal
 from proctor.core.profile import Profile
 from proctor.core.records import UNKNOWN_SPEND, Spend, Stop
@@ -105,6 +105,12 @@ class Agent(ABC):
     def call_limit(self, task: Task) -> int | None:
         """Return how many model calls the gateway allows it in each step of a task."""
         return self.variant.max_turns or task.max_turns
+
+    def add_customizations(self, skills: Sequence[Skill], mcp_servers: Mapping[str, McpServer]) -> None:
+        """Take a task's skills and servers, before `customize`. The variant's own of the same name stay."""
+        by_name = {skill.name: skill for skill in (*skills, *self.variant.skills)}
+        added = {"skills": tuple(by_name.values()), "mcp_servers": {**mcp_servers, **self.variant.mcp_servers}}
+        self.variant = self.variant.model_copy(update=added)
 
     def mounts(self, *, in_container: bool) -> tuple[Mount, ...]:
         return ()

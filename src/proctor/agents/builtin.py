@@ -1,7 +1,7 @@
 """Proctor's own agent: ask the model, run its tool calls, and repeat until it makes none."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field, JsonValue
@@ -13,7 +13,7 @@ from proctor.agents.tools import Toolbox
 from proctor.agents.tools.context import ToolSettings
 from proctor.agents.tools.skills import SKILLS_FOLDER, skill_list, skill_tool
 from proctor.core.conversation import Message, Reply, Request, Text, ToolResult
-from proctor.core.customizations import CUSTOMIZATIONS, Customization
+from proctor.core.customizations import CUSTOMIZATIONS, Customization, McpServer, Skill
 from proctor.core.errors import BadInput, Fault
 from proctor.core.profile import Profile
 from proctor.core.records import Stop
@@ -59,8 +59,7 @@ class Builtin(Agent):
         self._system = read_text(file).strip() if file else SYSTEM_PROMPT if text is None else text
         if file and not self._system:
             raise BadInput(f'{file}: is blank. Write the system prompt in it, or set system_prompt = "" for none.')
-        extra = [skill_tool(variant.skills)] if variant.skills else []
-        self._toolbox = Toolbox(variant.tools or (), self.options.tool_files, self.options, extra)
+        self._toolbox = self._new_toolbox()
         self._messages: list[Message] = []
         self._mcp: McpTools | None = None
 
@@ -85,6 +84,11 @@ class Builtin(Agent):
 
     def describe(self) -> str:
         return f"Proctor's own loop, with the tools {', '.join(self.variant.tools or ())}"
+
+    def add_customizations(self, skills: Sequence[Skill], mcp_servers: Mapping[str, McpServer]) -> None:
+        super().add_customizations(skills, mcp_servers)
+        if skills:
+            self._toolbox = self._new_toolbox()
 
     async def customize(self, sandbox: Sandbox) -> None:
         if self.variant.skills and self._toolbox.starts_processes:
@@ -114,6 +118,10 @@ class Builtin(Agent):
             if not reply.message.tool_calls:
                 return Stop(reason=_STOPS.get(reply.finish, "finished"))
             await self._answer(reply, assignment)
+
+    def _new_toolbox(self) -> Toolbox:
+        extra = [skill_tool(self.variant.skills)] if self.variant.skills else []
+        return Toolbox(self.variant.tools or (), self.options.tool_files, self.options, extra)
 
     async def _system_prompt(self, sandbox: Sandbox) -> str:
         """Return its own prompt, followed by the instructions and the list of skills."""

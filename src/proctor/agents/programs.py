@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ from proctor.core.errors import BadInput
 from proctor.sandboxes.base import Mount
 
 _INSTALL_AT = "/opt/proctor/agent"
+_PYTHON_AT = "/opt/proctor/python"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/nix/store")
 _SECONDS_TO_ANSWER = 120
 _OWN_PATH = {
@@ -110,6 +112,22 @@ def from_interpreter(file: Path) -> Program:
     interpreter = _behind_shim(file.parent.resolve() / file.name)
     is_virtual = (interpreter.parents[1] / "pyvenv.cfg").exists()
     return Program((interpreter if is_virtual else interpreter.resolve(),), tuple(_in_place(*_runtime_of(interpreter))))
+
+
+@cache
+def own_python(*, in_container: bool) -> Program:
+    """Return Proctor's own Python, with only its standard library, for an image that may have none."""
+    if not in_container:
+        found = from_interpreter(Path(sys.executable))
+        return Program((*found.argv, "-I", "-S"), found.mounts)
+    mapped = Path("/proc/self/maps").read_text().split() if sys.platform == "linux" else []
+    if not (loader := next((Path(word) for word in mapped if re.fullmatch(r"/.*/ld-[^/]*\.so[.\d]*", word)), None)):
+        return Program(("python3", "-I", "-S"), ())
+    # With this machine's loader and libraries, it needs nothing of the image.
+    system, libraries, python = (f"{_PYTHON_AT}/{name}" for name in ("system", sys.platlibdir, "bin/python"))
+    places = {system: loader.parent, libraries: Path(sys.base_prefix, sys.platlibdir), python: Path(sys.executable)}
+    argv = (f"{system}/{loader.name}", "--library-path", f"{libraries}:{system}", python, "-I", "-S")
+    return Program(argv, tuple(Mount(path.resolve(), target) for target, path in places.items()))
 
 
 @cache

@@ -65,8 +65,8 @@ class Baseline:
         if gone := [variant.name for variant in gated(self.report) if variant.name not in paired]:
             yield f"This run has no variant like the baseline's {some(gone)}."
         # They are compared all the same, since a changed skill or prompt is what a gate is for.
-        hashes = {task.id: task.hash for task in self.report.tasks}
-        if changed := [task.id for task in self._tasks if hashes.get(task.id, task.hash) != task.hash]:
+        hashes = {task.id: task.identity for task in self.report.tasks}
+        if changed := [task.id for task in self._tasks if hashes.get(task.id, task.identity) != task.identity]:
             yield f"Changed since the baseline, and compared by name: {some(changed)}."
         if any(row.simulated for row in self.report.variants):
             yield "The baseline is of a simulated model."

@@ -98,10 +98,12 @@ def across(a: Side, b: Side) -> Comparison:
     tasks_a, tasks_b = ({task.id: task for task in side.report.tasks} for side in (a, b))
     both = [(tasks_a[task], tasks_b[task]) for task in tasks_a if task in tasks_b]
     reinstalled = {} if has_import else _reinstalled(both)
-    shared = _alike_by_name(both) if has_import else [x.id for x, y in both if x.hash == y.hash or x.id in reinstalled]
+    same = [x.id for x, y in both if x.identity == y.identity or x.id in reinstalled]
+    shared = _alike_by_name(both) if has_import else same
     changed = sorted((tasks_a.keys() & tasks_b.keys()) - set(shared))
     if not shared:
         why = f"{some(changed)} changed in between" if changed else "no task's name is in both"
+        why = next((f"one has the grading {x.rules}, the other {y.rules}" for x, y in both if x.rules != y.rules), why)
         raise BadInput(f"{a.label} and {b.label} share no task: {why}. Run both on the same tasks.")
     every = list(product(a.variants, b.variants))
     found = counterparts([x.settings for x in a.variants], [y.settings for y in b.variants])

@@ -36,5 +36,5 @@ class PassedTasks:
         place = task.environment
         host = [] if place.image else [self._system, os.environ.get("PATH") if self._sandbox == "none" else None]
         unset = [name for name in place.host_variables if name not in os.environ]
-        deciding = [VERSION, hashes.content_hash(task), self._sandbox, host, unset]
+        deciding = [VERSION, hashes.content_hash(task), self._sandbox, host, unset, task.grading]
         return cache_folder() / "prechecks" / hashlib.sha256(json.dumps(deciding).encode()).hexdigest()

@@ -32,7 +32,7 @@ class Prechecks:
     """The prechecks of one run, which try each task once."""
 
     def __init__(self) -> None:
-        self._tried: set[tuple[str, bool]] = set()
+        self._tried: set[tuple[tuple[str, str], bool]] = set()
 
     async def check(self, plan: Plan, planner: Planner) -> list[str]:
         """Raise `BadInput` for a task whose reference fails, or that doing nothing passes.
@@ -43,7 +43,7 @@ class Prechecks:
         is_paid = any(planned.variant.live_models for planned in manifest.variants)
         if not (is_paid if asked is None else asked):
             return []
-        new = {task.id: (task.hash, bool(asked)) for task in manifest.tasks}
+        new = {task.id: (task.identity, bool(asked)) for task in manifest.tasks}
         tasks = [plan.tasks[name] for name in new if new[name] not in self._tried and plan.tasks[name].has_reference]
         tasks = tasks if asked else await _in_doubt(tasks, planner)
         passed = PassedTasks(manifest.sandbox)

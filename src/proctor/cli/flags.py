@@ -21,6 +21,9 @@ judge_model = click.option("--judge-model", metavar="PROVIDER/NAME", help="The j
 skip_judge = click.option(
     "--skip-judge", is_flag=True, default=None, help="Let the score alone decide, labelled unjudged."
 )
+skip_refused = click.option(
+    "--skip-refused", is_flag=True, default=None, help="Leave out the tasks that cannot run, and run the rest."
+)
 gpus = click.option("--gpus", metavar="LIST", help="The GPUs that trials may lease, such as 0,1.")
 executor = click.option("--executor", metavar="local|ray", help="Where trials run.  [default: local]")
 ray_address = click.option("--ray-address", metavar="HOST:PORT", help="The head of the Ray cluster.")
@@ -81,6 +84,7 @@ _RUNNING = (
     compare,
     click.option("--batch", is_flag=True, default=None, help="Join 3 to 5 tasks into each conversation."),
     click.option("--precheck/--no-precheck", default=None, help="Check the tasks before any money is spent."),
+    skip_refused,
     click.option("--until-decided", is_flag=True, default=None, help="Stop once the comparison is settled."),
     click.option("--estimate-from", metavar="RUN", help="With --dry-run, estimate the cost from this run."),
     click.option("--mode", metavar="base|reproduce", help="For scored tasks: whether the agent gets the paper."),

@@ -48,10 +48,21 @@ class Skill(Value):
         return dict(self.files.files()) | {SKILL_FILE: Blob(read_text(self.files.root / SKILL_FILE).encode())}
 
 
+class RemoteServer(Value):
+    """The address of an MCP server on HTTP."""
+
+    url: str
+    transport: Literal["streamable-http", "sse"]
+    headers: dict[str, str] = {}
+    """They may name the host variables that the task is allowed."""
+
+
 class McpServer(Value):
-    """An MCP server that runs in the agent's sandbox, and speaks on its standard streams."""
+    """An MCP server that runs in the agent's sandbox and speaks on its standard streams, or that is reached from it."""
 
     command: tuple[str, ...]
+    """Empty for a remote one."""
+    remote: RemoteServer | None = Field(default=None, exclude_if=lambda remote: remote is None)
     variables: dict[str, str] = {}
     files: dict[str, Tree] = {}
     """The files and folders that are copied into the server's own folder, by their paths there."""

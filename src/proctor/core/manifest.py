@@ -1,6 +1,7 @@
 """A run's plan, which is written before its trials start, and the history of commands that worked on it."""
 
 import random
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from itertools import chain
@@ -11,6 +12,7 @@ from pydantic import Field, JsonValue
 
 from proctor.core.profile import Profile
 from proctor.core.records import TrialKey
+from proctor.core.text import some
 from proctor.core.values import Value, now
 from proctor.core.variant import Variant
 
@@ -20,6 +22,13 @@ TABLES_FACTOR = "variant"
 """The factor whose levels are the names of the [[variants]] tables."""
 PROXY_FORMAT = "proxy"
 """The suite format of a run whose agent another runner started."""
+_FIRST_GRADING = "strict"
+"""That of the Harbor tasks in a run that names none."""
+_GRADINGS = {
+    "harbor": "Graded as Harbor does: the agent's processes still run, and reward.json wins over reward.txt",
+    "harbor-without-services": "Graded as Harbor does, except that the agent's processes were ended first",
+    "strict": "Graded more strictly than Harbor does, so verdicts and scores can be lower than there",
+}
 
 
 class Checkout(Value):
@@ -43,6 +52,8 @@ class RunRequest(Value):
     """The suite's `new_run_defaults` as they were when the run started. None until the suite has been read."""
     notes: tuple[str, ...] = Field(default=(), exclude_if=lambda notes: not notes)
     """What was left out of another runner's configuration."""
+    left_out: dict[str, str] = Field(default={}, exclude_if=lambda tasks: not tasks)
+    """The tasks that `skip_refused` left out, each with its reason."""
 
     @property
     def is_from_config(self) -> bool:
@@ -71,6 +82,18 @@ class PlannedTask(Value):
     """For a batch, the suite's tasks that are its steps."""
     problem: str | None = Field(default=None, exclude_if=lambda problem: problem is None)
     """Why it could not run. No agent has had it, so it may still change."""
+    grading: str | None = Field(default=None, exclude_if=lambda grading: grading is None)
+    """The name of its rules of grading, if its format has several."""
+
+    @property
+    def rules(self) -> str:
+        """Its grading, as that is compared."""
+        return self.grading or _FIRST_GRADING
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """What two tasks must share for their trials to be counted together."""
+        return self.hash, self.rules
 
 
 class PlannedVariant(Value):
@@ -154,10 +177,27 @@ class Manifest(Value):
 
     @property
     def all_notes(self) -> list[str]:
-        """Its notes and those of its later requests, and one on each task that cannot run."""
+        """Its notes and those of its later requests, its grading, and one on each task that cannot run."""
         later = (note for segment in self.segments for note in segment.order.notes)
         unusable = (f"Task {t.id} cannot run, so its trials are errors: {t.problem}" for t in self.tasks if t.problem)
-        return [*dict.fromkeys([*self.notes, *later]), *unusable]
+        held = {task.id for task in self.tasks}
+        left_out = (f"Task {name} was left out: {why}" for name, why in self.left_out.items() if name not in held)
+        return [*self._grading_notes(), *dict.fromkeys([*self.notes, *later]), *unusable, *left_out]
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The tasks that any of its requests left out."""
+        requests = (self.order, *(segment.order for segment in self.segments))
+        return {name: why for request in requests for name, why in request.left_out.items()}
+
+    def _grading_notes(self) -> Iterator[str]:
+        is_older = self.suite_format == "harbor" and not self.order.suite_defaults
+        graded = defaultdict(list)
+        for task in (task for task in self.tasks if task.grading or is_older):
+            graded[task.rules].append(task.id)
+        for name, ids in graded.items():
+            which = "" if len(ids) == len(self.tasks) else f": {some(ids)}"
+            yield f"{_GRADINGS.get(name, 'Graded by the rules of its format')} (grading = {name}){which}."
 
     @property
     def has_grown(self) -> bool:

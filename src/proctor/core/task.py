@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import ConfigDict, Field, InstanceOf, JsonValue, SerializeAsAny
 
 from proctor.core import patches
-from proctor.core.customizations import Skill
+from proctor.core.customizations import McpServer, Skill
 from proctor.core.errors import BadInput
 from proctor.core.network import Network
 from proctor.core.released import ReleasedStep, ReleasedTask
@@ -22,6 +22,7 @@ from proctor.core.values import Json, Settings, Strict, UserPath, Value
 FileComparison = Literal["bytes", "lines", "prettier"]
 HOST_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-(.*))?\}", re.DOTALL)
 """A whole value of this form names a variable of the host, and perhaps a fallback."""
+HOST_VARIABLE_IN_TEXT = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 
 
 class GraderSpec(Value):
@@ -315,6 +316,10 @@ class Task(ReleasedTask):
     input: Tree | None = None
     environment: Environment = Environment()
     install: tuple[Install, ...] = ()
+    mcp_servers: dict[str, McpServer] = {}
+    """For the agent, beside its variant's."""
+    skills_folder: str | None = None
+    """A folder in its container, whose skills the agent gets beside its variant's."""
     git: bool = False
     """Commit the starting files to a new repository, for agents that run commands."""
     repository: str | None = None
@@ -326,6 +331,8 @@ class Task(ReleasedTask):
     max_turns: int | None = None
     """The limit for each step, unless the variant sets its own."""
     pass_mark: PassMark | None = None
+    grading: str | None = None
+    """The name of its rules of grading, if its format has several. It is recorded beside the hash."""
     extension: SerializeAsAny[Extension] | None = None
     tier: str = "required"
     tags: tuple[str, ...] = ()
@@ -338,7 +345,7 @@ class Task(ReleasedTask):
     notes: tuple[str, ...] = ()
     """What its reader left out or assumed, for `check` and the report."""
     problem: str | None = None
-    """Why it cannot run. Its trials are then errors, and a stored run takes the task up once it is mended."""
+    """Why it cannot run. A new run refuses it or leaves it out, unless its suite `counts_unusable`."""
     graders_file: str | None = None
     """The file in the suite that sets its graders, for errors."""
     members: tuple["Task", ...] = Field(default=(), exclude=True, repr=False)
@@ -434,5 +441,7 @@ class Suite(Value):
     variants: tuple[SuiteVariant, ...] = ()
     notes: tuple[str, ...] = ()
     """What its reader left out or assumed, for `check` and the report."""
+    counts_unusable: bool = False
+    """Whether a task with a problem stays in the run. Its trials are errors, until it is mended and resumed."""
     lacks: tuple[str, ...] = ()
     """Why no real model may run it. It can still be listed, previewed and rehearsed."""

@@ -35,6 +35,8 @@ def task_changes(stored: Iterable[PlannedTask], fresh: Iterable[PlannedTask]) ->
     for task in (task for task in stored if task.id in tasks and not task.problem):
         if problem := tasks[task.id].problem:
             yield f"task {task.id} can no longer be read: {problem}"
+        elif tasks[task.id].rules != task.rules:
+            yield _other_grading(task, tasks[task.id])
         elif tasks[task.id].hash != task.hash:
             yield f"task {task.id} {_why_not_resumed(task, tasks[task.id])}"
         elif changed := sorted({name for name, _ in task.checks.items() ^ tasks[task.id].checks.items()}):
@@ -70,6 +72,8 @@ def refuse_to_regrade(stored: Manifest, tasks: Mapping[str, Task]) -> None:
             changes.append(f"task {old.id} is gone")
         elif problem := tasks[old.id].problem:
             changes.append(f"task {old.id} can no longer be read: {problem}")
+        elif (new := old.model_copy(update={"grading": tasks[old.id].grading})).rules != old.rules:
+            changes.append(_other_grading(old, new))
         elif hashes.given_hash(task := tasks[old.id]) != old.given_hash and not _only_gained_environment(old, task):
             given = [part for part in _changed_parts(old, planned_task(task)) if not _may_be_regraded(part)]
             if given or not old.parts:
@@ -88,6 +92,10 @@ def environment_notes(stored: Manifest, fresh: Manifest) -> list[str]:
         f"Graded again in a changed environment{what}, which the agents did not have: {some(tasks)}."
         for what, tasks in by_change.items()
     ]
+
+
+def _other_grading(old: PlannedTask, new: PlannedTask) -> str:
+    return f"task {old.id} began with the grading {old.rules}, and would now have {new.rules}"
 
 
 def _why_not_resumed(old: PlannedTask, new: PlannedTask) -> str:

@@ -28,7 +28,7 @@ from proctor.planning.settings import RunSettings, from_config, layers_of, merge
 from proctor.store.directory import MANIFEST, RunDirectory
 from proctor.suites.filters import TaskFilter
 
-_SIZE_KEYS = frozenset({"repeats", "variant", "precheck", *TaskFilter.model_fields})
+_SIZE_KEYS = frozenset({"repeats", "variant", "precheck", "skip_refused", *TaskFilter.model_fields})
 _TASK_LISTS = frozenset({"tasks", "task_set", "tags"})
 _RUNNING_KEYS = frozenset({"providers", *stored.RESUME_MAY_CHANGE})
 _UNNAMED_FLAGS = ("models", "price", "variants", "factors")

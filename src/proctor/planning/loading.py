@@ -20,6 +20,8 @@ from proctor.suites.filters import TaskFilter
 
 _FILTER_KEYS = frozenset(TaskFilter.model_fields)
 _LISTING_KEYS = frozenset({"tasks", "task_set"})
+_READER = "(reader)"
+"""Its key among a suite's defaults, whose other keys are agents."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,11 @@ def _from_files(request: RunRequest, scratch: Path, only: Collection[str] | None
         reader.wants = _filter_in(*(layer.without(format_keys) for layer in layers)).matcher()
     else:
         reader.wants, reader.held = lambda task: task.id in only, only
-    suite = reader.load(merge(reader.Options, _with_one_listing(*layers)))
+    started = request.suite_defaults
+    defaults = dict(reader.new_run_options) if started is None else started.get(_READER, {})
+    suite = reader.load(merge(reader.Options, [Layer(defaults), *_with_one_listing(*layers)]))
+    if defaults:
+        suite = suite.model_copy(update={"new_run_defaults": suite.new_run_defaults | {_READER: defaults}})
     return LoadedSuite(request, settings, suite, layers, format_keys, only)
 
 

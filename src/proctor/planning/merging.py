@@ -71,6 +71,7 @@ def plan_merger(runs: Sequence[RunDirectory], run_id: str, *, planned_together: 
         "variants": tuple(members.variants.values()),
         "batches": {name: tasks for manifest in manifests for name, tasks in manifest.batches.items()},
         "segments": tuple(segments),
+        "notes": tuple(dict.fromkeys(note for manifest in manifests for note in manifest.notes)),
     }
     notes = [*_notes(runs, names, len(sources))]
     if planned_together:

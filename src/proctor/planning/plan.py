@@ -24,6 +24,7 @@ from proctor.graders import checked_graders, grader_for, prettier
 from proctor.planning import variants as variant_settings
 from proctor.planning.customizations import refuse_given_answers
 from proctor.planning.loading import LoadedSuite, filtered
+from proctor.planning.refusals import tasks_to_leave_out
 from proctor.planning.replay import refuse_uncovered
 from proctor.planning.settings import RunSettings
 from proctor.planning.variants import Resolved
@@ -82,6 +83,10 @@ class Planner:
         # The user never asked for a variant of the suite's own that the filters leave idle.
         variants = [item for item, tasks in taken if tasks or not item.tag]
         assigned = [(item.variant, tasks) for item, tasks in taken if tasks or not item.tag]
+        if loaded.only is None:
+            left_out = tasks_to_leave_out(loaded, assigned)
+            loaded = replace(loaded, request=loaded.request.model_copy(update={"left_out": left_out}))
+            assigned = [(variant, [t for t in tasks if t.id not in left_out]) for variant, tasks in assigned]
         if loaded.settings.batch and loaded.suite.variants:
             raise BadInput("each of a skill's cases needs a conversation of its own. Leave --batch out.")
         if loaded.settings.batch:
@@ -198,6 +203,7 @@ def planned_task(task: Task) -> PlannedTask:
         repeats=task.repeats,
         members=tuple(map(planned_task, task.members)),
         problem=task.problem,
+        grading=task.grading,
     )
 
 
@@ -212,6 +218,8 @@ def _task_notes(tasks: Iterable[Task]) -> list[str]:
 
 def _starts_processes(task: Task) -> bool:
     """Say whether a task needs a sandbox whatever the agent does, and raise for a step that cannot be graded."""
+    if task.problem:
+        return False
     environment = task.environment
     needed = bool(environment.image or environment.prepare or environment.set_up or environment.health)
     try:
@@ -247,7 +255,7 @@ def _refuse_installed_out(plan: Plan) -> None:
 
 def _planned_variant(variant: Variant, tasks: Sequence[Task], all_tasks: int, settings: RunSettings) -> PlannedVariant:
     agent = agent_for(variant)
-    for task in tasks:
+    for task in (task for task in tasks if not task.problem):
         agent.check(task)
     refuse_given_answers(variant, tasks)
     if variant.require_edit and not any(tool.kind == "edit" for tool in agent.profile.tools.values()):

@@ -58,7 +58,7 @@ def plan_resume(
         same = {
             task.id: plan.tasks[task.id]
             for task in plan.manifest.tasks
-            if (held[task.id].hash, held[task.id].checks) == (task.hash, task.checks)
+            if (held[task.id].identity, held[task.id].checks) == (task.identity, task.checks)
         }
         # A plan with nothing to run only lends its tasks, so that `--task` knows them.
         idle = {} if kept.tasks else {"variants": ()}
@@ -128,7 +128,7 @@ def _plan_again(
         loaded = replace(loaded, settings=loaded.settings.model_copy(update={"sandbox": "auto"}))
     variants = resolve_variants(loaded)
     known = {member for task in run.tasks for member in run.batches.get(task.id, (task.id,))}
-    taken = {task.id for item in variants for task in filtered(loaded.suite, item.table)} - known
+    taken = {task.id for item in variants for task in filtered(loaded.suite, item.table)} - known - run.left_out.keys()
     new = [task.id for task in replace(loaded, only=None).chosen() if task.id in taken]
     return planner.plan(loaded, variants, drawn=part.batches), new
 

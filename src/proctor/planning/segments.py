@@ -36,7 +36,7 @@ class RunIndex:
     def __init__(self, first: Plan) -> None:
         self._settings = first.settings
         self._sandbox = first.manifest.sandbox
-        self._hashes: dict[str, str] = {}
+        self._hashes: dict[str, tuple[str, str]] = {}
         self._variants: dict[str, Variant] = {}
         self._segments: dict[str, int] = {}
         self._repeats = Counter[tuple[str, str]]()
@@ -71,7 +71,7 @@ class RunIndex:
         self._segments[fitted.identity] = addition.segment
         self._sandbox = addition.sandbox or self._sandbox
         self._variants |= {planned.variant.name: planned.variant for planned in addition.variants}
-        self._hashes |= {task.id: task.hash for task in addition.tasks}
+        self._hashes |= {task.id: task.identity for task in addition.tasks}
         self._repeats.update(key[:2] for key in addition.trials)
         self._trials += len(addition.trials)
 
@@ -82,7 +82,7 @@ class RunIndex:
         if plan.settings.until_decided or self._settings.until_decided or plan.settings.batch:
             raise BadInput("`until_decided` and `batch` need a whole run. Give that run a session of its own.")
         for task in plan.manifest.tasks:
-            if self._hashes.get(task.id, task.hash) != task.hash:
+            if self._hashes.get(task.id, task.identity) != task.identity:
                 raise BadInput(f"the session already has another task called {task.id!r}. Give this one its own id.")
 
     def _name_for(self, variant: Variant, plan: Plan) -> str:

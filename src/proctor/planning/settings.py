@@ -41,6 +41,8 @@ class RunSettings(MachineSettings):
     """How files are compared, in place of each task's own way."""
     grade: tuple[GraderSpec, ...] = ()
     """Graders for every task, besides its own."""
+    skip_refused: bool = False
+    """Whether tasks that cannot run are left out, so that the others run."""
     batch: bool = False
     precheck: bool | None = None
     """None checks where that is cheap and money is at stake."""

@@ -31,7 +31,9 @@ class ProgressDisplay(Watcher):
     def begin(self, manifest: Manifest, path: Path) -> None:
         self.path, self._planned = path, sum(1 for _ in manifest.trials())
         self._say(f"{count(self._planned, 'trial')} in {path}")
-        for note in (manifest.segments[-1].order if manifest.segments else manifest.order).notes:
+        requests = [segment.order for segment in manifest.segments] or [manifest.order]
+        outdated = {note for request in requests for note in request.notes} - {*requests[-1].notes}
+        for note in (note for note in manifest.all_notes if note not in outdated):
             self._say(note)
 
     def skipped(self, record: TrialRecord) -> None:

@@ -290,10 +290,10 @@ class Sandbox(ABC):
         """Return the files at or under a container's path, by absolute paths. It may raise `WorkspaceTooLarge`."""
         raise Fault(f"the {self.name} sandbox has no files outside its workspace", retry=False)
 
-    async def put_script(self, script: Script, emptied: Sequence[str] = ()) -> str:
+    async def put_script(self, script: Script, emptied: Sequence[str] = (), *, replaces: bool = True) -> str:
         """Replace a script's folder by its files, and return its path. A script with no files is the image's own.
 
-        Outside a container, the folder lies in the home.
+        Without `replaces`, the folder's other files stay. Outside a container, the folder lies in the home.
         """
         folder = posixpath.dirname(script.path)
         files = await offload(
@@ -306,7 +306,7 @@ class Sandbox(ABC):
             is_windows = text.partition(b"\n")[0].endswith(b"\r")
             files[script.path] = Blob(text.replace(b"\r\n", b"\n") if is_windows else text, "executable")
         if self.runs_images:
-            await self.put(files.items(), [*emptied, folder] if files else emptied)
+            await self.put(files.items(), [*emptied, folder] if files and replaces else emptied)
             return script.path
         await self.home.write_many((path.lstrip("/"), blob) for path, blob in files.items())
         return self.home.path + script.path

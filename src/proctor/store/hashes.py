@@ -8,6 +8,7 @@ import hashlib
 import json
 from typing import Any
 
+from proctor.core.customizations import McpServer
 from proctor.core.task import (
     Environment,
     GraderSpec,
@@ -134,6 +135,8 @@ def _task(task: Task, *, with_grading: bool) -> Json:
         input=(tree(task.input), None),
         environment=(environment(task.environment), {}),
         install=([{"source": item.source.digest, "target": item.target} for item in task.install], []),
+        mcp_servers=({name: _server(server) for name, server in task.mcp_servers.items()}, {}),
+        skills_folder=(task.skills_folder, None),
         git=(task.git, False),
         commit=(task.commit, None),
         shared_conversation=(task.shared_conversation, False),
@@ -169,6 +172,16 @@ def _step(step: Step, *, with_grading: bool) -> Json:
 def _grader(spec: GraderSpec) -> Json:
     # A grader's settings are hashed under the names that users write.
     return spec.model_dump(mode="json", context={"by_content": True})
+
+
+def _server(server: McpServer) -> Json:
+    remote = server.remote
+    return keys(
+        command=(server.command, ()),
+        remote=(remote and {"url": remote.url, "transport": remote.transport, "headers": remote.headers}, None),
+        variables=(server.variables, {}),
+        files=(trees(server.files), {}),
+    )
 
 
 def _prepare(prepare: Prepare) -> Json:

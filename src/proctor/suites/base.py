@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pydantic import ValidationError
+from pydantic import JsonValue, ValidationError
 
 from proctor.core.errors import BadInput
 from proctor.core.task import Suite, Task
@@ -27,6 +27,8 @@ class Reader(ABC):
 
     Options: ClassVar[type[Settings]] = Settings
     """The settings that only this format has. Each needs a default."""
+    new_run_options: ClassVar[Mapping[str, JsonValue]] = {}
+    """Defaults that differ from those in `Options`. A stored run goes on with those that it started with."""
     scratch: Path
     """A path under which `read` may make folders, as with `Tree.from_files`. They last as long as the tasks."""
     wants: Wants = staticmethod(wants_all)

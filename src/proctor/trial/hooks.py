@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from proctor.agents.base import Agent, Assignment
 from proctor.core.clock import Clock
+from proctor.core.customizations import Skill
 from proctor.core.errors import WorkspaceTooLarge
 from proctor.core.records import StepWork, Stop
 from proctor.core.task import Task
@@ -57,6 +58,10 @@ class TrialHooks:
     def adjust_sandbox(self, wanted: SandboxSpec) -> SandboxSpec:
         """Change the agent's sandbox before it is opened."""
         return wanted
+
+    async def task_skills(self, sandbox: Sandbox) -> Sequence[Skill]:
+        """Return the skills in the task's `skills_folder`."""
+        return ()
 
     @asynccontextmanager
     async def around_step(self, number: int, sandbox: Sandbox) -> AsyncIterator[None]:

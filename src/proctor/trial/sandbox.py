@@ -26,10 +26,12 @@ from proctor.trial.spec import TrialContext
 async def open_agent_sandbox(context: TrialContext, agent: Agent, hooks: TrialHooks) -> AsyncIterator[Sandbox]:
     """Open the sandbox in which the agent works, with the task's files, its repository and the agent's programs."""
     spec, task = context.spec, context.spec.task
+    if task.mcp_servers and agent.model_use != "never":
+        agent.add_customizations((), task.mcp_servers)
     history = await git.history_for(context) if agent.starts_processes else None
     wanted = _spec_for(context, task.environment, task.input, history)
     in_container = backend_for(task.environment, spec.sandbox).runs_images
-    servers = mcp_servers.mounts(spec.variant, in_container=in_container)
+    servers = mcp_servers.mounts(agent.variant, in_container=in_container)
     programs = dict.fromkeys((*agent.mounts(in_container=in_container), *servers))
     later = tuple(step.network for step in task.steps if step.network)
     wanted = replace(wanted, network=spec.network, later_networks=later, mounts=(*wanted.mounts, *programs))
@@ -37,7 +39,9 @@ async def open_agent_sandbox(context: TrialContext, agent: Agent, hooks: TrialHo
         hidden = () if spec.variant.repo_instructions else await hide_repo_instructions(sandbox)
         if installs := (*task.install, *spec.variant.install):
             await install(installs, sandbox.workspace, sandbox.home)
-        await mcp_servers.install_files(spec.variant, sandbox)
+        if task.skills_folder and agent.model_use != "never":
+            agent.add_customizations(await hooks.task_skills(sandbox), {})
+        await mcp_servers.install_files(agent.variant, sandbox)
         await agent.customize(sandbox)
         if agent.starts_processes:
             await git.prepare_agent_git(sandbox, task, history, keep_future=hooks.keeps_git_history)

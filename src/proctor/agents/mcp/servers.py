@@ -1,18 +1,20 @@
 """A variant's MCP servers in a sandbox: their files, and the commands that start them."""
 
 import importlib
+import json
 import os
 import shlex
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from proctor.agents import programs
 from proctor.agents.base import Assignment
 from proctor.agents.programs import Program
-from proctor.core.customizations import McpServer
+from proctor.core.customizations import McpServer, RemoteServer
 from proctor.core.errors import BadInput
-from proctor.core.task import Install
+from proctor.core.task import HOST_VARIABLE_IN_TEXT, Install
 from proctor.core.trees import Blob
 from proctor.core.variant import Variant
 from proctor.sandboxes.base import Command, Mount, Sandbox
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from proctor.agents.mcp.client import McpTools
 
 _FOLDER = ".proctor/mcp"
+_BRIDGE = Path(__file__).with_name("bridge.py")
 
 
 def require_library() -> None:
@@ -72,14 +75,25 @@ async def try_out(variant: Variant, assignment: Assignment) -> None:
 
 def _script(name: str, server: McpServer, sandbox: Sandbox) -> str:
     """Return the script that starts a server. In their own settings, agents would each expand `$` and `!` otherwise."""
-    folder = f"{sandbox.home.path}/{_FOLDER}/{name}"
+    folder, variables = f"{sandbox.home.path}/{_FOLDER}/{name}", server.variables
     words = [f"{folder}/{word}" if n in server.file_words else word for n, word in enumerate(server.command)]
     start = _program(server, in_container=sandbox.runs_images).argv or words[:1]
-    exports = "".join(f"export {key}={shlex.quote(value)}\n" for key, value in server.variables.items())
+    if server.remote:
+        start, variables = (*start, "-c", _BRIDGE.read_text()), {"MCP_SERVER": _settings(server.remote, sandbox)}
+    exports = "".join(f"export {key}={shlex.quote(value)}\n" for key, value in variables.items())
     return f"{exports}exec {shlex.join([*map(str, start), *words[1:]])}\n"
+
+
+def _settings(remote: RemoteServer, sandbox: Sandbox) -> str:
+    """Return the bridge's settings, with the values of the variables that the headers name."""
+    host = sandbox.spec.allowed_host_variables()
+    fill = partial(HOST_VARIABLE_IN_TEXT.sub, lambda named: host.get(named[1], named[2] or ""))
+    return json.dumps(remote.model_dump() | {"headers": {name: fill(text) for name, text in remote.headers.items()}})
 
 
 def _program(server: McpServer, *, in_container: bool) -> Program:
     """Find the program as the user's shell would, so that it has its libraries. A container has its own."""
+    if server.remote:
+        return programs.own_python(in_container=in_container)
     found = None if in_container or 0 in server.file_words else shutil.which(server.command[0])
     return programs.from_installed(Path(found).absolute()) if found else Program((), ())

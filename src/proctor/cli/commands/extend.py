@@ -15,6 +15,7 @@ from proctor.cli import flags
 @click.option("--task-set", multiple=True, metavar="FILE", help="The same, for the tasks listed in this file.")
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help="The same, for the tasks with one of these tags.")
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Add nothing for these tasks. Repeatable.")
+@flags.skip_refused
 @click.option("--precheck/--no-precheck", default=None, help="Check new tasks before any money is spent.")
 @flags.jobs
 @flags.retries

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -14,7 +15,7 @@ from typing import Any
 import xxhash
 
 from proctor.core.errors import Fault
-from proctor.core.task import built_image
+from proctor.core.task import Environment, built_image
 from proctor.core.trees import Tree
 from proctor.sandboxes.base import SandboxSpec
 from proctor.sandboxes.docker import images
@@ -23,6 +24,13 @@ from proctor.sandboxes.docker.engine import SANDBOX_LABEL, Engine
 MAIN = "main"
 FILE_NAME = "docker-compose.yaml"
 _CLI_VARIABLES = ("PATH", "HOME", "DOCKER_CONFIG")
+LOG_FOLDERS = {
+    f"{side}_{name}_PATH": f"/logs/{folder}"
+    for side in ("HOST", "ENV")
+    for name, folder in {"VERIFIER_LOGS": "verifier", "AGENT_LOGS": "agent", "ARTIFACTS": "artifacts"}.items()
+}
+"""Variables by which older files mount the logs. Nothing is mounted for them, as the folders are copied out."""
+_LIMIT_KEYS = {"cpus": "cpus", "memory": "mem_limit", "pids": "pids_limit"}
 
 
 async def up(
@@ -36,11 +44,15 @@ async def up(
     # The file can name any variable that compose has.
     variables = {name: os.environ[name] for name in _CLI_VARIABLES if name in os.environ}
     variables |= spec.allowed_host_variables()
-    variables |= {"CONTEXT_DIR": str(folder), "MAIN_IMAGE_NAME": environment.image or ""}
+    variables |= _provided(environment, folder)
     with tempfile.TemporaryDirectory(dir=spec.scratch) as scratch:
         file = Path(scratch, "compose.json")
         file.write_text(json.dumps({"services": {MAIN: {"image": environment.image}}}))
         files = ["--project-directory", str(folder), "--file", str(file), "--file", str(folder / FILE_NAME)]
+        # The task's own variables go in a file. In compose's environment, they could steer a program on the host.
+        own = Path(scratch, "task.env")
+        own.write_text(_as_env_file(spec.filled(environment.variables)), encoding="utf-8")
+        files += (f"--env-file={path}" for path in (folder / ".env", own) if path.is_file())
         project = json.loads(await engine.run([*program, *files, "config", "--format", "json"], variables))
         for name, service in project["services"].items():
             await _confine(engine, spec, folder, name, service)
@@ -60,6 +72,23 @@ async def up(
     return {item["Labels"]["com.docker.compose.service"]: item["Id"] for item in found}
 
 
+def _provided(environment: Environment, folder: Path) -> dict[str, str]:
+    """Return the variables that the file can count on."""
+    image, limits, text = environment.image or "", environment.limits, (folder / FILE_NAME).read_bytes()
+    provided = {"CONTEXT_DIR": str(folder), "MAIN_IMAGE_NAME": image, "PREBUILT_IMAGE_NAME": image, **LOG_FOLDERS}
+    for name, limit, unit in (("CPUS", limits.cpus, ""), ("MEMORY", limits.memory_mb, "M")):
+        # 0 is no limit, where the file has no fallback of its own.
+        if limit or b"${%s}" % name.encode() in text:
+            provided[name] = f"{limit or 0}{unit}"
+    return provided
+
+
+def _as_env_file(variables: Mapping[str, str]) -> str:
+    plain = (name for name in variables if re.fullmatch(r"(?!COMPOSE_|DOCKER_)[A-Za-z_]\w*", name, re.ASCII))
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "$": "\\$"})
+    return "".join(f'{name}="{variables[name].translate(escapes)}"\n' for name in plain)
+
+
 def _awaited(project: Mapping[str, Any]) -> list[str]:
     """All but the one-off jobs, which start with the service that depends on them."""
     services = project["services"]
@@ -76,11 +105,18 @@ async def _confine(engine: Engine, spec: SandboxSpec, folder: Path, name: str, s
             raise Fault(f"{FILE_NAME}: {name} uses {path}, which is outside {folder}. Move it there.", retry=False)
         return Path(path)
 
-    for volume in service.get("volumes", ()):
+    def is_log_mount(volume: Mapping[str, Any]) -> bool:
+        return name == MAIN and volume.get("source") == volume["target"] and volume["target"] in LOG_FOLDERS.values()
+
+    service["volumes"] = [volume for volume in service.get("volumes", ()) if not is_log_mount(volume)]
+    for volume in service["volumes"]:
         if volume["type"] == "bind":
             own(volume["source"])
             volume["read_only"] = True
     service.pop("ports", None)
+    # Compose refuses a limit that is given in both spellings.
+    limits = service.pop("deploy", {}).get("resources", {}).get("limits", {})
+    service |= {_LIMIT_KEYS[key]: value for key, value in limits.items() if key in _LIMIT_KEYS}
     if alias := service.pop("container_name", None):
         service["networks"] = {
             network: (joined or {}) | {"aliases": [*(joined or {}).get("aliases", ()), alias]}
@@ -120,6 +156,8 @@ def _make_main(service: dict[str, Any], settings: Mapping[str, Any]) -> None:
         gpus = {"driver": "nvidia", "device_ids": requests[0]["DeviceIDs"], "capabilities": ["gpu"]}
         resources = service.setdefault("deploy", {}).setdefault("resources", {})
         resources.setdefault("reservations", {})["devices"] = [gpus]
+    if host["CpuQuota"]:
+        service.pop("cpus", None)
     service |= {key: value for key, value in given.items() if value}
     service["command"] = service.get("command") or [word.replace("$", "$$") for word in settings["Cmd"]]
 

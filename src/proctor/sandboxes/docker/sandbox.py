@@ -3,22 +3,24 @@
 import asyncio
 import os
 import posixpath
+import re
 import secrets
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from functools import partial
 from pathlib import Path
 from typing import Self
 
-from proctor.core.errors import Fault, RunStopped
+from proctor.core.errors import Fault, RunStopped, WorkspaceTooLarge
 from proctor.core.network import Network
 from proctor.core.task import Artifact, Environment
 from proctor.core.threads import offload
 from proctor.core.trees import Blob
 from proctor.sandboxes.base import Command, Handler, Listener, Process, Sandbox, SandboxSpec, Sink, Terminal, accepting
+from proctor.sandboxes.baseline import Found
 from proctor.sandboxes.docker import compose, images, limits, preflight, scripts
 from proctor.sandboxes.docker.container import ROOT, Container, Exec
 from proctor.sandboxes.docker.engine import LEASE_LABEL, RUN_LABEL, SANDBOX_LABEL, Engine
@@ -186,9 +188,14 @@ class Docker(Sandbox):
     async def fetch(self, artifact: Artifact) -> dict[str, Blob]:
         container = self._sidecar(artifact.service) if artifact.service else self._container
         path = posixpath.normpath(posixpath.join(self.workspace.path, artifact.path))
+        sizes = self._environment.sizes
         with tempfile.TemporaryFile(dir=self.spec.scratch) as file:
-            files = await container.download(path, file, self._environment.sizes.changes_mb << 20)
-            kept = (found for found in files if not _is_excluded(found.path, artifact.exclude))
+            # The engine sends the excluded files too, and they do not count against the cap.
+            copied_mb = max(sizes.workspace_mb, sizes.changes_mb) if artifact.exclude else sizes.changes_mb
+            files = await container.download(path, file, copied_mb << 20)
+            kept = await offload(partial(_without_excluded, files, artifact.exclude)) if artifact.exclude else files
+            if sum(found.size for found in kept) > sizes.changes_mb << 20:
+                raise WorkspaceTooLarge(f"{path} holds more than {sizes.changes_mb} MiB")
             folder = posixpath.dirname(path)
             return await offload(lambda: {posixpath.join(folder, found.path): found.read() for found in kept})
 
@@ -309,7 +316,9 @@ class Docker(Sandbox):
         return self._sidecars[service]
 
 
-def _is_excluded(path: str, patterns: Sequence[str]) -> bool:
-    """As tar has it: a pattern may match any run of a path's parts."""
-    shapes = [pattern.removeprefix("./").rstrip("/") for pattern in patterns]
-    return any(fnmatchcase(f"/{path}/", f"*/{shape}/*") for shape in shapes)
+def _without_excluded(files: Sequence[Found], patterns: Sequence[str]) -> list[Found]:
+    """Filter as tar does from inside the folder: a pattern may match any run of the parts of `./a/b`."""
+    excluded = re.compile("|".join(translate(f"*/{pattern.rstrip('/')}/*") for pattern in patterns))
+    return [
+        found for found in files if not ((inner := found.path.partition("/")[2]) and excluded.match(f"/./{inner}/"))
+    ]

@@ -1,32 +1,77 @@
 """Harbor's datasets: finding their tasks."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import ClassVar
+
+from pydantic import JsonValue
 
 from proctor.core.errors import BadInput
 from proctor.core.task import Suite, Task
 from proctor.core.userfiles import read_toml
-from proctor.suites.base import Reader
-from proctor.suites.harbor.tasks import HarborOptions, task_or_refusal
-from proctor.suites.native import subfolders
+from proctor.suites.base import Reader, only_folder
+from proctor.suites.harbor.options import HarborOptions
+from proctor.suites.harbor.tasks import task_or_refusal
+from proctor.suites.native import NativeReader, subfolders
+
+_DEPTH = 2
+"""How far under a repository's top its folder of tasks may lie, as in datasets/NAME."""
 
 
 class HarborReader(Reader):
     Options = HarborOptions
+    new_run_options: ClassVar[Mapping[str, JsonValue]] = {"grading": "harbor"}
 
     @classmethod
     def recognises(cls, root: Path) -> bool:
-        return root.is_dir() and any(map(_is_task, [root, *subfolders(root)]))
+        return bool(_datasets(root))
 
     def read(self, options: HarborOptions) -> Suite:
-        if not self.recognises(self.root):
+        if not (found := _datasets(self.root)):
             raise BadInput(f"{self.root}: holds no Harbor task. Each is a folder with task.toml and instruction.md.")
-        folders = [self.root] if _is_task(self.root) else list(filter(_is_meant_as_task, subfolders(self.root)))
+        top, *others = found
+        if others:
+            raise BadInput(f"{self.root}: holds several Harbor datasets. Name one: {', '.join(map(str, found))}")
+        folders = [top] if _is_task(top) else list(filter(_is_meant_as_task, subfolders(top)))
         tasks = tuple(
             task_or_refusal(folder.resolve(), folder.name or self.name, options, self.wants) for folder in folders
         )
-        _require_listed(self.root / "dataset.toml", tasks)
-        tools = "read,ls,replace,write,bash"
-        return Suite(name=self.name, format="harbor", tasks=tasks, agent_defaults={"builtin": {"tools": tools}})
+        for folder in dict.fromkeys((self.root, top)):
+            _require_listed(folder / "dataset.toml", tasks)
+        return Suite(
+            name=self.name,
+            format="harbor",
+            tasks=tasks,
+            agent_defaults={"builtin": {"tools": "read,ls,replace,write,bash"}},
+            notes=options.notes(),
+        )
+
+
+def _datasets(root: Path) -> list[Path]:
+    """Return the nearest folders, from the root down, that hold tasks."""
+    if not root.is_dir():
+        return []
+    if any(map(_is_task, [root, *subfolders(root)])):
+        return [root]
+    if only_folder(root) or NativeReader.recognises(root):
+        return []
+    level = [root]
+    with suppress(OSError):
+        for _ in range(_DEPTH):
+            level = [inner for folder in level for inner in subfolders(folder)]
+            if found := [folder for folder in level if any(map(_is_task, subfolders(folder)))]:
+                return [] if _is_other_format(root) else [f for f in found if f == root / "tasks"] or found
+    return []
+
+
+def _is_other_format(root: Path) -> bool:
+    """Say whether the Harbor tasks under a folder only lie among the files of another suite."""
+    from proctor.suites.naturebench.packages import holds_packages
+    from proctor.suites.smoke import SmokeReader
+
+    has_evals = any(root.rglob("evals.json")) or any(root.rglob("eval_queries.json"))
+    return has_evals or holds_packages(root) or SmokeReader.recognises(root)
 
 
 def _is_task(folder: Path) -> bool:

@@ -1,6 +1,5 @@
 """What a task's compose file may ask for. Compose can hand a container the whole host, so the rest is refused."""
 
-import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -8,6 +7,8 @@ from typing import Any
 
 from proctor.core.errors import BadInput
 from proctor.core.userfiles import read_text
+from proctor.sandboxes.docker.compose import LOG_FOLDERS, MAIN
+from proctor.suites.harbor.variables import HostVariables
 
 _TOP = {"services", "networks", "volumes", "version", "name"}
 _SERVICE = {
@@ -15,36 +16,52 @@ _SERVICE = {
     *("depends_on", "healthcheck", "networks", "expose", "ports", "links", "extra_hosts", "volumes", "tmpfs"),
     *("init", "restart", "tty", "stdin_open", "labels", "platform", "pull_policy", "read_only", "cap_drop"),
     *("stop_signal", "stop_grace_period", "shm_size", "ulimits", "cpus", "mem_limit", "pids_limit"),
+    *("deploy", "mem_reservation", "memswap_limit", "cpu_shares", "domainname", "group_add", "env_file"),
 }
-_BUILD = {"context", "dockerfile", "args", "target"}
-_PROVIDED = ("CONTEXT_DIR", "MAIN_IMAGE_NAME")
+_INNER = {
+    "build": {"context", "dockerfile", "args", "target"},
+    "deploy": {"resources"},
+    "deploy.resources": {"limits", "reservations"},
+    "deploy.resources.limits": {"cpus", "memory", "pids"},
+    "deploy.resources.reservations": {"cpus", "memory"},
+}
+_PROVIDED = {"CONTEXT_DIR", "MAIN_IMAGE_NAME", "PREBUILT_IMAGE_NAME", "CPUS", "MEMORY", *LOG_FOLDERS}
+_LEFT_BLANK = re.compile(r"TEST_DIR|T_BENCH_\w+")
+"""Harbor's migration tool leaves these in its files, and nothing sets them."""
 _REFERENCE = re.compile(r"\$\$|\$\{(\w+)(:?[-+])?|\$([A-Za-z_]\w*)")
 
 
-def check(path: Path, allowed: Collection[str]) -> None:
+def check(path: Path, own: Collection[str], host: HostVariables) -> None:
+    """Raise `BadInput` for what would reach outside the task, and ask for the variables that are not its `own`."""
     import yaml
 
     try:
         project = yaml.safe_load(read_text(path))
-        unsupported = list(_unsupported(project))
+        unsupported, outside = list(_unsupported(project)), list(_outside(project, path.parent))
+        references = list(_references(project["services"]))
     except (yaml.YAMLError, RecursionError) as error:
         raise BadInput(f"{path}: is not valid YAML: {error}") from None
-    except (AttributeError, TypeError, KeyError):
+    except (AttributeError, TypeError, KeyError, ValueError):
         raise BadInput(f"{path}: is not a compose file. It needs a table `services` of tables.") from None
-    if unsupported:
-        raise BadInput(f"{path}: {', '.join(unsupported)} is not supported. Remove it, or --exclude the task.")
-    if (path.parent / ".env").exists():
-        return
-    for braced, fallback, bare in _REFERENCE.findall(repr(project["services"])):
-        if (name := braced or bare) and not fallback and name not in _PROVIDED:
-            require_variable(name, allowed, path)
+    problems = [f"{', '.join(unsupported)} is not supported."] * bool(unsupported)
+    if problems := problems + outside:
+        raise BadInput(f"{path}: {' '.join(problems)} Remove it, or --exclude the task.")
+    has_defaults = (path.parent / ".env").exists()
+    for name, has_fallback in references:
+        if name not in _PROVIDED and name not in own and not _LEFT_BLANK.fullmatch(name):
+            host.ask(name, has_fallback=has_fallback or has_defaults)
 
 
-def require_variable(name: str, allowed: Collection[str], where: Path) -> None:
-    if name not in allowed:
-        raise BadInput(f"{where}: asks for your variable {name}. To let tasks have it: --set allow_variables={name}")
-    if name not in os.environ:
-        raise BadInput(f"{where}: needs the variable {name}, which is not set. Export it.")
+def _references(services: Any) -> Iterator[tuple[str, bool]]:
+    """Yield each variable that the services name, and whether they can do without it."""
+    for braced, fallback, bare in _REFERENCE.findall(repr(services)):
+        if braced or bare:
+            yield braced or bare, bool(fallback)
+    for service in filter(None, services.values()):
+        # A name with no value takes that of the host.
+        given = service.get("environment") or ()
+        names = [name for name in given if given[name] is None] if isinstance(given, dict) else given
+        yield from ((name, True) for name in names if "=" not in name)
 
 
 def _unsupported(project: Any) -> Iterator[str]:
@@ -54,8 +71,28 @@ def _unsupported(project: Any) -> Iterator[str]:
     yield from others(project, _TOP, "")
     for name, service in project["services"].items():
         yield from others(service, _SERVICE, f"services.{name}.")
-        if isinstance(build := (service or {}).get("build"), dict):
-            yield from others(build, _BUILD, f"services.{name}.build.")
+        for place, keys in _INNER.items():
+            table = service
+            for key in place.split("."):
+                table = table.get(key) if isinstance(table, dict) else None
+            yield from others(table if isinstance(table, dict) else None, keys, f"services.{name}.{place}.")
     for kind, known in (("networks", ("driver", "internal", "name")), ("volumes", ("name",))):
         for name, item in (project.get(kind) or {}).items():
             yield from others(item, known, f"{kind}.{name}.")
+
+
+def _outside(project: Any, folder: Path) -> Iterator[str]:
+    """Yield the files outside the folder that services use. A mount that a variable decides is checked at the start."""
+
+    def is_outside(path: str) -> bool:
+        return path.startswith("~") or not (folder / path).resolve().is_relative_to(folder.resolve())
+
+    for name, service in project["services"].items():
+        files = (service or {}).get("env_file") or []
+        for item in files if isinstance(files, list) else [files]:
+            if "$" in (path := item["path"] if isinstance(item, dict) else item) or is_outside(path):
+                yield f"services.{name}.env_file names {path}, which is not a plain path in {folder.name}/."
+        for item in (service or {}).get("volumes") or ():
+            source = item.get("source", "") if isinstance(item, dict) else item.rpartition(":")[0].partition(":")[0]
+            if is_outside(source) or (name != MAIN and source.strip("${}") in LOG_FOLDERS):
+                yield f"services.{name} mounts {source}, which is outside {folder.name}/."

@@ -47,6 +47,9 @@ class Verification(Extension):
     artifacts: tuple[Artifact, ...] = ()
     min_rewards: dict[str, float] = {}
     """If a reward is below its entry here, the later steps are left out."""
+    is_strict: bool = True
+    """Whether it distrusts the agent more than Harbor does. The task's `grading` records this and the next."""
+    keeps_services: bool = False
 
     @classmethod
     def of(cls, step: Step) -> "Verification":

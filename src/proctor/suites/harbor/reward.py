@@ -24,6 +24,8 @@ from proctor.trial.network import network_policy
 LOGS = "/logs/verifier"
 TESTS = "/tests"
 _OUTPUT = "test-stdout.txt"
+_CLEAR = f"cd {LOGS} && rm -rf reward.txt reward.json {_OUTPUT} && [ ! -L {LOGS} ] && [ ! -f {TESTS} ]"
+"""Where this fails, the agent has broken the folders, and the engine replaces them."""
 _TOPIC = "rewards"
 _NEVER_EMPTIED = ("/", "/etc", "/logs")
 """They hold what the engine or the verifier needs."""
@@ -51,8 +53,6 @@ class Finding(Value):
 class RewardOptions(Settings):
     key: str | None = None
     threshold: float = 1
-    refusal: str | None = None
-    """Why the task cannot be run. It is raised only for a task that is chosen."""
 
 
 class RewardGrader(Grader):
@@ -63,8 +63,8 @@ class RewardGrader(Grader):
         return "agent_sandbox" if Verification.of(step).shares_container else "fresh_sandbox"
 
     def check(self, step: Step) -> None:
-        if self.options.refusal or not Verification.of(step).verifier:
-            raise BadInput(self.options.refusal or "the reward grader is for Harbor tasks. Use a command grader.")
+        if not Verification.of(step).verifier:
+            raise BadInput("the reward grader is for Harbor tasks. Use a command grader.")
 
     def describe(self) -> str:
         return f"the verifier's {self.options.key or 'reward'} is at least {self.options.threshold:g}"
@@ -74,7 +74,7 @@ class RewardGrader(Grader):
         if sandbox.ended_background_processes:
             sandbox.add_caveat(_SERVICES_ENDED)
         async with network_policy(sandbox, verifier.network, evidence.journal):
-            finding = await _verify(sandbox, verifier, evidence.number, evidence.journal)
+            finding = await _verify(sandbox, evidence)
         if evidence.number + 1 < len(evidence.task.steps):
             await sandbox.put((), emptied=[TESTS, LOGS])
         _keep(evidence.journal, finding)
@@ -98,7 +98,8 @@ class RewardGrader(Grader):
         verifier = _verifier_of(evidence)
         place = verifier.environment
         async with _separate(evidence, verifier, place) if place else evidence.reopened() as sandbox:
-            script = shlex.quote(await sandbox.put_script(verifier.script, emptied=[LOGS]))
+            await _put_tests(sandbox, verifier, is_strict=Verification.of(evidence.step).is_strict)
+            script = shlex.quote(verifier.script.path)
             async with network_policy(sandbox, verifier.network, evidence.journal):
                 variables = sandbox.spec.filled(verifier.script.variables)
                 yield Staged(sandbox, f"{script}; grep -H . {LOGS}/reward.*", variables, verifier.user)
@@ -131,7 +132,7 @@ async def finding_for(evidence: Evidence, *, keep: bool = False) -> Finding:
             retry=False,
         )
     async with _separate(evidence, verifier, verifier.environment) as sandbox:
-        finding = await _verify(sandbox, verifier, evidence.number, evidence.journal)
+        finding = await _verify(sandbox, evidence)
     if keep:
         _keep(evidence.journal, finding)
     return finding
@@ -168,9 +169,21 @@ def _located(artifact: Artifact, evidence: Evidence, fresh: Sandbox) -> str:
     return posixpath.normpath(posixpath.join(workdir, artifact.path))
 
 
-async def _verify(sandbox: Sandbox, verifier: Verifier, step: int, journal: Journal) -> Finding:
-    """Run the verifier in a sandbox whose agent has been stopped. Whatever lay in its folders is removed first."""
-    await sandbox.put_script(verifier.script, emptied=[LOGS])
+async def _put_tests(sandbox: Sandbox, verifier: Verifier, *, is_strict: bool) -> None:
+    """Copy the tests in, and remove earlier rewards. Harbor leaves the other files of both folders."""
+    if is_strict or verifier.environment:
+        await sandbox.put_script(verifier.script, emptied=[LOGS], replaces=is_strict)
+    elif (await sandbox.run(Command(("sh", "-c", _CLEAR), user="0"), timeout=verifier.timeout)).exit_code == 0:
+        await sandbox.put_script(verifier.script, replaces=False)
+    else:
+        await sandbox.put_script(verifier.script, emptied=[LOGS])
+
+
+async def _verify(sandbox: Sandbox, evidence: Evidence) -> Finding:
+    """Run the verifier in a sandbox whose agent has been stopped."""
+    verifier, step, journal = _verifier_of(evidence), evidence.number, evidence.journal
+    is_strict = Verification.of(evidence.step).is_strict
+    await _put_tests(sandbox, verifier, is_strict=is_strict)
     line = f"{shlex.quote(verifier.script.path)} >{LOGS}/{_OUTPUT} 2>&1"
     command = Command.bash(line, sandbox.spec.filled(verifier.script.variables), verifier.user)
     finished = await sandbox.run(command, timeout=verifier.timeout)
@@ -183,7 +196,7 @@ async def _verify(sandbox: Sandbox, verifier: Verifier, step: int, journal: Jour
     try:
         if finished.exit_code is None:
             raise ValueError(f"did not end within {verifier.timeout:g} s")
-        rewards, caveats = _rewards_in(files)
+        rewards, caveats = _rewards_in(files, is_strict=is_strict)
     except ValueError as problem:
         memory = ", and ran out of memory" if await sandbox.ran_out_of_memory() else ""
         said = f" Its output ends: {output.strip()[-300:]}" if output.strip() else ""
@@ -205,13 +218,15 @@ def _findings(journal: Journal) -> Iterator[Finding]:
     return map(Finding.model_validate, notes)
 
 
-def _rewards_in(files: Mapping[str, Blob]) -> tuple[dict[str, float], tuple[str, ...]]:
+def _rewards_in(files: Mapping[str, Blob], *, is_strict: bool) -> tuple[dict[str, float], tuple[str, ...]]:
     table, single = files.get("reward.json"), files.get("reward.txt")
     if table is None:
         if single is None:
             raise ValueError(f"wrote neither reward.json nor reward.txt in {LOGS}")
         return {"reward": _single_reward(single)}, ()
     rewards = _named_rewards(table)
+    if not is_strict:
+        return rewards, ()
     # The agent's code runs under the tests, and can write whichever file the verifier does not.
     with suppress(ValueError):
         if single and _falls_short(other := _single_reward(single), rewards.get("reward", min(rewards.values()))):

@@ -1,15 +1,16 @@
-"""Harbor's task.toml, with its older spellings. A key that is not listed here is refused by name."""
+"""Harbor's task.toml, with its older spellings."""
 
 import re
-from typing import Annotated, Any, Literal
+from functools import reduce
+from operator import getitem
+from typing import Annotated, Any, Literal, cast
 
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, Field, JsonValue, ValidationError, model_validator
 
 from proctor.core.network import Network
 from proctor.core.values import Settings
 
 _MEGABYTES = {"G": 1024, "M": 1, "K": 1 / 1024}
-_UNSUPPORTED = ("tpu", "mcp_servers", "skills_dir")
 
 Seconds = Annotated[float, Field(gt=0)]
 Variables = dict[str, Annotated[str | int | float, AfterValidator(str)]]
@@ -42,6 +43,21 @@ class Health(Settings):
     retries: int = Field(default=3, ge=1)
 
 
+class ServerTable(Settings):
+    name: str = Field(min_length=1)
+    transport: Literal["sse", "streamable-http", "http", "stdio"] = "sse"
+    url: str | None = Field(default=None, pattern=r"^https?://")
+    headers: dict[str, str] = {}
+    command: str | None = None
+    args: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _can_be_reached(self) -> "ServerTable":
+        if not getattr(self, needed := "command" if self.transport == "stdio" else "url"):
+            raise ValueError(f"the transport {self.transport} needs a {needed}. Add it.")
+        return self
+
+
 class EnvironmentTable(Policy):
     docker_image: str | None = Field(default=None, pattern=r"^\w[\w./:@-]*$")
     build_timeout_sec: Seconds = 600
@@ -54,6 +70,8 @@ class EnvironmentTable(Policy):
     workdir: str = Field(default="", pattern=r"^/")
     env: Variables = {}
     healthcheck: Health | None = None
+    mcp_servers: tuple[ServerTable, ...] = ()
+    skills_dir: str | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -61,9 +79,8 @@ class EnvironmentTable(Policy):
         if not isinstance(given, dict):
             return given
         table = dict(given)
-        for key in _UNSUPPORTED:
-            if table.pop(key, None):
-                raise ValueError(f"{key} is not supported.")
+        if table.pop("tpu", None):
+            raise ValueError("tpu is not supported.")
         if isinstance(table.get("os"), str):
             table["os"] = table["os"].lower()
         for key in ("memory", "storage"):
@@ -165,3 +182,15 @@ class TaskToml(Settings):
     environment: EnvironmentTable = EnvironmentTable()
     solution: SolutionTable = SolutionTable()
     steps: tuple[StepTable, ...] = ()
+
+
+def drop_unknown(table: dict[str, Any]) -> list[str]:
+    """Remove the keys that Harbor ignores from a task.toml, and return their dotted names."""
+    try:
+        TaskToml.model_validate(table)
+    except ValidationError as error:
+        places = [problem["loc"] for problem in error.errors() if problem["type"] == "extra_forbidden"]
+        for *above, key in places:
+            del reduce(getitem, above, cast(Any, table))[key]
+        return sorted({".".join(part for part in place if isinstance(part, str)) for place in places})
+    return []

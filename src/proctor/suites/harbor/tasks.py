@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from proctor.core.customizations import McpServer, RemoteServer
 from proctor.core.errors import BadInput
 from proctor.core.task import (
-    HOST_VARIABLE,
+    HOST_VARIABLE_IN_TEXT,
     Artifact,
     Environment,
     GraderSpec,
@@ -22,13 +23,15 @@ from proctor.core.task import (
     Task,
     built_image,
 )
+from proctor.core.text import storable
 from proctor.core.trees import Tree
 from proctor.core.userfiles import plain_name, read_text, read_toml, validate
-from proctor.core.values import Names, Settings
 from proctor.suites.base import Wants
 from proctor.suites.harbor import compose
 from proctor.suites.harbor.extension import Verification, Verifier
-from proctor.suites.harbor.settings import EnvironmentTable, Health, StepTable, TaskToml
+from proctor.suites.harbor.options import HarborOptions
+from proctor.suites.harbor.settings import EnvironmentTable, Health, ServerTable, StepTable, TaskToml, drop_unknown
+from proctor.suites.harbor.variables import HostVariables
 
 T = TypeVar("T")
 
@@ -39,17 +42,8 @@ _SET_UP = Hook(command='"$(command -v bash || echo sh)" "$PWD/setup.sh"')
 _CANARIES = re.compile(r"\A(?:[ \t]*(?:#|<!--)[^\n]*canary[^\n]*(?:\n|\Z))+\s*", re.IGNORECASE)
 
 
-class HarborOptions(Settings):
-    reward_key: str | None = None
-    reward_threshold: float = 1
-    allow_variables: Names = ()
-    keep_services: bool = False
-    ignore_settings: Names = ()
-    """Dotted keys of task.toml to leave out, so that a task runs without them."""
-
-
 def task_or_refusal(folder: Path, name: str, options: HarborOptions, wants: Wants) -> Task:
-    """Read a task. One that cannot be run is refused only once it is chosen, so that the rest can be."""
+    """Read a task. One that cannot be run has a `problem`."""
     table: dict[str, Any] = {}
     try:
         table = read_toml(folder / "task.toml")
@@ -58,14 +52,17 @@ def task_or_refusal(folder: Path, name: str, options: HarborOptions, wants: Want
             return unread
         for key in options.ignore_settings:
             _drop(table, key.split("."))
+        notes = [f"task.toml has the key {key}, which is ignored, as in Harbor." for key in drop_unknown(table)]
         try:
             settings = validate(TaskToml, table, folder / "task.toml")
         except BadInput as error:
             raise BadInput(f"{error} To run without a setting: --set ignore_settings=TABLE.KEY") from None
-        task = _TaskFolder(folder, settings, options).task(plain_name(name))
-    except BadInput as error:
-        refusal = GraderSpec.model_validate({"type": "reward", "refusal": str(error)})
-        task = Task(id=plain_name(name), steps=(Step(prompt="", graders=(refusal,)),))
+        host = HostVariables(options.allow_variables)
+        task = _TaskFolder(folder, settings, options, host).task(plain_name(name))
+        host.require(folder)
+        task = task.model_copy(update={"notes": tuple(map(storable, [*notes, *host.notes()]))})
+    except (BadInput, OSError) as error:
+        task = Task(id=plain_name(name), steps=(Step(prompt="", graders=()),), problem=storable(str(error)))
     return task.model_copy(update=_labels(table))
 
 
@@ -93,6 +90,7 @@ class _TaskFolder:
     folder: Path
     settings: TaskToml
     options: HarborOptions
+    host: HostVariables
 
     def task(self, task_id: str) -> Task:
         settings = self.settings
@@ -100,22 +98,27 @@ class _TaskFolder:
             raise BadInput(f"{self.folder / 'task.toml'}: two steps have the same name. Rename one.")
         environment, files = self._environment(settings.environment, self.folder / "environment")
         user = _user(settings.agent.user) or ""
-        environment = environment.model_copy(update={"user": user, "keeps_services": self.options.keep_services})
+        environment = environment.model_copy(update={"user": user, "keeps_services": bool(self.options.keep_services)})
+        skills = settings.environment.skills_dir
         tables = settings.steps or [StepTable.model_construct(name="")]
         return Task(
             id=task_id,
             steps=tuple(self._step(table, environment, files) for table in tables),
             input=files,
             environment=environment,
+            mcp_servers={_server_name(table.name): self._server(table) for table in settings.environment.mcp_servers},
+            skills_folder=posixpath.normpath(skills) if skills else None,
+            grading=self.options.grading_name,
             pass_mark=PassMark(threshold=self.options.reward_threshold, over=settings.multi_step_reward_strategy),
         )
 
     def _environment(self, table: EnvironmentTable, folder: Path) -> tuple[Environment, Tree | None]:
         """And the files for its working directory."""
+        table = table.model_copy(update=self.options.overrides())
         tree = self._tree(folder, is_copied=False)
         has_dockerfile, has_compose = (folder / "Dockerfile").is_file(), (folder / _COMPOSE).is_file()
         if has_compose:
-            compose.check(folder / _COMPOSE, self.options.allow_variables)
+            compose.check(folder / _COMPOSE, table.env, self.host)
         if table.docker_image:
             image = table.docker_image
         elif tree and (has_dockerfile or has_compose):
@@ -126,16 +129,17 @@ class _TaskFolder:
             image=image,
             build=None if table.docker_image else tree,
             compose=tree if has_compose else None,
-            start_timeout=table.build_timeout_sec,
+            start_timeout=self.options.scaled(table.build_timeout_sec, "environment_build"),
             workdir=table.workdir,
             folders=_FOLDERS,
             limits=Limits(cpus=table.cpus, memory_mb=table.memory_mb, storage_mb=table.storage_mb),
+            sizes=self.options.sizes,
             gpus=table.gpus,
             grading_gpus=table.gpus,
             gpu_types=table.gpu_types,
             health=_health(table.healthcheck),
             network=table.network or "open",
-            variables=self._variables(table.env),
+            variables=self.host.table(table.env),
             host_variables=tuple(sorted(self.options.allow_variables)),
         )
         return environment, None if has_dockerfile or has_compose else tree
@@ -150,12 +154,13 @@ class _TaskFolder:
         if not (prompt := _CANARIES.sub("", read_text(own / "instruction.md")).strip()):
             raise BadInput(f"{own / 'instruction.md'}: is blank. Write the task's instruction in it.")
         given = self._tree(own / "workdir") if table.name else None
+        seconds = table.agent.timeout_sec or settings.agent.timeout_sec
         grader = {"type": "reward", "key": options.reward_key, "threshold": options.reward_threshold}
         return Step(
             name=table.name,
             prompt=prompt,
             graders=(GraderSpec.model_validate(grader),),
-            timeout=table.agent.timeout_sec or settings.agent.timeout_sec,
+            timeout=seconds and options.scaled(seconds, "agent"),
             network=table.agent.network or settings.agent.network,
             given=given,
             set_up=_SET_UP if given and (given.root / "setup.sh").is_file() else None,
@@ -180,13 +185,15 @@ class _TaskFolder:
             ),
             verifier=verifier,
             min_rewards={} if least is None else least if isinstance(least, dict) else {"reward": least},
+            is_strict=self.options.grading == "strict",
+            keeps_services=self.options.grading_name == "harbor",
         )
 
     def _solution(self, own: Path) -> Script | None:
         folder = _first(*(f / "solution" for f in (own, self.folder) if (f / "solution/solve.sh").is_file()))
         if not folder or not (tree := self._tree(folder)):
             return None
-        variables = {"DEBIAN_FRONTEND": "noninteractive"} | self._variables(self.settings.solution.env)
+        variables = {"DEBIAN_FRONTEND": "noninteractive"} | self.host.table(self.settings.solution.env)
         return Script(files=(tree,), path="/solution/solve.sh", variables=variables)
 
     def _verifier(self, step: StepTable, own: Path, agents: Environment, files: Tree | None) -> Verifier:
@@ -199,8 +206,8 @@ class _TaskFolder:
             raise BadInput(f"{own / 'tests/test.sh'}: is missing. Add the script that writes the reward.")
         trees = () if has_own_image else tuple(filter(None, map(self._tree, folders)))
         return Verifier(
-            script=Script(files=trees, path="/tests/test.sh", variables=self._variables(common.env | mine.env)),
-            timeout=(mine if step.name else common).timeout_sec,
+            script=Script(files=trees, path="/tests/test.sh", variables=self.host.table(common.env | mine.env)),
+            timeout=self.options.scaled((mine if step.name else common).timeout_sec, "verifier"),
             network=mine.network or common.network or (environment or agents).network,
             user=_user(_first(mine.user, common.user)) or "",
             environment=environment,
@@ -221,16 +228,17 @@ class _TaskFolder:
         same = {"docker_image": self.settings.environment.docker_image, "workdir": table.workdir or agents.workdir}
         return self._environment(table.model_copy(update=same), self.folder / "environment")[0], False
 
-    def _variables(self, given: Mapping[str, object]) -> dict[str, str]:
-        variables = {name: str(value) for name, value in given.items()}
-        for name, value in variables.items():
-            if not (named := HOST_VARIABLE.fullmatch(value)):
-                continue
-            if named[2] is None:
-                compose.require_variable(named[1], self.options.allow_variables, self.folder / "task.toml")
-            elif named[1] not in self.options.allow_variables:
-                variables[name] = named[2]
-        return variables
+    def _server(self, table: ServerTable) -> McpServer:
+        if table.transport == "stdio":
+            return McpServer(command=(table.command or "", *table.args))
+        for named in HOST_VARIABLE_IN_TEXT.finditer(" ".join(table.headers.values())):
+            self.host.ask(named[1], has_fallback=named[2] is not None)
+        remote = RemoteServer(
+            url=table.url or "",
+            transport="sse" if table.transport == "sse" else "streamable-http",
+            headers=table.headers,
+        )
+        return McpServer(command=(), remote=remote)
 
     def _tree(self, folder: Path, *, is_copied: bool = True) -> Tree | None:
         if not folder.is_dir():
@@ -262,6 +270,11 @@ def _first(*values: T | None) -> T | None:
 
 def _user(user: str | int | None) -> str | None:
     return None if user is None else str(user)
+
+
+def _server_name(name: str) -> str:
+    """Return a name that every agent takes, and that can name a file."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:32]
 
 
 def _sidecar(service: str) -> str | None:
