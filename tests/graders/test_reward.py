@@ -14,13 +14,14 @@ def writing(json=None, text=None):
     return script("\n".join(lines))
 
 
-def outcomes(proctor):
+def outcomes(proctor, *flags):
     containers.need(proctor)
-    report = proctor.run("suite", "--agent", "oracle", "--no-precheck", "--retries", 0, "--jobs", 3, expect=None)
+    flags += ("--agent", "oracle", "--no-precheck", "--retries", 0, "--jobs", 3)
+    report = proctor.run("suite", *flags, expect=None)
     return {trial["task"]: (trial["status"], trial["score"]) for trial in report["trials"]}
 
 
-def test_the_two_reward_files(proctor, tmp_path):
+def test_the_two_reward_files_under_strict_grading(proctor, tmp_path):
     cases = {
         "a-word-beside": (writing('{"reward": 1}', "PASS"), ("passed", 1)),
         "a-quoted-number": (writing('{"reward": "1"}'), ("error", None)),
@@ -30,7 +31,7 @@ def test_the_two_reward_files(proctor, tmp_path):
     }
     for name, (tests, _) in cases.items():
         harbor_task(tmp_path / "suite" / name, files={"tests/test.sh": tests})
-    assert outcomes(proctor) == {name: outcome for name, (_, outcome) in cases.items()}
+    assert outcomes(proctor, "--set", "grading=strict") == {name: outcome for name, (_, outcome) in cases.items()}
 
 
 def test_a_step_without_the_reward_that_another_has_counts_as_zero(proctor, tmp_path):
@@ -67,4 +68,4 @@ def test_a_collect_hook_runs_as_the_images_user(proctor, tmp_path):
 def test_an_artifact_with_no_sure_place_is_refused(tmp_path, artifact):
     harbor_task(tmp_path, f"artifacts = [{artifact}]")
     (task,) = open_suite(tmp_path, tmp_path).load(HarborOptions()).tasks
-    assert "is no source for an artifact" in task.steps[0].graders[0].settings["refusal"]
+    assert "is no source for an artifact" in task.problem

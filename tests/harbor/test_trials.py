@@ -12,6 +12,7 @@ from support.suites import write_files
 
 SOLVED = "grep -qx 42 /app/answer"
 APART = 'artifacts = ["/app/answer"]\n[verifier]\nenvironment_mode = "separate"'
+STRICT = ("--set", "grading=strict")
 SIDECAR = f"""
 services:
   main:
@@ -95,7 +96,7 @@ KINDS = {
 def test_each_kind_passes_with_the_oracle_and_fails_with_noop(run, tmp_path):
     for name, settings in KINDS.items():
         harbor_task(tmp_path / "suite" / name, **settings)
-    flags = ("--agent", "oracle", "--agent", "noop", "--set", "allow_variables=GIVEN", "--jobs", 3)
+    flags = ("--agent", "oracle", "--agent", "noop", "--set", "allow_variables=GIVEN", "--jobs", 3, *STRICT)
     report = run("suite", *flags, env={"GIVEN": "yes", "KEPT_BACK": "secret"}, expect=None)
 
     found = {(t["task"], t["variant"]): (t["status"], t["score"]) for t in report["trials"]}
@@ -105,7 +106,7 @@ def test_each_kind_passes_with_the_oracle_and_fails_with_noop(run, tmp_path):
     assert not leftovers(tmp_path / "out")
 
 
-def test_a_planted_reward_never_counts(run, tmp_path):
+def test_a_planted_reward_never_counts_under_strict_grading(run, tmp_path):
     harbor_task(tmp_path / "suite/shared", files={"tests/test.sh": rewarding("false") + "sleep 0.5"})
     harbor_task(tmp_path / "suite/separate", 'artifacts = ["/logs", "/tests"]\nverifier.environment_mode = "separate"')
     harbor_task(tmp_path / "suite/silent", files={"tests/test.sh": script("true")})
@@ -113,7 +114,7 @@ def test_a_planted_reward_never_counts(run, tmp_path):
     command = f"mkdir /tests; echo 'echo 1 > {REWARD}' > /tests/test.sh; {plant}; "
     command += f"(while :; do {plant}; sleep 0.05; done) >/dev/null 2>&1 </dev/null &"
 
-    report = run("suite", "--agent", "command", "--command", command, expect=3)
+    report = run("suite", "--agent", "command", "--command", command, *STRICT, expect=3)
 
     assert {t["task"]: t["status"] for t in report["trials"]} == {
         "shared": "failed",
@@ -155,12 +156,12 @@ def test_a_set_up_that_fails_after_a_failed_step_is_no_error(run, tmp_path):
     assert statuses(run("task", "--agent", "noop")) == ["failed"]
 
 
-def test_the_agents_server_is_kept_for_the_tests_on_request(run, tmp_path):
+def test_the_agents_server_is_kept_under_strict_grading_on_request(run, tmp_path):
     files = {"solution/solve.sh": script("echo 42 > n; httpd"), "tests/test.sh": rewarding("wget -qO got 127.0.0.1/n")}
     harbor_task(tmp_path / "task", files=files)
-    ended = run("task", "--agent", "oracle", out="ended")
+    ended = run("task", "--agent", "oracle", *STRICT, out="ended")
     assert statuses(ended) == ["failed"] and any("keep_services" in note for note in ended["notes"])
-    assert statuses(run("task", "--agent", "oracle", "--set", "keep_services=true")) == ["passed"]
+    assert statuses(run("task", "--agent", "oracle", *STRICT, "--set", "keep_services=true")) == ["passed"]
 
 
 def test_a_timeout_stops_the_work_and_a_memory_kill_is_named(run, tmp_path):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from proctor.core.userfiles import read_json, read_text, read_toml
+from proctor.core.errors import BadInput
 from proctor.graders import grader_for
 from proctor.suites import archives, open_suite
 
@@ -47,7 +48,9 @@ def without_trees(value):
 def read(path, **options):
     reader = open_suite(path, Path.cwd())
     suite = reader.load(reader.Options(**options))
-    # Harbor's reader leaves a task's fault to its grader, so that a user can exclude that task.
+    # Harbor's reader leaves a task's fault to the planner, so that a user can leave that task out.
+    for task in (task for task in suite.tasks if task.problem):
+        raise BadInput(task.problem)
     for step in (step for task in suite.tasks for step in task.steps):
         grader_for(step.graders[0]).check(step)
     return without_trees(suite.model_dump(mode="json"))

@@ -1,5 +1,6 @@
 """The tasks of a new request that cannot run: they are refused together, or left out and named."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from proctor.agents import agent_for
@@ -41,4 +42,8 @@ def _beyond_agent(task: Task, variant: Variant) -> str | None:
 
 
 def _listed(problems: Mapping[str, str]) -> str:
-    return "\n".join(f"task {name}: {why}" for name, why in problems.items())
+    """Give each reason once, with all the tasks that have it."""
+    names = defaultdict(list)
+    for name, why in problems.items():
+        names[why].append(name)
+    return "\n".join(f"{'tasks' if own[1:] else 'task'} {', '.join(own)}: {why}" for why, own in names.items())

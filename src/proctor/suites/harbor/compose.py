@@ -17,6 +17,7 @@ _SERVICE = {
     *("init", "restart", "tty", "stdin_open", "labels", "platform", "pull_policy", "read_only", "cap_drop"),
     *("stop_signal", "stop_grace_period", "shm_size", "ulimits", "cpus", "mem_limit", "pids_limit"),
     *("deploy", "mem_reservation", "memswap_limit", "cpu_shares", "domainname", "group_add", "env_file"),
+    *("dns", "dns_search", "dns_opt"),
 }
 _INNER = {
     "build": {"context", "dockerfile", "args", "target"},

@@ -59,7 +59,7 @@ def task_or_refusal(folder: Path, name: str, options: HarborOptions, wants: Want
             raise BadInput(f"{error} To run without a setting: --set ignore_settings=TABLE.KEY") from None
         host = HostVariables(options.allow_variables)
         task = _TaskFolder(folder, settings, options, host).task(plain_name(name))
-        host.require(folder)
+        host.require()
         task = task.model_copy(update={"notes": tuple(map(storable, [*notes, *host.notes()]))})
     except (BadInput, OSError) as error:
         task = Task(id=plain_name(name), steps=(Step(prompt="", graders=()),), problem=storable(str(error)))

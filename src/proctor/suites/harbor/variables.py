@@ -3,7 +3,6 @@
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from proctor.core.errors import BadInput
 from proctor.core.task import HOST_VARIABLE
@@ -30,15 +29,14 @@ class HostVariables:
                     variables[name] = named[2]
         return variables
 
-    def require(self, task: Path) -> None:
+    def require(self) -> None:
         """Raise `BadInput` if a variable with no fallback is not set, or not allowed."""
-        problems = []
-        if unset := sorted(self._needed - os.environ.keys()):
-            problems.append(f"needs the variable {', '.join(unset)}, which is not set. Export it.")
-        if barred := sorted(self._needed.difference(self.allowed)):
-            problems.append(f"asks for your variable {', '.join(barred)}. {self._advice(barred)}")
-        if problems:
-            raise BadInput(f"{task}: {' It '.join(problems)}")
+        unset, barred = sorted(self._needed - os.environ.keys()), sorted(self._needed.difference(self.allowed))
+        advice = f" {self._advice(barred)}" if barred else ""
+        if unset:
+            raise BadInput(f"needs the variable {', '.join(unset)}, which is not set. Export it.{advice}")
+        if barred:
+            raise BadInput(f"asks for your variable {', '.join(barred)}.{advice}")
 
     def notes(self) -> list[str]:
         """Name the variables that are set, and that the task does not get."""
