@@ -55,6 +55,14 @@ def test_a_default_run_gives_harbors_verdicts(run, tmp_path):
                 "tests/test.sh": rewarding(f"wget -qO got 127.0.0.1/n && ls /tests/kept {REWARD}.kept >&2"),
             }
         },
+        "server-that-logs": {
+            "files": {
+                "solution/solve.sh": script(
+                    "(until [ -e go ]; do sleep 0.1; done; echo a && echo b >&2; mv go went) &"
+                ),
+                "tests/test.sh": rewarding("touch go; timeout 30 sh -c 'until [ -e went ]; do sleep 0.1; done'"),
+            }
+        },
         "partial": {
             "files": {
                 "tests/test.sh": script(f"echo 0 > {REWARD}; echo '{{\"reward\": 0.6}}' > /logs/verifier/reward.json")
@@ -92,7 +100,8 @@ def test_a_default_run_gives_harbors_verdicts(run, tmp_path):
     report = run("suite", "--agent", "oracle", "--skip-refused", "--set", "sizes.changes_mb=1", expect=None)
 
     scores = {trial["task"]: trial["score"] for trial in report["trials"]}
-    assert scores == {"server": 1, "partial": 0.6, "planted": 0, "excluded": 1, "migrated": 1}, report["trials"]
+    passed = dict.fromkeys(["server", "server-that-logs", "excluded", "migrated"], 1)
+    assert scores == passed | {"partial": 0.6, "planted": 0}, report["trials"]
     assert any("(grading = harbor)" in note for note in report["notes"])
     assert any(note.startswith("Task windows was left out") and "environment.os" in note for note in report["notes"])
 

@@ -25,8 +25,7 @@ class Noop(Agent):
 
 class Oracle(Noop):
     def check(self, task: Task) -> None:
-        # A task with no prompt could not be read, and its grader says why.
-        if not task.has_reference and task.steps[0].prompt:
+        if not task.has_reference:
             missing = (
                 "solution/solve.sh" if task.environment.image else "expected/, solution.patch or solution/solve.sh"
             )

@@ -214,7 +214,9 @@ class Docker(Sandbox):
             user = self._environment.user if command.user is None else command.user
             home = self._home_variable if user == self._environment.user else {}
             variables = {**home, **self.variables, **command.variables}
-            process = await self._container.start(command.argv, user, variables, stdout, stderr, terminal=terminal)
+            keeps = self._environment.keeps_services and not terminal
+            argv = ("sh", "-c", scripts.KEEP_PIPES, "sh", *command.argv) if keeps else command.argv
+            process = await self._container.start(argv, user, variables, stdout, stderr, terminal=terminal)
         return self._monitor.follow(process)
 
     async def _catch_up(self) -> None:

@@ -7,6 +7,24 @@ KEEPER_PROCESSES = 2
 # A container outlives Proctor, and this command's stdin does not.
 WATCHDOG = "read -r _; kill -9 -1"
 
+# The engine closes a command's pipes when it ends, and a server that it left would die of its next line of output.
+# So a pipe that is still in use gets a reader, which first lets the engine take the command's own output.
+KEEP_PIPES = """
+"$@"
+code=$?
+(
+    for pipe in /proc/$$/fd/1 /proc/$$/fd/2; do
+        for other in /proc/[0-9]*/fd/[12]; do
+            [ "${other%/*}" != "${pipe%/*}" ] && [ "$other" -ef "$pipe" ] || continue
+            exec 3<"$pipe"
+            (sleep 10; exec cat <&3) &
+            break
+        done
+    done
+) >/dev/null 2>&1
+exit $code
+"""
+
 # Built-ins alone, so that they work when the limit on processes has been reached.
 _EACH_PROCESS = """
 each() {

@@ -35,7 +35,8 @@ class HarborReader(Reader):
             raise BadInput(f"{self.root}: holds several Harbor datasets. Name one: {', '.join(map(str, found))}")
         folders = [top] if _is_task(top) else list(filter(_is_meant_as_task, subfolders(top)))
         tasks = tuple(
-            task_or_refusal(folder.resolve(), folder.name or self.name, options, self.wants) for folder in folders
+            task_or_refusal(folder.resolve(), folder.name or self.name, options, self.wants, is_held=bool(self.held))
+            for folder in folders
         )
         for folder in dict.fromkeys((self.root, top)):
             _require_listed(folder / "dataset.toml", tasks)

@@ -32,13 +32,16 @@ _LEFT_BLANK = re.compile(r"TEST_DIR|T_BENCH_\w+")
 _REFERENCE = re.compile(r"\$\$|\$\{(\w+)(:?[-+])?|\$([A-Za-z_]\w*)")
 
 
-def check(path: Path, own: Collection[str], host: HostVariables) -> None:
-    """Raise `BadInput` for what would reach outside the task, and ask for the variables that are not its `own`."""
+def check(path: Path, own: Collection[str], host: HostVariables, *, is_held: bool) -> None:
+    """Raise `BadInput` for what would reach outside the task, and ask for the variables that are not its `own`.
+
+    A task that a run holds may have a mount from outside. Only its own trials fail for that, as they start.
+    """
     import yaml
 
     try:
         project = yaml.safe_load(read_text(path))
-        unsupported, outside = list(_unsupported(project)), list(_outside(project, path.parent))
+        unsupported, outside = list(_unsupported(project)), list(_outside(project, path.parent, mounts=not is_held))
         references = list(_references(project["services"]))
     except (yaml.YAMLError, RecursionError) as error:
         raise BadInput(f"{path}: is not valid YAML: {error}") from None
@@ -82,7 +85,7 @@ def _unsupported(project: Any) -> Iterator[str]:
             yield from others(item, known, f"{kind}.{name}.")
 
 
-def _outside(project: Any, folder: Path) -> Iterator[str]:
+def _outside(project: Any, folder: Path, *, mounts: bool) -> Iterator[str]:
     """Yield the files outside the folder that services use. A mount that a variable decides is checked at the start."""
 
     def is_outside(path: str) -> bool:
@@ -93,7 +96,7 @@ def _outside(project: Any, folder: Path) -> Iterator[str]:
         for item in files if isinstance(files, list) else [files]:
             if "$" in (path := item["path"] if isinstance(item, dict) else item) or is_outside(path):
                 yield f"services.{name}.env_file names {path}, which is not a plain path in {folder.name}/."
-        for item in (service or {}).get("volumes") or ():
+        for item in ((service or {}).get("volumes") or ()) if mounts else ():
             source = item.get("source", "") if isinstance(item, dict) else item.rpartition(":")[0].partition(":")[0]
             if is_outside(source) or (name != MAIN and source.strip("${}") in LOG_FOLDERS):
                 yield f"services.{name} mounts {source}, which is outside {folder.name}/."

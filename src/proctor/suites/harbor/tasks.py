@@ -42,7 +42,7 @@ _SET_UP = Hook(command='"$(command -v bash || echo sh)" "$PWD/setup.sh"')
 _CANARIES = re.compile(r"\A(?:[ \t]*(?:#|<!--)[^\n]*canary[^\n]*(?:\n|\Z))+\s*", re.IGNORECASE)
 
 
-def task_or_refusal(folder: Path, name: str, options: HarborOptions, wants: Wants) -> Task:
+def task_or_refusal(folder: Path, name: str, options: HarborOptions, wants: Wants, *, is_held: bool) -> Task:
     """Read a task. One that cannot be run has a `problem`."""
     table: dict[str, Any] = {}
     try:
@@ -58,7 +58,7 @@ def task_or_refusal(folder: Path, name: str, options: HarborOptions, wants: Want
         except BadInput as error:
             raise BadInput(f"{error} To run without a setting: --set ignore_settings=TABLE.KEY") from None
         host = HostVariables(options.allow_variables)
-        task = _TaskFolder(folder, settings, options, host).task(plain_name(name))
+        task = _TaskFolder(folder, settings, options, host, is_held).task(plain_name(name))
         host.require()
         task = task.model_copy(update={"notes": tuple(map(storable, [*notes, *host.notes()]))})
     except (BadInput, OSError) as error:
@@ -91,6 +91,7 @@ class _TaskFolder:
     settings: TaskToml
     options: HarborOptions
     host: HostVariables
+    is_held: bool
 
     def task(self, task_id: str) -> Task:
         settings = self.settings
@@ -118,7 +119,7 @@ class _TaskFolder:
         tree = self._tree(folder, is_copied=False)
         has_dockerfile, has_compose = (folder / "Dockerfile").is_file(), (folder / _COMPOSE).is_file()
         if has_compose:
-            compose.check(folder / _COMPOSE, table.env, self.host)
+            compose.check(folder / _COMPOSE, table.env, self.host, is_held=self.is_held)
         if table.docker_image:
             image = table.docker_image
         elif tree and (has_dockerfile or has_compose):
