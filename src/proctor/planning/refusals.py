@@ -13,21 +13,21 @@ from proctor.planning.loading import LoadedSuite
 
 def tasks_to_leave_out(loaded: LoadedSuite, assigned: Sequence[tuple[Variant, Sequence[Task]]]) -> dict[str, str]:
     """Return the refused tasks, each with its reason, if the user asked to skip them. Otherwise raise `BadInput`."""
+    if loaded.suite.counts_unusable and not loaded.settings.skip_refused:
+        return {}
     problems: dict[str, str] = {}
     for variant, tasks in assigned:
         problems |= {task.id: why for task in tasks if (why := task.problem or _beyond_agent(task, variant))}
     others = {task.id for _, tasks in assigned for task in tasks} - problems.keys()
     if problems and not others:
         raise BadInput(_listed(problems))
-    if loaded.settings.skip_refused:
-        return problems
-    if problems and not loaded.suite.counts_unusable:
+    if problems and not loaded.settings.skip_refused:
         total = len(problems) + len(others)
         raise BadInput(
             f"{len(problems):,} of {total:,} tasks cannot run:\n{_listed(problems)}\n"
             f"To run the other {len(others):,}, add --skip-refused."
         )
-    return {}
+    return problems
 
 
 def _beyond_agent(task: Task, variant: Variant) -> str | None:

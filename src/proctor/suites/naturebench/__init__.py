@@ -32,6 +32,8 @@ class NatureBenchReader(Reader):
         mapping = read_mapping(options.eval_env_mapping) if options.eval_env_mapping and is_mapped else None
         packages = read_packages(self.root, options, self.wants, self.held)
         tasks = tuple(_task(package, options, mapping) for package in packages)
+        if not self.held and tasks and all(task.problem for task in tasks):
+            raise BadInput("\n".join(dict.fromkeys(str(task.problem) for task in tasks)))
         return Suite(
             name=self.name,
             format="naturebench",
