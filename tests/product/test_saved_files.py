@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from proctor.core.userfiles import read_json, read_text, read_toml
 from proctor.core.errors import BadInput
+from proctor.core.userfiles import read_json, read_text, read_toml
 from proctor.graders import grader_for
 from proctor.suites import archives, open_suite
 
