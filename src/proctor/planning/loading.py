@@ -22,6 +22,8 @@ from proctor.suites.filters import TaskFilter
 
 _FILTER_KEYS = frozenset(TaskFilter.model_fields)
 _LISTING_KEYS = frozenset({"tasks", "task_set"})
+_READER = "(reader)"
+"""Its key among a suite's defaults, whose other keys are agents."""
 
 
 @dataclass(frozen=True)
@@ -128,9 +130,13 @@ def _from_files(request: RunRequest, scratch: Path, only: Collection[str] | None
         reader.wants = _filter_in(*(layer.without(format_keys) for layer in layers)).matcher()
     else:
         reader.wants, reader.held = lambda task: task.id in only, only
+    started = request.suite_defaults
+    defaults = dict(reader.new_run_options) if started is None else started.get(_READER, {})
     # `--task` narrows a format's own task set. Only over a config.yaml does it replace the set, as its launcher's does.
-    suite = reader.load(merge(reader.Options, _with_one_listing(*layers) if request.is_from_config else layers))
-    suite = suite.model_copy(update={"notes": (*notes, *suite.notes)})
+    given = _with_one_listing(*layers) if request.is_from_config else layers
+    suite = reader.load(merge(reader.Options, [Layer(defaults), *given]))
+    new_run_defaults = suite.new_run_defaults | ({_READER: defaults} if defaults else {})
+    suite = suite.model_copy(update={"notes": (*notes, *suite.notes), "new_run_defaults": new_run_defaults})
     return LoadedSuite(request, settings, suite, layers, format_keys, only)
 
 

@@ -39,6 +39,7 @@ class NatureBenchReader(Reader):
             format="naturebench",
             tasks=tasks,
             agent_defaults={"builtin": {"tools": "read,ls,replace,write,bash", "max_turns": None}},
+            counts_unusable=True,
         )
 
 

@@ -35,4 +35,5 @@ class SweBenchReader(Reader):
             tasks=tasks,
             agent_defaults={"builtin": {"tools": "read,ls,replace,write,bash"}},
             notes=(note,),
+            counts_unusable=True,
         )
