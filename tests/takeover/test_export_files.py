@@ -8,6 +8,7 @@ import pytest
 from proctor import api
 from proctor.core.errors import BadInput
 
+from support.repositories import Repository
 from support.suites import BUGGY, FIXED, write_files
 from support.takeover import read_lines
 
@@ -78,6 +79,18 @@ def test_an_experiment_or_a_run_names_evaluation_tasks_too(proctor, run, evaluat
     flags = ("--exclude-suite", "some.toml", "--exclude-suite", "measured")
     proctor("export", run, "--format", "trl", "--out", "data", *flags)
     assert left_out(tmp_path / "data") == ["renamed", "reworded"]
+
+
+def test_a_git_url_names_evaluation_tasks_and_its_login_is_not_kept(proctor, run, evaluation, tmp_path):
+    repository = Repository(tmp_path / "remote")
+    shutil.copytree(evaluation, repository.path / "tasks")
+    repository.commit("Add tasks", {})
+    url = f"{repository.path.as_uri()}@main#tasks"
+    given = url.replace("://", "://me:hunter2@localhost")
+    done = proctor("export", run, "--format", "trl", "--out", "data", "--exclude-suite", given)
+    assert left_out(tmp_path / "data") == ["named", "renamed", "reworded"]
+    assert "@main#tasks has 3 of" in done.stdout + done.stderr
+    assert not any(b"hunter2" in text for text in [*contents(tmp_path / "data").values(), done.stdout.encode()])
 
 
 def test_a_batch_goes_with_any_of_its_tasks(tmp_path):

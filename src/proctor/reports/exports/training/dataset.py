@@ -16,11 +16,11 @@ from proctor.core.records import TrialRecord
 from proctor.core.takeover import Phase, authors
 from proctor.core.transcript import Transcript
 from proctor.core.userfiles import unknown
-from proctor.core.values import Json, Texts, UserPath, UserPaths
+from proctor.core.values import Json, Texts, UserPath
 from proctor.core.variant import Variant
 from proctor.reports.exports import Source
 from proctor.reports.exports.training.card import DatasetCard
-from proctor.reports.exports.training.evaluation import EvaluationTasks
+from proctor.reports.exports.training.evaluation import EvaluationTasks, Sources
 from proctor.reports.exports.training.files import TURNS, DatasetFiles
 from proctor.takeover.admission import Admission, handoff_of, verified_prefix
 from proctor.takeover.settings import TokenizerSource
@@ -41,7 +41,7 @@ class TrainingOptions(Admission):
     chat_template: UserPath | None = None
     max_length: int = Field(default=65_536, ge=1)
     reasoning: bool = True
-    exclude_suite: UserPaths = ()
+    exclude_suite: Sources = ()
     """Suites, experiments or runs whose tasks are kept for evaluation."""
     overwrite: bool = Field(default=False, exclude=True)
 

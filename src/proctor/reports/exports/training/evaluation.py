@@ -1,10 +1,15 @@
 """Finding the tasks of a run that an evaluation suite also has, under any name."""
 
+import os
 import secrets
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator, PlainSerializer
 
 from proctor.analysis.batches import suite_tasks
+from proctor.core.git import is_url, shown
 from proctor.core.manifest import Manifest, PlannedTask
 from proctor.core.text import count
 from proctor.core.values import Value
@@ -15,9 +20,20 @@ from proctor.sandboxes.scratch import scratch_folder
 from proctor.store.directory import RunDirectory, is_run
 
 
+def _located(given: object) -> object:
+    """Return a list of URLs and absolute paths, given one of them or several."""
+    sources = given if isinstance(given, list | tuple) else [given]
+    texts = (os.fspath(source) if isinstance(source, os.PathLike) else source for source in sources)
+    return [str(Path(t).expanduser().resolve()) if isinstance(t, str) and not is_url(t) else t for t in texts]
+
+
+Sources = Annotated[tuple[Annotated[str, PlainSerializer(shown)], ...], BeforeValidator(_located)]
+"""Paths or URLs. A URL's login is not written to the card."""
+
+
 class Overlap(Value):
     task: str
-    suite: Path
+    suite: str
     evaluation_task: str
     same: str
 
@@ -25,16 +41,16 @@ class Overlap(Value):
 class EvaluationTasks:
     """The tasks of some suites, experiments or runs, set against the run that is exported."""
 
-    def __init__(self, sources: Sequence[Path], run: Manifest) -> None:
+    def __init__(self, sources: Sequence[str], run: Manifest) -> None:
         self.overlaps: list[Overlap] = []
         self.notes: list[str] = []
         own = list(suite_tasks(run))
         for source in sources:
-            self._compare(own, _tasks_of(source), source)
+            self._compare(own, _tasks_of(source), shown(source))
         found = {overlap.task for overlap in self.overlaps}
         self.left_out = found | {batch for batch, members in run.batches.items() if found.intersection(members)}
 
-    def _compare(self, own: list[PlannedTask], others: list[PlannedTask], source: Path) -> None:
+    def _compare(self, own: list[PlannedTask], others: list[PlannedTask], source: str) -> None:
         marks = {mark: task.id for task in others for mark in _marks(task)}
         found = [
             Overlap(task=task.id, suite=source, evaluation_task=marks[mark], same=mark[0])
@@ -49,9 +65,9 @@ class EvaluationTasks:
             )
 
 
-def _tasks_of(source: Path) -> list[PlannedTask]:
-    if is_run(source):
-        return list(suite_tasks(RunDirectory(source).manifest))
+def _tasks_of(source: str) -> list[PlannedTask]:
+    if is_run(Path(source)):
+        return list(suite_tasks(RunDirectory(Path(source)).manifest))
     with scratch_folder(secrets.token_hex(6)) as scratch:
         return list(map(planned_task, load(make_request(source, {}), scratch).chosen()))
 
