@@ -45,8 +45,11 @@ class Evidence:
     def describe(self, record: TrialRecord, transcript: Transcript) -> str:
         assert record.task in self._study.splits.train and record.attempt and record.grading
         task, cause = self._study.plan.tasks[record.task], cause_of(record)
-        grades = [grade for step in record.grading.steps for grade in step.all_grades if not grade.passed]
-        events = list(_events(transcript))
+        verdicts, steps = (*record.grading.earlier_tries, *record.grading.steps), len(task.steps)
+        grades = [grade for verdict in verdicts[:steps] for grade in verdict.all_grades if not grade.passed]
+        # Before a further try the agent has read the tests' output, which its words and edits may repeat in any form.
+        events = list(_events(Transcript(tuple(call for call in transcript.calls if call.asked.step < steps))))
+        tries = f"It made {len(verdicts)} tries. The actions above and the checks below are those of the first."
         if (cut := len(events) - _FIRST_EVENTS - _LAST_EVENTS) > 0:
             events[_FIRST_EVENTS:-_LAST_EVENTS] = [f"[{cut} entries cut]"]
         spend = record.attempt.spend
@@ -56,6 +59,7 @@ class Evidence:
             "\nWhat the agent did:",
             *([clip(self._without_hidden(event), _PIECE) for event in events] or ["(not recorded)"]),
             f"\nResult: {record.status}" + (f" ({CAUSES[cause]})" if cause else ""),
+            *[tries] * (len(verdicts) > steps),
             *(f"Failed check: {self._finding(grade, task)}" for grade in grades),
             f"Model calls: {spend.calls}. Cost: {dollars(spend.cost_usd)}.",
         ]
