@@ -29,7 +29,7 @@ from proctor.optimizer.trials import Say, Trials
 from proctor.planning import checkout, readiness
 from proctor.planning.lone_model import LoneModel
 from proctor.planning.plan import Planner
-from proctor.planning.settings import Layer, make_request, merge, storable_flags
+from proctor.planning.settings import Layer, RunSettings, layers_of, make_request, merge, storable_flags
 from proctor.runner.preflight import preflight
 from proctor.sandboxes.scratch import scratch_folder
 from proctor.store.directory import RunDirectory
@@ -57,10 +57,13 @@ def optimize(
             if not folder.begun_in(job.out, job.study):
                 finish(job.check_tasks)
             begun = folder.Begun(
-                identity=job.study.identity, max_trials=job.plan.max_trials, max_cost=job.plan.max_cost
+                identity=job.study.identity,
+                max_trials=job.plan.max_trials,
+                max_cost=job.plan.max_cost,
+                revisions=job.study.plan.manifest.revisions,
             )
             folder.write_begun(job.out, begun)
-            return job.run(Trials(job.study, job.out, _Sessions(Path(experiment), job.study), say), say)
+            return job.run(Trials(job.study, job.out, _Sessions(experiment, job.study), say), say)
 
 
 def plan_optimization(experiment: AnyPath, *, target: AnyPath, out: AnyPath, **settings: Any) -> OptimizationPlan:
@@ -137,7 +140,7 @@ class _Job:
 class _Sessions:
     """Runs each step in a session of its own, which makes it an ordinary run with its own share of the cost cap."""
 
-    experiment: Path
+    experiment: AnyPath
     study: Study
 
     def start(self, suite: Suite, settings: Mapping[str, Any], watcher: Watcher) -> str | None:
@@ -157,9 +160,13 @@ class _Sessions:
 @contextmanager
 def _planned(experiment: AnyPath, target: AnyPath, out: AnyPath, flags: Mapping[str, Any]) -> Iterator[_Job]:
     given, path = Layer(storable_flags(flags)), Path(out).expanduser().resolve()
+    own_keys = OptimizeSettings.model_fields.keys() - RunSettings.model_fields.keys()
+    request = make_request(experiment, {**given.without(own_keys).values, "out": path})
+    request = request.model_copy(update={"revisions": folder.revisions_in(path)})
     settings = merge(OptimizeSettings, [given])
+    if not settings.sections:
+        settings = settings.model_copy(update={"reflect_model": merge(RunSettings, layers_of(request)).reflect_model})
     _refuse_wrong_mode(settings)
-    request = make_request(Path(experiment), {**given.without(OptimizeSettings.model_fields).values, "out": path})
     run_id = secrets.token_hex(6)
     with scratch_folder(run_id) as scratch:
         planner = Planner(run_id, scratch)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from proctor.core.errors import BadInput
+from proctor.core.revision import Revision
 from proctor.core.trees import DEFAULT_RUNS_FOLDER, is_clutter
 from proctor.core.userfiles import read_json, validate
 from proctor.core.values import Json, Value
@@ -18,6 +19,12 @@ class Begun(Value):
     identity: Json
     max_trials: int
     max_cost: float | None
+    revisions: tuple[Revision, ...] = ()
+
+
+def revisions_in(out: Path) -> tuple[Revision, ...]:
+    """Return the commit that a remote suite had when the folder was begun, as its ref may have moved since."""
+    return _read_begun(out).revisions if (out / _BEGUN).exists() else ()
 
 
 def begun_in(out: Path, study: Study) -> Begun | None:
@@ -32,13 +39,17 @@ def begun_in(out: Path, study: Study) -> Begun | None:
         if out.is_file() or any(name != _BEGUN + PARTIAL_SUFFIX and not is_clutter(name) for name in names):
             raise BadInput(f"{out}: is neither empty nor an optimization. Give --out a new or empty folder.")
         return None
-    begun = validate(Begun, read_json(out / _BEGUN), out / _BEGUN)
+    begun = _read_begun(out)
     if changed := [key for key, value in study.identity.items() if begun.identity.get(key) != value]:
         raise BadInput(
             f"{out}: cannot go on, as these have changed since it began: {', '.join(changed)}. "
             "Put them back, or choose another --out."
         )
     return begun
+
+
+def _read_begun(out: Path) -> Begun:
+    return validate(Begun, read_json(out / _BEGUN), out / _BEGUN)
 
 
 def write_begun(out: Path, begun: Begun) -> None:

@@ -128,10 +128,7 @@ def _user_of(file: Path, loaded: LoadedSuite, settings: OptimizeSettings) -> tup
     experiment, flags = loaded.layers
     chosen = {task.id for task in loaded.chosen()}
     users = []
-    # With variants chosen by name, planning accepts a [models] table that none uses, such as the reflecting model's.
-    has_table = settings.reflect_model in loaded.settings.models
-    named = loaded.settings.model_copy(update={"variant": loaded.settings.variant or ("*",) * has_table})
-    for item in resolve_variants(replace(loaded, settings=named)):
+    for item in resolve_variants(loaded):
         instructions = merge(CustomizationSettings, [experiment, item.table, flags]).instructions
         if (use := use_of(file.resolve(), item.variant, instructions)) and item.tasks_among(loaded.suite.tasks, chosen):
             users.append((item, use))
@@ -222,6 +219,7 @@ def _notes(plan: Plan, target: Target, splits: Splits, comparisons: int, setting
         )
     if variant.simulated:
         yield "The model is simulated, and does not read the text."
+    yield from (f"Suite: {revision}." for revision in plan.manifest.revisions)
     yield from plan.manifest.notes
 
 
@@ -229,6 +227,6 @@ def _suite(loaded: LoadedSuite, scratch: Path) -> Suite:
     """Return the suite as one that is loaded, so that no later trial reads it again."""
     empty = loaded.suite.model_copy(update={"tasks": (), "variants": ()})
     flags = {k: v for k, v in loaded.request.flags.items() if k in {"suite", "format", *loaded.format_keys}}
-    origin = Origin(flags, loaded.format_keys, empty, scratch)
+    origin = Origin(flags, loaded.format_keys, empty, scratch, loaded.request.revisions)
     tasks: list[Task] = [task.model_copy(update={"origin": origin}) for task in loaded.suite.tasks]
     return empty.model_copy(update={"tasks": tuple(tasks)})

@@ -32,7 +32,7 @@ _SIZE_KEYS = frozenset({"repeats", "variant", "precheck", "skip_refused", *TaskF
 _TASK_LISTS = frozenset({"tasks", "task_set", "tags"})
 _RUNNING_KEYS = frozenset({"providers", *stored.RESUME_MAY_CHANGE})
 _UNNAMED_FLAGS = ("models", "price", "variants", "factors")
-_FIXED_KEYS = frozenset(RunSettings.model_fields) - {*_SIZE_KEYS, *_UNNAMED_FLAGS, *_RUNNING_KEYS}
+_FIXED_KEYS = frozenset(RunSettings.model_fields) - {*_SIZE_KEYS, *_UNNAMED_FLAGS, *_RUNNING_KEYS, "reflect_model"}
 _LABEL_CHARACTERS = 24
 
 

@@ -305,5 +305,9 @@ def _refuse_unknown_keys(loaded: LoadedSuite, variants: Sequence[Variant]) -> No
     variant_settings.refuse_unknown(experiment, known)
     is_narrowed = bool({"model", "agent"} & flags.values.keys() or loaded.settings.variant)
     used = {model.ref for variant in variants for model in variant.models}
-    for ref in loaded.settings.models.keys() - used if not is_narrowed else ():
-        raise experiment.error(f"[models] has settings for {ref!r}, which no variant uses. Check its spelling.")
+    reflecting = {layer.values.get("reflect_model") for layer in loaded.layers}
+    for ref in loaded.settings.models.keys() - used - reflecting if not is_narrowed else ():
+        raise experiment.error(
+            f"[models] has settings for {ref!r}, which no variant uses. Check its spelling. "
+            "If it is for `proctor optimize`, name it as `reflect_model`."
+        )

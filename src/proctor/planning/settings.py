@@ -60,6 +60,8 @@ class RunSettings(MachineSettings):
     max_cost: float | None = Field(default=None, gt=0)
     providers: dict[str, Provider] = {}
     models: dict[str, ModelSettings] = {}
+    reflect_model: str | None = None
+    """Only `optimize` calls it. A run accepts it and its [models] table, so that one file serves both."""
     variants: tuple[dict[str, Any], ...] = ()
     factors: dict[str, dict[str, dict[str, Any]]] = {}
     """For each factor, the settings of each of its levels."""
