@@ -148,8 +148,9 @@ def test_the_reflector_sees_no_reference_and_no_hidden_test(served, tmp_path):
         '<testsuite><testcase classname="t" name="test_sum[CANARY]"><failure message="CANARY"/></testcase></testsuite>'
     )
     files = {
-        "input/calc.py": "x = 0\n",
-        "expected/calc.py": 'x = answer("CANARY one")\n',
+        "input/calc.py": 'x = 0\ny = answer("CANARY two")\n',
+        # It adds a new line, and a copy of an old one.
+        "expected/calc.py": 'x = answer("CANARY one")\n' + 'y = answer("CANARY two")\n' * 2,
         "tests/check.sh": f"cat check.sh; echo '{report}' > $PROCTOR_TEST_REPORT; exit 1 # CANARY\n",
         "task.toml": '[[grade]]\ntype = "tests"\nrun = "sh check.sh"\nfail_to_pass = ["t::test_sum[CANARY]"]\n'
         '[[grade]]\ntype = "files"\n[[grade]]\ntype = "behaviour"\nreply = "CANARY"\n'
@@ -162,7 +163,7 @@ def test_the_reflector_sees_no_reference_and_no_hidden_test(served, tmp_path):
 
     def script(request):
         if request["model"] == "agent" and len(request["messages"]) == 2:
-            return call("write", path="other.py", content='# Mine.\nx = answer("CANARY one")\n')
+            return call("write", path="other.py", content='# Mine.\nx = answer("CANARY one")\ny = answer("CANARY two")')
         return obedient("", prompts)(request)
 
     served.script = script

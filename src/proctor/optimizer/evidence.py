@@ -4,7 +4,7 @@ A grader's output and a test's message quote tests and references in too many fo
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -37,7 +37,7 @@ class Evidence:
         tasks, train = study.plan.tasks.values(), study.splits.train
         lines = {line for task in tasks for line in _hidden_lines(task)}
         prompts = {task.id: _lines("\n".join(step.prompt for step in task.steps)) for task in tasks}
-        lines |= set().union(*prompts.values()).difference(*(prompts[task] for task in train))
+        lines |= set[str]().union(*prompts.values()).difference(*(prompts[task] for task in train))
         self._by_start: dict[str, list[str]] = defaultdict(list)
         for line in sorted(lines, key=len, reverse=True):
             self._by_start[line[:_SHORTEST_LINE]].append(line)
@@ -114,7 +114,7 @@ def _plain(value: object) -> str:
 
 
 def _hidden_lines(task: Task) -> Iterable[str]:
-    """Yield the lines of a task's references and tests that its own starting files lack."""
+    """Yield the lines of a task's references and tests that its own starting files lack, or have fewer of."""
     patches = [step.patch for step in task.steps]
     for tree in task.hidden_trees():
         for path in tree.paths():
@@ -130,6 +130,6 @@ def _read(file: Path) -> str:
     return file.read_text("utf-8", "replace") if is_source else ""
 
 
-def _lines(text: str) -> set[str]:
+def _lines(text: str) -> Counter[str]:
     """Return the lines that are long enough to give something away."""
-    return {line for line in map(str.strip, text.split("\n")) if len(line) >= _SHORTEST_LINE}
+    return Counter(line for line in map(str.strip, text.split("\n")) if len(line) >= _SHORTEST_LINE)
