@@ -1,6 +1,7 @@
 """`proctor optimize` with further tries, with a suite from git, and on a file that `run` also uses."""
 
 import json
+import threading
 
 import pytest
 
@@ -10,6 +11,7 @@ from support import needs
 from support.model import Fail, Say, call
 from support.optimizing import EXPERIMENT, MARK, World, write_project
 from support.repositories import Repository
+from support.skills import judge
 from support.suites import write_files
 
 TARGET = ("--target", "AGENTS.md", "--out", "out")
@@ -42,10 +44,29 @@ def test_the_reflector_sees_only_the_try_that_was_blind_to_the_tests(proctor, mo
 
     model.script = script
     proctor("optimize", "experiment.toml", *TARGET, *REFLECTOR, "--no-precheck", "--max-trials", 20)
-    assert any("Wrote 4711" in sent or "answer.txt" in sent for sent in map(json.dumps, model.requests))
+    assert "answer.txt" in json.dumps(model.requests)
     prompt = json.loads((tmp_path / "out/reflections.jsonl").read_text().splitlines()[0])["prompt"]
     assert "4711" not in prompt
     assert [prompt.count(shown) for shown in ("A blind guess.", "It made 2 tries", "Failed check: unit")] == [3] * 3
+
+
+def test_a_judges_cost_between_tries_is_reported_after_an_outage(proctor, model, tmp_path):
+    experiment = 'suite = "tasks"\nmodel = "openai/agent"\ninstructions = "AGENTS.md"\ntries = 2\n'
+    price = "price = { input = 1.0, output = 1.0 }\n"
+    graded = f'[[grade]]\ntype = "judge"\nmodel = "openai/judge"\nassertions = ["Says {MARK}"]\n{price}'
+    write_project(tmp_path, 8, f"{price}{experiment}{graded}[providers.openai]\nhttp_retries = 0\n")
+    write_files(tmp_path, {"AGENTS.md": f"Be brief.\n\n{World.rule}\n"})
+    outage = threading.Semaphore()
+
+    def script(request):
+        if request["model"] == "judge":
+            return judge(request)
+        return Fail(500) if len(request["messages"]) > 2 and outage.acquire(blocking=False) else obedient(request)
+
+    model.script = script
+    proctor("optimize", "experiment.toml", *TARGET, "--sections", "--no-precheck")
+    spend = json.loads((tmp_path / "out/result.json").read_text())["trial_spend"]
+    assert spend["cost_usd"] == pytest.approx(sum(model.tokens.values()) / 1e6)
 
 
 def test_a_suite_from_git_stays_at_its_commit(proctor, model, tmp_path):

@@ -59,7 +59,7 @@ class Trials:
 
     @property
     def spend(self) -> Spend:
-        graders = (spend for r in self._records() for grading in r.gradings for spend in grading.spends)
+        graders = (spend for record in self._records() for spend in record.grader_spends)
         return Spend.total([*(record.spend for record in self._records()), *graders])
 
     @property
