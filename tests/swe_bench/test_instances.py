@@ -71,7 +71,8 @@ def run(proctor, image):
 def test_the_oracle_resolves_and_noop_does_not(run):
     # This test patch only adds a file, where a reset of no paths would undo the image's set-up.
     only_adds = row(2, test_patch=diff("tests/test_new.py", "", NEW_TESTS), PASS_TO_PASS="[]")
-    report = run([only_adds, smith_row(), row(3, repo="no/such")], "--agent", "oracle", "--agent", "noop", expect=None)
+    rows = [only_adds, smith_row(), row(3, repo="no/such")]
+    report = run(rows, "--agent", "oracle", "--agent", "noop", "--skip-refused", expect=None)
     assert statuses(report) == ["passed", "failed", "passed", "failed", "error", "error"]
     assert "oracle resolved 2 of 3 (66.7%). That counts 1 without a verdict as unresolved." in report["notes"]
 

@@ -13,7 +13,8 @@ from proctor.planning.loading import LoadedSuite
 
 def tasks_to_leave_out(loaded: LoadedSuite, assigned: Sequence[tuple[Variant, Sequence[Task]]]) -> dict[str, str]:
     """Return the refused tasks, each with its reason, if the user asked to skip them. Otherwise raise `BadInput`."""
-    if loaded.suite.counts_unusable and not loaded.settings.skip_refused:
+    if loaded.suite.counts_unusable:
+        # Its published figure is out of all tasks, so leaving one out would raise it.
         return {}
     problems: dict[str, str] = {}
     for variant, tasks in assigned:
