@@ -9,6 +9,7 @@ import pytest
 from support import containers, needs
 from support.cli import statuses, wait_until
 from support.containers import docker
+from support.model import Say, call, in_turn
 from support.suites import BUGGY, FIXED, write_files
 from support.swe_bench import NEW_TESTS, OLD_TESTS, PYTEST, diff, need_packages, row, smith_row, write_rows
 
@@ -98,6 +99,14 @@ def test_an_agent_has_the_environment_and_no_answer_and_its_patch_is_exported(ru
         "b/tests/test_old.py",
     ]
     assert "GIT binary patch" in patch
+
+
+def test_a_second_try_needs_no_repository_and_is_not_counted_as_resolved(run, model):
+    model.script = in_turn(call("bash", command="rm -rf .git"), Say("Done."), call("bash", command=FIX))
+    report = run([row()], "--model", "openai/m", "--tries", 2, "--no-precheck")
+    assert [(trial["status"], trial["passed_at_try"]) for trial in report["trials"]] == [("passed", 2)]
+    said = "resolved 0 of 1 (0.0%). It counts only first tries, and 1 more passed at a later one."
+    assert any(note.endswith(said) for note in report["notes"])
 
 
 def test_predictions_from_elsewhere_are_graded(run, proctor):

@@ -187,7 +187,7 @@ def from_rows(manifest: Manifest, trials: Iterable[TrialRow], history: Sequence[
         notes=(
             *_notes(manifest, rows, history),
             *_batch_notes(variants),
-            *(map(_resolved, variants) if manifest.suite_format == "swe-bench" else ()),
+            *((_resolved(v, shares[v.name]) for v in variants) if manifest.suite_format == "swe-bench" else ()),
             *stages.notes(sequential=not early_stopping and any(p.method == "sequential" for p in (*pairs, *found))),
             *unknown_notes(checks, rows),
             *_doubts(variants, found if sentences.is_matrix(found) else pairs, not_needed),
@@ -330,12 +330,15 @@ def _resumed(entry: HistoryEntry) -> Iterable[str]:
             yield f"`resume` changed the time limit of {count(tasks, 'task')} to {limit:g} s."
 
 
-def _resolved(variant: VariantRow) -> str:
+def _resolved(variant: VariantRow, rows: Sequence[TrialRow]) -> str:
     """Give SWE-bench's own figure, in which every trial that did not pass counts against the variant."""
-    rest = f" That counts {variant.error + variant.pending:,} without a verdict as unresolved."
+    # A further try is told that the hidden tests failed, which SWE-bench does not allow.
+    later = sum((row.passed_at_try or 1) > 1 for row in rows)
+    resolved, undecided = variant.passed - later, variant.error + variant.pending
     return (
-        f"{variant.name} resolved {variant.passed:,} of {variant.planned:,} "
-        f"({variant.passed / max(variant.planned, 1):.1%}).{rest if variant.error or variant.pending else ''}"
+        f"{variant.name} resolved {resolved:,} of {variant.planned:,} ({resolved / max(variant.planned, 1):.1%})."
+        + (f" That counts {undecided:,} without a verdict as unresolved." if undecided else "")
+        + (f" It counts only first tries, and {later:,} more passed at a later one." if later else "")
     )
 
 

@@ -16,16 +16,14 @@ _LISTING_BYTES = 64 << 20
 
 
 class SweBenchHooks(TrialHooks):
-    _ignored: frozenset[PurePosixPath]
+    _ignored: frozenset[PurePosixPath] | None = None
     """The image's files and folders that git ignores, such as built extensions."""
 
     @asynccontextmanager
     async def around_step(self, number: int, sandbox: Sandbox) -> AsyncIterator[None]:
-        # Asked now, since the agent may change the repository.
-        listed = await sandbox.run(Command.shell(_LIST_IGNORED), limit=_LISTING_BYTES)
-        if listed.exit_code != 0:
-            raise Fault(f"the image has no usable repository in /testbed: {listed.text.strip()}", retry=False)
-        self._ignored = frozenset(PurePosixPath(os.fsdecode(name)) for name in listed.stdout.split(b"\0") if name)
+        # Asked before the first try only, since the agent may change the repository.
+        if self._ignored is None:
+            self._ignored = await _ignored_in(sandbox)
         yield
 
     async def collect(self, number: int, sandbox: Sandbox) -> Collected:
@@ -42,4 +40,11 @@ class SweBenchHooks(TrialHooks):
         return replace(collected, work=work)
 
     def _is_ignored(self, path: str) -> bool:
-        return not self._ignored.isdisjoint([PurePosixPath(path), *PurePosixPath(path).parents])
+        return not {PurePosixPath(path), *PurePosixPath(path).parents}.isdisjoint(self._ignored or ())
+
+
+async def _ignored_in(sandbox: Sandbox) -> frozenset[PurePosixPath]:
+    listed = await sandbox.run(Command.shell(_LIST_IGNORED), limit=_LISTING_BYTES)
+    if listed.exit_code != 0:
+        raise Fault(f"the image has no usable repository in /testbed: {listed.text.strip()}", retry=False)
+    return frozenset(PurePosixPath(os.fsdecode(name)) for name in listed.stdout.split(b"\0") if name)
