@@ -132,6 +132,13 @@ def test_a_dataset_is_found_from_its_repositorys_top(tmp_path, inner):
     assert [task.id for task in read(tmp_path)] == ["one"]
 
 
+def test_a_skill_inside_a_task_leaves_the_repository_a_dataset(tmp_path):
+    harbor_task(tmp_path / "tasks" / "one")
+    skill = "tasks/one/environment/skills/tidy"
+    write_files(tmp_path, {"README.md": "", f"{skill}/SKILL.md": "", f"{skill}/evals/evals.json": "[]"})
+    assert [task.id for task in read(tmp_path)] == ["one"]
+
+
 def test_other_folders_of_tasks_are_never_taken_in_silence(tmp_path):
     for name in ("a", "b"):
         harbor_task(tmp_path / "two" / name / "one")

@@ -1,5 +1,6 @@
 """Harbor's datasets: finding their tasks."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -75,8 +76,16 @@ def _is_other_format(root: Path) -> bool:
     from proctor.suites.naturebench.packages import holds_packages
     from proctor.suites.smoke import SmokeReader
 
-    has_evals = any(root.rglob("evals.json")) or any(root.rglob("eval_queries.json"))
-    return has_evals or holds_packages(root) or SmokeReader.recognises(root)
+    return _has_evals(root) or holds_packages(root) or SmokeReader.recognises(root)
+
+
+def _has_evals(root: Path) -> bool:
+    """Say whether a skill's cases lie outside the tasks, whose own files are many and may include a skill."""
+    for folder, inner, files in os.walk(root):
+        if {"evals.json", "eval_queries.json"}.intersection(files):
+            return True
+        inner[:] = [name for name in inner if not _is_task(Path(folder, name))]
+    return False
 
 
 def _is_task(folder: Path) -> bool:
