@@ -9,6 +9,7 @@ import pytest
 from support import containers, needs
 from support.cli import statuses, wait_until
 from support.containers import docker
+from support.model import Say, call, in_turn
 from support.suites import BUGGY, FIXED, write_files
 from support.swe_bench import NEW_TESTS, OLD_TESTS, PYTEST, diff, need_packages, row, smith_row, write_rows
 
@@ -71,7 +72,8 @@ def run(proctor, image):
 def test_the_oracle_resolves_and_noop_does_not(run):
     # This test patch only adds a file, where a reset of no paths would undo the image's set-up.
     only_adds = row(2, test_patch=diff("tests/test_new.py", "", NEW_TESTS), PASS_TO_PASS="[]")
-    report = run([only_adds, smith_row(), row(3, repo="no/such")], "--agent", "oracle", "--agent", "noop", expect=None)
+    rows = [only_adds, smith_row(), row(3, repo="no/such")]
+    report = run(rows, "--agent", "oracle", "--agent", "noop", "--skip-refused", expect=None)
     assert statuses(report) == ["passed", "failed", "passed", "failed", "error", "error"]
     assert "oracle resolved 2 of 3 (66.7%). That counts 1 without a verdict as unresolved." in report["notes"]
 
@@ -97,6 +99,14 @@ def test_an_agent_has_the_environment_and_no_answer_and_its_patch_is_exported(ru
         "b/tests/test_old.py",
     ]
     assert "GIT binary patch" in patch
+
+
+def test_a_second_try_needs_no_repository_and_is_not_counted_as_resolved(run, model):
+    model.script = in_turn(call("bash", command="rm -rf .git"), Say("Done."), call("bash", command=FIX))
+    report = run([row()], "--model", "openai/m", "--tries", 2, "--no-precheck")
+    assert [(trial["status"], trial["passed_at_try"]) for trial in report["trials"]] == [("passed", 2)]
+    said = "resolved 0 of 1 (0.0%). It counts only first tries, and 1 more passed at a later one."
+    assert any(note.endswith(said) for note in report["notes"])
 
 
 def test_predictions_from_elsewhere_are_graded(run, proctor):
