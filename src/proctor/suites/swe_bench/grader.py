@@ -48,6 +48,7 @@ class SweBenchGrader(Grader):
             return unresolved("the patch is empty")
         async with self.stage(evidence, None) as (sandbox, line, _, _):
             finished = await sandbox.run(Command.shell(line), timeout=instance.timeout, limit=_LOG_BYTES, merge=True)
+            # Asking adds a caveat if a test was killed for memory. The log still gives the verdict.
             await sandbox.ran_out_of_memory()
         await offload(partial(evidence.journal.save, "test_output.txt", finished.stdout), len(finished.stdout))
         if finished.exit_code is None:
