@@ -13,7 +13,7 @@ from support.model import Say, call
 from support.suites import write_files
 from support.tools import EDIT_TOOLS
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 LONG = "".join(f"line {number} {'x' * 50}\n" for number in range(3000))
 EDITS = {
     "crlf": ("a\r\nb\r\nc\r\n", "top\r\na\r\nc\r\nd\r\n"),
