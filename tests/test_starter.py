@@ -10,6 +10,7 @@ from collections import Counter
 
 import pytest
 
+from proctor.cli.examples import SMALL_MODEL
 from proctor.suites import STARTER
 
 from support import needs
@@ -70,7 +71,7 @@ def test_the_go_files_parse_and_are_formatted():
     assert subprocess.run(line, stdout=subprocess.PIPE, check=True).stdout == b""
 
 
-def test_a_perfect_model_passes_every_task_with_each_tool_of_the_demo(proctor):
+def test_a_perfect_model_passes_every_task_with_each_edit_tool(proctor):
     tools = [f"--tools=read,ls,{tool}" for tool in ("replace", "patch", "hashline")]
     report = proctor.run("starter", "--model", "sim/perfect", *tools)
     assert [(v["passed"], v["edit_failures"]) for v in report["variants"]] == [(15, 0)] * 3
@@ -78,18 +79,21 @@ def test_a_perfect_model_passes_every_task_with_each_tool_of_the_demo(proctor):
 
 def test_the_demo_needs_no_key_or_program_and_prints_a_real_command_that_works(proctor):
     shown = proctor("demo", "--out", "out", env={"PATH": ""}).stdout
-    assert "Simulated: sim/sloppy" in shown
+    assert "Simulated: sim/careful, sim/careless" in shown
+    assert "$2 and $10 for sim/careful; $0.2 and $1 for sim/careless" in shown
     report = proctor.report()
-    variants = report["variants"]
-    assert [variant["name"] for variant in variants] == ["replace", "patch", "hashline"]
-    assert all(0 < variant["passed"] < variant["planned"] == 45 for variant in variants)
+    careful, careless = report["variants"]
+    assert 0 < careless["passed"] < careful["passed"] < careful["planned"] == 75
+    each = careful["per_trial"]
+    assert each["cost_usd"] == pytest.approx((2 * each["input_tokens"] + 10 * each["output_tokens"]) / 1e6)
+    assert report["verdict"].startswith("sim/careful is better than sim/careless")
     assert f"Verdict: {report['verdict']}" in shown
     page = proctor.folder / "out/report.html"
     assert shown.strip().endswith(f"HTML report: {page}")
-    assert page.read_text().count('id="part-trial-') == 135
+    assert page.read_text().count('id="part-trial-') == 150
 
     command = re.search(r"OPENAI_API_KEY=\.\.\. proctor (.*)", shown)[1]
     assert "--max-cost" in command
     plan = proctor(*shlex.split(command), "--dry-run").stdout
-    assert "openai/gpt-5.6-luna" in plan
-    assert "45 trials" in plan
+    assert SMALL_MODEL in plan
+    assert "15 trials" in plan

@@ -11,7 +11,7 @@ from pydantic import Field, PrivateAttr, computed_field
 
 from proctor.analysis import sentences
 from proctor.analysis.batches import SHARED_CONVERSATIONS, suite_tasks
-from proctor.analysis.caveats import caveat_notes
+from proctor.analysis.caveats import caveat_notes, simulation_notes
 from proctor.analysis.checks import CheckResult, check_result, check_tallies, unknown_notes
 from proctor.analysis.effects import effects
 from proctor.analysis.factors import Design
@@ -347,11 +347,7 @@ def _notes(manifest: Manifest, rows: Sequence[TrialRow], history: Sequence[Histo
         yield f"The run never started. {manifest.refusal}"
     if manifest.rerun_of:
         yield f"These are chosen trials of run {manifest.rerun_of}, run again. Their rates are not those of the suite."
-    if simulated := sorted({m.ref for p in manifest.variants for m in p.variant.models if m.simulated}):
-        yield (
-            f"Simulated: {', '.join(simulated)}. A simulated model acts out the known answers. Its figures show that "
-            "the set-up works, and say nothing about any real model or tool."
-        )
+    yield from simulation_notes([model for planned in manifest.variants for model in planned.variant.models])
     yield from manifest.all_notes
     yield from caveat_notes(rows)
     yield from server_notes(rows)

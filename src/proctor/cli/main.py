@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 import proctor
+from proctor.cli.examples import with_models
 from proctor.cli.exits import Exit
 from proctor.cli.tuning import show_debug_log, tune_process
 from proctor.core.errors import BadInput, ProctorError
@@ -28,6 +29,7 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = import_module(f"proctor.cli.commands.{cmd_name.replace('-', '_')}").command
+        command.help = command.help and with_models(command.help)
         for parameter in command.params:
             is_path = isinstance(parameter, click.Argument) or (parameter.metavar or "").startswith(_PATHS)
             if is_path and parameter.type is click.STRING:

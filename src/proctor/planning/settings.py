@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound=BaseModel)
 
-_AGENT_DEFAULTS: dict[str, dict[str, JsonValue]] = {"builtin": {"stream": True, "read_agents_md": True}}
+AGENT_DEFAULTS: dict[str, dict[str, JsonValue]] = {"builtin": {"stream": True, "read_agents_md": True}}
 _KEY_PART = re.compile(r""" *(?:"([^"]+)"|'([^']+)'|([^."']+)) *(?:\.(?!$)|$)""")
 
 
@@ -139,7 +139,7 @@ def make_request(source: str | os.PathLike[str] | None, flags: Mapping[str, Any]
 
 def _request_for(source: Path | None, flags: Mapping[str, Any]) -> RunRequest:
     given = storable_flags(flags)
-    request = RunRequest(directory=Path.cwd(), flags=given, agent_defaults=_AGENT_DEFAULTS, suite_defaults=None)
+    request = RunRequest(directory=Path.cwd(), flags=given, agent_defaults=AGENT_DEFAULTS, suite_defaults=None)
     if source is None:
         return request
     if _is_config(source):

@@ -43,7 +43,7 @@ class _Named(Settings):
     name: str | None = Field(default=None, pattern=r"\S")
 
 
-class _Replaying(Settings):
+class Replaying(Settings):
     replay_ignore: Annotated[
         tuple[re.Pattern[str], ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
     ] = ()
@@ -70,7 +70,7 @@ class Resolved:
 
 VARIANT_KEYS = frozenset(
     {*Choices.model_fields, *VariantSettings.model_fields, *ModelSettings.model_fields, *takeovers.KEYS}
-    | {*_Replaying.model_fields, *CustomizationSettings.model_fields}
+    | {*Replaying.model_fields, *CustomizationSettings.model_fields}
 )
 
 
@@ -216,7 +216,7 @@ class _VariantTable:
         except BadInput as error:
             raise self._error(error) from None
         variant = variant.model_copy(update={"facts": facts, "takeover": self._takeover(variant, layers)})
-        ignored = merge(_Replaying, layers).replay_ignore
+        ignored = merge(Replaying, layers).replay_ignore
         return self._recorded.attach(variant, ignored) if self._recorded else variant
 
     def takeover_label(self, pick: _Pick) -> str:

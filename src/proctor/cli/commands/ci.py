@@ -49,7 +49,7 @@ def command(source: str, tier: str, only_list: bool, heartbeat: float, dry_run: 
 
     \b
     Example:
-      proctor ci tasks/ --model openai/gpt-5.6-luna --repeats 5 --min-task-rate 0.8 --out results
+      proctor ci tasks/ --model <small model> --repeats 5 --min-task-rate 0.8 --out results
       proctor ci results --baseline main-results --max-cost-increase 0.2
     """
     from proctor import api

@@ -29,7 +29,7 @@ def command(experiment: Path | None, models: tuple[str, ...], assignments: tuple
     \b
     Example:
       proctor doctor
-      proctor doctor --model openai/gpt-5.5
+      proctor doctor --model <large model>
     """
     checks: dict[str, Callable[[], Iterable[Diagnosis]]]
     if experiment and experiment.suffix.lower() != ".toml":

@@ -34,7 +34,7 @@ def command(run: str, dry_run: bool, **given: Any) -> None:
 
     \b
     Example:
-      proctor extend proctor-runs/my-run --model openai/gpt-5.6-luna --repeats 4 --dry-run
+      proctor extend proctor-runs/my-run --model <small model> --repeats 4 --dry-run
     """
     from proctor import api
     from proctor.cli.following import conclude, follow

@@ -44,7 +44,7 @@ def command(source: str, target: str, out: str, dry_run: bool, **given: Any) -> 
 
     \b
     Example:
-      proctor optimize rules.toml --target AGENTS.md --reflect-model openai/gpt-5.5 --out improved --max-cost 50
+      proctor optimize rules.toml --target AGENTS.md --reflect-model <large model> --out improved --max-cost 50
     """
     from proctor.api.optimizing import optimize, plan_optimization
     from proctor.cli.following import hint, say_interrupted

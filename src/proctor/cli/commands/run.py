@@ -18,7 +18,7 @@ def command(source: str, dry_run: bool, **given: Any) -> None:
 
     \b
     Example:
-      proctor run tasks/ --model openai/gpt-5.6-luna --tools read,replace --tools read,patch --repeats 3
+      proctor run tasks/ --model <small model> --tools read,replace --tools read,patch --repeats 3
     """
     from proctor import api
     from proctor.cli.following import conclude, follow

@@ -15,7 +15,9 @@ from proctor.core.variant import Model
 from proctor.gateway.protocols import Exchange
 from proctor.gateway.simulated.script import Actor, Move, ToolOutcome, can_act
 
-SLIP_RATES = {"perfect": 0.0, "sloppy": 0.5}
+SLIP_RATES = {"perfect": 0.0, "careful": 0.2, "sloppy": 0.5, "careless": 2.0}
+"""The chance of a mistake in a task of middling difficulty. From 1 on, only the easier tasks are spared."""
+_NEVER_RETRY = {"careless"}
 _CHARACTERS_PER_TOKEN = 4
 _SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 """mini-swe-agent's prompt asks for this command in place of a last reply."""
@@ -62,7 +64,8 @@ class Simulated:
         tools = {name: tool for name, tool in self._profile.tools.items() if name in offered}
         # Some tasks are harder than others, for every variant alike.
         hardness = 2 * random.Random(self._task.id).random()
-        actor = Actor(tools, random.Random(f"{self._seed}/{step}"), SLIP_RATES[model.name] * hardness)
+        dice = random.Random(f"{self._seed}/{step}")
+        actor = Actor(tools, dice, SLIP_RATES[model.name] * hardness, retries=model.name not in _NEVER_RETRY)
         script = actor.solve(self._task.reference(self._task.step_index(step)) or ())
         results = {result.call_id: result for message in request.messages for result in message.tool_results}
         made = 0

@@ -39,10 +39,15 @@ def can_act(profile: Profile) -> bool:
 
 
 class Actor:
-    def __init__(self, tools: Mapping[str, ToolProfile], dice: random.Random, slip_rate: float) -> None:
+    """Makes the reference's changes through an agent's tools. With `retries`, it may correct a refused edit."""
+
+    def __init__(
+        self, tools: Mapping[str, ToolProfile], dice: random.Random, slip_rate: float, *, retries: bool = True
+    ) -> None:
         self._tools = tools
         self._dice = dice
         self._slip_rate = slip_rate
+        self._retries = retries
 
     def solve(self, changes: Sequence[Change]) -> Actions:
         slip = self._dice.choices(list(_SLIPS), list(_SLIPS.values()))[0]
@@ -84,7 +89,7 @@ class Actor:
         tried = edits(style, path, [*hunks[:-1], _slipped(hunks[-1], slip)], miscopied)
         outcomes = yield [self._move(tool, arguments) for arguments in tried]
         again = [arguments for arguments, outcome in zip(right, outcomes, strict=True) if outcome.failed]
-        if again and slip and self._dice.random() < _CHANCE_OF_RETRY:
+        if again and slip and self._retries and self._dice.random() < _CHANCE_OF_RETRY:
             yield [self._move(tool, arguments) for arguments in again]
 
     def _whole_file(self, change: Change, new: list[str] | None) -> Move | None:

@@ -45,9 +45,13 @@ def require_empty(out: Path) -> None:
         raise BadInput(f"{out}: is a file, or is not empty. Give --out a new or empty folder.")
 
 
-def format_named(name: str) -> Format:
+def all_formats() -> dict[str, Format]:
     modules = (import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
-    formats: dict[str, Format] = {k: v for module in modules for k, v in getattr(module, "FORMATS", {}).items()}
+    return {name: found for module in modules for name, found in getattr(module, "FORMATS", {}).items()}
+
+
+def format_named(name: str) -> Format:
+    formats = all_formats()
     if name not in formats:
         raise BadInput(unknown("export format", name, formats))
     return formats[name]
