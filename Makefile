@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-agents real-model lint dev
+.PHONY: demo test test-agents real-model lint dev reference
 
 demo: .venv/base
 	$(BIN)/proctor demo
@@ -20,6 +20,9 @@ test-agents: .venv/dev
 real-model: .venv/base
 	$(PIP) huggingface_hub numpy
 	$(BIN)/python scripts/granite.py
+
+reference: .venv/dev
+	$(BIN)/python scripts/reference.py
 
 lint: .venv/dev
 	$(BIN)/ruff check .
