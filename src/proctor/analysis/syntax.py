@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from proctor.core.extras import needs_extra
 from proctor.core.threads import without_warnings
 
 _MAX_BYTES = 2 << 20
@@ -123,7 +124,7 @@ def _tree_sitter_code(grammar: str, data: bytes) -> Parsed:
 
         parser = Parser(Language(import_module(grammar).language()))
     except ImportError:
-        raise NoParser('Go and Rust need `pip install -e ".[generate]"` in Proctor\'s clone') from None
+        raise NoParser(needs_extra("parsing Go or Rust", "generate")) from None
     root = parser.parse(data + b"\n").root_node
     kept, position, waiting = [], 0, [root]
     while waiting:

@@ -13,6 +13,7 @@ from typing import Any
 from proctor.api.loop import finish
 from proctor.core import text
 from proctor.core.errors import BadInput
+from proctor.core.extras import needs_extra
 from proctor.core.userfiles import unknown
 from proctor.generate.drafts import suite_files
 from proctor.generate.sources import read_sources
@@ -61,7 +62,7 @@ def generate_suite(
             return _from_history(os.fspath(source), out, count, settings, progress)
         return _from_code(source, out, kind, count, seed)
     except ModuleNotFoundError as error:
-        raise BadInput(f'generating needs {error.name}. Run `pip install -e ".[generate]"` in the clone.') from None
+        raise BadInput(needs_extra(f"{error.name} is missing, and generating", "generate")) from None
 
 
 def _from_history(

@@ -15,6 +15,7 @@ from proctor.api.session import Session
 from proctor.checks.precheck import Prechecks
 from proctor.core.diffs import unified
 from proctor.core.errors import BadInput, RunStopped
+from proctor.core.extras import needs_extra
 from proctor.core.records import NO_SPEND
 from proctor.core.task import Suite
 from proctor.core.text import count
@@ -214,7 +215,7 @@ def _obstacles(study: Study, model: LoneModel | None, max_cost: float | None, ou
         return
     ref = model.model.ref
     if not find_spec("gepa"):
-        yield 'The search needs the optimize extra. In Proctor\'s clone, run: pip install -e ".[optimize]"'
+        yield needs_extra("The search", "optimize")
     yield from (f"{name} is not set, and {ref} needs it. Export it." for name in model.connection.unset_variables)
     if max_cost and not prices.is_priced(model.model):
         yield (

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
 from proctor.core.errors import BadInput
+from proctor.core.extras import needs_extra
 from proctor.core.userfiles import unknown
 from proctor.core.variant import VARIABLE_IN_TEXT, Cloud, Provider
 from proctor.gateway.codecs import CODECS
@@ -271,8 +272,8 @@ def _require_library(cloud: Cloud) -> None:
     except ModuleNotFoundError:
         is_installed = False
     if not is_installed:
-        instead = f"Export {CLOUDS[cloud].key_variable}, or in" if cloud == "azure" else "In"
-        raise BadInput(f'{cloud} needs the {cloud} extra. {instead} Proctor\'s clone, run: pip install -e ".[{cloud}]"')
+        what = f"without {CLOUDS[cloud].key_variable}, azure" if cloud == "azure" else cloud
+        raise BadInput(needs_extra(what, cloud))
 
 
 def _is_http(url: str) -> bool:

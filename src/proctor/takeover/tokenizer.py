@@ -15,13 +15,14 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from proctor.core.errors import BadInput
+from proctor.core.extras import needs_extra
 from proctor.core.userfiles import read_json, read_text
 from proctor.core.variant import Model
 from proctor.takeover.view import View, with_parsed_arguments
 
 _VOCABULARY, _CONFIG, _TEMPLATE = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
 _MAX_VOCABULARY_BYTES = 256 << 20
-_NEEDS_EXTRA = 'a tokenizer needs the train extra. In Proctor\'s clone, run: pip install -e ".[train]"'
+_NEEDS_EXTRA = needs_extra("a tokenizer", "train")
 
 
 class TemplateRefusal(BadInput):

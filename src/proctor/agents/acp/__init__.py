@@ -17,6 +17,7 @@ from proctor.agents.mcp import servers as mcp_servers
 from proctor.agents.programs import Program
 from proctor.agents.releases import RELEASES
 from proctor.core.errors import BadInput
+from proctor.core.extras import needs_extra
 from proctor.core.profile import Profile
 from proctor.core.records import Stop
 from proctor.core.values import Duration
@@ -68,8 +69,7 @@ class AcpAgent(CommandAgent):
             # It is slow, so it happens while no trial's clock runs.
             importlib.import_module("proctor.agents.acp.session")
         except ImportError:
-            fix = 'In Proctor\'s clone, run: pip install -e ".[acp]"'
-            raise BadInput(f"the acp agent needs the acp extra. {fix}") from None
+            raise BadInput(needs_extra("the acp agent", "acp")) from None
         first = None if self.options.executable else _FIRST_WORD.match(self.options.command)
         self._word, self._span = (first[1], first.span(1)) if first else ("", (0, 0))
         self._cli = cli = self._known_cli()

@@ -14,6 +14,7 @@ from proctor.agents.base import Assignment
 from proctor.agents.programs import Program
 from proctor.core.customizations import McpServer, RemoteServer
 from proctor.core.errors import BadInput
+from proctor.core.extras import needs_extra
 from proctor.core.task import HOST_VARIABLE_IN_TEXT, Install
 from proctor.core.trees import Blob
 from proctor.core.variant import Variant
@@ -32,7 +33,7 @@ def require_library() -> None:
     try:
         importlib.import_module("proctor.agents.mcp.client")
     except ImportError:
-        raise BadInput('mcp_servers needs the mcp extra. In Proctor\'s clone, run: pip install -e ".[mcp]"') from None
+        raise BadInput(needs_extra("mcp_servers", "mcp")) from None
 
 
 def mounts(variant: Variant, *, in_container: bool) -> tuple[Mount, ...]:

@@ -14,6 +14,7 @@ from proctor.analysis.report import Report, VariantRow
 from proctor.analysis.trials import TrialRow
 from proctor.core.diffs import diff_size
 from proctor.core.errors import BadInput, Fault
+from proctor.core.extras import needs_extra
 from proctor.core.takeover import TakeoverProgress
 from proctor.core.text import count, printable
 from proctor.reports.exports import Format, Source
@@ -140,7 +141,7 @@ def _parquet(source: Source, out: Path, _: object) -> str:
         import pyarrow as arrow  # type: ignore[import-untyped]
         from pyarrow import parquet
     except ImportError:
-        raise BadInput('Parquet needs pyarrow. Run `pip install -e ".[parquet]"` in Proctor\'s folder.') from None
+        raise BadInput(needs_extra("Parquet", "parquet")) from None
     types = {int: arrow.int64(), float: arrow.float64(), bool: arrow.bool_(), datetime: arrow.timestamp("us", "UTC")}
     schema = arrow.schema([(name, types.get(kind, arrow.string())) for name, kind in _columns(source.report).items()])
     with out.open("wb") as file:

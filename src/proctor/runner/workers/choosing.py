@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from proctor.core.errors import BadInput
+from proctor.core.extras import needs_extra
 from proctor.core.resources import Resources
 from proctor.gateway.guards import Budget
 from proctor.gateway.throttle import LocalThrottles
@@ -37,7 +38,7 @@ def check_executor(plan: Plan) -> None:
     if settings.executor != "ray":
         return
     if not find_spec("ray"):
-        raise BadInput('--executor ray needs the ray extra. In Proctor\'s clone, run: pip install -e ".[ray]"')
+        raise BadInput(needs_extra("--executor ray", "ray"))
     for key in ("replay", "gpus", "shared_gpus"):
         if getattr(settings, key):
             raise BadInput(f"{key} names what only this machine has, so it cannot be used on Ray. Remove it.")

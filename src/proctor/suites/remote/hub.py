@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from proctor.core.errors import BadInput
+from proctor.core.extras import needs_extra
 from proctor.core.git import shown
 from proctor.core.threads import output_of
 from proctor.sandboxes.scratch import remove_tree
@@ -32,7 +33,7 @@ def download(address: Address, commit: str, target: Path) -> list[str]:
 
 def _ask(address: Address, *arguments: str) -> str:
     if not find_spec("huggingface_hub"):
-        raise BadInput('the Hub needs the hub extra. In Proctor\'s clone, run: pip install -e ".[hub]"')
+        raise BadInput(needs_extra("the Hub", "hub"))
     variables = dict(os.environ)
     if token := address.remote.login.rpartition(":")[2]:
         variables["HF_TOKEN"] = unquote(token)

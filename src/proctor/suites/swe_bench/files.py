@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from proctor.core.errors import BadInput
+from proctor.core.extras import needs_extra
 from proctor.core.userfiles import read_text, unknown
 from proctor.core.values import Json
 
@@ -85,8 +86,7 @@ def _parquet(path: Path, is_wanted: Callable[[Json], bool]) -> Iterator[Json]:
         import pyarrow  # type: ignore[import-untyped]
         from pyarrow import parquet
     except ImportError:
-        fix = 'In Proctor\'s clone, run: pip install -e ".[parquet]"'
-        raise BadInput(f"{path}: needs the parquet extra. {fix}") from None
+        raise BadInput(needs_extra(f"{path}: reading it", "parquet")) from None
     try:
         with parquet.ParquetFile(path) as file:
             columns = [name for name in _LABELS if name in file.schema_arrow.names]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from proctor.core.errors import BadInput
+from proctor.core.extras import needs_extra
 from proctor.core.values import Json
 
 _PROGRAM = Path(__file__).with_name("harness_process.py")
@@ -15,7 +16,7 @@ _PROGRAM = Path(__file__).with_name("harness_process.py")
 
 def ask(request: Json) -> Any:
     if not find_spec("swebench"):
-        raise BadInput('SWE-bench needs the swe-bench extra. In Proctor\'s clone, run: pip install -e ".[swe-bench]"')
+        raise BadInput(needs_extra("SWE-bench", "swe-bench"))
     line = [sys.executable, "-P", str(_PROGRAM)]
     done = subprocess.run(line, input=json.dumps(request).encode(), capture_output=True, check=False)
     if done.returncode:
