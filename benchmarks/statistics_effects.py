@@ -2,8 +2,8 @@
 
     python benchmarks/statistics_effects.py
 
-Each draw is a new suite, run with a rule off and on by four models. It prints the table of docs/statistics.md, and
-exits with 1 if a promise is broken.
+Each draw is a new suite, run with a rule off and on by four models. It prints the table of
+docs/reference/statistics.md, and exits with 1 if a promise is broken.
 """
 
 import argparse

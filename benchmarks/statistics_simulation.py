@@ -3,7 +3,7 @@
     python benchmarks/statistics_simulation.py
 
 Each draw is a new suite from a population of tasks whose true pass rates are known. It prints the tables of
-docs/statistics.md, and exits with 1 if a promise is broken.
+docs/reference/statistics.md, and exits with 1 if a promise is broken.
 """
 
 import argparse

@@ -39,8 +39,8 @@ PAGES = {
     for path in sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/**/*.md")])
 }
 # The commands of these pages need a cluster, an engine or an install, so they are only parsed.
-NOT_RUN = {f"docs/{name}.md" for name in ("extending", "performance", "ray", "sandboxes")}
-SANDBOXED = {"docs/agents.md", "docs/scored.md", "docs/guides/researcher.md"}
+NOT_RUN = {f"docs/{name}.md" for name in ("reference/extending", "performance", "ray", "reference/sandboxes")}
+SANDBOXED = {"docs/reference/agents.md", "docs/scored.md", "docs/guides/researcher.md"}
 FENCED = re.compile(r"^```(.*)\n((?s:.*?))^```$", re.MULTILINE)
 INDENTED = re.compile(r"(?<=\n\n)(?:    .*\n)+")
 SETTINGS = [
@@ -207,4 +207,4 @@ def test_every_command_flag_and_setting_is_in_the_manual():
 
 def test_every_stored_and_reported_key_is_in_the_manual():
     keys = [key for model in (Manifest, Report, VariantRow, TrialRow) for key in model.model_fields]
-    assert missing_from(PAGES["docs/run-directory.md"] + PAGES["docs/statistics.md"], keys) == []
+    assert missing_from(PAGES["docs/reference/run-directory.md"] + PAGES["docs/reference/statistics.md"], keys) == []

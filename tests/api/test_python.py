@@ -14,7 +14,7 @@ from support.users import PROJECT
 
 @pytest.mark.parametrize(("module", "page"), [(proctor, "python.md"), (plugin, "extending.md")])
 def test_every_public_name_exists_and_is_documented(module, page):
-    text = (PROJECT / "docs" / page).read_text()
+    text = (PROJECT / "docs/reference" / page).read_text()
     for name in module.__all__:
         assert getattr(module, name).__name__ == name and re.search(rf"`{name}[`(]", text), name
 
@@ -27,6 +27,7 @@ def test_a_name_imports_only_what_it_needs():
 
 
 def test_the_examples_in_the_manual_run(tmp_path):
-    script = "\n".join(re.findall(r"```python\n(.*?)```", (PROJECT / "docs/python.md").read_text(), re.DOTALL))
+    page = (PROJECT / "docs/reference/python.md").read_text()
+    script = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert (tmp_path / "trials.csv").read_text().count("sim/sloppy") >= 2

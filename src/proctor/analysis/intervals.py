@@ -1,4 +1,4 @@
-"""Intervals and p-values, with the task as the unit. docs/statistics.md gives the methods and how well they hold."""
+"""Intervals and p-values, with the task as the unit. docs/reference/statistics.md gives the methods."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -92,7 +92,7 @@ def read_config(file: Path, directory: Path) -> Config:
     given |= _flags_in(validate(_Keys, given, file).solve_args, file)
     unread = [*(key for key in given if key not in (*_Keys.model_fields, *_SAME_NAME)), *beside]
     if len(unread) == len(given) + len(beside):
-        raise BadInput(f"{file}: is no suite, and has none of NatureBench's keys. docs/migrating.md lists them.")
+        raise BadInput(f"{file}: is no suite, and has none of NatureBench's keys. See docs/reference/migrating.md.")
     keys = validate(_Keys, given, file)
     _refuse_other_commands(keys, file, directory)
     if keys.shared_gpu_device is not None and not keys.shared_gpu_task_file:
