@@ -131,14 +131,14 @@ def test_the_guides_three_commands_say_whether_the_instructions_help(proctor, mo
         return clis.shell("claude-code", "sed -i s/-/+/ calc.js && npm test") if is_first and knows else Say("Done.")
 
     model.script = script
-    guide = (Path(__file__).parents[2] / "docs/guides/team.md").read_text()
-    generate, run, report = (shlex.split(line)[1:] for line in re.findall(r"^proctor .*", guide, re.MULTILINE))
+    guide = (Path(__file__).parents[2] / "docs/guides/your-repository.md").read_text()
+    generate, run, report = (shlex.split(line)[1:] for line in re.findall(r"^proctor .*", guide, re.MULTILINE)[:3])
     with clis.Offline(model) as offline:
         here = {"cwd": repository.path, "prefix": offline.prefix}
         proctor(*generate, **here)
         proctor(*run, *clis.flags("claude-code")[2:], "--repeats", 1, **here)
         shown = proctor(*report, **here).stdout
-    rows = proctor.report("trial")["variants"]
+    rows = proctor.report("results")["variants"]
     assert {row["levels"]["instructions"]: row["pass_rate"] for row in rows} == {"without": 0, "with": 1}
     assert "instructions" in shown and "Beside the real patch" in shown
     assert os.listdir(repository.path / "test") == ["calc.js"]
