@@ -3,7 +3,7 @@
     python benchmarks/statistics_extension.py
 
 A user looks at the verdict after each stage, and extends the run unless one variant is called better. It prints the
-table of docs/growing.md, and exits with 1 if any cell has more than 6% false alarms.
+table of docs/guides/comparing.md, and exits with 1 if any cell has more than 6% false alarms.
 """
 
 import sys
