@@ -40,7 +40,7 @@ PAGES = {
 }
 # The commands of these pages need a cluster, an engine or an install, so they are only parsed.
 NOT_RUN = {f"docs/{name}.md" for name in ("extending", "performance", "ray", "sandboxes")}
-SANDBOXED = {"docs/agents.md", "docs/scored.md", "docs/guides/researcher.md"}
+SANDBOXED = {"docs/agents.md", "docs/guides/scored-tasks.md"}
 FENCED = re.compile(r"^```(.*)\n((?s:.*?))^```$", re.MULTILINE)
 INDENTED = re.compile(r"(?<=\n\n)(?:    .*\n)+")
 SETTINGS = [
@@ -132,9 +132,9 @@ def test_the_commands_run(page, proctor, model):
             done = subprocess.run(["sh", "-c", script], cwd=proctor.folder, env=env, capture_output=True, text=True)
             assert done.returncode == 0, f"{block.text}\n{done.stdout}\n{done.stderr}"
     # Two guides promise more than an exit code.
-    if page.endswith("model-trainer.md"):
+    if page.endswith("takeover.md"):
         assert (proctor.folder / "data/train.jsonl").read_text()
-    if page.endswith("researcher.md"):
+    if page.endswith("scored-tasks.md"):
         assert proctor.report("rehearsal")["passed"] == 1
 
 
