@@ -168,7 +168,10 @@ def _agent(keys: _Keys) -> Json:
 def _refuse_other_commands(keys: _Keys, file: Path, directory: Path) -> None:
     """Refuse the keys that ask for something other than a run, with the command that does it."""
     if keys.download_only:
-        raise BadInput(f"{file}: download_only is set, and Proctor downloads no data into data_dir. See docs/guides/scored-tasks.md.")
+        raise BadInput(
+            f"{file}: download_only is set, and Proctor downloads no data into data_dir. "
+            "See docs/guides/scored-tasks.md."
+        )
     words = []
     for flag, names, listing in (
         ("--task", keys.resume_tasks, keys.resume_task_file),

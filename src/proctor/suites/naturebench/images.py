@@ -19,7 +19,10 @@ from proctor.suites.naturebench.data import large_tree
 from proctor.suites.naturebench.proxy import ProxyOptions, proxy_for
 
 BASE_IMAGE = "naturebench-base:v3"
-_GET_BASE = "Build it from NatureBench's checkout, as docs/guides/scored-tasks.md shows, or name another: --set base_image=NAME."
+_GET_BASE = (
+    "Build it from NatureBench's checkout, as docs/guides/scored-tasks.md shows, "
+    "or name another: --set base_image=NAME."
+)
 _ROOM_FOR_CHECKPOINTS = {"changes_mb": 4096, "changed_files": 200_000, "workspace_mb": 65_536, "disk_mb": 131_072}
 
 
