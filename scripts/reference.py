@@ -64,10 +64,10 @@ the file that names it. Most lists also accept a single value. An empty default 
 
 COMMANDS_INTRODUCTION = """\
 This page shows the help of every command, as `proctor COMMAND --help` prints it. Most flags set the
-[key](settings.md) of the same name.
+[key](settings.md) of the same name, as `--model` and `--repeats` do here:
 
 ```sh
-proctor run --help
+proctor run starter --model sim/perfect --repeats 3 --dry-run
 ```"""
 
 

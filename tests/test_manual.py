@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -21,11 +22,10 @@ from proctor.cli import flags
 from proctor.cli.main import main
 from proctor.core.manifest import Manifest
 from proctor.core.userfiles import validate
-from proctor.core.variant import ModelSettings, Provider, TakeoverRules
+from proctor.core.variant import ModelSettings, TakeoverRules
 from proctor.graders import GRADERS, grader_for
-from proctor.planning.settings import Layer, RunSettings, VariantSettings, merge
+from proctor.planning.settings import Layer, RunSettings, VariantSettings, layers_of, make_request, merge
 from proctor.planning.variants import VARIANT_KEYS, Choices
-from proctor.reports.exports import format_named
 from proctor.suites import READERS
 from proctor.suites.filters import TaskFilter
 from proctor.suites.native import TaskFile
@@ -39,7 +39,9 @@ PAGES = {
     for path in sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/**/*.md")])
 }
 # The commands of these pages need a cluster, an engine or an install, so they are only parsed.
-NOT_RUN = {f"docs/{name}.md" for name in ("reference/extending", "performance", "guides/scaling", "reference/sandboxes")}
+NOT_RUN = {
+    f"docs/{name}.md" for name in ("reference/extending", "performance", "guides/scaling", "reference/sandboxes")
+}
 SANDBOXED = {"docs/reference/agents.md", "docs/guides/scored-tasks.md"}
 FENCED = re.compile(r"^```(.*)\n((?s:.*?))^```$", re.MULTILINE)
 INDENTED = re.compile(r"(?<=\n\n)(?:    .*\n)+")
@@ -88,7 +90,8 @@ def parse(line):
     name = tuple(words[:2]) if tuple(words[:2]) in COMMANDS else tuple(words[:1])
     given = COMMANDS[name].make_context(name[-1], words[len(name) :]).params
     if name in [("run",), ("ci",)]:
-        check_settings(flags.settings_from({"assignments": given["assignments"]}))
+        request = make_request(None, flags.settings_from({"assignments": given["assignments"]}))
+        check_settings(layers_of(request)[1].values)
 
 
 def check_settings(table, also=()):
@@ -188,21 +191,20 @@ def missing_from(text, names):
     return sorted({name for name in names if name.strip("-").replace("-", "_") not in words})
 
 
-def test_every_command_flag_and_setting_is_in_the_manual():
-    manual = "\n".join(PAGES.values())
+def test_the_generated_pages_are_up_to_date():
+    for name, page in runpy.run_path(PROJECT / "scripts/reference.py")["PAGES"].items():
+        assert PAGES[f"docs/reference/{name}"] == page(), "run `make reference`"
+
+
+def test_the_settings_page_has_every_key_that_an_experiment_accepts():
+    missing = missing_from(PAGES["docs/reference/settings.md"], KEYS)
+    assert [key for key in missing if key.removeprefix("teacher_") not in ModelSettings.model_fields] == []
+
+
+def test_the_written_pages_explain_every_command_agent_grader_and_format():
+    manual = "\n".join(text for text in PAGES.values() if not text.startswith("<!-- Written by"))
     assert [name for name in COMMANDS if f"proctor {' '.join(name)}" not in manual] == []
-    options = [option for command in COMMANDS.values() for option in command.params if isinstance(option, click.Option)]
-    spellings = [{*option.opts, option.name} for option in options]
-    assert [names for names in spellings if names == set(missing_from(manual, names))] == []
-    models = [
-        Provider,
-        TaskFile,
-        *(GRADERS.load(name).Options for name in ("files", "command", "artifacts", "judge", "behaviour")),
-    ]
-    models += [format_named(name).options for name in ("html", "naturebench", "dpo")]
-    set_by_proctor = {"own", "scored"}
-    keys = KEYS.union(*(model.model_fields for model in models)) - set_by_proctor
-    assert missing_from(manual, {*keys, *AGENTS.names(), *GRADERS.names(), *READERS.names()}) == []
+    assert missing_from(manual, {*AGENTS.names(), *GRADERS.names(), *READERS.names()}) == []
 
 
 def test_every_stored_and_reported_key_is_in_the_manual():
