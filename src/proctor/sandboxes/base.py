@@ -27,6 +27,8 @@ Sink = Callable[[bytes], None]
 Handler = Callable[[], asyncio.BaseProtocol]
 """Makes the protocol that serves one connection."""
 
+_BASH_OR_SH = ("sh", "-c", 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"')
+
 _log = TrialLogger(__name__)
 
 
@@ -117,12 +119,17 @@ class Command:
         cls, line: str, variables: Mapping[str, str] | None = None, user: str | None = None, service: str | None = None
     ) -> Self:
         """Return a command that runs a line in bash if there is one, and otherwise in sh."""
-        choice = 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
-        return cls(("sh", "-c", choice, line), variables or {}, user, service)
+        return cls((*_BASH_OR_SH, line), variables or {}, user, service)
 
     @classmethod
     def shell(cls, line: str, variables: Mapping[str, str] | None = None) -> Self:
         return cls(("sh", "-c", line), variables or {})
+
+    @property
+    def choices(self) -> list[Sequence[str]]:
+        """Command lines that do the same, the quickest first, for a sandbox that can try one after another."""
+        *start, line = self.argv
+        return [("bash", "-c", line), self.argv] if tuple(start) == _BASH_OR_SH else [self.argv]
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,14 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from functools import cache
+from contextlib import contextmanager
+from functools import cache, lru_cache
 from pathlib import Path
 
 from proctor.sandboxes.base import Mount, masked
 from proctor.sandboxes.nvidia import Gpu
 from proctor.sandboxes.supervised import SupervisedSandbox
+from proctor.sandboxes.supervisors import Server, packed
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
@@ -35,11 +37,11 @@ class Bubblewrap(SupervisedSandbox):
             return "bubblewrap needs Linux."
         if not (program := shutil.which("bwrap")):
             return "bubblewrap is not installed. Install it: sudo apt-get install bubblewrap (or dnf, pacman)."
-        trial = [program, *_ISOLATION, *_system(), _python()[0], "-I", "-S", "-c", ""]
-        result = subprocess.run(trial, capture_output=True, text=True, env={}, cwd="/", check=False)
-        if result.returncode:
+        try:
+            Server(cls.interpreter).rehearse(packed(b"/", [program, *_ISOLATION, *_system()], 1 << 16, 1 << 30))
+        except OSError as error:
             return (
-                f"bubblewrap does not work here ({result.stderr.strip()}). It needs user namespaces; on "
+                f"bubblewrap does not work here ({error}). It needs user namespaces; on "
                 "Ubuntu: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0."
             )
         return None
@@ -50,8 +52,25 @@ class Bubblewrap(SupervisedSandbox):
     def search_path(self) -> str:
         return search_path()
 
-    def launcher(self) -> list[str]:
-        program = shutil.which("bwrap") or "bwrap"
+    @staticmethod
+    @contextmanager
+    def interpreter() -> Iterator[str]:
+        """Give this Python's path on a read-only mount.
+
+        A command starts as a copy of its supervisor, so /proc/self/exe could lead it to that file.
+        """
+        python = os.path.realpath(sys.executable)
+        line = [_program(), "--unshare-user-try", *_system(), "--ro-bind", python, python]
+        line += ["/bin/sh", "-c", "echo $$; read -r _"]
+        pipe = subprocess.PIPE
+        with subprocess.Popen(line, stdin=pipe, stdout=pipe, stderr=pipe, env={}, start_new_session=True) as view:
+            assert view.stdout and view.stderr
+            if not (pid := view.stdout.readline()):
+                raise OSError(view.stderr.read().decode(errors="replace").strip())
+            yield f"/proc/{int(pid)}/root{python}"
+
+    def isolation(self) -> list[str]:
+        program = _program()
         line = [*(self.overlay.entering(program) if self.overlay else [program]), *_ISOLATION, "--hostname", "sandbox"]
         # Mounts may lie under /tmp, so it comes before them.
         line += ["--bind", str(self.on_host("tmp")), "/tmp", *_system()]
@@ -61,15 +80,12 @@ class Bubblewrap(SupervisedSandbox):
         if self.is_online:
             line += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
         hidden = (*self.spec.hidden, self.spec.scratch)
-        line += _masks(_system_mounts(), hidden)
+        line += _masks(_system_mounts_over(hidden), hidden)
         for name in ("workspace", "home"):
             line += ["--bind", str(self.on_host(name)), self.seen_at(name)]
         for mount in self.spec.mounts:
             line += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
-        line += _masks(self.spec.mounts, hidden)
-        supervisor = self.supervisor_for(python := _python()[0])
-        inside = f"/run/proctor/supervisor{supervisor.suffix}"
-        return [*line, "--ro-bind", str(supervisor), inside, "--chdir", self.workspace.path, python, "-I", "-S", inside]
+        return [*line, *_masks(self.spec.mounts, hidden)]
 
 
 def search_path() -> str:
@@ -77,9 +93,18 @@ def search_path() -> str:
     return f"{_SYSTEM_PATH}:{os.path.dirname(python)}" if prefix else _SYSTEM_PATH
 
 
+def _program() -> str:
+    return _found("bwrap", os.environ.get("PATH"))
+
+
+@cache
+def _found(program: str, search: str | None) -> str:
+    return os.path.abspath(shutil.which(program, path=search) or program)
+
+
 @cache
 def _python() -> tuple[str, str | None]:
-    """An interpreter for the supervisor, and the prefix to mount if the system has none of its own."""
+    """A Python for commands, and the prefix to mount if the system has none of its own."""
     found = shutil.which("python3", path="/usr/bin:/usr/local/bin")
     if found and os.path.realpath(found).startswith("/usr/"):
         return found, None
@@ -92,6 +117,11 @@ def _system_mounts() -> tuple[Mount, ...]:
     paths += [path for pattern in _ETC for path in glob.glob(f"/etc/{pattern}")]
     paths += filter(None, [_python()[1]])
     return tuple(Mount(Path(path).resolve(), path) for path in paths if os.path.exists(path))
+
+
+@lru_cache(maxsize=16)
+def _system_mounts_over(paths: tuple[Path, ...]) -> list[Mount]:
+    return [mount for mount in _system_mounts() if any(path.is_relative_to(mount.source) for path in paths)]
 
 
 @cache

@@ -1,7 +1,6 @@
 """No isolation: commands run as the user. They still get none of the host's variables, and are all ended."""
 
 import os
-import sys
 
 from proctor.sandboxes.base import Mount
 from proctor.sandboxes.supervised import SupervisedSandbox
@@ -22,9 +21,6 @@ class NoSandbox(SupervisedSandbox):
 
     def search_path(self) -> str:
         return os.environ.get("PATH", os.defpath)
-
-    def launcher(self) -> list[str]:
-        return [sys.executable, "-I", "-S", str(self.supervisor_for(sys.executable))]
 
     def locate(self, mount: Mount) -> str:
         return str(mount.source)

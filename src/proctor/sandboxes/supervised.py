@@ -1,16 +1,16 @@
-"""Sandboxes on the host's own kernel, whose commands are started by `supervisor.py`."""
+"""Sandboxes on the host's own kernel, whose commands are started by `supervisor/`."""
 
 import asyncio
 import os
 import socket
-import subprocess
+import sys
 import tempfile
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 from proctor.core.errors import Fault, RunStopped
 from proctor.core.network import Network
@@ -21,10 +21,8 @@ from proctor.sandboxes.pipes import Ends, Input, Output, readable
 from proctor.sandboxes.resource_limits import Cap, ResourceLimits, bytes_under
 from proctor.sandboxes.scratch import is_full, remove_tree, work_on
 from proctor.sandboxes.snapshot import FolderWorkspace
+from proctor.sandboxes.supervisors import Server, Supervisor, packed
 
-_SUPERVISOR = Path(__file__).with_name("supervisor.py")
-_COMPILE = "import py_compile, sys; py_compile.compile(*sys.argv[1:])"
-_SECONDS_TO_END = 10
 _SHARED_MEMORY_MB = 4096
 
 
@@ -38,7 +36,7 @@ class SupervisedSandbox(Sandbox):
         place = (self.on_host("workspace"), self.seen_at("workspace"), spec)
         self.workspace = OverlayWorkspace(*place, overlay) if overlay else FolderWorkspace(*place)
         self.facts = {"overlay": True} if overlay else {}
-        self._supervisor: tuple[asyncio.subprocess.Process, socket.socket] | None = None
+        self._supervisor: Supervisor | None = None
         self._starting = asyncio.Lock()
         self._processes: list[_Process] = []
         self._limits = ResourceLimits(self, spec, _SHARED_MEMORY_MB)
@@ -63,17 +61,14 @@ class SupervisedSandbox(Sandbox):
     @abstractmethod
     def search_path(self) -> str: ...
 
-    @abstractmethod
-    def launcher(self) -> list[str]:
-        """The command line that runs the supervisor in the workspace."""
+    def isolation(self) -> list[str]:
+        """The command line of the bubblewrap whose sandbox the supervisor joins, if there is one."""
+        return []
 
-    def supervisor_for(self, python: str) -> Path:
-        """Compiled once for the run, since that takes as long as Python takes to start."""
-        compiled = self.spec.scratch / f"supervisor-{self.name}.pyc"
-        if not compiled.exists():
-            line = [python, "-I", "-S", "-c", _COMPILE, _SUPERVISOR, compiled, _SUPERVISOR.name]
-            subprocess.run(list(map(str, line)), env={}, capture_output=True, check=False)
-        return compiled if compiled.exists() else _SUPERVISOR
+    @staticmethod
+    def interpreter() -> AbstractContextManager[str]:
+        """Give the path by which to start this Python for supervisors."""
+        return nullcontext(sys.executable)
 
     @classmethod
     @asynccontextmanager
@@ -96,7 +91,7 @@ class SupervisedSandbox(Sandbox):
             if sandbox.used and is_full(folder):
                 raise Fault("the workspace's disk filled up")
         finally:
-            await asyncio.to_thread(remove_tree, folder)
+            await work_on([folder], partial(remove_tree, folder))
 
     async def start(self, command: Command, stdout: Sink, stderr: Sink | None = None) -> Process:
         return await self._limits.metered(partial(self._begin, self._encoded(command)), stdout, stderr)
@@ -106,7 +101,7 @@ class SupervisedSandbox(Sandbox):
         own_end, child_end = await self._handles(b"T", 2, "a terminal")
         self._processes.append(process := _Process(output, None, (own_end, child_end)))
         await process.resize(size)
-        await process.begin(await self._control(), encoded)
+        await process.begin(await self._running(), encoded)
         return process
 
     def _encoded(self, command: Command) -> bytes:
@@ -122,10 +117,10 @@ class SupervisedSandbox(Sandbox):
             **self.variables,
             **command.variables,
         }
-        words = [str(len(command.argv)), *command.argv, *(f"{k}={v}" for k, v in variables.items())]
-        if any("\0" in word for word in words):
+        if any("\0" in word for word in (*command.argv, *variables, *variables.values())):
             raise Fault("a command or variable holds a NUL character", retry=False)
-        return os.fsencode("\0".join(words))
+        choices = [list(map(os.fsencode, argv)) for argv in command.choices]
+        return packed(choices, dict(os.fsencode(f"{k}={v}").split(b"=", 1) for k, v in variables.items()))
 
     @asynccontextmanager
     async def expose(self, handler: Handler) -> AsyncIterator[str]:
@@ -146,23 +141,22 @@ class SupervisedSandbox(Sandbox):
     async def halt(self) -> None:
         if self._supervisor is None:
             return
-        (supervisor, control), self._supervisor = self._supervisor, None
-        asyncio.get_running_loop().remove_reader(control.fileno())
-        control.close()
+        supervisor, self._supervisor = self._supervisor, None
         try:
             await self._limits.stop_watching()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(supervisor.wait(), _SECONDS_TO_END)
         finally:
-            if supervisor.returncode is None:
-                supervisor.kill()
-                await supervisor.wait()
+            await self._close(supervisor)
+
+    async def _close(self, supervisor: Supervisor) -> None:
+        try:
+            await supervisor.close()
+        finally:
             while self._processes:
                 self._processes.pop().close()
 
     async def _handles(self, order: bytes, number: int, what: str) -> list[int]:
         """Have the supervisor open something inside the sandbox, and return its file descriptors."""
-        with _request(await self._control(), order, ()) as channel:
+        with (await self._running()).request(order) as channel:
             await readable(channel.fileno())
             handles = socket.recv_fds(channel, 1, number)[1]
         if not handles:
@@ -172,75 +166,42 @@ class SupervisedSandbox(Sandbox):
         return handles
 
     async def _begin(self, command: bytes, stdout: Sink, stderr: Sink | None) -> Process:
-        control = await self._control()
+        supervisor = await self._running()
         process = _Process(stdout, stderr)
         self._processes.append(process)
-        await process.begin(control, command)
+        await process.begin(supervisor, command)
         return process
 
-    def _announce(self, cap: Cap) -> None:
-        line = self._limits.record(cap)
+    def _announce(self, cap: str) -> None:
+        line = self._limits.record(cast(Cap, cap))
         for process in self._processes:
             process.say(line)
 
-    def _read_limit_notice(self, control: socket.socket) -> None:
-        try:
-            notice = control.recv(1)
-        except OSError:
-            notice = b""
-        if notice:
-            self._announce("processes" if notice == b"P" else "shared_memory")
-        else:
-            asyncio.get_running_loop().remove_reader(control.fileno())
-
-    async def _poll_disk(self, control: socket.socket) -> None:
+    async def _poll_disk(self, supervisor: Supervisor) -> None:
         if await self._limits.is_over_disk(await asyncio.to_thread(bytes_under, self.folder)):
             self._announce("disk")
-            control.send(b"E")
+            supervisor.end_commands()
 
-    async def _control(self) -> socket.socket:
+    async def _running(self) -> Supervisor:
         async with self._starting:
-            if self._supervisor is None:
-                await self._launch()
-            assert self._supervisor
-            return self._supervisor[1]
+            try:
+                return self._supervisor or await self._launch()
+            except OSError as error:
+                await self.halt()
+                raise Fault(f"the {self.name} sandbox did not start: {error}") from error
 
-    async def _launch(self) -> None:
+    async def _launch(self) -> Supervisor:
         for name in ("home", "tmp"):
             self.on_host(name).mkdir(exist_ok=True)
-        control, far_end = socket.socketpair()
-        complaints = self.folder / "supervisor.log"
-        with far_end, complaints.open("wb") as stderr:
-            supervisor = await asyncio.create_subprocess_exec(
-                *self.launcher(),
-                *map(str, (far_end.fileno(), self._limits.processes, self._limits.shared_memory_mb << 20)),
-                pass_fds=[far_end.fileno()],
-                cwd=self.on_host("workspace"),
-                env={},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=stderr,
-                start_new_session=True,
-            )
-        self._supervisor, self.used = (supervisor, control), True
-        await readable(control.fileno())
-        if not control.recv(1):
-            await self.halt()
-            raise Fault(f"the {self.name} sandbox did not start: {complaints.read_text(errors='replace').strip()}")
-        asyncio.get_running_loop().add_reader(control.fileno(), self._read_limit_notice, control)
-        self._limits.watch(partial(self._poll_disk, control))
-
-
-def _request(control: socket.socket, order: bytes, handles: Sequence[int]) -> socket.socket:
-    channel, far_end = socket.socketpair()
-    with far_end:
-        try:
-            socket.send_fds(control, [order], [far_end.fileno(), *handles])
-        except OSError as error:
-            channel.close()
-            raise Fault(f"the sandbox has ended: {error.strerror}") from error
-    channel.setblocking(False)
-    return channel
+        line, limits = list(map(os.fsencode, self.isolation())), self._limits
+        request = packed(os.fsencode(self.seen_at("workspace")), line, limits.processes, limits.shared_memory_mb << 20)
+        server = await self.spec.resources.get((Server, self.name), partial(Server, self.interpreter))
+        await server.keep_running()
+        self._supervisor = supervisor = Supervisor(server.fork(), self._announce)
+        self.used = True
+        await supervisor.open(request)
+        limits.watch(partial(self._poll_disk, supervisor))
+        return supervisor
 
 
 class _Process:
@@ -251,15 +212,15 @@ class _Process:
         self._stdin = Input(terminal and (os.dup(terminal[0]), terminal[1]))
         self._outputs = [Output(sink, self._end, terminal) for sink in (stdout, stderr) if sink]
 
-    async def begin(self, control: socket.socket, command: bytes) -> None:
+    async def begin(self, supervisor: Supervisor, command: bytes) -> None:
         streams = [self._stdin.child_end, self._outputs[0].child_end, self._outputs[-1].child_end]
         try:
-            self._channel = _request(control, b"R", streams)
+            self._channel = supervisor.request(b"R", streams)
         finally:
             for stream in set(streams):
                 os.close(stream)
         loop = asyncio.get_running_loop()
-        await loop.sock_sendall(self._channel, len(command).to_bytes(4, "big") + command)
+        await loop.sock_sendall(self._channel, command)
         loop.add_reader(self._channel.fileno(), self._read_exit_code, self._channel)
 
     async def send(self, data: bytes) -> None:

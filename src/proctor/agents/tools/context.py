@@ -95,8 +95,7 @@ class ToolContext:
         """Run a shell command in the sandbox. It does not see writes that this call has held back."""
         if not self._may_run:
             raise Fault("a tool that runs commands must be declared with runs_commands=True", retry=False)
-        shell = 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
-        return await self._sandbox.run(Command(("sh", "-c", shell, line)), timeout=timeout, limit=limit, merge=True)
+        return await self._sandbox.run(Command.bash(line), timeout=timeout, limit=limit, merge=True)
 
     async def commit(self) -> None:
         changed = {path: file for path, file in self._files.items() if file.now != file.on_disk}
