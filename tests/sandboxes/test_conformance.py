@@ -5,6 +5,7 @@ import inspect
 import os
 import random
 import resource
+import signal
 import socket
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from proctor.core.errors import WorkspaceError
+from proctor.core.errors import Fault, WorkspaceError
 from proctor.core.resources import Resources
 from proctor.core.task import Environment, Sizes
 from proctor.core.trees import Tree
@@ -48,6 +49,9 @@ KINDS = [
     Kind("docker", image=containers.DEBIAN),
 ]
 ISOLATING = pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.isolates], ids=lambda kind: kind.id)
+BUBBLEWRAP = pytest.mark.parametrize("kind", [k for k in KINDS if k.name == "bubblewrap"], ids=lambda kind: kind.id)
+SUPERVISED = pytest.mark.parametrize("kind", [KINDS[0], KINDS[2]], ids=lambda kind: kind.id)
+NAMESPACES = ("user", "mnt", "pid", "net", "ipc", "uts")
 BYTES = b"\xef\xbb\xbfone\r\n\xff\x00"
 
 
@@ -104,6 +108,22 @@ async def start_detached_children(sandbox, then):
     return process, mark
 
 
+def children(pid):
+    """Their process ids, the eldest first."""
+    listing = subprocess.run(["ps", "-o", "pid=", "--sort=start_time,pid", f"--ppid={pid}"], capture_output=True)
+    return [int(child) for child in listing.stdout.split()]
+
+
+def own_servers():
+    """The processes that fork supervisors for this one."""
+    return set(processes_with("supervisor.server")) & set(children(os.getpid()))
+
+
+def own_server():
+    [server] = own_servers()
+    return server
+
+
 @in_a_loop
 async def test_streams_and_exit_codes(opened):
     async with opened() as sandbox:
@@ -140,9 +160,7 @@ async def test_unreadable_work_is_kept_and_then_cleared_away(opened, tmp_path):
     async with opened() as sandbox:
         await sh(sandbox, "mkdir shut; echo x > shut/file; mkfifo pipe; chmod 000 shut/file shut; mkdir -m 0 ~/shut")
         assert [(c.path, c.after.data) for c in await sandbox.workspace.changes()] == [("shut/file", b"x\n")]
-    assert not [
-        path for path in (tmp_path / "scratch").iterdir() if not path.name.startswith(("input-", "supervisor-"))
-    ]
+    assert not [path for path in (tmp_path / "scratch").iterdir() if not path.name.startswith("input-")]
 
 
 @in_a_loop
@@ -299,6 +317,94 @@ async def test_mounts_are_read_only_and_hidden_paths_stay_hidden(opened, tmp_pat
         at = sandbox.locate(mount)
         assert (await sh(sandbox, f"cat {at}/tool {at}/suite/answer {prefix}/suite/answer")).stdout == b"tool\n"
         assert (await sh(sandbox, f"echo changed > {at}/tool")).exit_code != 0
+
+
+@BUBBLEWRAP
+@in_a_loop
+async def test_commands_have_the_namespaces_and_rights_that_bubblewrap_gives_its_own(opened):
+    facts = "readlink /proc/{0}/ns/*; grep -E '^(Cap|NoNewPrivs|Seccomp|[UG]id|Groups)' /proc/{0}/status"
+    async with opened() as sandbox:
+        own, first = [(await sh(sandbox, facts.format(pid))).text.splitlines() for pid in ("$$", 1)]
+        assert own == first and {"CapEff:\t" + "0" * 16, "CapBnd:\t" + "0" * 16, "NoNewPrivs:\t1"} <= set(own)
+        assert not {os.readlink(f"/proc/self/ns/{name}") for name in NAMESPACES} & set(own)
+        assert (await sh(sandbox, "ls /proc/$$/fd; true")).text.split() == ["0", "1", "2"]
+        assert "python" not in (await sh(sandbox, "cat /proc/[0-9]*/comm")).text
+        # A command starts as a copy of its supervisor, whose program is the server's.
+        assert os.statvfs(f"/proc/{own_server()}/exe").f_flag & os.ST_RDONLY
+
+
+@BUBBLEWRAP
+@in_a_loop
+async def test_sandboxes_from_one_server_share_nothing(opened):
+    places = "/ /etc/ /dev/ /dev/shm/ /tmp/ ~/ ./"
+    namespaces = f"cd /proc/$$/ns && readlink {' '.join(NAMESPACES)}"
+    async with opened() as first, type(first).open(first.spec) as second:
+        left = await first.run(Command.shell(f"for at in {places}; do touch ${{at}}left || exit; done", {"LEFT": "1"}))
+        seen = await sh(second, f"for at in {places}; do ls ${{at}}left 2>/dev/null; done; printenv LEFT")
+        assert (left.exit_code, seen.text) == (0, "")
+        ids = [set((await sh(sandbox, namespaces)).text.split()) for sandbox in (first, second)]
+        assert len(ids[0] | ids[1]) == 2 * len(NAMESPACES)
+
+
+@BUBBLEWRAP
+@in_a_loop
+async def test_the_first_process_outlives_signals_and_reaps_orphans(opened):
+    async with opened() as sandbox:
+        assert (await sh(sandbox, "readlink /proc/$$/ns/pid")).text.strip() != os.readlink("/proc/self/ns/pid")
+        signals = "for name in INT TERM HUP KILL; do kill -$name 1; done; until kill $(ps -o pid= --ppid 1); do sleep 0.02; done"
+        assert (await sh(sandbox, signals, timeout=60)).exit_code == 0
+        orphan = "pid=$(sleep 0.05 >/dev/null & echo $!); while [ -e /proc/$pid ]; do sleep 0.02; done"
+        assert (await sh(sandbox, orphan, timeout=60)).exit_code == 0
+
+
+@BUBBLEWRAP
+@pytest.mark.parametrize("generations", [1, 2, 3], ids=["supervisor", "bubblewrap", "first-process"])
+@in_a_loop
+async def test_a_sandbox_that_is_killed_is_a_fault_and_leaves_no_process(opened, generations):
+    async with opened() as sandbox:
+        process, mark = await start_detached_children(sandbox, then="sleep 600")
+        victim = own_server()
+        for _ in range(generations):
+            victim = children(victim)[0]
+        os.kill(victim, signal.SIGKILL)
+        with pytest.raises(Fault, match="ended while a command was running"):
+            await process.wait()
+        await asyncio.to_thread(wait_until, lambda: not processes_with(mark))
+
+
+@SUPERVISED
+@in_a_loop
+async def test_a_killed_server_costs_no_command_and_is_started_again(opened):
+    async with opened() as sandbox:
+        await sh(sandbox, "true")
+        os.kill(server := own_server(), signal.SIGKILL)
+        os.waitid(os.P_PID, server, os.WEXITED | os.WNOWAIT)
+        assert (await sh(sandbox, "cat a.txt")).stdout == b"a\n"
+        await sandbox.halt()
+        assert (await sh(sandbox, "cat a.txt")).stdout == b"a\n"
+    assert not own_servers()
+
+
+@SUPERVISED
+@in_a_loop
+async def test_programs_are_found_as_a_shell_finds_them(opened):
+    async with opened() as sandbox:
+        await sh(sandbox, 'mkdir bin; ln -s "$(command -v sh)" bin/sh; touch bin/bash')
+        line = "echo ${BASH_VERSION:+bash}$0"
+        assert (await sandbox.run(Command.bash(line))).text == "bashbash\n"
+        refused = await sandbox.run(Command(["bash"], {"PATH": "nowhere:bin"}))
+        assert (refused.exit_code, refused.text) == (127, "bash: Permission denied\n")
+        await sandbox.workspace.delete("bin/bash")
+        assert (await sandbox.run(Command.bash(line, {"PATH": "bin"}))).text == "sh\n"
+        assert (await sh(sandbox, "yes | head -1")).text == "y\n"
+
+
+@BUBBLEWRAP
+@in_a_loop
+async def test_bubblewraps_complaint_is_the_reason_for_not_starting(opened, tmp_path):
+    async with opened(mounts=(Mount(tmp_path / "gone", "/data"),)) as sandbox:
+        with pytest.raises(Fault, match=r"did not start: bwrap: .*gone"):
+            await sh(sandbox, "true")
 
 
 def test_bubblewrap_conforms_for_an_ordinary_user():

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from abc import abstractmethod
 from collections.abc import AsyncIterator
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, aclosing, asynccontextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Self, cast
@@ -19,7 +19,7 @@ from proctor.sandboxes.folder import Folder
 from proctor.sandboxes.overlay import Overlay, OverlayWorkspace, copy_layer, overlaid, prepared_layers
 from proctor.sandboxes.pipes import Ends, Input, Output, readable
 from proctor.sandboxes.resource_limits import Cap, ResourceLimits, bytes_under
-from proctor.sandboxes.scratch import is_full, remove_tree, work_on
+from proctor.sandboxes.scratch import discard, is_full, work_on
 from proctor.sandboxes.snapshot import FolderWorkspace
 from proctor.sandboxes.supervisors import Server, Supervisor, packed
 
@@ -91,7 +91,7 @@ class SupervisedSandbox(Sandbox):
             if sandbox.used and is_full(folder):
                 raise Fault("the workspace's disk filled up")
         finally:
-            await work_on([folder], partial(remove_tree, folder))
+            await discard(folder)
 
     async def start(self, command: Command, stdout: Sink, stderr: Sink | None = None) -> Process:
         return await self._limits.metered(partial(self._begin, self._encoded(command)), stdout, stderr)
@@ -143,13 +143,8 @@ class SupervisedSandbox(Sandbox):
             return
         supervisor, self._supervisor = self._supervisor, None
         try:
-            await self._limits.stop_watching()
-        finally:
-            await self._close(supervisor)
-
-    async def _close(self, supervisor: Supervisor) -> None:
-        try:
-            await supervisor.close()
+            async with aclosing(supervisor):
+                await self._limits.stop_watching()
         finally:
             while self._processes:
                 self._processes.pop().close()
@@ -196,8 +191,7 @@ class SupervisedSandbox(Sandbox):
         line, limits = list(map(os.fsencode, self.isolation())), self._limits
         request = packed(os.fsencode(self.seen_at("workspace")), line, limits.processes, limits.shared_memory_mb << 20)
         server = await self.spec.resources.get((Server, self.name), partial(Server, self.interpreter))
-        await server.keep_running()
-        self._supervisor = supervisor = Supervisor(server.fork(), self._announce)
+        self._supervisor = supervisor = Supervisor(await server.fork(), self._announce)
         self.used = True
         await supervisor.open(request)
         limits.watch(partial(self._poll_disk, supervisor))

@@ -12,7 +12,6 @@ from contextlib import AbstractContextManager, suppress
 from typing import Self
 
 from proctor.core.errors import Fault
-from proctor.core.threads import offload
 
 _MAIN = f"import sys; sys.path.append({os.path.dirname(__file__)!r}); from supervisor.server import main; main()"
 _SECONDS_TO_END = 10
@@ -24,7 +23,7 @@ def packed(*values: object) -> bytes:
 
 
 def _refusal(said: bytes) -> OSError:
-    return OSError(said.removeprefix(b"!").decode(errors="replace") or "its supervisor ended")
+    return OSError(said.removeprefix(b"!").decode(errors="replace").strip() or "its supervisor ended")
 
 
 class Server:
@@ -33,65 +32,79 @@ class Server:
     def __init__(self, interpreter: Callable[[], AbstractContextManager[str]]) -> None:
         self._interpreter = interpreter
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
-        self._starting = asyncio.Lock()
+        self._starting: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self.close()
+        if self._starting:
+            await asyncio.gather(self._starting, return_exceptions=True)
+        self._close()
 
-    async def keep_running(self) -> None:
-        async with self._starting:
-            if not self._running or self._running[0].poll() is not None:
-                await offload(self.start)
-
-    def start(self) -> None:
-        self.close()
-        requests, far_end = socket.socketpair()
-        with requests, requests.makefile("rb") as answer, self._interpreter() as program:
-            with far_end:
-                process = subprocess.Popen(
-                    [sys.executable, "-I", "-S", "-c", _MAIN],
-                    executable=program,
-                    stdin=far_end.fileno(),
-                    stdout=subprocess.DEVNULL,
-                    stderr=far_end.fileno(),
-                    cwd="/",
-                    env={},
-                    start_new_session=True,
-                )
-            self._running = process, requests.dup()
-            if (first := answer.read(1)) != b"+":
-                requests.shutdown(socket.SHUT_WR)
-                raise OSError(f"its supervisor broke: {(first + answer.read()).decode(errors='replace').strip()}")
-
-    def fork(self) -> socket.socket:
+    async def fork(self) -> socket.socket:
         """Return the control socket of a new supervisor."""
-        assert self._running
-        control, far_end = socket.socketpair()
-        # If the server has just died, the control socket ends, and that is reported.
-        with far_end, suppress(ConnectionError):
-            socket.send_fds(self._running[1], [b"S"], [far_end.fileno()])
-        return control
+        if not self._starting or (self._starting.done() and not self._is_running()):
+            self._starting = asyncio.create_task(asyncio.to_thread(self._start))
+        await asyncio.shield(self._starting)
+        return self._fork()
 
     def rehearse(self, request: bytes) -> None:
         """Start, open one sandbox and end again, without an event loop. Raise `OSError` if any of that fails."""
+        self._start()
         try:
-            self.start()
-            with self.fork() as control, control.makefile("rb") as answer:
+            with self._fork() as control, control.makefile("rb") as answer:
                 control.sendall(request)
                 answer.readline()
                 if (line := answer.readline()) != b"ready\n":
                     raise _refusal(line + answer.read())
+                control.shutdown(socket.SHUT_WR)
+                answer.read()
         finally:
-            self.close()
+            self._close()
 
-    def close(self) -> None:
+    def _is_running(self) -> bool:
+        return self._running is not None and self._running[0].poll() is None
+
+    def _start(self) -> None:
+        self._close()
+        requests, far_end = socket.socketpair()
+        with requests, far_end, requests.makefile("rb") as answer, self._interpreter() as program:
+            process = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _MAIN],
+                executable=program,
+                stdin=far_end.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=far_end.fileno(),
+                cwd="/",
+                env={},
+                start_new_session=True,
+            )
+            far_end.close()
+            # Warnings may come first, and an error comes in its place.
+            said = b""
+            while (byte := answer.read(1)) != b"\0":
+                if not byte:
+                    process.wait()
+                    raise _refusal(said)
+                said += byte
+            self._running = process, requests.dup()
+
+    def _fork(self) -> socket.socket:
+        control, far_end = socket.socketpair()
+        # If the server has just ended, so does the control socket, and that is reported.
+        with far_end, suppress(ConnectionError):
+            if self._running:
+                socket.send_fds(self._running[1], [b"S"], [far_end.fileno()])
+        return control
+
+    def _close(self) -> None:
         """End the server. The supervisors that it has forked go on."""
         if self._running:
             (process, requests), self._running = self._running, None
-            requests.close()
+            # A fork of the host program may hold the socket too, so closing would not be enough.
+            with requests, suppress(OSError):
+                requests.shutdown(socket.SHUT_WR)
             process.wait()
 
 
@@ -131,7 +144,7 @@ class Supervisor:
         with suppress(OSError):
             self._control.send(b"E")
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         """Have it end every process, and wait for that."""
         try:
             with suppress(OSError):

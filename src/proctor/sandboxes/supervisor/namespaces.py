@@ -3,29 +3,29 @@
 Only the supervisor's children enter the PID namespace, so no command can see, trace or signal the supervisor.
 """
 
+import _signal  # type: ignore[import-not-found]
+import _socket
 import ctypes
 import fcntl
 import os
 import select
-import signal
-import socket
-import subprocess
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from .caps import OWN_PROCESSES, Caps, sandbox_pids
-from .processes import HOST_PROC, LIBC, SECONDS_BETWEEN_KILLS
+from .processes import HOST_PROC, LIBC, SECONDS_BETWEEN_KILLS, reaped
 
 # The sandbox's first process, which commands cannot kill. `wait` reaps orphans, and `read` fails once the supervisor
 # has gone. Killing from inside takes all processes at once, so that none can fork its way out.
-_FIRST_PROCESS = """
+_FIRST_PROCESS = b"""
+[ $$ = 1 ] || exit
 trap '' INT; trap 'kill -9 -1' VTALRM
 exec 3<&0; echo; exec >/dev/null 2>&1
 until read -r _ <&3 & wait $!; [ $? = 1 ]; do :; done
 """
-_KINDS = ("mnt", "net", "ipc", "uts", "cgroup", "pid")
+_KINDS = ("mnt", "net", "ipc", "uts", "cgroup", "pid", "user")
 _SECONDS_TO_END = 10
+_INFO_FD = 3
 _NS_GET_USERNS = 0xB701
 _PR_SET_DUMPABLE, _PR_CAPBSET_READ, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 4, 23, 24, 38
 _CAPABILITY_VERSION = 0x20080522
@@ -35,7 +35,7 @@ if HOST_PROC is not None:
     # Looked up here, so that no fork has to.
     _setns, _prctl, _capset = LIBC.setns, LIBC.prctl, LIBC.capset
     _CAPABILITIES = [number for number in range(64) if _prctl(_PR_CAPBSET_READ, number, 0, 0, 0) >= 0]
-    _OWN = {kind: os.stat(f"/proc/self/ns/{kind}") for kind in os.listdir("/proc/self/ns") if kind in (*_KINDS, "user")}
+    _OWN = {kind: os.stat(f"/proc/self/ns/{kind}").st_ino for kind in _KINDS if kind in os.listdir("/proc/self/ns")}
 
 
 class Namespaces:
@@ -45,27 +45,27 @@ class Namespaces:
 
     def __init__(self) -> None:
         self.groups: set[int] = set()
-        self._bubblewrap: subprocess.Popen[bytes] | None = None
-        self._first: int | None = None
+        self._bubblewrap = self._first = 0
 
     def enter(self, line: list[bytes], control: int) -> None:
         """Start bubblewrap and join its sandbox. The wait for it ends if the control socket does."""
-        self._lifeline, far_end = socket.socketpair()
+        self._lifeline, far_end = _socket.socketpair()
         info, far_info = os.pipe()
-        command = ["--info-fd", str(far_info), "/bin/sh", "-c", _FIRST_PROCESS]
-        with far_end, open(far_info, "wb", buffering=0):
-            stream = far_end.fileno()
-            self._bubblewrap = subprocess.Popen(
-                [*line, *command], stdin=stream, stdout=stream, stderr=stream, pass_fds=[far_info], env={}
-            )
+        actions = [(os.POSIX_SPAWN_DUP2, far_end.fileno(), stream) for stream in range(3)]
+        actions.append((os.POSIX_SPAWN_DUP2, far_info, _INFO_FD))
+        line += [b"--info-fd", b"%d" % _INFO_FD, b"/bin/sh", b"-c", _FIRST_PROCESS]
+        self._bubblewrap = os.posix_spawn(line[0], line, {}, file_actions=actions)
+        far_end.close()
+        os.close(far_info)
+        # Complaints come before the empty line, or in its place.
         said = b"\n"
         while not said.endswith(b"\n\n"):
             if control in select.select([control, self._lifeline], [], [])[0]:
                 raise OSError("it was stopped")
             if not (piece := self._lifeline.recv(4096)):
-                raise OSError(os.fsdecode(said).strip() or "bubblewrap ended without a word")
+                raise OSError(said.decode(errors="replace").strip() or "bubblewrap ended without a word")
             said += piece
-        self._first = int(os.read(info, 4096).partition(b'"child-pid":')[2].replace(b",", b" ").split()[0])
+        self._first = int(os.read(info, 4096).partition(b'"child-pid":')[2].split()[0].rstrip(b","))
         os.close(info)
         _join(self._first)
         _drop_privileges()
@@ -81,9 +81,8 @@ class Namespaces:
         return os.path.exists("/proc/1/root")
 
     def end_commands(self, reap: Callable[[], None]) -> None:
-        assert self._first
         doomed, deadline = sandbox_pids() - {1}, time.monotonic() + _SECONDS_TO_END
-        os.kill(self._first, signal.SIGVTALRM)
+        os.kill(self._first, _signal.SIGVTALRM)
         # The dying still count and write, which would be held against the next command.
         while len(left := sandbox_pids()) != OWN_PROCESSES or left & doomed:
             if time.monotonic() > deadline:
@@ -94,12 +93,13 @@ class Namespaces:
 
     def close(self) -> None:
         """End the first process, and so all others. Bubblewrap outlives them."""
-        if self._bubblewrap and self._bubblewrap.poll() is None:
-            with suppress(ProcessLookupError):
-                os.kill(self._first or self._bubblewrap.pid, signal.SIGKILL)
-        with suppress(ChildProcessError):
-            while True:
-                os.wait()
+        try:
+            # Once bubblewrap has ended, these ids may be another process's.
+            if self._bubblewrap and not os.waitpid(self._bubblewrap, os.WNOHANG)[0]:
+                os.kill(self._first or self._bubblewrap, _signal.SIGKILL)
+        except (ChildProcessError, ProcessLookupError):
+            pass
+        reaped(0)
 
 
 def _join(pid: int) -> None:
@@ -107,9 +107,9 @@ def _join(pid: int) -> None:
     root = os.stat(f"/proc/{pid}/root")
     # For an ordinary user, bubblewrap runs its command in a second user namespace, inside the one that owns the rest.
     owner = fcntl.ioctl(handles["mnt"], _NS_GET_USERNS)
-    current = dict(_OWN)
-    for kind, handle in (("user", owner), *((k, handles[k]) for k in (*_KINDS, "user") if k in handles)):
-        if not os.path.samestat(wanted := os.fstat(handle), current[kind]):
+    current = _OWN.copy()
+    for kind, handle in (("user", owner), *handles.items()):
+        if (wanted := os.fstat(handle).st_ino) != current[kind]:
             _check(_setns(handle, 0), f"joining its {kind} namespace")
             current[kind] = wanted
         os.close(handle)

@@ -1,8 +1,8 @@
 """Finding and killing the processes that commands have started."""
 
+import _signal  # type: ignore[import-not-found]
 import ctypes
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable
@@ -41,9 +41,18 @@ class Host:
 
     def close(self) -> None:
         self.end_commands(lambda: None)
-        with suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
+        reaped()
+
+
+def reaped(flags: int = os.WNOHANG) -> list[tuple[int, int]]:
+    """Reap the children that have ended, and return their ids and exit codes. With no flags, wait for all."""
+    found = []
+    try:
+        while (ended := os.waitpid(-1, flags))[0]:
+            found.append((ended[0], os.waitstatus_to_exitcode(ended[1])))
+    except ChildProcessError:
+        pass
+    return found
 
 
 def kill_tree(roots: set[int], groups: set[int], mark: bytes | None) -> None:
@@ -58,17 +67,22 @@ def kill_tree(roots: set[int], groups: set[int], mark: bytes | None) -> None:
             return
         for pid in doomed:
             with suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+                os.kill(pid, _signal.SIGKILL)
         time.sleep(SECONDS_BETWEEN_KILLS)
 
 
 def read(path: str, folder: int | None = None) -> bytes:
     """Return a file of /proc, or nothing if its process has gone."""
+    data, handle = b"", None
     try:
-        with open(os.open(path, os.O_RDONLY, dir_fd=folder), "rb", buffering=0) as file:
-            return file.read()
+        handle = os.open(path, os.O_RDONLY, dir_fd=folder)
+        while piece := os.read(handle, 8192):
+            data += piece
     except OSError:
-        return b""
+        data = b""
+    if handle is not None:
+        os.close(handle)
+    return data
 
 
 def _descendants(roots: set[int], table: Table) -> set[int]:
