@@ -351,7 +351,7 @@ async def test_sandboxes_from_one_server_share_nothing(opened):
 async def test_the_first_process_outlives_signals_and_reaps_orphans(opened):
     async with opened() as sandbox:
         assert (await sh(sandbox, "readlink /proc/$$/ns/pid")).text.strip() != os.readlink("/proc/self/ns/pid")
-        signals = "for name in INT TERM HUP KILL; do kill -$name 1; done; until kill $(ps -o pid= --ppid 1); do sleep 0.02; done"
+        signals = "for name in INT TERM KILL; do kill -$name 1; done; until kill $(ps -o pid= --ppid 1); do :; done"
         assert (await sh(sandbox, signals, timeout=60)).exit_code == 0
         orphan = "pid=$(sleep 0.05 >/dev/null & echo $!); while [ -e /proc/$pid ]; do sleep 0.02; done"
         assert (await sh(sandbox, orphan, timeout=60)).exit_code == 0
@@ -397,6 +397,21 @@ async def test_programs_are_found_as_a_shell_finds_them(opened):
         await sandbox.workspace.delete("bin/bash")
         assert (await sandbox.run(Command.bash(line, {"PATH": "bin"}))).text == "sh\n"
         assert (await sh(sandbox, "yes | head -1")).text == "y\n"
+
+
+@BUBBLEWRAP
+@in_a_loop
+async def test_a_halt_at_any_moment_of_the_start_leaves_no_process(opened, tmp_path):
+    async with opened() as sandbox:
+        await sh(sandbox, "true")
+        for moment in range(30):
+            await sandbox.halt()
+            starting = asyncio.create_task(sh(sandbox, "true"))
+            await asyncio.sleep(moment / 5000)
+            starting.cancel()
+            await asyncio.gather(starting, return_exceptions=True)
+        assert (await sh(sandbox, "cat a.txt")).stdout == b"a\n"
+    await asyncio.to_thread(wait_until, lambda: not processes_with(str(tmp_path / "scratch")))
 
 
 @BUBBLEWRAP

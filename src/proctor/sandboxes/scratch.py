@@ -44,38 +44,33 @@ def is_full(folder: Path) -> bool:
 
 async def work_on(folders: Iterable[Path | str | None], work: Callable[[], T]) -> T:
     """Do work that grows with these folders on a thread, unless they are so small that a thread costs more."""
-    is_small = all(_entries_if_small(folder) is not None for folder in folders if folder)
-    return work() if is_small else await offload(work)
+    return work() if all(map(_is_small, filter(None, folders))) else await offload(work)
 
 
 async def discard(folder: Path) -> None:
-    """Remove a folder in which nothing runs any more, on a thread unless it is small."""
-    if (entries := _entries_if_small(folder)) is not None:
-        with suppress(OSError):
-            for entry in reversed(entries):
-                (os.rmdir if entry.is_dir(follow_symlinks=False) else os.unlink)(entry)
-            folder.rmdir()
-            return
-    await asyncio.to_thread(remove_tree, folder)
+    """Remove a folder, on a thread unless it is small. The thread goes on if the caller is cancelled."""
+    if _is_small(folder):
+        remove_tree(folder)
+    else:
+        await asyncio.to_thread(remove_tree, folder)
 
 
-def _entries_if_small(folder: Path | str) -> list[os.DirEntry[str]] | None:
-    """Return all that lies under a folder, each entry after its parent."""
-    left, entries, size = [os.fspath(folder)], [], 0
+def _is_small(folder: Path | str) -> bool:
+    left, entries, size = [os.fspath(folder)], 0, 0
     with suppress(OSError):
         while left:
             with os.scandir(left.pop()) as listing:
                 for entry in listing:
-                    entries.append(entry)
+                    entries += 1
                     if entry.is_dir(follow_symlinks=False):
                         left.append(entry.path)
                     else:
                         size += entry.stat(follow_symlinks=False).st_size
                     # A link in a task's input may stand for a folder of any size.
-                    if len(entries) > _FEW_ENTRIES or size > _FEW_BYTES or entry.is_symlink():
-                        return None
-        return entries
-    return None
+                    if entries > _FEW_ENTRIES or size > _FEW_BYTES or entry.is_symlink():
+                        return False
+        return True
+    return False
 
 
 def remove_tree(folder: Path) -> None:

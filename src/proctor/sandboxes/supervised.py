@@ -184,6 +184,9 @@ class SupervisedSandbox(Sandbox):
             except OSError as error:
                 await self.halt()
                 raise Fault(f"the {self.name} sandbox did not start: {error}") from error
+            except asyncio.CancelledError:
+                await self.halt()
+                raise
 
     async def _launch(self) -> Supervisor:
         for name in ("home", "tmp"):

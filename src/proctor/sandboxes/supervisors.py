@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import Self
+from typing import Any, Self
 
 from proctor.core.errors import Fault
 
@@ -17,7 +17,7 @@ _MAIN = f"import sys; sys.path.append({os.path.dirname(__file__)!r}); from super
 _SECONDS_TO_END = 10
 
 
-def packed(*values: object) -> bytes:
+def packed(*values: Any) -> bytes:
     data = marshal.dumps(values)
     return len(data).to_bytes(4) + data
 
@@ -146,17 +146,25 @@ class Supervisor:
 
     async def aclose(self) -> None:
         """Have it end every process, and wait for that."""
+        with suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)
+        overdue = self._loop.call_later(_SECONDS_TO_END, self._kill)
         try:
-            with suppress(OSError):
-                self._control.shutdown(socket.SHUT_WR)
-                async with asyncio.timeout(_SECONDS_TO_END):
-                    await self._ended.wait()
+            await self._ended.wait()
+        except asyncio.CancelledError:
+            # The caller is about to remove the folders that the processes work in.
+            await self._ended.wait()
+            raise
         finally:
-            if self._pid and not self._ended.is_set():
-                with suppress(ProcessLookupError):
-                    os.kill(self._pid, signal.SIGKILL)
+            overdue.cancel()
             self._end()
             self._control.close()
+
+    def _kill(self) -> None:
+        if self._pid and not self._ended.is_set():
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
+        self._end()
 
     def _read(self) -> None:
         try:

@@ -54,13 +54,13 @@ class Namespaces:
         actions = [(os.POSIX_SPAWN_DUP2, far_end.fileno(), stream) for stream in range(3)]
         actions.append((os.POSIX_SPAWN_DUP2, far_info, _INFO_FD))
         line += [b"--info-fd", b"%d" % _INFO_FD, b"/bin/sh", b"-c", _FIRST_PROCESS]
-        self._bubblewrap = os.posix_spawn(line[0], line, {}, file_actions=actions)
+        self._bubblewrap = os.posix_spawn(line[0], line, {}, file_actions=actions, setpgroup=0)
         far_end.close()
         os.close(far_info)
         # Complaints come before the empty line, or in its place.
         said = b"\n"
         while not said.endswith(b"\n\n"):
-            if control in select.select([control, self._lifeline], [], [])[0]:
+            if control in select.select([control, self._lifeline.fileno()], [], [])[0]:
                 raise OSError("it was stopped")
             if not (piece := self._lifeline.recv(4096)):
                 raise OSError(said.decode(errors="replace").strip() or "bubblewrap ended without a word")
@@ -96,7 +96,8 @@ class Namespaces:
         try:
             # Once bubblewrap has ended, these ids may be another process's.
             if self._bubblewrap and not os.waitpid(self._bubblewrap, os.WNOHANG)[0]:
-                os.kill(self._first or self._bubblewrap, _signal.SIGKILL)
+                # While it starts, its whole group: its child would wait for it for ever.
+                os.kill(self._first or -self._bubblewrap, _signal.SIGKILL)
         except (ChildProcessError, ProcessLookupError):
             pass
         reaped(0)
