@@ -6,7 +6,7 @@ import socket
 import sys
 import tempfile
 from abc import abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractContextManager, aclosing, asynccontextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -108,7 +108,7 @@ class SupervisedSandbox(Sandbox):
         environment, gpus = self.spec.environment, ",".join(gpu.uuid for gpu in self.spec.gpus)
         variables = {
             "PATH": self.search_path(),
-            "HOME": self.home.path,
+            "HOME": self.seen_at("home"),
             "TMPDIR": self.seen_at("tmp"),
             "LANG": "C.UTF-8",
             **self.spec.filled(environment.variables),
@@ -117,10 +117,8 @@ class SupervisedSandbox(Sandbox):
             **self.variables,
             **command.variables,
         }
-        if any("\0" in word for word in (*command.argv, *variables, *variables.values())):
-            raise Fault("a command or variable holds a NUL character", retry=False)
-        choices = [list(map(os.fsencode, argv)) for argv in command.choices]
-        return packed(choices, dict(os.fsencode(f"{k}={v}").split(b"=", 1) for k, v in variables.items()))
+        settings = _as_bytes([f"{name}={value}" for name, value in variables.items()])
+        return packed(list(map(_as_bytes, command.choices)), dict(each.split(b"=", 1) for each in settings))
 
     @asynccontextmanager
     async def expose(self, handler: Handler) -> AsyncIterator[str]:
@@ -191,7 +189,7 @@ class SupervisedSandbox(Sandbox):
     async def _launch(self) -> Supervisor:
         for name in ("home", "tmp"):
             self.on_host(name).mkdir(exist_ok=True)
-        line, limits = list(map(os.fsencode, self.isolation())), self._limits
+        line, limits = _as_bytes(self.isolation()), self._limits
         request = packed(os.fsencode(self.seen_at("workspace")), line, limits.processes, limits.shared_memory_mb << 20)
         server = await self.spec.resources.get((Server, self.name), partial(Server, self.interpreter))
         self._supervisor = supervisor = Supervisor(await server.fork(), self._announce)
@@ -199,6 +197,13 @@ class SupervisedSandbox(Sandbox):
         await supervisor.open(request)
         limits.watch(partial(self._poll_disk, supervisor))
         return supervisor
+
+
+def _as_bytes(words: Sequence[str]) -> list[bytes]:
+    encoded = os.fsencode("\0".join(words)).split(b"\0") if words else []
+    if len(encoded) != len(words):
+        raise Fault("a command or variable holds a NUL character", retry=False)
+    return encoded
 
 
 class _Process:

@@ -9,6 +9,7 @@ import ctypes
 import fcntl
 import os
 import select
+import sys
 import time
 from collections.abc import Callable
 
@@ -35,7 +36,7 @@ if HOST_PROC is not None:
     # Looked up here, so that no fork has to.
     _setns, _prctl, _capset = LIBC.setns, LIBC.prctl, LIBC.capset
     _CAPABILITIES = [number for number in range(64) if _prctl(_PR_CAPBSET_READ, number, 0, 0, 0) >= 0]
-    _OWN = {kind: os.stat(f"/proc/self/ns/{kind}").st_ino for kind in _KINDS if kind in os.listdir("/proc/self/ns")}
+    _OWN = {kind: os.stat(path).st_ino for kind in _KINDS if os.path.exists(path := f"/proc/self/ns/{kind}")}
 
 
 class Namespaces:
@@ -67,6 +68,8 @@ class Namespaces:
             said += piece
         self._first = int(os.read(info, 4096).partition(b'"child-pid":')[2].split()[0].rstrip(b","))
         os.close(info)
+        # From here on, an import would search folders that commands can write to.
+        sys.meta_path.clear()
         _join(self._first)
         _drop_privileges()
 

@@ -39,7 +39,7 @@ def spawn(choices: list[list[bytes]], variables: dict[bytes, bytes], streams: li
 def _without_fork(
     programs: list[tuple[bytes, list[bytes]]], variables: dict[bytes, bytes], streams: list[int]
 ) -> int | None:
-    """Start the usual command in a third of the time. A Python built for an old C library cannot."""
+    """Start a command without copying this process, which a Python built for an old C library cannot do."""
     actions = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)] + _CLOSING
     for path, argv in programs:
         if os.access(path, os.X_OK):
