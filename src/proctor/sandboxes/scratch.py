@@ -1,5 +1,6 @@
 """Temporary folders for workspaces and unpacked suites."""
 
+import asyncio
 import fcntl
 import os
 import shutil
@@ -44,6 +45,14 @@ def is_full(folder: Path) -> bool:
 async def work_on(folders: Iterable[Path | str | None], work: Callable[[], T]) -> T:
     """Do work that grows with these folders on a thread, unless they are so small that a thread costs more."""
     return work() if all(map(_is_small, filter(None, folders))) else await offload(work)
+
+
+async def discard(folder: Path) -> None:
+    """Remove a folder, on a thread unless it is small. The thread goes on if the caller is cancelled."""
+    if _is_small(folder):
+        remove_tree(folder)
+    else:
+        await asyncio.to_thread(remove_tree, folder)
 
 
 def _is_small(folder: Path | str) -> bool:
