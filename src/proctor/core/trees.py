@@ -1,17 +1,24 @@
 """A task's folders, and the changes between two states of a workspace."""
 
 import hashlib
+import heapq
+import marshal
 import os
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any, Self
 
+import xxhash
 from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
-from proctor.core import git
+from proctor.core import git, memo
 from proctor.core.blobs import Blob as Blob
 from proctor.core.errors import BadInput, Fault
 from proctor.core.values import Value
@@ -25,11 +32,16 @@ DEFAULT_RUNS_FOLDER = "proctor-runs"
 INPUT_TIME_NS = 1_577_836_800 * 10**9
 """The modification time of a task's files in every workspace: the start of 2020. So all later work is newer."""
 _BLOCK_BYTES = 4096
+_LARGE_BYTES = 4 << 20
+_SETTLED_NS = 100_000_000
+"""A file that was written this recently could be written again within the same tick of its file system's clock."""
+_CLUTTER = frozenset({".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini"})
+_SKIPPED = CACHES | _CLUTTER | {DEFAULT_RUNS_FOLDER}
 
 
 def is_clutter(name: str) -> bool:
     """Whether a file manager made this entry."""
-    return name in {".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini"} or name.startswith("._")
+    return name in _CLUTTER or name.startswith("._")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,17 +69,18 @@ class Tree(Value):
 
     @classmethod
     def scan(cls, root: Path, *, left_out: tuple[str, ...] = (), follows_links: bool = False) -> Self:
-        """Hash a folder or a file, and return it as a tree."""
+        """Hash a folder or a file, and return it as a tree. A large one is read only if it is new or was touched."""
         tree = cls(root=root.resolve(), digest="", left_out=left_out, follows_links=follows_links)
-        digest, count, size = hashlib.sha256(), 0, 0
         try:
-            for name, path in tree._entries():
-                blob = Blob.read(path)
-                _add(digest, name, blob)
-                count, size = count + 1, size + blob.size
+            entries = list(tree._entries())
+            key = _state_of(entries)
+            if not (found := key and memo.recall(key)):
+                found = _hashed(entries)
+                if key and key == _state_of(entries):
+                    memo.remember(key, found)
         except OSError as error:
             raise BadInput(f"{error.filename}: cannot be read ({error.strerror}). Check the path.") from None
-        return tree.model_copy(update={"digest": digest.hexdigest(), "count": count, "size": size})
+        return tree.model_copy(update=found)
 
     @classmethod
     def from_files(cls, files: Mapping[str, Blob | bytes | str], folder: Path) -> Self:
@@ -108,8 +121,13 @@ class Tree(Value):
         if self.count and digest.hexdigest() != self.digest:
             raise Fault(f"{self.root} has changed since the run began. Put it back, then resume", retry=False)
 
+    @property
+    def is_large(self) -> bool:
+        """Whether what is computed from it is worth keeping."""
+        return size_of(self) >= _LARGE_BYTES
+
     def paths(self) -> list[str]:
-        return list(self.walk())
+        return list(_paths_of(self) if self.is_large else self.walk())
 
     def walk(self) -> Iterator[str]:
         return (name for name, _ in self._entries())
@@ -125,6 +143,9 @@ class Tree(Value):
         return found
 
     def _entries(self) -> Iterator[tuple[str, str]]:
+        return self._chosen_entries() if self.left_out or self.follows_links else _walk(self.root)
+
+    def _chosen_entries(self) -> Iterator[tuple[str, str]]:
         for name, path in _walk(self.root):
             if self.left_out and self.leaves_out(name):
                 continue
@@ -166,7 +187,65 @@ def changes_between(before: Mapping[str, Blob], after: Mapping[str, Blob]) -> tu
 @lru_cache(maxsize=64)
 def differences(start: Tree | None, end: Tree) -> tuple[Change, ...]:
     """Return the changes from one tree to another. They are cached, since each trial of a task asks for them."""
-    return changes_between(dict(start.files()) if start else {}, dict(end.files()))
+    if not (start and (start.is_large or end.is_large)):
+        return _compared(start, end)
+    key = xxhash.xxh3_128_hexdigest(f"differences {start.digest} {end.digest}".encode())
+    if (known := memo.recall(key)) is not None:
+        with suppress(OSError):
+            changes = tuple(
+                Change(path, old and Blob.read(start.root / path), new and Blob.read(end.root / path))
+                for path, old, new in known
+            )
+            if _fingerprints(changes) == known:
+                return changes
+    changes = _compared(start, end)
+    memo.remember(key, _fingerprints(changes))
+    return changes
+
+
+def _compared(start: Tree | None, end: Tree) -> tuple[Change, ...]:
+    """Read two trees side by side, so that only the files that differ stay in memory."""
+    old = ((path.split("/"), "old", blob) for path, blob in (start.files() if start else ()))
+    new = ((path.split("/"), "new", blob) for path, blob in end.files())
+    changes = []
+    for parts, group in groupby(heapq.merge(old, new), key=itemgetter(0)):
+        sides = {side: blob for _, side, blob in group}
+        if sides.get("old") != sides.get("new"):
+            changes.append(Change("/".join(parts), sides.get("old"), sides.get("new")))
+    return tuple(sorted(changes, key=attrgetter("path")))
+
+
+def _fingerprints(changes: tuple[Change, ...]) -> list[list[str | None]]:
+    return [[c.path, *(blob.fingerprint().hex() if blob else None for blob in (c.before, c.after))] for c in changes]
+
+
+@lru_cache(maxsize=8)
+def _paths_of(tree: Tree) -> tuple[str, ...]:
+    return tuple(tree.walk())
+
+
+def _state_of(entries: list[tuple[str, str]]) -> str | None:
+    """Hash all that the file system says of some files. None if they are few, or if a change might not show in it."""
+    began_ns = time.time_ns()
+    statuses = map(os.lstat, map(itemgetter(1), entries))
+    rows = list(map(attrgetter("st_size", "st_ctime_ns", "st_mtime_ns", "st_ino", "st_mode"), statuses))
+    if sum(map(itemgetter(0), rows)) + len(rows) * _BLOCK_BYTES < _LARGE_BYTES:
+        return None
+    newest_ns = max(map(itemgetter(1), rows))
+    # A time in whole seconds comes from a coarse clock, or from an archive that is mounted.
+    if newest_ns > began_ns - _SETTLED_NS or newest_ns % 10**9 == 0:
+        return None
+    # Later versions of marshal's format depend on which objects are shared.
+    return xxhash.xxh3_128_hexdigest(marshal.dumps((entries, rows), 2))
+
+
+def _hashed(entries: list[tuple[str, str]]) -> dict[str, Any]:
+    digest, size = hashlib.sha256(), 0
+    for name, path in entries:
+        blob = Blob.read(path)
+        _add(digest, name, blob)
+        size += blob.size
+    return {"digest": digest.hexdigest(), "count": len(entries), "size": size}
 
 
 def _add(digest: "hashlib._Hash", name: str, blob: Blob) -> None:
@@ -177,13 +256,13 @@ def _add(digest: "hashlib._Hash", name: str, blob: Blob) -> None:
 
 def _walk(folder: Path | str, prefix: str = "", empty: list[str] | None = None) -> Iterator[tuple[str, str]]:
     try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        entries = sorted(os.scandir(folder), key=attrgetter("name"))
     except NotADirectoryError:
         if prefix or not os.path.isfile(folder):
             raise
         yield "", os.fspath(folder)
         return
-    entries = [e for e in entries if not (e.name in CACHES or e.name == DEFAULT_RUNS_FOLDER or is_clutter(e.name))]
+    entries = [e for e in entries if e.name not in _SKIPPED and e.name[:2] != "._"]
     if prefix and not entries and empty is not None:
         empty.append(prefix.removesuffix("/"))
     for entry in entries:

@@ -83,7 +83,8 @@ class FilesGrader(Grader):
     def _grade(
         self, pairs: dict[str, _Pair], findings: dict[str, _FileResult], expected: set[str], comparison: FileComparison
     ) -> Grade:
-        wrong = {storable(path): finding for path, finding in findings.items() if finding.status != "match"}
+        differing_paths = [path for path, finding in findings.items() if finding.status != "match"]
+        wrong = {storable(path): findings[path] for path in differing_paths}
         diffs = {path: unified(finding.wanted, finding.found) for path, finding in wrong.items()}
         differing = [row for diff in diffs.values() for row in split_lines(diff) if row[0] in "+-"]
         shown = "".join(f"--- expected/{path}\n+++ found/{path}\n{diff}" for path, diff in diffs.items())
@@ -96,7 +97,7 @@ class FilesGrader(Grader):
             output=clip(storable(shown), _SHOWN_CHARACTERS),
             facts=GradeFacts(
                 files=named,
-                files_matched=len(set(map(storable, expected)) - wrong.keys()),
+                files_matched=len(expected) - len(expected.intersection(differing_paths)),
                 files_total=len(expected),
                 lines_changed=len(differing),
                 chars_changed=sum(len(row) - 1 for row in differing),

@@ -1,13 +1,13 @@
 """The state that a workspace began in, and how a later one differs from it."""
 
 import stat
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cached_property
 from typing import NamedTuple
 
 from proctor.core.trees import Blob
 from proctor.core.work import Attributes
-from proctor.sandboxes.ignore import with_parents
 
 FOLDER_MODE = 0o755
 
@@ -59,8 +59,9 @@ class Baseline:
     """The files and folders that a workspace began with."""
 
     def __init__(self) -> None:
-        # Content is hashed, as a write may leave a file's size and time as they were.
-        self.files: dict[str, tuple[Found, bytes]] = {}
+        # Content is compared, as a write may leave a file's size and time as they were.
+        self.files: dict[str, tuple[Found, bytes | None]] = {}
+        """Each with its fingerprint, unless it is read from a copy that cannot change."""
         self.folders: dict[str, int] = {}
         self.gitignores: dict[str, bytes] = {}
         self.newest_ns = 0
@@ -101,12 +102,28 @@ class Baseline:
             else:
                 files.add(found.path)
                 start, fingerprint = self.files.get(found.path, (None, None))
-                if not start or found.size != start.size or found.read().fingerprint() != fingerprint:
+                if (
+                    not start
+                    or found.size != start.size
+                    or found.read().fingerprint() != (fingerprint or start.read().fingerprint())
+                ):
                     yield Difference(found.path, found, True)
                 elif found.attributes != start.attributes:
                     yield Difference(found.path, found, False)
-        is_untouched = cache(lambda folder: not untouched.isdisjoint(with_parents(folder)))
-        for known, seen, has_content in ((self.files, files, True), (self.folders, folders, False)):
-            for path in known.keys() - seen - untouched:
-                if not is_untouched(path.rpartition("/")[0]):
-                    yield Difference(path, None, has_content)
+        left = [""]
+        while left:
+            for path in self._children.get(left.pop(), set()) - untouched:
+                if path in self.files and path not in files:
+                    yield Difference(path, None, True)
+                if path in self.folders:
+                    left.append(path)
+                    if path not in folders:
+                        yield Difference(path, None, False)
+
+    @cached_property
+    def _children(self) -> dict[str, set[str]]:
+        """The paths in each folder. A baseline is not changed once it has been compared; a copy of it is."""
+        children = defaultdict(set)
+        for path in (*self.files, *self.folders):
+            children[path.rpartition("/")[0]].add(path)
+        return children

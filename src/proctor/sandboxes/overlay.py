@@ -10,9 +10,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,10 +19,11 @@ from pathlib import Path
 from proctor.core.errors import Fault
 from proctor.core.threads import offload
 from proctor.sandboxes.base import SandboxSpec
+from proctor.sandboxes.inputs import Copy, copied, input_key
+from proctor.sandboxes.recent import Recent
 from proctor.sandboxes.scratch import remove_tree
 from proctor.sandboxes.snapshot import Baseline, FolderWorkspace
 
-_KEPT_UNUSED = 4
 # Without `volatile`, unmounting would wait for the whole disk to be written out.
 _HOLD = """
 while [ $# -gt 0 ]; do
@@ -71,8 +71,8 @@ async def overlaid(spec: SandboxSpec, folder: Path) -> AsyncIterator[Overlay | N
     if not _is_wanted(spec) or not await spec.resources.get(_works, lambda: _works(spec)):
         yield None
         return
-    copies = await spec.resources.get(_Copies, lambda: nullcontext(_Copies(spec.scratch)))
-    async with copies.using(spec, spec.files.digest if spec.files else "") as copy, AsyncExitStack() as stack:
+    copies = await spec.resources.get(copied, lambda: aclosing(Recent[Copy]()))
+    async with copies.using(await input_key(spec), partial(copied, spec)) as copy, AsyncExitStack() as stack:
         layers = {"workspace": [copy.root]}
         for layer in prepared_layers(spec):
             layers.setdefault(layer.name, []).append(layer)
@@ -80,7 +80,7 @@ async def overlaid(spec: SandboxSpec, folder: Path) -> AsyncIterator[Overlay | N
             holder = await stack.enter_async_context(_held(folder, layers))
         except Fault:
             # The cache may lie on a file system that cannot be a layer.
-            if not spec.prepared:
+            if not spec.prepared and copy.root.is_relative_to(spec.scratch):
                 raise
             holder = None
         yield Overlay(holder, folder / "workspace-upper", copy.baseline) if holder else None
@@ -96,9 +96,9 @@ async def copy_layer(layer: Path, target: Path) -> None:
     """Copy a folder's content with its modes, links and times."""
     target.mkdir(exist_ok=True)
     line = ["cp", "-a", "--", f"{layer}/.", str(target)]
-    copied = await offload(lambda: subprocess.run(line, capture_output=True, check=False))
-    if copied.returncode:
-        raise Fault(f"the prepared files could not be copied: {copied.stderr.decode(errors='replace')[-500:].strip()}")
+    ended = await offload(lambda: subprocess.run(line, capture_output=True, check=False))
+    if ended.returncode:
+        raise Fault(f"the prepared files could not be copied: {ended.stderr.decode(errors='replace')[-500:].strip()}")
 
 
 def _is_wanted(spec: SandboxSpec) -> bool:
@@ -106,32 +106,6 @@ def _is_wanted(spec: SandboxSpec) -> bool:
     if spec.persistent_workspace or least is None or least == sys.maxsize:
         return False
     return bool(spec.prepared or (spec.files and spec.files.count >= least))
-
-
-class _Copies:
-    """Only the last few that are out of use are kept, as a suite may have hundreds of large inputs."""
-
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
-        self._copies: dict[str, asyncio.Task[FolderWorkspace]] = {}
-        self._users = Counter[str]()
-
-    @asynccontextmanager
-    async def using(self, spec: SandboxSpec, digest: str) -> AsyncIterator[FolderWorkspace]:
-        copying = self._copies.pop(digest, None)
-        if copying is None or (copying.done() and copying.exception()):
-            root = Path(tempfile.mkdtemp(dir=self._scratch, prefix="input-"))
-            copying = asyncio.create_task(offload(partial(FolderWorkspace, root, "", spec)))
-        self._copies[digest] = copying
-        self._users[digest] += 1
-        try:
-            yield await asyncio.shield(copying)
-        finally:
-            self._users[digest] -= 1
-            unused = [key for key, copy in self._copies.items() if copy.done() and not self._users[key]]
-            for old in [self._copies.pop(key) for key in unused[:-_KEPT_UNUSED]]:
-                if not old.exception():
-                    await offload(partial(remove_tree, old.result().root))
 
 
 @asynccontextmanager
