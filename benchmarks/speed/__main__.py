@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import containers, gateway, large_file, library, model, overhead, peers, prepared, scaling
+from . import containers, gateway, large_file, library, model, overhead, peers, prepared, scaling, tree
 from .bench import Bench, Unsound, serving
 from .results import Result, hardware, table
 
@@ -23,7 +23,8 @@ PARTS = {
     "concurrency": (scaling.concurrency, {"proctor", "floor"}),
     "growth": (scaling.growth, {"proctor"}),
     "library": (library.calls, {"proctor"}),
-    "workspace": (scaling.workspace, {"proctor"}),
+    "tree": (tree.in_bubblewrap, {"proctor", "floor"}),
+    "tree-docker": (tree.in_docker, {"proctor", "floor", "harbor"}),
     "prepared": (prepared.further_trial, {"proctor"}),
     "large-file": (large_file.memory, {"proctor"}),
     "docker": (containers.oracle, {"proctor", "harbor"}),

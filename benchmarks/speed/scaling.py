@@ -1,13 +1,7 @@
-"""Proctor with many trials at once, many trials in all, and many files."""
+"""Proctor with many trials at once, and many trials in all."""
 
-import subprocess
-import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-
-from . import workload
-from .bench import Bench, timed
-from .harnesses import BASH, FILES, FLOOR, Harness, check, solve
+from .bench import Bench
+from .harnesses import FILES, FLOOR, solve
 from .results import Result, Target, number, ratio
 
 
@@ -50,41 +44,3 @@ def growth(bench: Bench) -> Result:
             Target(f"Memory: {sizes}", ratio(costs[large].megabytes, costs[small].megabytes), "at most", 1.5, "×"),
         ],
     )
-
-
-def _megabytes(folder: Path) -> float:
-    """What a folder takes on its own file system, so that neither a mount nor a second hard link counts."""
-    return int(subprocess.check_output(["du", "-sx", "--block-size=1", folder]).split()[0]) / 1e6
-
-
-def _held_run(bench: Bench, harness: Harness, suite: Path, trials: int) -> tuple[float, float]:
-    """A run's seconds, and its megabytes on disk while all of its trials wait for their last reply."""
-    place, url = bench.new_place(), bench.url(harness.script, "hold")
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(timed, [*harness.command(suite, url, trials), "--repeats", trials], place, url)
-        try:
-            while bench.ask_model("counts")["held"] < trials and not running.done():
-                time.sleep(0.05)
-            started = time.perf_counter()
-            megabytes = _megabytes(place)
-            weighing = time.perf_counter() - started
-        finally:
-            bench.ask_model("release")
-    seconds = running.result().seconds - weighing
-    check(harness.label, place, harness.verdicts(bench, place / "out"), {workload.name(0): [True] * trials})
-    return seconds, megabytes
-
-
-def workspace(bench: Bench) -> Result:
-    files, few, many = (500, 1, 3) if bench.quick else (20_000, 2, 6)
-    suite = workload.native_suite(bench.folder / "large", 1, files - 1)
-    whole = _megabytes(suite / workload.name(0) / "input")
-    rows, targets = [], []
-    for harness in (FILES, BASH):
-        small, large = (_held_run(bench, harness, suite, trials) for trials in (few, many))
-        megabytes = (large[1] - small[1]) / (many - few)
-        rows.append([harness.label, number(megabytes, " MB"), number(small[0], " s"), number(large[0], " s")])
-        what = f"{harness.label}: a trial's disk as a share of {files:,} files"
-        targets.append(Target(what, 100 * megabytes / whole, "under", 5, "%"))
-    columns = [f"{files:,} files, {number(whole, ' MB')}", "Disk per trial", f"{few} trials", f"{many} trials"]
-    return Result(columns, rows, targets)

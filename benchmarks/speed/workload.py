@@ -54,11 +54,11 @@ def oracle_passes(task: int) -> bool:
     return task % 4 != 3
 
 
-def oracle_suite(folder: Path, tasks: int, image: str) -> Path:
+def oracle_suite(folder: Path, tasks: int, image: str, workdir: str = "/home") -> Path:
     """Harbor's format on a ready image. The reference solution writes the file."""
     for task in range(tasks):
         solution = f"#!/bin/bash\ncat >{FILE} <<'END'\n{source(task, fixed=oracle_passes(task))}END\n"
-        files = _harbor_task(task, f'docker_image = "{image}"\nworkdir = "/home"\n')
+        files = _harbor_task(task, f'docker_image = "{image}"\nworkdir = "{workdir}"\n')
         _write(folder / name(task), files | {"solution/solve.sh": solution})
         (folder / name(task) / "environment").mkdir(exist_ok=True)
     return folder

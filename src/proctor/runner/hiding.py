@@ -4,12 +4,13 @@ from pathlib import Path
 
 from proctor.planning.checkout import repository_of
 from proctor.planning.plan import Plan
+from proctor.sandboxes.inputs import InputSlot
 from proctor.suites import STARTER
 from proctor.suites.cache import SuiteSlot
 
 
 class HiddenPaths:
-    """The user's home, the run, all cached suites, and the suites and answers of all the plans added so far."""
+    """The user's home, the run, all cached suites and inputs, and the suites and answers of the plans added so far."""
 
     def __init__(self, run: Path, scratch: Path) -> None:
         self.paths: tuple[Path, ...] = ()
@@ -22,7 +23,7 @@ class HiddenPaths:
         if suite and suite not in self._known and (repository := repository_of(suite)):
             self._hide({repository})
         folders = {*filter(None, [suite]), *(task.origin.scratch for task in tasks if task.origin)}
-        folders.add(SuiteSlot.root().resolve())
+        folders |= {SuiteSlot.root().resolve(), InputSlot.root().resolve()}
         roots = {tree.root for task in tasks for tree in task.hidden_trees()}
         # A task's folder may be a link to somewhere outside its suite.
         outside = {root for root in roots if not any(map(root.is_relative_to, (*folders, self._scratch)))}

@@ -15,7 +15,7 @@ from proctor.core.task import Task
 from proctor.core.watcher import Watcher
 from proctor.graders import grader_for
 from proctor.sandboxes import backend_for
-from proctor.sandboxes.docker import images
+from proctor.sandboxes.docker import images, layers
 from proctor.sandboxes.docker.workspace import ContainerWorkspace
 
 _PULLS_AT_ONCE = 3
@@ -94,6 +94,7 @@ class RunImages:
                 # A copy of its workspace is kept on disk, to find the changes of its trials.
                 await self._kept.close_under(ContainerWorkspace, found["Id"])
                 if is_removed:
+                    await layers.remove_from(found["Id"])
                     await images.remove(name)
                     self._watcher.noted(f"removed {name}")
         except Fault as fault:

@@ -1,4 +1,4 @@
-"""The one copy of an input that lies under its trials' overlays. A large one is kept in the cache for later runs."""
+"""The one copy of an input that its trials share. A large one is kept in the cache, as a folder or as an image."""
 
 import marshal
 import os
@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import xxhash
 
@@ -21,6 +21,7 @@ from proctor.core.trees import INPUT_TIME_NS, Blob, Tree, size_of
 from proctor.core.values import Value
 from proctor.sandboxes.base import SandboxSpec
 from proctor.sandboxes.baseline import Baseline, Found
+from proctor.sandboxes.docker.engine import Engine, Refusal
 from proctor.sandboxes.scratch import remove_tree
 from proctor.sandboxes.slots import CacheSlot
 from proctor.sandboxes.snapshot import FolderWorkspace
@@ -40,59 +41,70 @@ class CachedInput(Value):
     size: int
     """In bytes."""
     signature: str
-    """A hash of its entries' sizes, modes and times, which shows whether anything has touched it."""
+    """Shows whether it is still as it was written: an image's id, or a hash of a folder's sizes, modes and times."""
+    base_image: str | None = None
+    """The id of the image that it is a layer on."""
+
+    @classmethod
+    def of(cls, files: Tree, signature: str, base_image: str | None = None) -> Self:
+        return cls(source=storable(str(files.root)), size=size_of(files), signature=signature, base_image=base_image)
 
 
 class InputSlot(CacheSlot[CachedInput]):
     area = "inputs"
     kind = CachedInput
 
-    def filled(self, spec: SandboxSpec, files: Tree) -> Copy | None:
-        """Return the copy, first writing it if there is none. None if it is damaged."""
-        if not self.folder.exists():
-            self._make_room(size_of(files))
-            self.clear()
-            try:
-                (root := self.partial / "files").mkdir(parents=True)
-                FolderWorkspace(root, "", spec)
-                self.publish(CachedInput(source=storable(str(files.root)), size=size_of(files), signature=_read(root)[1]))
-            finally:
-                remove_tree(self.partial)
-        with suppress(OSError):
-            baseline, signature = _read(self.folder / "files")
-            if (entry := self.read()) and entry.signature == signature:
-                self.mark_used()
-                return Copy(self.folder / "files", baseline)
-        return None
+    @property
+    def image_name(self) -> str:
+        return f"proctor-input:{self.key}"
 
-    def clear_if_unused(self) -> bool:
-        with self.if_unused() as is_unused:
-            if is_unused:
-                self.clear()
-        return is_unused
-
-    @classmethod
-    def _make_room(cls, size: int) -> None:
-        """Remove what killed runs left, and the copies that have gone unused for longest."""
-        kept = set()
-        for item in cls.listing()[: _MOST_COPIES - 1]:
+    async def begin(self, files: Tree, engine: Engine | None = None) -> None:
+        """Make room for these files in the cache, and make the partial folder."""
+        size, kept = size_of(files), {self.key}
+        for item in self.listing()[: _MOST_COPIES - 1]:
             if (size := size + item.entry.size) <= _MOST_BYTES:
                 kept.add(item.key)
-        for slot in cls.all():
+        # The others include what killed runs left.
+        for slot in self.all():
             if slot.key not in kept:
-                slot.clear_if_unused()
+                await slot.discard_if_unused()
+        await self._discard()
+        self.partial.mkdir()
+        if engine:
+            (self.partial / "engine").write_bytes(os.fsencode(engine.path))
+
+    async def discard_if_unused(self) -> str | None:
+        """Remove it, or say why it stays."""
+        with self.if_unused() as is_unused:
+            if not is_unused:
+                return "a run is using it"
+            try:
+                await self._discard()
+            except Fault as fault:
+                return str(fault)
+        return None
+
+    async def _discard(self) -> None:
+        for note in filter(Path.exists, (self.folder / "engine", self.partial / "engine")):
+            try:
+                # The image below may have no tag, and is the user's.
+                await Engine(os.fsdecode(note.read_bytes())).call("DELETE", f"/images/{self.image_name}", noprune=1)
+            except Refusal as refusal:
+                if refusal.status != 404:
+                    raise
+        await offload(self.clear)
 
 
-def prune(unused_for: timedelta) -> tuple[list[CachedInput], list[str]]:
-    """Remove the copies that no run has used for that long. Returns them, and the keys of those that are in use."""
-    removed, kept = list[CachedInput](), []
+async def prune(unused_for: timedelta) -> tuple[list[CachedInput], dict[str, str]]:
+    """Remove the copies that no run has used for that long. Returns them, and by key why any other of those stays."""
+    removed, kept = list[CachedInput](), {}
     for slot in InputSlot.all():
         if (entry := slot.read()) and datetime.now(UTC) - slot.last_used() < unused_for:
             continue
-        if slot.clear_if_unused():
-            removed += filter(None, [entry])
-        else:
-            kept.append(slot.key)
+        if reason := await slot.discard_if_unused():
+            kept[slot.key] = reason
+        elif entry:
+            removed.append(entry)
     return removed, kept
 
 
@@ -129,12 +141,34 @@ async def _cached(spec: SandboxSpec, files: Tree, stack: AsyncExitStack) -> Copy
     async with AsyncExitStack() as held:
         await held.enter_async_context(slot.using())
         async with slot.building():
-            copy = await offload(partial(slot.filled, spec, files))
+            if not slot.folder.exists():
+                await slot.begin(files)
+                await offload(partial(_write, slot, spec, files))
+            copy = await offload(partial(_verified, slot))
         if copy:
             stack.push_async_exit(held.pop_all())
             return copy
     # The next run writes it again. It is never taken from under another run's overlays.
-    await offload(slot.clear_if_unused)
+    await slot.discard_if_unused()
+    return None
+
+
+def _write(slot: InputSlot, spec: SandboxSpec, files: Tree) -> None:
+    try:
+        (root := slot.partial / "files").mkdir()
+        FolderWorkspace(root, "", spec)
+        slot.publish(CachedInput.of(files, _read(root)[1]))
+    finally:
+        remove_tree(slot.partial)
+
+
+def _verified(slot: InputSlot) -> Copy | None:
+    """Return a slot's copy, unless anything has touched it."""
+    with suppress(OSError):
+        baseline, signature = _read(root := slot.folder / "files")
+        if (entry := slot.read()) and entry.signature == signature:
+            slot.mark_used()
+            return Copy(root, baseline)
     return None
 
 

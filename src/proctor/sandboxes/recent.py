@@ -17,6 +17,7 @@ class Recent(Generic[T]):
     def __init__(self) -> None:
         self._open: dict[Hashable, tuple[asyncio.Task[T], AsyncExitStack]] = {}
         self._users = Counter[Hashable]()
+        self._kept = _KEPT_UNUSED
 
     @asynccontextmanager
     async def using(self, key: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> AsyncIterator[T]:
@@ -30,14 +31,16 @@ class Recent(Generic[T]):
             yield await asyncio.shield(opening)
         finally:
             self._users[key] -= 1
-            unused = [key for key in self._open if not self._users[key]]
-            await self._close(unused[:-_KEPT_UNUSED])
+            await self._close_unused()
 
     async def aclose(self) -> None:
-        await self._close([*self._open])
+        """Close each as soon as it is out of use."""
+        self._kept = 0
+        await self._close_unused()
 
-    async def _close(self, keys: list[Hashable]) -> None:
-        for opening, stack in [self._open.pop(key) for key in keys]:
+    async def _close_unused(self) -> None:
+        unused = [key for key in reversed(self._open) if not self._users[key]]
+        for opening, stack in [self._open.pop(key) for key in unused[self._kept :]]:
             opening.cancel()
             await asyncio.gather(opening, return_exceptions=True)
             await stack.aclose()

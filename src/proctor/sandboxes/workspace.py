@@ -52,6 +52,9 @@ class Files(Protocol):
 class Workspace(Files, Protocol):
     """The agent's folder, whose state is compared with the one that it began in."""
 
+    may_be_in_git: bool = True
+    """False if it is known to start in no git repository."""
+
     async def mark_start(self) -> None:
         """Make all that is here now the starting state."""
 

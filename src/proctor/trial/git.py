@@ -74,7 +74,7 @@ async def prepare_agent_git(sandbox: Sandbox, task: Task, history: History | Non
     """Give the agent its task's repository. An image's own is cut at its starting commit, unless `keep_future`."""
     if task.git or history:
         await _make_repository(sandbox, history, _FIRST_COMMIT)
-    elif sandbox.runs_images and not keep_future:
+    elif sandbox.runs_images and sandbox.workspace.may_be_in_git and not keep_future:
         await run_hook(sandbox, Hook(command=_CUT_HISTORY), "cutting the git history at its starting commit")
 
 

@@ -7,7 +7,7 @@ _KEY_CHARACTERS = 12
 
 @click.group("cache")
 def command() -> None:
-    """List or prune fetched suites, and the dependencies that tasks' `prepare` installed.
+    """List or prune fetched suites, copies of large inputs, and the dependencies that tasks' `prepare` installed.
 
     \b
     Example:
@@ -19,7 +19,7 @@ def command() -> None:
 @command.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def list_entries(as_json: bool) -> None:
-    """Show each prepared environment and fetched suite, with its size and its last use.
+    """Show each prepared environment, fetched suite and large input, with its size and its last use.
 
     \b
     Example:
@@ -27,15 +27,18 @@ def list_entries(as_json: bool) -> None:
     """
     import json
 
+    from proctor.core import memo
     from proctor.core.text import printable
+    from proctor.sandboxes.inputs import InputSlot
     from proctor.sandboxes.prepared.cache import Slot
     from proctor.sandboxes.slots import Listed
     from proctor.suites.cache import SuiteSlot
 
-    prepared, suites = Slot.listing(), SuiteSlot.listing()
+    prepared, suites, copies = Slot.listing(), SuiteSlot.listing(), InputSlot.listing()
     found: list[tuple[Listed[Any], dict[str, str]]]
     found = [(item, {"sandbox": item.entry.sandbox, "command": item.entry.command}) for item in prepared]
     found += [(item, {"suite": item.entry.source}) for item in suites]
+    found += [(item, {"input": item.entry.source}) for item in copies]
     if as_json:
         rows = [
             {"key": key, **own, "bytes": entry.size, "last_used": last_used.isoformat(), "in_use": in_use}
@@ -45,15 +48,16 @@ def list_entries(as_json: bool) -> None:
         return
     for (key, entry, last_used, in_use), own in found:
         used = "in use" if in_use else f"{last_used.astimezone():%Y-%m-%d %H:%M}"
-        kind, line = own.get("sandbox", "suite"), printable(" ".join((own.get("suite") or own["command"]).split()))
+        kind = own.get("sandbox") or next(iter(own))
+        line = printable(" ".join(own.get("command", own.get(kind, "")).split()))
         click.echo(f"{key[:_KEY_CHARACTERS]}  {kind:<10}  {_megabytes(entry.size):>11}  {used:<16}  {line}")
-    click.echo(_totals([item.entry.size for item in prepared], [item.entry.size for item in suites]))
+    click.echo(_totals(*([item.entry.size for item in items] for items in (prepared, suites, copies)), memo.sizes()))
 
 
 @command.command("prune")
 @click.option("--days", type=click.IntRange(0, 36500), default=0, help="Keep those used within this many days.")
 def prune(days: int) -> None:
-    """Remove the prepared environments and fetched suites that no run is using.
+    """Remove the prepared environments, fetched suites, large inputs and hashes that no run is using.
 
     A run that needs one again builds or fetches it again.
 
@@ -64,19 +68,25 @@ def prune(days: int) -> None:
     import asyncio
     from datetime import timedelta
 
+    from proctor.core import memo
+    from proctor.sandboxes import inputs
     from proctor.sandboxes.prepared import upkeep
     from proctor.suites import cache
 
     removed, kept = asyncio.run(upkeep.prune(timedelta(days=days)))
     suites, in_use = cache.prune(timedelta(days=days))
-    for key, reason in (kept | dict.fromkeys(in_use, "a run is using it")).items():
+    copies, kept_copies = asyncio.run(inputs.prune(timedelta(days=days)))
+    for key, reason in (kept | kept_copies | dict.fromkeys(in_use, "a run is using it")).items():
         click.echo(f"Kept {key[:_KEY_CHARACTERS]}: {reason}")
-    click.echo(f"Removed {_totals([entry.size for entry in removed], [entry.size for entry in suites])}")
+    sizes = ([entry.size for entry in entries] for entries in (removed, suites, copies))
+    click.echo(f"Removed {_totals(*sizes, memo.prune(timedelta(days=days)))}")
 
 
-def _totals(prepared: list[int], suites: list[int]) -> str:
-    size = _megabytes(sum(prepared + suites))
-    return f"{len(prepared)} prepared environment(s) and {len(suites)} suite(s), {size}."
+def _totals(*sizes: list[int]) -> str:
+    prepared, suites, inputs, hashes = sizes
+    size = _megabytes(sum(map(sum, sizes)))
+    others = f", {len(inputs)} input(s), {len(hashes)} hash(es)" if inputs or hashes else ""
+    return f"{len(prepared)} prepared environment(s){others} and {len(suites)} suite(s), {size}."
 
 
 def _megabytes(size: int) -> str:

@@ -138,7 +138,7 @@ class Container:
             # The same answer is given when the whole container is gone.
             await self.call("GET", "json")
             return []
-        return await asyncio.to_thread(_index, file)
+        return await asyncio.to_thread(index, file)
 
     def _pack(self, files: Iterable[PackedFile], folders: Mapping[str, int], emptied: Sequence[str]) -> Iterator[bytes]:
         def member(path: str, kind: bytes = tarfile.REGTYPE, mode: int = 0o644) -> tarfile.TarInfo:
@@ -161,7 +161,7 @@ class Container:
         yield bytes(2 * tarfile.BLOCKSIZE)
 
 
-def _index(file: IO[bytes]) -> list[Found]:
+def index(file: IO[bytes]) -> list[Found]:
     file.seek(0)
     source = OpenFile(os.dup(file.fileno()))
 

@@ -21,7 +21,7 @@ from proctor.core.threads import offload
 from proctor.core.trees import Blob
 from proctor.sandboxes.base import Command, Handler, Listener, Process, Sandbox, SandboxSpec, Sink, Terminal, accepting
 from proctor.sandboxes.baseline import Found
-from proctor.sandboxes.docker import compose, images, limits, preflight, scripts
+from proctor.sandboxes.docker import compose, images, layers, limits, preflight, scripts
 from proctor.sandboxes.docker.container import ROOT, Container, Exec
 from proctor.sandboxes.docker.engine import LEASE_LABEL, RUN_LABEL, SANDBOX_LABEL, Engine
 from proctor.sandboxes.docker.files import ContainerFolder
@@ -42,6 +42,7 @@ class Docker(Sandbox):
     runs_images = True
     keeps_folders = True
     used = True
+    _runs_entrypoint = True
 
     def __init__(self, spec: SandboxSpec) -> None:
         self.spec = spec
@@ -62,6 +63,7 @@ class Docker(Sandbox):
         self._tunnel: Tunnel | None = None
         self._tunnel_stack = AsyncExitStack()
         self._tunnelling = asyncio.Lock()
+        self._layer_stack = AsyncExitStack()
 
     @property
     def container(self) -> Container:
@@ -126,7 +128,8 @@ class Docker(Sandbox):
                 raise Fault(f"the container was not built and started within {seconds:g} s") from None
             yield sandbox
         finally:
-            await sandbox._end()
+            async with sandbox._layer_stack:
+                await sandbox._end()
 
     async def start(self, command: Command, stdout: Sink, stderr: Sink | None = None) -> Process:
         return await self._limits.metered(partial(self._exec, command), stdout, stderr)
@@ -243,6 +246,7 @@ class Docker(Sandbox):
         networks |= {"open"} if environment.set_up else set()
         self._is_always_open = networks == {"open"}
         settings = settings_for(self.spec, self._limits, self._labels)
+        layer = None
         if environment.compose:
             names = await compose.up(self._engine, self.spec, settings, self._labels, is_open=self._is_always_open)
             self._container.name = names.pop(compose.MAIN)
@@ -252,27 +256,31 @@ class Docker(Sandbox):
         else:
             flags = images.build_flags(environment)
             found = await images.image(self._engine, self.spec, environment.image, environment.build, *flags)
-            image, self._has_services = found["Id"], bool((found.get("Config") or {}).get("Entrypoint"))
-            self._is_online = "open" in networks
-            settings["Image"] = image
+            image, entrypoint = found["Id"], (found.get("Config") or {}).get("Entrypoint")
+            layer = await self._layer_stack.enter_async_context(layers.layered(self.spec, image, _Filler.workspace_of))
+            self._has_services, self._is_online = bool(entrypoint), "open" in networks
+            settings["Image"] = layer or image
+            # A layer is committed without one.
+            if entrypoint:
+                settings["Entrypoint"] = entrypoint if self._runs_entrypoint else [""]
             settings["HostConfig"]["NetworkMode"] = self._network if self._is_online else "none"
             await self._engine.call("POST", "/containers/create", settings, name=self._container.name)
             await self._container.call("POST", "start")
         await self.use_network(self.spec.network)
-        await self._move_in(image)
+        await self._move_in(image, layer)
         await self._limits.allow_earlier_work()
 
-    async def _move_in(self, image: str) -> None:
+    async def _move_in(self, image: str, layer: str | None) -> None:
         """Learn who the agent is and which limits hold, and make its folders."""
         environment, container = self._environment, self._container
         probe = await container.script(scripts.PROBE, user=environment.user, workdir="")
         try:
-            user, group, home, workdir, *held = probe.stdout.decode().split("\n")[:7]
+            user, group, home, workdir, git, *held = probe.stdout.decode().split("\n")[:8]
             container.owner = int(user), int(group)
         except ValueError:
             raise Fault(f"the container runs no command. Its image needs sh: {probe.text.strip()}") from None
         enforced, self.caveats = limits.enforced(environment.limits, held)
-        self.facts = {"image": image, "limits": enforced}
+        self.facts = {"image": image, "limits": enforced} | ({"overlay": True} if layer else {})
         if home in ("", "/", "/nonexistent"):
             home = self._home_variable["HOME"] = _SPARE_HOME
         if container.owner[0] or self._home_variable:
@@ -283,7 +291,8 @@ class Docker(Sandbox):
             await container.upload((), environment.folders)
         self.home = ContainerFolder(container, home, environment.user)
         self.workspace = workspace = ContainerWorkspace(container, workdir, environment.user, self.spec)
-        await workspace.fill(image)
+        workspace.may_be_in_git = bool(git or self._has_services or environment.set_up)
+        await workspace.fill(layer or image, None if layer else self.spec.files)
 
     async def _end_processes(self, running: Sequence[Exec]) -> None:
         await self._catch_up()
@@ -316,6 +325,19 @@ class Docker(Sandbox):
         if service not in self._sidecars:
             raise Fault(f"the task names the service {service!r}, which its compose file lacks", retry=False)
         return self._sidecars[service]
+
+
+class _Filler(Docker):
+    """A container that only takes an input, to be committed as an image."""
+
+    _runs_entrypoint = False
+
+    @classmethod
+    @asynccontextmanager
+    async def workspace_of(cls, spec: SandboxSpec) -> AsyncIterator[ContainerWorkspace]:
+        async with cls.open(spec) as sandbox:
+            assert isinstance(sandbox.workspace, ContainerWorkspace)
+            yield sandbox.workspace
 
 
 def _without_excluded(files: Sequence[Found], patterns: Sequence[str]) -> list[Found]:

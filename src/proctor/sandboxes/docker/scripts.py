@@ -77,10 +77,13 @@ done
 """
 )
 
-# One line each: the user, the group, the home, the real working directory, then the limits under cgroup v2 or v1.
+# One line each: the user, the group, the home, the real working directory, `git` if that lies in a repository,
+# then the limits under cgroup v2 or v1.
 PROBE = """
 show() { for file; do read -r value _ <"/sys/fs/cgroup/$file" && break; value=; done 2>/dev/null; echo "$value"; }
 id -u; id -g; echo "$HOME"; pwd -P
+while [ ! -e .git ] && [ "$PWD" != / ] && cd ..; do :; done
+[ ! -e .git ] && [ "$PWD" = / ] && echo || echo git
 show cpu.max cpu/cpu.cfs_quota_us; show memory.max memory/memory.limit_in_bytes; show pids.max pids/pids.max
 """
 

@@ -1,4 +1,4 @@
-"""The agent's folder in a container, whose changes are found by copying it out."""
+"""The agent's folder in a container, whose changes are found by copying out all of it, or what was touched."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from proctor.core.errors import Fault, WorkspaceTooLarge
 from proctor.core.threads import offload
@@ -18,6 +18,7 @@ from proctor.core.trees import CACHES, INPUT_TIME_NS, Blob, Tree
 from proctor.core.work import Attributes, Restoration, Work
 from proctor.sandboxes.base import SandboxSpec
 from proctor.sandboxes.baseline import FOLDER_MODE, Baseline, Found
+from proctor.sandboxes.docker import listing
 from proctor.sandboxes.docker.container import Container
 from proctor.sandboxes.docker.files import ContainerFolder
 from proctor.sandboxes.tracking import Entries, Tracker
@@ -26,8 +27,18 @@ from proctor.sandboxes.workspace import Workspace
 T = TypeVar("T")
 
 _MAX_OPTIONAL_BYTES = 256 << 20
+_FEW_FILES = 500
+_FEW_BYTES = 16 << 20
 _SECOND_NS = 10**9
 _WHOLE_SECONDS = "The image's `stat` gives times in whole seconds, so the order of files written within one is lost."
+
+
+class _Start(NamedTuple):
+    """What an image has in the workspace."""
+
+    baseline: Baseline
+    listed: listing.Listing | None = None
+    """None if the whole workspace must be copied to find its changes."""
 
 
 class ContainerWorkspace(ContainerFolder, Workspace):
@@ -37,30 +48,41 @@ class ContainerWorkspace(ContainerFolder, Workspace):
         self._limit = spec.environment.sizes.workspace_mb << 20 if spec.changes == "required" else _MAX_OPTIONAL_BYTES
         self._tracker = Tracker(Baseline(), spec)
         self._untracked_because: str | None = None
+        self._listed: listing.Listing | None = None
+        """The entries that are as the baseline has them for as long as their rows stay the same."""
 
-    async def fill(self, image: str) -> None:
-        """Write the spec's files. What the image has in the workspace is read once for all its trials."""
+    @property
+    def container(self) -> Container:
+        return self._container
+
+    async def fill(self, image: str, files: Tree | None) -> None:
+        """Write the files that the image lacks. What it has in the workspace is read once for all its trials."""
         spec = self._spec
         # A persistent one began empty. What it holds when it is resumed is the agent's work, and may be huge.
-        start: Baseline | str = Baseline() if spec.persistent_workspace else "this sandbox does not track changes"
+        start: _Start | str = _Start(Baseline()) if spec.persistent_workspace else "this sandbox does not track changes"
         if not spec.persistent_workspace and spec.changes != "unused":
-            key = (ContainerWorkspace, image, self.path, self._limit, spec.changes, spec.environment.compose)
-            start = await spec.resources.get(key, partial(self._read_start, image))
+            key = (image, self.path, self._limit, spec.changes, spec.untracked, spec.environment.compose)
+            start = await spec.resources.get((ContainerWorkspace, *key), partial(self._read_start, image))
         if isinstance(start, str):
-            self._untracked_because, baseline, written_ns = start, Baseline(), time.time_ns()
+            self._untracked_because, baseline = start, Baseline()
         else:
+            baseline, self._listed = start
+        if files:
             # The input must be newer than whatever the image built from earlier versions of it.
-            baseline, written_ns = start.copy(), max(start.newest_ns + _SECOND_NS, INPUT_TIME_NS)
-            if spec.files:
-                await asyncio.sleep(min(max(written_ns - time.time_ns(), 0) / _SECOND_NS, 1))
-                written_ns = min(written_ns, time.time_ns() // _SECOND_NS * _SECOND_NS)
-        if spec.files:
-            await self._apply(await offload(partial(_added, spec.files, baseline, written_ns)))
+            written_ns = max(baseline.newest_ns + _SECOND_NS, INPUT_TIME_NS)
+            await asyncio.sleep(min(max(written_ns - time.time_ns(), 0) / _SECOND_NS, 1))
+            written_ns = min(written_ns, time.time_ns() // _SECOND_NS * _SECOND_NS)
+            baseline = baseline.copy()
+            moment_ns = time.time_ns() if self._untracked_because else written_ns
+            await self._apply(await offload(partial(_added, files, baseline, moment_ns)))
         self._tracker = Tracker(baseline, spec)
 
     async def mark_start(self) -> None:
         if not self._untracked_because:
-            await self._survey(self._tracker.mark_start)
+            entries, rows = await self._entries()
+            await offload(partial(self._tracker.mark_start, entries))
+            # A folder that the set-up moved away would come back with the same rows.
+            self._listed = self._listed and await offload(partial(self._listed.without_changes, rows))
 
     async def install(self, files: Iterable[tuple[str, Blob]]) -> None:
         installed = dict(files)
@@ -88,8 +110,10 @@ class ContainerWorkspace(ContainerFolder, Workspace):
         self._tracker.given.update(after.items() - before.items())
 
     async def snapshot(self) -> Work:
-        work = await self._survey(self._tracker.snapshot)
-        return await self._with_exact_times(work) if work.attributes and self._spec.changes == "required" else work
+        entries, rows = await self._entries()
+        work = await offload(partial(self._tracker.snapshot, entries))
+        is_rounded = rows is None and work.attributes and self._spec.changes == "required"
+        return await self._with_exact_times(work) if is_rounded else work
 
     async def digest(self) -> str:
         return self._untracked_because or await self._survey(self._tracker.digest)
@@ -104,11 +128,19 @@ class ContainerWorkspace(ContainerFolder, Workspace):
         await self._apply(await offload(plan))
 
     async def _survey(self, use: Callable[[Entries], T]) -> T:
+        return await offload(partial(use, (await self._entries())[0]))
+
+    async def _entries(self) -> tuple[Entries, listing.Rows | None]:
+        """Return the entries, and their rows unless the whole workspace had to be copied."""
         if self._untracked_because:
             raise WorkspaceTooLarge(self._untracked_because)
-        return await offload(partial(use, await self._entries()))
+        if self._listed:
+            with tempfile.TemporaryFile(dir=self._spec.scratch) as file:
+                if found := await listing.survey(self._container, self.path, self._listed, file, self._limit):
+                    return found
+        return await self._copied_out(), None
 
-    async def _entries(self) -> list[Found]:
+    async def _copied_out(self) -> list[Found]:
         with tempfile.TemporaryFile(dir=self._spec.scratch) as file:
             return await self._container.entries(f"{self.path}/.", file, self._limit)
 
@@ -128,15 +160,21 @@ class ContainerWorkspace(ContainerFolder, Workspace):
         return replace(work, began_ns=began_ns, caveats=caveats)
 
     @asynccontextmanager
-    async def _read_start(self, image: str) -> AsyncIterator[Baseline | str]:
+    async def _read_start(self, image: str) -> AsyncIterator[_Start | str]:
         """Read what the image has in the workspace, or say why changes cannot be found."""
-        start: Baseline | str = "the workspace is the whole container"
+        start: _Start | str = "the workspace is the whole container"
         try:
             if self.path != "/":
-                start = await offload(partial(_baseline_of, await self._entries(), self._spec.untracked))
+                entries = await self._copied_out()
+                baseline = await offload(partial(_baseline_of, entries, self._spec.untracked))
                 built = (await self._container.engine.call("GET", f"/images/{image}/json")).get("Created")
                 built_ns = int(datetime.fromisoformat(built).timestamp()) * _SECOND_NS if built else 0
-                start.newest_ns = max(start.newest_ns, built_ns)
+                baseline.newest_ns = max(baseline.newest_ns, built_ns)
+                # A small one is as quickly copied, which needs no program in the container.
+                least = min(_FEW_FILES, self._spec.overlay_min_files or _FEW_FILES)
+                is_large = len(entries) >= least or sum(found.size for found in entries) > _FEW_BYTES
+                start = _Start(baseline, await listing.listed(self._container, self.path) if is_large else None)
+                del entries
         except WorkspaceTooLarge as error:
             start = str(error)
         if isinstance(start, str) and self._spec.changes == "required":
