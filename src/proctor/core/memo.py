@@ -14,8 +14,8 @@ import xxhash
 
 from proctor.core.resources import cache_folder
 
-_MOST_RESULTS = 2000
-_MOST_BYTES = 64 << 10
+_MOST_RESULTS = 1000
+_MOST_BYTES = 256 << 10
 """Of one result."""
 
 

@@ -2,8 +2,8 @@
 
 import hashlib
 import heapq
-import marshal
 import os
+import stat
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -21,6 +21,7 @@ from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, mo
 from proctor.core import git, memo
 from proctor.core.blobs import Blob as Blob
 from proctor.core.errors import BadInput, Fault
+from proctor.core.statuses import statuses_under
 from proctor.core.values import Value
 
 CACHES = frozenset(
@@ -33,6 +34,8 @@ INPUT_TIME_NS = 1_577_836_800 * 10**9
 """The modification time of a task's files in every workspace: the start of 2020. So all later work is newer."""
 _BLOCK_BYTES = 4096
 _LARGE_BYTES = 4 << 20
+_LAYOUT = 1
+"""Raise it when what earlier releases remembered of trees must no longer be used."""
 _SETTLED_NS = 100_000_000
 """A file that was written this recently could be written again within the same tick of its file system's clock."""
 _CLUTTER = frozenset({".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini"})
@@ -66,21 +69,22 @@ class Tree(Value):
     """The number of files that `scan` found."""
     size: int = Field(default=0, exclude=True)
     """The bytes that `scan` read."""
+    empty: tuple[str, ...] | None = Field(default=None, exclude=True)
+    """The empty folders that `scan` found."""
 
     @classmethod
     def scan(cls, root: Path, *, left_out: tuple[str, ...] = (), follows_links: bool = False) -> Self:
         """Hash a folder or a file, and return it as a tree. A large one is read only if it is new or was touched."""
         tree = cls(root=root.resolve(), digest="", left_out=left_out, follows_links=follows_links)
         try:
-            entries = list(tree._entries())
-            key = _state_of(entries)
+            key = _state_of(tree)
             if not (found := key and memo.recall(key)):
-                found = _hashed(entries)
-                if key and key == _state_of(entries):
+                found = tree._hashed()
+                if key and key == _state_of(tree):
                     memo.remember(key, found)
         except OSError as error:
             raise BadInput(f"{error.filename}: cannot be read ({error.strerror}). Check the path.") from None
-        return tree.model_copy(update=found)
+        return tree.model_copy(update=found | {"empty": tuple(found["empty"])})
 
     @classmethod
     def from_files(cls, files: Mapping[str, Blob | bytes | str], folder: Path) -> Self:
@@ -137,16 +141,23 @@ class Tree(Value):
 
     def empty_folders(self) -> list[str]:
         """Return the folders that hold no file of the tree. They are no part of its digest."""
+        if self.empty is not None:
+            return list(self.empty)
         found: list[str] = []
         for _ in _walk(self.root, empty=found):
             pass
         return found
 
-    def _entries(self) -> Iterator[tuple[str, str]]:
-        return self._chosen_entries() if self.left_out or self.follows_links else _walk(self.root)
+    def _hashed(self) -> dict[str, Any]:
+        digest, count, size, empty = hashlib.sha256(), 0, 0, list[str]()
+        for name, path in self._entries(empty):
+            blob = Blob.read(path)
+            _add(digest, name, blob)
+            count, size = count + 1, size + blob.size
+        return {"digest": digest.hexdigest(), "count": count, "size": size, "empty": empty}
 
-    def _chosen_entries(self) -> Iterator[tuple[str, str]]:
-        for name, path in _walk(self.root):
+    def _entries(self, empty: list[str] | None = None) -> Iterator[tuple[str, str]]:
+        for name, path in _walk(self.root, empty=empty):
             if self.left_out and self.leaves_out(name):
                 continue
             if (
@@ -189,7 +200,7 @@ def differences(start: Tree | None, end: Tree) -> tuple[Change, ...]:
     """Return the changes from one tree to another. They are cached, since each trial of a task asks for them."""
     if not (start and (start.is_large or end.is_large)):
         return _compared(start, end)
-    key = xxhash.xxh3_128_hexdigest(f"differences {start.digest} {end.digest}".encode())
+    key = xxhash.xxh3_128_hexdigest(f"{_LAYOUT} differences {start.digest} {end.digest}".encode())
     if (known := memo.recall(key)) is not None:
         with suppress(OSError):
             changes = tuple(
@@ -224,28 +235,29 @@ def _paths_of(tree: Tree) -> tuple[str, ...]:
     return tuple(tree.walk())
 
 
-def _state_of(entries: list[tuple[str, str]]) -> str | None:
-    """Hash all that the file system says of some files. None if they are few, or if a change might not show in it."""
-    began_ns = time.time_ns()
-    statuses = map(os.lstat, map(itemgetter(1), entries))
-    rows = list(map(attrgetter("st_size", "st_ctime_ns", "st_mtime_ns", "st_ino", "st_mode"), statuses))
-    if sum(map(itemgetter(0), rows)) + len(rows) * _BLOCK_BYTES < _LARGE_BYTES:
+def _state_of(tree: Tree) -> str | None:
+    """Hash all that the file system says of a tree. None if it is small, or if a change might not show in that."""
+    began_ns, state, size, newest_ns = time.time_ns(), xxhash.xxh3_128(), 0, 0
+    try:
+        for found in statuses_under(tree.root, _kept):
+            if tree.follows_links and any(map(stat.S_ISLNK, found.modes)):
+                return None
+            state.update(found.packed())
+            size += sum(found.sizes) + len(found.names) * _BLOCK_BYTES
+            newest_ns = max((newest_ns, *found.changed_ns))
+    except OSError:
+        # It is a single file, or reading it will name the cause.
         return None
-    newest_ns = max(map(itemgetter(1), rows))
     # A time in whole seconds comes from a coarse clock, or from an archive that is mounted.
-    if newest_ns > began_ns - _SETTLED_NS or newest_ns % 10**9 == 0:
+    if size < _LARGE_BYTES or newest_ns > began_ns - _SETTLED_NS or newest_ns % 10**9 == 0:
         return None
-    # Later versions of marshal's format depend on which objects are shared.
-    return xxhash.xxh3_128_hexdigest(marshal.dumps((entries, rows), 2))
+    state.update(ascii([_LAYOUT, str(tree.root), tree.left_out]).encode())
+    return state.hexdigest()
 
 
-def _hashed(entries: list[tuple[str, str]]) -> dict[str, Any]:
-    digest, size = hashlib.sha256(), 0
-    for name, path in entries:
-        blob = Blob.read(path)
-        _add(digest, name, blob)
-        size += blob.size
-    return {"digest": digest.hexdigest(), "count": len(entries), "size": size}
+def _kept(names: list[str]) -> list[str]:
+    """Return the names that are part of a tree."""
+    return [name for name in names if name not in _SKIPPED and not name.startswith("._")]
 
 
 def _add(digest: "hashlib._Hash", name: str, blob: Blob) -> None:
@@ -256,13 +268,13 @@ def _add(digest: "hashlib._Hash", name: str, blob: Blob) -> None:
 
 def _walk(folder: Path | str, prefix: str = "", empty: list[str] | None = None) -> Iterator[tuple[str, str]]:
     try:
-        entries = sorted(os.scandir(folder), key=attrgetter("name"))
+        named = {entry.name: entry for entry in os.scandir(folder)}
     except NotADirectoryError:
         if prefix or not os.path.isfile(folder):
             raise
         yield "", os.fspath(folder)
         return
-    entries = [e for e in entries if e.name not in _SKIPPED and e.name[:2] != "._"]
+    entries = [named[name] for name in _kept(sorted(named))]
     if prefix and not entries and empty is not None:
         empty.append(prefix.removesuffix("/"))
     for entry in entries:

@@ -66,25 +66,25 @@ class FilesGrader(Grader):
             findings = {path: await _formatted(path, finding, evidence) for path, finding in findings.items()}
         return await offload(partial(self._grade, pairs, findings, expected, comparison), evidence.size)
 
-    def _pairs(self, evidence: Evidence) -> tuple[dict[str, _Pair], set[str]]:
-        """Return the wanted and the found version of each file that either side changed, and all expected paths."""
+    def _pairs(self, evidence: Evidence) -> tuple[dict[str, _Pair], int]:
+        """Return the wanted and the found version of each file that either side changed, and how many count."""
         assert evidence.step.expected
         reference = differences(evidence.task.input, evidence.step.expected)
         start = {change.path: change.before for change in (*reference, *evidence.changes)}
         wanted = start | {change.path: change.after for change in reference}
         # A file that Proctor gave the agent is no stray, but the reference may expect it.
         found = start | {change.path: change.after for change in (*evidence.stored.given, *evidence.changes)}
-        paths, expected = set(start), set(evidence.step.expected.paths())
+        paths, expected = set(start), evidence.step.expected.count
         if self.options.own is not None:
             counted = {*self.options.own, *(_disturbed(evidence) - _only_auto_formatted(evidence, found))}
-            paths, expected = paths & counted, expected & counted
+            paths, expected = paths & counted, len(counted.intersection(evidence.step.expected.paths()))
         return {path: (wanted[path], found[path]) for path in sorted(paths)}, expected
 
     def _grade(
-        self, pairs: dict[str, _Pair], findings: dict[str, _FileResult], expected: set[str], comparison: FileComparison
+        self, pairs: dict[str, _Pair], findings: dict[str, _FileResult], expected: int, comparison: FileComparison
     ) -> Grade:
-        differing_paths = [path for path, finding in findings.items() if finding.status != "match"]
-        wrong = {storable(path): findings[path] for path in differing_paths}
+        wrong = {storable(path): finding for path, finding in findings.items() if finding.status != "match"}
+        missed = [path for path, (wanted, _) in pairs.items() if wanted and storable(path) in wrong]
         diffs = {path: unified(finding.wanted, finding.found) for path, finding in wrong.items()}
         differing = [row for diff in diffs.values() for row in split_lines(diff) if row[0] in "+-"]
         shown = "".join(f"--- expected/{path}\n+++ found/{path}\n{diff}" for path, diff in diffs.items())
@@ -97,8 +97,8 @@ class FilesGrader(Grader):
             output=clip(storable(shown), _SHOWN_CHARACTERS),
             facts=GradeFacts(
                 files=named,
-                files_matched=len(expected) - len(expected.intersection(differing_paths)),
-                files_total=len(expected),
+                files_matched=expected - len(missed),
+                files_total=expected,
                 lines_changed=len(differing),
                 chars_changed=sum(len(row) - 1 for row in differing),
                 indent_score=fmean(indents) if indents else 0.0,

@@ -1,9 +1,11 @@
 """The state that a workspace began in, and how a later one differs from it."""
 
+import os
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import NamedTuple
 
 from proctor.core.trees import Blob
@@ -58,16 +60,18 @@ class Difference(NamedTuple):
 class Baseline:
     """The files and folders that a workspace began with."""
 
-    def __init__(self) -> None:
+    def __init__(self, root: Path | None = None) -> None:
         # Content is compared, as a write may leave a file's size and time as they were.
-        self.files: dict[str, tuple[Found, bytes | None]] = {}
-        """Each with its fingerprint, unless it is read from a copy that cannot change."""
+        self.files: dict[str, tuple[Found, bytes] | None] = {}
+        """Each with its fingerprint, or None for one that is looked up in `root`."""
+        self.root = root
+        """A copy of the files that nothing changes."""
         self.folders: dict[str, int] = {}
         self.gitignores: dict[str, bytes] = {}
         self.newest_ns = 0
 
     def copy(self) -> "Baseline":
-        copy = Baseline()
+        copy = Baseline(self.root)
         copy.files, copy.folders, copy.gitignores = dict(self.files), dict(self.folders), dict(self.gitignores)
         copy.newest_ns = self.newest_ns
         return copy
@@ -87,7 +91,9 @@ class Baseline:
             path = path.rpartition("/")[0]
 
     def content(self, path: str) -> Blob | None:
-        return self.files[path][0].read() if path in self.files else None
+        if path not in self.files:
+            return None
+        return known[0].read() if (known := self.files[path]) else Blob.read(f"{self.root}/{path}")
 
     def differences(self, entries: Iterable[Found | Untouched]) -> Iterator[Difference]:
         """Yield the entries that are new or differ, and then the files and folders that are gone."""
@@ -101,12 +107,8 @@ class Baseline:
                     yield Difference(found.path, found, False)
             else:
                 files.add(found.path)
-                start, fingerprint = self.files.get(found.path, (None, None))
-                if (
-                    not start
-                    or found.size != start.size
-                    or found.read().fingerprint() != (fingerprint or start.read().fingerprint())
-                ):
+                start, fingerprint = self._described(found.path) if found.path in self.files else (None, None)
+                if not start or found.size != start.size or found.read().fingerprint() != fingerprint:
                     yield Difference(found.path, found, True)
                 elif found.attributes != start.attributes:
                     yield Difference(found.path, found, False)
@@ -119,6 +121,13 @@ class Baseline:
                     left.append(path)
                     if path not in folders:
                         yield Difference(path, None, False)
+
+    def _described(self, path: str) -> tuple[Found, bytes]:
+        if not (known := self.files[path]):
+            status, read = os.lstat(full := f"{self.root}/{path}"), partial(Blob.read, full)
+            known = Found(path, status.st_size, read, status.st_mode, status.st_mtime_ns), read().fingerprint()
+            self.files[path] = known
+        return known
 
     @cached_property
     def _children(self) -> dict[str, set[str]]:

@@ -1,6 +1,5 @@
 """The one copy of an input that its trials share. A large one is kept in the cache, as a folder or as an image."""
 
-import marshal
 import os
 import stat
 import tempfile
@@ -8,19 +7,19 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import xxhash
 
 from proctor.core.errors import Fault
+from proctor.core.statuses import statuses_under
 from proctor.core.text import storable
 from proctor.core.threads import offload
 from proctor.core.trees import INPUT_TIME_NS, Blob, Tree, size_of
 from proctor.core.values import Value
 from proctor.sandboxes.base import SandboxSpec
-from proctor.sandboxes.baseline import Baseline, Found
+from proctor.sandboxes.baseline import Baseline
 from proctor.sandboxes.docker.engine import Engine, Refusal
 from proctor.sandboxes.scratch import remove_tree
 from proctor.sandboxes.slots import CacheSlot
@@ -115,7 +114,7 @@ async def input_key(spec: SandboxSpec) -> str:
 
     @asynccontextmanager
     async def made() -> AsyncIterator[str]:
-        empty = await offload(files.empty_folders, size_of(files))
+        empty = await offload(files.empty_folders) if files.empty is None else [*files.empty]
         yield xxhash.xxh3_128_hexdigest(ascii([files.digest, empty]).encode())
 
     return await spec.resources.get((input_key, files), made)
@@ -174,20 +173,15 @@ def _verified(slot: InputSlot) -> Copy | None:
 
 def _read(root: Path) -> tuple[Baseline, str]:
     """Return a copy's baseline and its signature, without reading the files' content."""
-    baseline, signature, left = Baseline(), xxhash.xxh3_128(), [""]
+    baseline, signature = Baseline(root), xxhash.xxh3_128()
     baseline.newest_ns = INPUT_TIME_NS
-    while left:
-        prefix, rows = left.pop(), []
-        for entry in sorted(os.scandir(f"{root}/{prefix}"), key=attrgetter("name")):
-            path, status = prefix + entry.name, entry.stat(follow_symlinks=False)
-            mode, size = status.st_mode, status.st_size
-            rows.append((path, mode, size, status.st_ctime_ns))
+    for found in statuses_under(root):
+        signature.update(found.packed())
+        for name, mode in zip(found.names, found.modes, strict=True):
             if stat.S_ISDIR(mode):
-                baseline.folders[path] = stat.S_IMODE(mode)
-                left.append(f"{path}/")
+                baseline.folders[found.prefix + name] = stat.S_IMODE(mode)
             else:
-                baseline.files[path] = Found(path, size, partial(Blob.read, entry.path), mode, status.st_mtime_ns), None
-                if entry.name == ".gitignore":
-                    baseline.gitignores[path] = Blob.read(entry.path).data
-        signature.update(marshal.dumps(rows, 2))
+                baseline.files[path := found.prefix + name] = None
+                if name == ".gitignore":
+                    baseline.gitignores[path] = Blob.read(root / path).data
     return baseline, signature.hexdigest()

@@ -18,14 +18,14 @@ from proctor.sandboxes.baseline import Found, Untouched
 from proctor.sandboxes.docker.container import ROOT, Container, Exec, index
 from proctor.sandboxes.ignore import with_parents
 
-# It prints a row for each entry and then an empty one, and packs the entries that are named on its stdin.
+# It prints a row for each entry and then an end mark, and packs the entries that are named on its stdin.
 _LIST_AND_PACK = r"""
 unset TAR_OPTIONS
-find . -name .git -prune -o -printf '%C@ %i %s %T@ %P\0' && printf '\0' || exit
+find . -name .git -prune -o -printf '%C@ %i %s %T@ %P\0' && printf '\0/\0' || exit
 exec tar -cf - --no-recursion --no-unquote --null -T -
 """
-_END = b"\0\0"
-_SECONDS = 600
+_END = b"\0/\0"
+_SECONDS = 120
 _ROW_BYTES = 80
 _MOST_LISTED_BYTES = 256 << 20
 
@@ -119,7 +119,9 @@ class _Lister:
     async def rows(self) -> Rows | None:
         waits = [self._is_listed, self._process.ending]
         await asyncio.wait(waits, timeout=_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-        return frozenset(bytes(self._text).split(b"\0")[:-2]) if self._is_listed.done() else None
+        rows = bytes(self._text).removesuffix(_END).split(b"\0")[:-1]
+        # The first is the folder's own, whose path is empty.
+        return frozenset(rows) if self._is_listed.done() and rows and rows[0].endswith(b" ") else None
 
     async def pack(self, paths: Collection[str]) -> bool:
         """Say whether all of these entries were written to the file."""
