@@ -113,6 +113,11 @@ def test_a_reference_may_hold_what_set_up_wrote():
     assert (row.status, row.changed) == ("passed", ("a",))
 
 
+def test_a_reference_may_lack_a_folder_that_set_up_removed():
+    files = {"input/a": "a", "input/old/deep/b": "b", "expected/a": "b\n"}
+    assert trial("echo b > a", files, toml='set_up = "rm -r old"\n')[1].status == "passed"
+
+
 @EVERYWHERE
 def test_a_repository_in_the_input_has_its_past_and_none_of_its_future(place):
     def commit(text):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from proctor.core.trees import Blob
 from proctor.core.work import Attributes
+from proctor.sandboxes.ignore import with_parents
 
 FOLDER_MODE = 0o755
 
@@ -117,10 +118,10 @@ class Baseline:
             for path in self._children.get(left.pop(), set()) - untouched:
                 if path in self.files and path not in files:
                     yield Difference(path, None, True)
-                if path in self.folders:
+                if path in self.folders and path not in folders:
+                    yield Difference(path, None, False)
+                if path in self._children:
                     left.append(path)
-                    if path not in folders:
-                        yield Difference(path, None, False)
 
     def _described(self, path: str) -> tuple[Found, bytes]:
         if not (known := self.files[path]):
@@ -134,5 +135,8 @@ class Baseline:
         """The paths in each folder. A baseline is not changed once it has been compared; a copy of it is."""
         children = defaultdict(set)
         for path in (*self.files, *self.folders):
+            children[path.rpartition("/")[0]].add(path)
+        # A file that the reference needs stays here when the set-up has removed its folder.
+        for path in {above for folder in children for above in with_parents(folder) if above}:
             children[path.rpartition("/")[0]].add(path)
         return children

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -29,7 +29,9 @@ Filler = Callable[[SandboxSpec], AbstractAsyncContextManager[ContainerWorkspace]
 async def layered(spec: SandboxSpec, image: str, filler: Filler) -> AsyncIterator[str | None]:
     """Give an image that is this one with the spec's files. None if they are few, or cannot be a layer."""
     least, environment = spec.overlay_min_files, spec.environment
-    if not spec.files or least is None or spec.files.count < least or spec.persistent_workspace:
+    is_large = spec.files and least is not None and spec.files.count >= least
+    # The environment's folders are emptied in each new container.
+    if not is_large or spec.persistent_workspace or _overlaps(environment.workdir or "/", environment.folders):
         yield None
         return
     # Two caches must not share a tag, as each prunes by its own locks.
@@ -77,14 +79,20 @@ async def _built(slot: InputSlot, spec: SandboxSpec, image: str, filler: Filler)
         return None
     await slot.begin(spec.files, Engine.find())
     async with filler(_bare(spec, image)) as workspace:
-        container, folder = workspace.container, PurePosixPath(workspace.path)
-        volumes = (PurePosixPath(mount["Destination"]) for mount in (await container.call("GET", "json"))["Mounts"])
-        if any(folder.is_relative_to(volume) or volume.is_relative_to(folder) for volume in volumes):
+        container = workspace.container
+        # An image keeps nothing of a volume.
+        if _overlaps(
+            workspace.path, (mount["Destination"] for mount in (await container.call("GET", "json"))["Mounts"])
+        ):
             return None
         repository, tag = slot.image_name.split(":")
         made = await container.engine.call("POST", "/commit", {}, container=container.name, repo=repository, tag=tag)
         slot.publish(CachedInput.of(spec.files, made["Id"], image))
     return str(made["Id"])
+
+
+def _overlaps(folder: str, others: Iterable[str]) -> bool:
+    return any(PurePosixPath(a).is_relative_to(b) for other in others for a, b in ((folder, other), (other, folder)))
 
 
 def _has_whiteout(files: Tree) -> bool:
