@@ -10,12 +10,25 @@ from statistics import median
 
 from . import workload
 from .bench import Bench, Cost, Unsound, timed, variables
-from .harnesses import BASH, FILES, PROCTOR, Harness, check, harbor_run, harbor_verdicts, proctor_run, proctor_verdicts
+from .harnesses import (
+    BASH,
+    FILES,
+    JOBS,
+    PROCTOR,
+    Harness,
+    check,
+    harbor_run,
+    harbor_verdicts,
+    proctor_run,
+    proctor_verdicts,
+)
 from .results import Result, Target, number, ratio
 
 _TASK = workload.name(0)
 _GIT = "git add -A && git diff --cached"
 _NATIVE = "Proctor, the tree as input, with bash"
+_TOGETHER = f"The same, {JOBS} at once"
+_ONE_FILE = "The same, one at a time, with a tree of one file"
 _IN_IMAGE = "Proctor, the tree in a Harbor task's image, with the oracle"
 _HARBOR = "Harbor, the same task"
 
@@ -134,20 +147,18 @@ def in_docker(bench: Bench) -> Result:
         [label, _time(each[label]), _time(one.seconds), number(one.megabytes, " MB"), number(many.megabytes, " MB")]
         for label, (one, many, _) in costs.items()
     ]
-    native, files = costs.get(_NATIVE), f"{_files(bench):,} files"
+    what, growth = f"A further trial in {_files(bench):,} files, Docker", None
+    if _NATIVE in costs:
+        growth = costs[_TOGETHER][1].megabytes / costs[_NATIVE][0].megabytes
+    lead = ratio(each.get(_HARBOR), each.get(_IN_IMAGE))
     return Result(
-        [f"{files} in Docker, one at a time", "A further trial", "A run of one", "Its memory", "Memory with many"],
+        [f"{_files(bench):,} files in Docker", "A further trial", "A run of one", "Its memory", "Memory with many"],
         rows,
         [
-            Target(f"A further trial in {files}, Docker, over git", ratio(each.get(_NATIVE), git), "at most", 15, "×"),
-            Target("The same: Harbor over Proctor", ratio(each.get(_HARBOR), each.get(_IN_IMAGE)), "at least", 1, "×"),
-            Target(
-                "The same: memory, many trials over one",
-                native and native[1].megabytes / native[0].megabytes,
-                "at most",
-                1.2,
-                "×",
-            ),
+            Target(f"{what}, over git", ratio(each.get(_NATIVE), git), "at most", 15, "×"),
+            Target(f"{what}, {JOBS} at once, over git", ratio(each.get(_TOGETHER), git), "at most", 15, "×"),
+            Target(f"{what}: Harbor over Proctor", lead, "at least", 1, "×"),
+            Target(f"Memory there: {JOBS} trials at once over one", growth, "at most", 1.5, "×"),
         ],
         f"Git took {_time(git)}." if git else "" if costs else "Docker was left out: it needs DOCKER_HOST.",
     )
@@ -155,13 +166,15 @@ def in_docker(bench: Bench) -> Result:
 
 def _docker_costs(bench: Bench) -> dict[str, tuple[Cost, Cost, int]]:
     """For each way to run it: a run of one trial, a longer run, and how many more trials that had."""
-    suite, place = bench.folder / "large-docker", bench.new_place()
-    suite.mkdir()
-    (suite / _TASK).symlink_to(_suite(bench) / _TASK)
-    (suite / "suite.toml").write_text(f'image = "{bench.image}"\n')
+    large, place = bench.folder / "large-docker", bench.new_place()
+    small = workload.native_suite(bench.folder / "small-docker", 1)
+    large.mkdir()
+    (large / _TASK).symlink_to(_suite(bench) / _TASK)
+    for suite in (large, small):
+        (suite / "suite.toml").write_text(f'image = "{bench.image}"\n')
 
-    def native(trials: int) -> Cost:
-        command = proctor_run(suite, 1, "--model", "openai/loop", "--tools", "bash", *_flags(bench, trials))
+    def native(suite: Path, trials: int, jobs: int = 1) -> Cost:
+        command = proctor_run(suite, jobs, "--model", "openai/loop", "--tools", "bash", *_flags(bench, trials))
         return _verified(bench, BASH, command, place, trials)
 
     def oracle(name: str, trials: int) -> Cost:
@@ -174,10 +187,13 @@ def _docker_costs(bench: Bench) -> dict[str, tuple[Cost, Cost, int]]:
         check(name.title(), own, verdicts(bench, own / "out"), {_TASK: [True] * trials})
         return cost
 
-    further, costs = 2 if bench.quick else 16, {}
+    further, costs = 2 if bench.quick else 8, {}
     try:
-        native(1)
-        costs[_NATIVE] = native(1), native(1 + further), further
+        native(large, 1)
+        one = native(large, 1)
+        costs[_NATIVE] = one, native(large, 1 + further), further
+        costs[_TOGETHER] = one, native(large, 1 + 2 * further, JOBS), 2 * further
+        costs[_ONE_FILE] = native(small, 1), native(small, 1 + further // 2), further // 2
         # The image that Proctor made of the input is also the ready one in which Harbor finds the tree.
         (layer,) = (place / "home/.cache/proctor/inputs").glob("*/entry.json")
         tasks = workload.oracle_suite(

@@ -1,5 +1,6 @@
 """A large input as a layer on its image, which is kept in the cache for all containers that start with it."""
 
+import asyncio
 import hashlib
 import json
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -60,7 +61,7 @@ async def _held(slot: InputSlot, spec: SandboxSpec, image: str, filler: Filler) 
         with suppress(OSError, Refusal):
             await stack.enter_async_context(slot.using())
             async with slot.building():
-                layer = await _found(slot) or await _built(slot, spec, image, filler)
+                layer = await _found(slot) or await _built(slot, spec, image, filler, stack)
         if layer:
             stack.push_async_callback(spec.resources.close_under, ContainerWorkspace, layer)
         yield layer
@@ -73,12 +74,13 @@ async def _found(slot: InputSlot) -> str | None:
     return None
 
 
-async def _built(slot: InputSlot, spec: SandboxSpec, image: str, filler: Filler) -> str | None:
+async def _built(slot: InputSlot, spec: SandboxSpec, image: str, filler: Filler, later: AsyncExitStack) -> str | None:
     assert spec.files
     if await offload(partial(_has_whiteout, spec.files)):
         return None
     await slot.begin(spec.files, Engine.find())
-    async with filler(_bare(spec, image)) as workspace:
+    async with AsyncExitStack() as filling:
+        workspace = await filling.enter_async_context(filler(_bare(spec, image)))
         container = workspace.container
         # An image keeps nothing of a volume.
         if _overlaps(
@@ -88,6 +90,9 @@ async def _built(slot: InputSlot, spec: SandboxSpec, image: str, filler: Filler)
         repository, tag = slot.image_name.split(":")
         made = await container.engine.call("POST", "/commit", {}, container=container.name, repo=repository, tag=tag)
         slot.publish(CachedInput.of(spec.files, made["Id"], image))
+        # Removing the container takes as long as filling it did, so the trials go ahead.
+        removal = asyncio.create_task(filling.pop_all().aclose())
+        later.push_async_callback(lambda: asyncio.gather(removal, return_exceptions=True))
     return str(made["Id"])
 
 

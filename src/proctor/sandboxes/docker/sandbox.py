@@ -63,6 +63,7 @@ class Docker(Sandbox):
         self._tunnel: Tunnel | None = None
         self._tunnel_stack = AsyncExitStack()
         self._tunnelling = asyncio.Lock()
+        self._tunnels_closing: list[asyncio.Task[None]] = []
         self._layer_stack = AsyncExitStack()
 
     @property
@@ -160,7 +161,9 @@ class Docker(Sandbox):
                 if processes:
                     await self._end_processes([process for process in processes if not process.ending.done()])
             finally:
-                await asyncio.gather(self._tunnel_stack.aclose(), *(process.drop(after=2) for process in processes))
+                # The relay is cut off at once. Removing its container takes longer, and nothing need wait for that.
+                self._tunnels_closing.append(asyncio.create_task(self._tunnel_stack.pop_all().aclose()))
+                await asyncio.gather(*(process.drop(after=2) for process in processes))
 
     async def protect_services(self) -> None:
         if self._has_services or self._monitor.has_commands:
@@ -314,7 +317,8 @@ class Docker(Sandbox):
     async def _end(self) -> None:
         try:
             processes = await self._monitor.stop_watching()
-            await asyncio.gather(self._tunnel_stack.aclose(), *(process.drop() for process in processes))
+            closing = (self._tunnel_stack.aclose(), *map(asyncio.shield, self._tunnels_closing))
+            await asyncio.gather(*closing, *(process.drop() for process in processes))
         finally:
             if self._environment.compose:
                 await self._engine.remove_labelled(f"{SANDBOX_LABEL}={self._labels[SANDBOX_LABEL]}")
