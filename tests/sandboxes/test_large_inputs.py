@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from proctor.core.errors import Fault
 from proctor.core.resources import Resources
 from proctor.core.task import Environment
 from proctor.core.trees import INPUT_TIME_NS, Tree, differences
@@ -92,7 +93,7 @@ def test_remembered_differences_are_checked_against_the_files():
     before = bytes_read()
     assert differences(start, moved) == found and bytes_read() - before < 1 << 20
     write_unnoticed(again.root / "a.txt", "bad\n")
-    with pytest.raises(Exception, match="has changed since the run began"):
+    with pytest.raises(Fault, match="has changed since the run began"):
         differences(start, again)
 
 
