@@ -11,6 +11,7 @@ from proctor.core.errors import BadInput
 F = TypeVar("F", bound=Callable[..., Any])
 
 jobs = click.option("--jobs", "-j", type=int, metavar="N", help="Trials at a time.  [default: 8]")
+workers = click.option("--workers", metavar="N|auto", help="Processes that run the trials.  [default: auto]")
 retries = click.option("--retries", type=int, metavar="N", help="Further attempts after a fault.  [default: 2]")
 max_cost = click.option("--max-cost", type=float, metavar="USD", help="Cap the whole run's cost.")
 sandbox = click.option("--sandbox", metavar="NAME", help="auto, bubblewrap, docker or none.  [default: auto]")
@@ -68,6 +69,7 @@ _RUNNING = (
     click.option("--repeats", type=int, metavar="N", help="Trials of each task and variant.  [default: 1]"),
     *_CHOOSING,
     jobs,
+    workers,
     click.option("--timeout", metavar="DURATION", help="The agent's time, such as 90s, 15m or 4h."),
     retries,
     *_LIMITS,

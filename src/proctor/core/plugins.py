@@ -25,6 +25,9 @@ class Registry(Generic[T]):
     def __contains__(self, name: str) -> bool:
         return name in self._own or name in _entry_points(self._group)
 
+    def is_built_in(self, name: str) -> bool:
+        return name in self._own
+
     def load(self, name: str) -> T:
         target = self._own.get(name) or _entry_points(self._group).get(name)
         if target is None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import cache
 from typing import Protocol
@@ -18,17 +18,26 @@ class Throttles(Protocol):
 
 
 class LocalThrottles:
-    """A throttle for each provider, in this process."""
+    """A throttle for each provider, in this process.
 
-    def __init__(self, providers: Mapping[str, Provider]) -> None:
-        self._throttle_of = cache(lambda name: Throttle(providers.get(name, Provider()).concurrency))
+    Workers may call a provider without a slot for as long as it has no limit. `on_limit` is called when one gets its
+    first, and returns how many such calls may be under way.
+    """
+
+    def __init__(self, providers: Mapping[str, Provider], on_limit: Callable[[], int] = lambda: 0) -> None:
+        self._throttle_of = cache(lambda name: Throttle(providers.get(name, Provider()).concurrency, on_limit))
 
     def slot(self, provider: str, clock: Clock) -> AbstractAsyncContextManager[None]:
         return self._throttle_of(provider).slot(clock)
 
+    def note_rate_limit(self, provider: str) -> None:
+        """Note a 429 for a call that had no slot."""
+        self._throttle_of(provider).cut(after=0)
+
 
 class Throttle:
-    def __init__(self, most: int | None) -> None:
+    def __init__(self, most: int | None, on_limit: Callable[[], int] = lambda: 0) -> None:
+        self._on_limit = on_limit
         self._most = self._limit = float(most or math.inf)
         self._active = 0
         self._cuts = 0
@@ -46,13 +55,18 @@ class Throttle:
         try:
             yield
         except UpstreamError as error:
-            # Calls that began before the last cut say nothing about the new limit.
-            if error.status == 429 and cuts == self._cuts:
-                self._cuts += 1
-                self._limit = max(min(self._limit, self._active) // 2, 1)
+            if error.status == 429:
+                self.cut(after=cuts)
             raise
         else:
             self._limit = min(self._limit + 1 / self._limit, self._most)
         finally:
             self._active -= 1
             self._freed.set()
+
+    def cut(self, *, after: int) -> None:
+        """Halve the limit for a call that began after this many cuts. An older one says nothing about the new limit."""
+        if after == self._cuts:
+            self._cuts += 1
+            active = self._active + (self._on_limit() if self._limit == math.inf else 0)
+            self._limit = max(min(self._limit, active) // 2, 1)

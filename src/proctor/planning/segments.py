@@ -14,7 +14,7 @@ from proctor.sandboxes import SANDBOXES
 
 WHOLE_RUN_KEYS = (
     *("out", "jobs", "retries", "max_cost", "seed", "sandbox", "providers", "executor", "ray_address"),
-    "require_clean",
+    *("workers", "require_clean"),
     *MachineSettings.model_fields,
 )
 """The settings that are the same for all the plans of a run."""

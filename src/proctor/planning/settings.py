@@ -52,6 +52,8 @@ class RunSettings(MachineSettings):
     estimate_from: UserPath | None = None
     require_clean: bool = False
     jobs: int = Field(default=8, ge=1, le=4096)
+    workers: int | Literal["auto"] = "auto"
+    """How many processes run trials on this machine, Proctor's own included. `auto` adds more if it is short of CPU."""
     executor: Literal["local", "ray"] = "local"
     ray_address: str | None = None
     replay: UserPath | None = None
@@ -67,6 +69,13 @@ class RunSettings(MachineSettings):
     """For each factor, the settings of each of its levels."""
     variant: Texts = Field(default=(), min_length=1)
     """Names or globs of the only variants to run."""
+
+    @field_validator("workers", mode="before")
+    @classmethod
+    def _is_auto_or_a_count(cls, given: object) -> object:
+        if given != "auto" and not (str(given).isdecimal() and int(str(given)) >= 1):
+            raise ValueError(f"{given!r} is not a number of processes; write auto, or 1 or more")
+        return given
 
     @field_validator("variant", mode="before")
     @classmethod

@@ -18,7 +18,7 @@ from proctor.planning.plan import Plan, Planner, planned_task, with_graders
 from proctor.planning.settings import layers_of, merge, renewed, storable_flags
 from proctor.suites import batches
 
-_MAY_CHANGE = ("jobs", "max_cost", "suite", "executor", "ray_address")
+_MAY_CHANGE = ("jobs", "workers", "max_cost", "suite", "executor", "ray_address")
 RESUME_MAY_CHANGE = (*_MAY_CHANGE, "retries", *MachineSettings.model_fields)
 REGRADE_MAY_CHANGE = (*_MAY_CHANGE, "compare", "grade", "sandbox", "judge_model", "judge", "skip_judge")
 

@@ -22,7 +22,6 @@ from proctor.runner.hiding import HiddenPaths
 from proctor.runner.images import RunImages, pulled_images
 from proctor.runner.resume import ResumePlan, archived_cost, cost_of, persistent_folder, time_limits
 from proctor.runner.workers.choosing import open_workers
-from proctor.runner.workers.inline import InlineWorkers
 from proctor.runner.workers.protocol import Workers
 from proctor.store.directory import RunDirectory
 from proctor.trial.record import TrialRunner
@@ -48,6 +47,7 @@ class Scheduler:
         self._time_limits = time_limits(history)
         self._hidden = HiddenPaths(directory.path, scratch)
         self._workers: Workers | None = None
+        self._queues: list[_Queue] = []
         self._preparing = asyncio.Lock()
         self._last_stop: str | None = None
         _warn_of_few_files(first.settings.jobs)
@@ -70,11 +70,15 @@ class Scheduler:
             self._admission.learn(record)
             queue.offer(record)
         try:
+            self._queues.append(queue)
             await self.prepare(plan)
+            assert self._workers
             # Other machines pull their own images.
-            await queue.drain(self._workers.resources if isinstance(self._workers, InlineWorkers) else None)
+            await queue.drain(self._workers.resources)
         except RunStopped as stopped:
             return self.record_stop(stopped)
+        finally:
+            self._queues.remove(queue)
         return None
 
     async def prepare(self, plan: Plan) -> None:
@@ -83,7 +87,9 @@ class Scheduler:
         for planned in plan.manifest.variants:
             self._admission.add_variant(planned.variant)
         async with self._preparing:
-            self._workers = self._workers or await open_workers(plan, self._scratch, self.budget, self._stack)
+            self._workers = self._workers or await open_workers(
+                plan, self.directory, self._scratch, self.budget, self._trials_left, self._stack
+            )
             await self._workers.prepare(plan)
 
     async def run_trial(
@@ -130,6 +136,9 @@ class Scheduler:
         why = f": the ${left:.2g} left would not finish a trial" if left > 0 else ""
         return RunStopped(f"the cost cap of ${self.budget.cap:g} is reached{why}. {fix} with a higher --max-cost.")
 
+    def _trials_left(self) -> int | None:
+        return sum(queue.left for queue in self._queues) if self._queues else None
+
     def _spec(self, plan: Plan, key: TrialKey) -> TrialSpec:
         manifest, task = plan.manifest, plan.tasks[key.task]
         planned = next(planned for planned in manifest.variants if planned.variant.name == key.variant)
@@ -169,6 +178,10 @@ class _Queue:
         self._waiting: dict[TrialKey, TrialRecord | None] = {}
         self._capped: list[TrialRecord] = []
         self._images: RunImages | None = None
+
+    @property
+    def left(self) -> int:
+        return len(self._waiting)
 
     def offer(self, record: TrialRecord) -> None:
         """Queue a trial, unless it needs nothing."""

@@ -64,6 +64,10 @@ class RunDirectory:
             raise BadInput(f"{self.path / _ADDITIONS}: is damaged, so the run's plan is unknown: {problems[0]}")
         return additions
 
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return tuple(self._scrub.secrets)
+
     def add_secrets(self, secrets: Iterable[str]) -> None:
         """Scrub these values too from all that is written from now on."""
         if new := set(secrets).difference(self._scrub.secrets):

@@ -45,7 +45,6 @@ swap() { rm -rf .git; mv .git-new .git; git reset -q; }
 each copy
 each swap
 """
-_NOT_HERE = "The git repository in a task's input is not sent to other machines, so trials there had none."
 _COMMITS_LEFT_OUT = (
     "The agent's commits and checkouts were left out: graders get its files, in the starting repository."
 )
@@ -55,9 +54,6 @@ async def history_for(context: TrialContext) -> History | None:
     """Return the history of a task whose input is a repository. It is made once for the run."""
     task, services = context.spec.task, context.services
     if not task.repository or task.git:
-        return None
-    if not os.path.exists(task.repository):
-        context.add_caveat(_NOT_HERE)
         return None
 
     unused = nullcontext(Histories(task.repository, services.scratch))

@@ -34,7 +34,7 @@ class TrialRunner:
 
         Finished work is only graded, never done twice, unless `work_again` is set.
         """
-        with logging_as(f"{record.task} / {record.variant} / {record.repeat}"):
+        with logging_as(spec.label):
             for tries in range(1 + self.retries):
                 is_new = not record.has_work or (work_again and tries == 0)
                 try:

@@ -41,6 +41,11 @@ class TrialSpec(Value):
         return TrialKey(self.task.id, self.variant.name, self.repeat)
 
     @property
+    def label(self) -> str:
+        """Its name in the debug log."""
+        return f"{self.task.id} / {self.variant.name} / {self.repeat}"
+
+    @property
     def network(self) -> Network:
         """The agent's network, unless a step has its own."""
         return self.variant.network or self.task.environment.network

@@ -18,6 +18,7 @@ from proctor.cli import flags
 @flags.skip_refused
 @click.option("--precheck/--no-precheck", default=None, help="Check new tasks before any money is spent.")
 @flags.jobs
+@flags.workers
 @flags.retries
 @flags.max_cost
 @flags.gpus

@@ -32,6 +32,7 @@ from proctor.cli.exits import Exit
 @flags.choosing
 @flags.judge_model
 @flags.jobs
+@flags.workers
 @flags.retries
 @flags.sandbox
 @click.option("--precheck/--no-precheck", default=None, help="Check the tasks before any money is spent.")

@@ -9,6 +9,7 @@ from proctor.cli import flags
 @click.argument("run")
 @click.option("--task", "tasks", multiple=True, metavar="GLOB", help="Only these tasks. Repeatable.")
 @flags.jobs
+@flags.workers
 @flags.compare
 @flags.sandbox
 @flags.moved_suite

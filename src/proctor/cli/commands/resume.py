@@ -11,6 +11,7 @@ from proctor.cli import flags
 @click.option("--timeout", metavar="DURATION", help="A new limit on a scored task's time in all.")
 @click.option("--afresh", multiple=True, metavar="GLOB", help="Archive these scored tasks, and start them again.")
 @flags.jobs
+@flags.workers
 @flags.retries
 @flags.max_cost
 @flags.gpus

@@ -35,18 +35,25 @@ class Request(Generic[P, T]):
 
 @dataclass(frozen=True)
 class Channel:
-    """A worker's connection to its coordinator. Any thread may use it.
+    """A worker's connection to its coordinator.
 
     A call returns once the driver has carried it out, so a lost worker loses none.
     """
 
     send: Callable[[bytes], Future[bytes]]
     """Sends a request, and returns the future of its reply: the encoded result, or the exception to raise."""
+    wait: Callable[[Future[bytes]], object] = Future.exception
+    """Blocks until a reply has come."""
 
     def call(self, method: Method[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a method in the driver, and block until it returns."""
-        result: T = _result_of(self.send(encode(Request(method, *args, **kwargs))))
+        self.wait(reply := self.send(encode(Request(method, *args, **kwargs))))
+        result: T = _result_of(reply)
         return result
+
+    def notify(self, method: Method[P, None], /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Call a method without waiting for it."""
+        self.send(encode(Request(method, *args, **kwargs)))
 
     async def call_async(self, method: Method[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a method that may wait for long, without blocking the event loop."""

@@ -1,32 +1,31 @@
 """Opening the workers that the `executor` setting names."""
 
 import asyncio
-import os
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
 from proctor.core.errors import BadInput
-from proctor.core.resources import Resources
 from proctor.gateway.guards import Budget
-from proctor.gateway.throttle import LocalThrottles
 from proctor.planning.plan import Plan
-from proctor.runner.workers.inline import InlineWorkers
+from proctor.runner.workers.local.automatic import TrialsLeft
+from proctor.runner.workers.local.pool import LocalWorkers
 from proctor.runner.workers.protocol import Workers
-from proctor.trial.spec import Services
+from proctor.store.directory import RunDirectory
 
 
-async def open_workers(plan: Plan, scratch: Path, budget: Budget, stack: AsyncExitStack) -> Workers:
+async def open_workers(
+    plan: Plan, directory: RunDirectory, scratch: Path, budget: Budget, trials_left: TrialsLeft, stack: AsyncExitStack
+) -> Workers:
     """Open the workers of a run, which are closed with `stack`."""
-    throttles = LocalThrottles(plan.settings.providers)
     if plan.settings.executor == "ray":
         # Ray is slow to import, and the caller's event loop may have other work.
         await asyncio.to_thread(import_module, "ray")
         from proctor.runner.workers.ray.driver import open_cluster
 
-        return await stack.enter_async_context(open_cluster(plan, budget, throttles))
-    return InlineWorkers(Services(Resources(stack), scratch, budget, throttles, os.environ))
+        return await stack.enter_async_context(open_cluster(plan, scratch, budget))
+    return await stack.enter_async_context(aclosing(LocalWorkers(plan, directory, scratch, budget, trials_left, stack)))
 
 
 def check_executor(plan: Plan) -> None:
@@ -34,12 +33,5 @@ def check_executor(plan: Plan) -> None:
     settings = plan.settings
     if settings.ray_address and "executor" not in settings.model_fields_set:
         raise BadInput("a Ray address is given, but trials would run on this machine. Add --executor ray.")
-    if settings.executor != "ray":
-        return
-    if not find_spec("ray"):
+    if settings.executor == "ray" and not find_spec("ray"):
         raise BadInput('--executor ray needs the ray extra. In Proctor\'s clone, run: pip install -e ".[ray]"')
-    for key in ("replay", "gpus", "shared_gpus"):
-        if getattr(settings, key):
-            raise BadInput(f"{key} names what only this machine has, so it cannot be used on Ray. Remove it.")
-    if scored := next((task for task in plan.tasks.values() if task.is_resumable), None):
-        raise BadInput(f"task {scored.id} is scored, and keeps its workspace in the run directory. Run it without Ray.")

@@ -1,34 +1,39 @@
 """Sending a spec and the files that it names to a worker. Each node fetches each tree once."""
 
+import asyncio
 import fcntl
 import hashlib
 import io
 import itertools
 import os
 import pickle
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel
 
 from proctor.agents import agent_for, snapshots
 from proctor.agents.external import ExternalAgent, ExternalOptions
 from proctor.core.errors import BadInput, Fault
+from proctor.core.git import GitFailed, git, git_words
 from proctor.core.machine import MachineSettings
 from proctor.core.task import Environment
 from proctor.core.threads import offload
 from proctor.core.trees import CACHES, Blob, Tree
 from proctor.core.variant import Variant
-from proctor.planning.plan import Plan
 from proctor.sandboxes import SANDBOXES
 from proctor.sandboxes.scratch import remove_tree
 from proctor.trial.spec import TrialSpec
 
+if TYPE_CHECKING:
+    from proctor.planning.plan import Plan
+
 SentFile = tuple[str, Blob | None]
-"""A relative path and its content, which is None for a folder."""
+"""A relative path and its content, which is None for a folder. A large file comes in several parts."""
 _BATCH_BYTES = 8 << 20
 
 
@@ -36,24 +41,27 @@ class AgentSnapshot(Tree):
     """An agent's snapshot, which goes where the agent looks for it: in the node's cache."""
 
 
-class BuildContext(Tree):
-    """A folder that Docker reads for itself, and so with the `.git` and the empty folders that a tree leaves out."""
+class WholeFolder(Tree):
+    """A folder that another program reads for itself, so it has the caches and empty folders that trees lack."""
 
 
-class VariantFiles(NamedTuple):
-    """The files that a variant names by their paths alone."""
+class NamedFiles(NamedTuple):
+    """The files that a variant or a task names by their paths alone."""
 
     by_path: dict[str, Tree]
     snapshots: tuple[AgentSnapshot, ...]
 
 
-class VariantFileCache:
-    """The files of a run's variants, each hashed once. Within a run, a name always means the same variant."""
+class FileCache:
+    """The named files of a run, each hashed once. Within a run, a name always means the same variant."""
 
-    def __init__(self) -> None:
-        self._files: dict[str, VariantFiles] = {}
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._files: dict[str, NamedFiles] = {}
+        self._repositories: dict[str, Tree] = {}
+        self._cloning = asyncio.Lock()
 
-    async def add(self, plan: Plan) -> None:
+    async def add(self, plan: "Plan") -> None:
         """Hash the files of a plan's new variants. Raises `BadInput` for one that cannot run on another node."""
         in_container = SANDBOXES.load(plan.manifest.sandbox or "none").runs_images
         for variant in (planned.variant for planned in plan.manifest.variants):
@@ -63,11 +71,33 @@ class VariantFileCache:
             if variant.name not in self._files:
                 self._files[variant.name] = await offload(partial(variant_files, variant))
 
-    def of(self, variant: Variant) -> VariantFiles:
-        return self._files[variant.name]
+    async def of(self, spec: TrialSpec) -> NamedFiles:
+        """Return the files of a trial's variant, and its task's git repository."""
+        files, repository = self._files[spec.variant.name], spec.task.repository
+        if not repository or spec.task.git:
+            return files
+        async with self._cloning:
+            if repository not in self._repositories:
+                self._repositories[repository] = await offload(partial(_bare_clone, repository, self._scratch))
+        return files._replace(by_path=files.by_path | {repository: self._repositories[repository]})
 
 
-def variant_files(variant: Variant) -> VariantFiles:
+def _bare_clone(repository: str, scratch: Path) -> Tree:
+    """Copy a repository without its working tree and its settings, which may hold a login."""
+    folder = Path(tempfile.mkdtemp(dir=scratch, prefix="clone-"))
+    clone = folder / "repository"
+    try:
+        git(folder, "clone", "--quiet", "--mirror", "--dissociate", "--template=", "--", repository, str(clone))
+        # A clone would guess a branch for a detached HEAD.
+        if not git(clone, "ls-remote", "--symref", repository, "HEAD").startswith(b"ref:"):
+            for commit in git_words(clone, "ls-remote", repository, "HEAD")[:1]:
+                git(clone, "update-ref", "--no-deref", "HEAD", commit)
+    except GitFailed as error:
+        raise Fault(f"the git repository {repository} cannot be read: {error}", retry=False) from None
+    return WholeFolder.scan(clone)
+
+
+def variant_files(variant: Variant) -> NamedFiles:
     """Find and hash the files that a variant names. Raises `BadInput` for those that cannot be sent."""
     agent = agent_for(variant)
     options = dict(agent.options)
@@ -90,10 +120,10 @@ def variant_files(variant: Variant) -> VariantFiles:
         files[takeover.tokenizer] = Tree.scan(folder, left_out=tuple(sorted(others)), follows_links=True)
     digests = (digest for fact, digest in variant.facts.items() if fact.startswith("mount "))
     frozen = (path for digest in digests for path in snapshots.path_of(digest, Path()).iterdir())
-    return VariantFiles(files, tuple(map(AgentSnapshot.scan, frozen)))
+    return NamedFiles(files, tuple(map(AgentSnapshot.scan, frozen)))
 
 
-def pack(spec: TrialSpec, files: VariantFiles) -> tuple[bytes, list[Tree]]:
+def pack(spec: TrialSpec, files: NamedFiles) -> tuple[bytes, list[Tree]]:
     """Pickle a spec, and list its trees. In the pickle, each tree is replaced by its place in the list."""
     trees: list[Tree] = []
     contexts: set[Tree | None] = set()
@@ -106,16 +136,16 @@ def pack(spec: TrialSpec, files: VariantFiles) -> tuple[bytes, list[Tree]]:
             if isinstance(value, Environment):
                 contexts.update((value.build, value.compose))
             if isinstance(value, Tree):
-                trees.append(BuildContext(**dict(value)) if value in contexts else value)
+                trees.append(WholeFolder(**dict(value)) if value in contexts else value)
                 return len(trees) - 1
             if isinstance(value, Path) and value not in of_each_node:
                 raise Fault(f"{value} is not among the files that are sent to other nodes", retry=False)
             return None
 
-    # A task's origin is a folder of the driver's.
+    # A task's origin and its persistent folder are the driver's.
     task = spec.task.model_copy(update={"origin": None})
     buffer = io.BytesIO()
-    Packer(buffer).dump((spec.model_copy(update={"task": task, "machine": machine}), files))
+    Packer(buffer).dump((spec.model_copy(update={"task": task, "machine": machine, "persistent_folder": None}), files))
     return buffer.getvalue(), trees
 
 
@@ -123,11 +153,12 @@ def batches_of(tree: Tree) -> Iterator[list[SentFile]]:
     """Yield a tree's files in batches of a few megabytes."""
     batch: list[SentFile] = []
     size = 0
-    for name, blob in itertools.chain(tree.files(), _left_out(tree.root) if isinstance(tree, BuildContext) else ()):
-        batch.append((name, blob))
-        if blob and (size := size + len(blob.data)) >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
+    for name, blob in itertools.chain(tree.files(), _left_out(tree.root) if isinstance(tree, WholeFolder) else ()):
+        for part in (Blob(chunk, blob.kind) for chunk in blob.chunks()) if blob else [None]:
+            batch.append((name, part))
+            if part and (size := size + part.size) >= _BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
     yield batch
 
 
@@ -138,14 +169,15 @@ def unpack(packed: bytes, trees: list[Tree], store: Path, fetch: Callable[[Tree]
         def persistent_load(self, number: int) -> Tree:
             return _local_copy(trees[number], store, fetch)
 
-    loaded: tuple[TrialSpec, VariantFiles] = Unpacker(io.BytesIO(packed)).load()
+    loaded: tuple[TrialSpec, NamedFiles] = Unpacker(io.BytesIO(packed)).load()
     spec, files = loaded
     moved = {path: str(tree.root) for path, tree in files.by_path.items()}
     changes = {"options": _rewritten(spec.variant.options, moved)}
     if takeover := spec.variant.takeover:
         changes["takeover"] = takeover.model_copy(update={"tokenizer": _rewritten(takeover.tokenizer, moved)})
     hidden = (*spec.hidden, store, Path.home().resolve())
-    return spec.model_copy(update={"variant": spec.variant.model_copy(update=changes), "hidden": hidden})
+    task = spec.task.model_copy(update={"repository": _rewritten(spec.task.repository, moved)})
+    return spec.model_copy(update={"task": task, "variant": spec.variant.model_copy(update=changes), "hidden": hidden})
 
 
 @contextmanager
@@ -168,7 +200,8 @@ def _left_out(root: Path) -> Iterator[SentFile]:
 
 def _local_copy(tree: Tree, store: Path, fetch: Callable[[Tree], Iterable[SentFile]]) -> Tree:
     """Return this node's copy of a tree, which is fetched unless the node has it."""
-    key = f"{type(tree).__name__}/{tree.digest}/{tree.root.name}"
+    # A tree that was not scanned, such as a scored task's data, has no digest of all its content.
+    key = f"{type(tree).__name__}/{tree.digest}/{tree.root.name if tree.count else tree.root}"
     folder = store / hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
     is_snapshot = isinstance(tree, AgentSnapshot)
     root = snapshots.path_of(tree.root.parent.name, tree.root) if is_snapshot else folder / tree.root.name
@@ -179,7 +212,7 @@ def _local_copy(tree: Tree, store: Path, fetch: Callable[[Tree], Iterable[SentFi
             if draft.exists():
                 remove_tree(draft)
             _write(fetch(tree), draft / root.name)
-            if Tree.scan(draft / root.name).digest != tree.digest:
+            if tree.count and Tree.scan(draft / root.name).digest != tree.digest:
                 raise Fault(f"{tree.root} has changed since the run began. Put it back", retry=False)
             root.parent.mkdir(parents=True, exist_ok=True)
             (draft / root.name).rename(root)
@@ -187,11 +220,16 @@ def _local_copy(tree: Tree, store: Path, fetch: Callable[[Tree], Iterable[SentFi
 
 
 def _write(files: Iterable[SentFile], root: Path) -> None:
+    previous = None
     for name, blob in files:
         if blob is None:
             (root / name).mkdir(parents=True, exist_ok=True)
+        elif name == previous:
+            with (root / name).open("ab") as file:
+                file.write(blob.data)
         else:
             blob.write(root / name)
+        previous = name
     if not root.exists():
         root.mkdir(parents=True)
 

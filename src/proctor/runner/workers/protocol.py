@@ -5,29 +5,36 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
-from typing import NamedTuple, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from proctor.core.clock import Clock
 from proctor.core.errors import Fault, RunStopped
-from proctor.core.journal import FACTS, Event, Journal, Log, Noted
+from proctor.core.journal import FACTS, Event, Journal, Log, Noted, ended_attempt
 from proctor.core.logs import TrialLogger
 from proctor.core.records import Spend
+from proctor.core.resources import Resources
 from proctor.core.threads import offload
 from proctor.core.trees import Blob, Change, Tree, size_of
 from proctor.core.work import Work
 from proctor.gateway import providers
 from proctor.gateway.errors import UpstreamError
 from proctor.gateway.protocols import Guard
-from proctor.gateway.throttle import Throttles
+from proctor.gateway.throttle import LocalThrottles
 from proctor.graders import grader_for
-from proctor.planning.plan import Plan
-from proctor.runner.workers import file_transfer
-from proctor.runner.workers.file_transfer import SentFile, VariantFiles
+from proctor.runner.workers import file_transfer, mirror
+from proctor.runner.workers.file_transfer import FileCache, SentFile
+from proctor.scored.state import ClockState, PersistentState
 from proctor.trial.run import Outcome
 from proctor.trial.spec import TrialSpec
 
+if TYPE_CHECKING:
+    from proctor.planning.plan import Plan
+
 SHIPPED = "shipped"
 """The topic of the note that a node has fetched a tree."""
+
+_BYTES_PER_UPDATE = 4096
 
 WorkerResult = Outcome | Fault | RunStopped
 
@@ -37,7 +44,11 @@ _log = TrialLogger(__name__)
 class Workers(Protocol):
     """Runs attempts. The scheduler, the records and the run's budget stay in the process that calls it."""
 
-    async def prepare(self, plan: Plan) -> None:
+    @property
+    def resources(self) -> Resources | None:
+        """What the trials share, if they run on this machine."""
+
+    async def prepare(self, plan: "Plan") -> None:
         """Get ready for a plan's trials. A session calls this for each of its plans, so repeats must be cheap."""
 
     async def execute(self, spec: TrialSpec, journal: Journal) -> Outcome:
@@ -58,10 +69,11 @@ class Coordinator:
 
     It lives in the driver. A worker names one of its methods to a `Channel`, as in
     `channel.call(Coordinator.append, event)`, so the type checker holds both sides to the same signature.
+    A worker on the driver's machine reaches the files itself, and asks only about the budget and the throttles.
     """
 
     def __init__(
-        self, spec: TrialSpec, files: VariantFiles, journal: Journal, budget: Guard, throttles: Throttles
+        self, spec: TrialSpec, journal: Journal, budget: Guard, throttles: LocalThrottles, files: FileCache | None
     ) -> None:
         self.node: str | None = None
         """Known once a worker has begun."""
@@ -74,6 +86,7 @@ class Coordinator:
         self._budget = budget
         self._throttles = throttles
         self._batches: Iterator[list[SentFile]] = iter(())
+        self._updates: Iterator[list[mirror.Update]] = iter(())
         self._logs: list[tuple[Log, ExitStack]] = []
         self._slots: dict[int, AsyncExitStack] = {}
         self._queued: dict[int, asyncio.Task[object]] = {}
@@ -85,9 +98,10 @@ class Coordinator:
         """Record which node runs the attempt, and return what its worker needs."""
         _log.debug("%s: a worker has begun on the node %s", self._spec.key, node)
         self.node = node
-        if not self._journal.events():
+        assert self._files
+        if not ended_attempt(self._journal.events()):
             self._journal.append(Noted(topic=FACTS, data={"node": node}))
-        packed, trees = await offload(partial(file_transfer.pack, self._spec, self._files))
+        packed, trees = await offload(partial(file_transfer.pack, self._spec, await self._files.of(self._spec)))
         return WorkerInput(packed, trees, {name: os.environ.get(name) for name in _variable_names(self._spec)})
 
     async def await_dismissal(self) -> None:
@@ -115,6 +129,31 @@ class Coordinator:
     async def next_files(self) -> list[SentFile] | None:
         """Return the next batch of the open tree, or None after the last."""
         return await offload(lambda: next(self._batches, None))
+
+    # A scored trial's persistent folder
+
+    @property
+    def _folder(self) -> Path:
+        assert self._spec.persistent_folder
+        return self._spec.persistent_folder
+
+    async def open_folder(self) -> None:
+        """Start sending the folder, which `next_updates` then returns."""
+        self._updates = mirror.Source(self._folder, {}).batches()
+
+    async def next_updates(self) -> list[mirror.Update] | None:
+        return await offload(lambda: next(self._updates, None))
+
+    async def list_folder(self) -> dict[str, mirror.Entry]:
+        return await offload(mirror.Source(self._folder, {}).listing)
+
+    async def update_folder(self, updates: list[mirror.Update]) -> None:
+        size = sum(len(update.data) + _BYTES_PER_UPDATE for update in updates)
+        await offload(partial(mirror.apply, updates, self._folder), size)
+
+    async def save_clock(self, clock: ClockState) -> None:
+        (state := PersistentState(self._folder)).make()
+        state.save(clock)
 
     # Journal
 
@@ -185,6 +224,9 @@ class Coordinator:
             await slot.enter_async_context(self._throttles.slot(provider, Clock()))
             del self._queued[number]
             self._slots[number] = slot
+
+    async def note_rate_limit(self, provider: str) -> None:
+        self._throttles.note_rate_limit(provider)
 
     async def free_slot(self, number: int, failure: UpstreamError | None) -> None:
         """Free a slot, or stop waiting for it. The throttle adapts to how the call ended."""

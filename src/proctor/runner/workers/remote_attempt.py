@@ -4,19 +4,21 @@ import asyncio
 import pickle
 
 from proctor.core.errors import Fault, RunStopped
-from proctor.core.journal import AttemptEnded, Journal, ended_attempt, noted_facts
+from proctor.core.journal import CONTINUED, AttemptEnded, Journal, Noted, ended_attempt, is_continued, noted_facts
 from proctor.core.records import Attempt, Grading, StepVerdict, Stop
+from proctor.core.scored import series_note, submissions_in
 from proctor.core.threads import SMALL_BYTES
 from proctor.core.transcript import spend_in
 from proctor.core.values import now
 from proctor.gateway.guards import Budget
-from proctor.gateway.throttle import Throttles
+from proctor.gateway.throttle import LocalThrottles
 from proctor.runner.workers.channel import Disconnected, Request, encode
-from proctor.runner.workers.file_transfer import VariantFiles
+from proctor.runner.workers.file_transfer import FileCache
 from proctor.runner.workers.protocol import Coordinator
 from proctor.trial.run import Outcome
 from proctor.trial.spec import TrialSpec
 
+SECONDS_TO_CLEAN_UP = 30
 GIVEN_UP = encode(Disconnected("the driver has given this attempt up"))
 """The reply to a request that comes too late, or that is cancelled."""
 
@@ -25,9 +27,9 @@ class RemoteAttempt:
     """Answers one worker's requests, and gives the attempt an outcome even if that worker is lost."""
 
     def __init__(
-        self, spec: TrialSpec, files: VariantFiles, journal: Journal, budget: Budget, throttles: Throttles
+        self, spec: TrialSpec, journal: Journal, budget: Budget, throttles: LocalThrottles, files: FileCache | None
     ) -> None:
-        self.coordinator = Coordinator(spec, files, journal, budget, throttles)
+        self.coordinator = Coordinator(spec, journal, budget, throttles, files)
         self._number = spec.attempt
         self._journal = journal
         self._budget = budget
@@ -54,7 +56,8 @@ class RemoteAttempt:
             await self.coordinator.release()
         finally:
             # A thread may still be writing the attempt's files.
-            await asyncio.gather(*self._calls, return_exceptions=True)
+            if self._calls:
+                await asyncio.wait(self._calls)
 
     def outcome(self, if_lost: Fault) -> Outcome:
         """Return the worker's outcome, or one with an error if it gave none. Raises its `RunStopped`."""
@@ -83,9 +86,12 @@ class RemoteAttempt:
 
     def _end_with(self, fault: Fault) -> Attempt:
         events = self._journal.events()
-        spend = spend_in(events)
+        spend, submissions = spend_in(events), submissions_in(events)
+        # The journal of a scored trial starts with its earlier attempts, which have been charged.
+        start = max((at for at, e in enumerate(events) if isinstance(e, Noted) and e.topic == CONTINUED), default=0)
+        charged = (spend_in(events[:start]).cost_usd or 0) + self.coordinator.charged_usd
         # The worker may have gone between recording a call and charging it.
-        self._budget.spent += max((spend.cost_usd or 0) - self.coordinator.charged_usd, 0)
+        self._budget.spent += max((spend.cost_usd or 0) - charged, 0)
         attempt = Attempt(
             number=self._number,
             started=self._started,
@@ -94,7 +100,8 @@ class RemoteAttempt:
             error=str(fault),
             retry=fault.retry,
             spend=spend,
-            facts=noted_facts(events),
+            facts=noted_facts(events) | (series_note(submissions).data if submissions else {}),
+            continues=is_continued(events),
         )
         self._journal.append(AttemptEnded(attempt=attempt))
         return attempt

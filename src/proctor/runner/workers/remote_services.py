@@ -2,8 +2,8 @@
 
 import itertools
 import threading
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 from proctor.core.clock import Clock
@@ -97,14 +97,21 @@ class RemoteBudget:
 
 
 class RemoteThrottles:
-    """`Throttles` whose slots are held in the driver, so that a provider's limit covers all workers."""
+    """`Throttles` whose slots are held in the driver, so that a provider's limit covers all workers.
 
-    def __init__(self, channel: Channel) -> None:
+    `needs_slots` may return False while no provider has a limit, which saves two requests for each model call.
+    """
+
+    def __init__(self, channel: Channel, needs_slots: Callable[[], bool] = lambda: True) -> None:
         self._channel = channel
+        self._needs_slots = needs_slots
         self._numbers = itertools.count()
 
+    def slot(self, provider: str, clock: Clock) -> AbstractAsyncContextManager[None]:
+        return self._with_slot(provider, clock) if self._needs_slots() else self._without_slot(provider)
+
     @asynccontextmanager
-    async def slot(self, provider: str, clock: Clock) -> AsyncIterator[None]:
+    async def _with_slot(self, provider: str, clock: Clock) -> AsyncIterator[None]:
         number = next(self._numbers)
         failure: UpstreamError | None = UpstreamError("outage", "cut off")
         try:
@@ -116,4 +123,14 @@ class RemoteThrottles:
             failure = error
             raise
         finally:
-            self._channel.call(Coordinator.free_slot, number, failure)
+            # A failure may lower the limit, which must happen before the call is tried again.
+            (self._channel.call if failure else self._channel.notify)(Coordinator.free_slot, number, failure)
+
+    @asynccontextmanager
+    async def _without_slot(self, provider: str) -> AsyncIterator[None]:
+        try:
+            yield
+        except UpstreamError as error:
+            if error.status == 429:
+                self._channel.call(Coordinator.note_rate_limit, provider)
+            raise

@@ -5,6 +5,7 @@ import itertools
 import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -14,20 +15,19 @@ from proctor.core.journal import Journal
 from proctor.core.logs import TrialLogger
 from proctor.core.threads import SMALL_BYTES, offload
 from proctor.gateway.guards import Budget
-from proctor.gateway.throttle import Throttles
+from proctor.gateway.throttle import LocalThrottles
 from proctor.planning.plan import Plan
-from proctor.runner.workers.file_transfer import VariantFileCache
+from proctor.runner.workers.file_transfer import FileCache
 from proctor.runner.workers.protocol import Coordinator
 from proctor.runner.workers.ray import nodes, remote
 from proctor.runner.workers.ray.connection import connected
 from proctor.runner.workers.ray.nodes import Node, Size
-from proctor.runner.workers.remote_attempt import GIVEN_UP, RemoteAttempt
+from proctor.runner.workers.remote_attempt import GIVEN_UP, SECONDS_TO_CLEAN_UP, RemoteAttempt
 from proctor.runner.workers.requirements import Requirements, source_digest
 from proctor.trial.run import Outcome
 from proctor.trial.spec import TrialSpec
 
 _SECONDS_BETWEEN_POLLS = 2
-_SECONDS_TO_CLEAN_UP = 30
 _SECONDS_WITHOUT_A_NODE = 600
 _MOST_OPEN_REQUESTS = 100_000
 
@@ -40,11 +40,13 @@ _log = TrialLogger(__name__)
 
 
 @asynccontextmanager
-async def open_cluster(plan: Plan, budget: Budget, throttles: Throttles) -> AsyncIterator["Cluster"]:
+async def open_cluster(plan: Plan, scratch: Path, budget: Budget) -> AsyncIterator["Cluster"]:
     """Connect to the cluster that a run's first plan names, and yield its workers."""
-    files = VariantFileCache()
+    files, throttles = FileCache(scratch), LocalThrottles(plan.settings.providers)
     # A variant that cannot be sent is refused before Ray is started.
     await files.add(plan)
+    if plan.settings.gpus or plan.settings.shared_gpus:
+        _log.warning("Ray chooses among all the GPUs of its nodes, whichever `gpus` and `shared_gpus` list.")
     source = await offload(source_digest)
     async with connected(plan.settings.ray_address):
         cluster = Cluster(plan.manifest.id, source, files, budget, throttles, await asyncio.to_thread(nodes.alive))
@@ -57,8 +59,10 @@ async def open_cluster(plan: Plan, budget: Budget, throttles: Throttles) -> Asyn
 class Cluster:
     """The `Workers` of one run on a Ray cluster."""
 
+    resources = None
+
     def __init__(
-        self, run_id: str, source: str, files: VariantFileCache, budget: Budget, throttles: Throttles, alive: list[Node]
+        self, run_id: str, source: str, files: FileCache, budget: Budget, throttles: LocalThrottles, alive: list[Node]
     ) -> None:
         self._run_id = run_id
         self._source = source
@@ -66,6 +70,8 @@ class Cluster:
         self._budget = budget
         self._throttles = throttles
         self._nodes = alive
+        # Fixed at the start, so that losing the last GPU node does not make later trials go without.
+        self._has_gpus = any(node.size.gpus for node in alive)
         self._lost_nodes: set[str] = set()
         self._checked: set[Requirements] = set()
         self._attempts: dict[int, RemoteAttempt] = {}
@@ -78,7 +84,7 @@ class Cluster:
 
     async def prepare(self, plan: Plan) -> None:
         for task in plan.tasks.values():
-            if not self._has_room(size := Size.of(task)):
+            if not self._has_room(size := Size.of(task, plan.machine_for(task.id), has_gpus=self._has_gpus)):
                 raise BadInput(f"task {task.id} needs {size}, and no node of the cluster has that many. Add one.")
         await self._files.add(plan)
         variants = (planned.variant for planned in plan.manifest.variants)
@@ -89,9 +95,9 @@ class Cluster:
             self._checked.add(required)
 
     async def execute(self, spec: TrialSpec, journal: Journal) -> Outcome:
-        attempt_id, size = next(self._attempt_ids), Size.of(spec.task)
+        attempt_id, size = next(self._attempt_ids), Size.of(spec.task, spec.machine, has_gpus=self._has_gpus)
         required = Requirements.of(self._source, spec.sandbox, [spec.variant])
-        attempt = RemoteAttempt(spec, self._files.of(spec.variant), journal, self._budget, self._throttles)
+        attempt = RemoteAttempt(spec, journal, self._budget, self._throttles, self._files)
         self._attempts[attempt_id] = attempt
         _log.debug("waiting for Ray to start a worker with %s", size)
         sized = _run_attempt.options(num_cpus=size.cpus, num_gpus=size.gpus)
@@ -101,9 +107,9 @@ class Cluster:
             await self._wait_for(ended, attempt.coordinator, size)
         except asyncio.CancelledError:
             if attempt.coordinator.node:
-                _log.debug("waiting up to %d s for the worker to clean up", _SECONDS_TO_CLEAN_UP)
+                _log.debug("waiting up to %d s for the worker to clean up", SECONDS_TO_CLEAN_UP)
                 attempt.coordinator.dismissed.set()
-                await asyncio.wait([ended], timeout=_SECONDS_TO_CLEAN_UP)
+                await asyncio.wait([ended], timeout=SECONDS_TO_CLEAN_UP)
             raise
         finally:
             if not ended.done():
@@ -120,7 +126,7 @@ class Cluster:
         ray.kill(self._queue)
         _log.debug("removing the run's files from %d nodes", len(self._nodes))
         if clearing := [_run_on(node, _clear_node, self._run_id) for node in self._nodes]:
-            await asyncio.wait(clearing, timeout=_SECONDS_TO_CLEAN_UP)
+            await asyncio.wait(clearing, timeout=SECONDS_TO_CLEAN_UP)
 
     async def _prepare_nodes(self, required: Requirements, *, remove_orphans: bool) -> None:
         checks = {node: _run_on(node, _prepare_node, self._run_id, required, remove_orphans) for node in self._nodes}

@@ -6,7 +6,11 @@ from typing import Any, NamedTuple
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from proctor.core.machine import MachineSettings
 from proctor.core.task import Task
+
+_PARTS = 10_000
+"""Ray counts resources in these parts of one."""
 
 
 class Size(NamedTuple):
@@ -17,13 +21,14 @@ class Size(NamedTuple):
         return f"{self.cpus:g} CPUs and {self.gpus:g} GPUs"
 
     @classmethod
-    def of(cls, task: Task) -> "Size":
-        """Return the most that the agent or a verifier takes."""
+    def of(cls, task: Task, machine: MachineSettings, *, has_gpus: bool) -> "Size":
+        """Return the most that the agent or a verifier takes, on a cluster with or without GPUs."""
         environments = task.environments()
         cpus = max(environment.limits.cpus or 1 for environment in environments)
-        gpus = max(max(0 if e.gpus_optional else e.gpus, e.grading_gpus) for e in environments)
+        gpus = max(max(e.gpus if has_gpus or not e.gpus_optional else 0, e.grading_gpus) for e in environments)
+        share = _PARTS // machine.pool_for(task.id).slots / _PARTS
         # Ray takes fractions only below 1.
-        return cls(cpus if cpus < 1 else math.ceil(cpus), gpus)
+        return cls(cpus if cpus < 1 else math.ceil(cpus), share if gpus == 1 else gpus)
 
 
 class Node(NamedTuple):

@@ -1,0 +1,1 @@
+"""Running attempts in the driver and in further processes on its machine."""

@@ -1,0 +1,55 @@
+"""What `workers = "auto"` decides: when further processes would help, and which trials they may take."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Callable
+
+from proctor.agents import AGENTS
+from proctor.graders import GRADERS
+from proctor.sandboxes import SANDBOXES
+from proctor.trial.spec import TrialSpec
+
+TrialsLeft = Callable[[], int | None]
+"""Returns how many trials have yet to begin, or None if a session adds them one by one."""
+
+_SECONDS_PER_SAMPLE = 1
+_BUSY_SHARE = 0.7
+"""Of one core. The event loop also waits for the disk and for its threads, so it never reaches all of it."""
+_SECONDS_TO_REPAY = 5
+"""A worker takes most of a second to start, and as much memory as the driver."""
+_MOST_PROCESSES = 16
+"""The driver schedules and records every trial, so it could not keep more of them busy."""
+
+
+def most_processes(jobs: int) -> int:
+    """Return how many processes may run trials. Each needs a core, and two trials so that it is never idle."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores, jobs // 2, _MOST_PROCESSES))
+
+
+async def overloads(attempts_begun: Callable[[], int], trials_left: TrialsLeft) -> AsyncIterator[None]:
+    """Yield after each sample in which this event loop was short of CPU, with enough work left to repay a worker."""
+    busy_seconds = 0.0
+    while True:
+        began, cpu, begun = time.monotonic(), time.thread_time(), attempts_begun()
+        await asyncio.sleep(_SECONDS_PER_SAMPLE)
+        seconds, left = time.monotonic() - began, trials_left()
+        is_busy = time.thread_time() - cpu >= _BUSY_SHARE * seconds
+        busy_seconds = busy_seconds + seconds if is_busy else 0
+        rate = (attempts_begun() - begun) / seconds
+        # Work of an unknown length is taken to be half done. A loop that begins no trial may be busy with its host's.
+        if is_busy and rate and (busy_seconds if left is None else left / rate) >= _SECONDS_TO_REPAY:
+            yield
+
+
+def has_plugins(spec: TrialSpec) -> bool:
+    """Say whether a trial runs code that is not Proctor's. Such code may rely on the state of the host's process."""
+    task = spec.task
+    return bool(
+        spec.variant.options.get("tool_files")
+        or not AGENTS.is_built_in(spec.variant.agent)
+        or not SANDBOXES.is_built_in(spec.sandbox or "none")
+        or not all(GRADERS.is_built_in(grader.type) for step in task.steps for grader in step.graders)
+        or not all(type(part).__module__.startswith("proctor.") for part in (task, *task.extensions))
+    )
