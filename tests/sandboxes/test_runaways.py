@@ -59,6 +59,7 @@ def test_the_caps_hold_for_an_ordinary_user():
 def test_a_short_soak_loses_doubles_and_leaves_nothing():
     needs.bubblewrap()
     line = [sys.executable, PROJECT / "benchmarks/soak.py", "--trials", "30", "--kills", "2", "--jobs", "4"]
+    line += ["--workers", "2", "--worker-kills", "1"]
     figures = json.loads(subprocess.run(line, stdout=subprocess.PIPE, check=False).stdout)
     assert (figures["problems"], figures["verdicts"]) == ({}, {"passed": 27, "failed": 3})
-    assert figures["faults"].keys() == {"429", "cut_stream", "kill"} and figures["faults"]["kill"] == 2
+    assert figures["faults"].keys() == {"429", "cut_stream", "kill", "worker_kill"} and figures["faults"]["kill"] == 2

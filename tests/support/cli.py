@@ -5,9 +5,13 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from proctor.core.resources import cache_folder
+
+WORKER = "proctor.runner.workers.local.worker"
+"""A part of each local worker's command line."""
 
 
 class Proctor:
@@ -67,3 +71,21 @@ def processes_with(marker):
     """The ids of the live processes whose command line holds `marker`."""
     listing = subprocess.run(["ps", "-axww", "-o", "pid=,args="], capture_output=True, text=True, check=True)
     return [int(line.split()[0]) for line in listing.stdout.splitlines() if marker in line]
+
+
+def children_of(pid):
+    found = []
+    with suppress(OSError):
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            with suppress(OSError):
+                found += map(int, listing.read_text().split())
+    return found
+
+
+def workers_of(driver):
+    """The ids of the local workers of the driver with this id."""
+    found = []
+    for child in children_of(driver):
+        with suppress(OSError):
+            found += [child] if WORKER.encode() in Path(f"/proc/{child}/cmdline").read_bytes() else []
+    return found

@@ -49,3 +49,10 @@ def test_files_edited_during_the_run_are_not_passed_off_as_the_task(tmp_path):
     write_files(tmp_path / "input", {"a": "new"})
     with pytest.raises(Fault, match="has changed since the run began"):
         sent(task, tmp_path / "node")
+
+
+def test_data_that_was_never_scanned_is_told_apart_by_its_place(tmp_path):
+    first, second = (Tree(root=write_files(tmp_path / n / "data", {"x": n}), digest="") for n in ("a", "b"))
+    task = Task(id="t", steps=(), environment=Environment(mounts={"/a": first, "/b": second}))
+    mounts = sent(task, tmp_path / "node").environment.mounts
+    assert [(tree.root / "x").read_text() for tree in mounts.values()] == ["a", "b"]

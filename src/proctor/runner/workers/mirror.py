@@ -94,11 +94,8 @@ class Source:
             path = prefix + name
             try:
                 status = os.lstat(name, dir_fd=folder)
-                if (
-                    stat.S_ISDIR(status.st_mode)
-                    and path.count("/") < MAX_DEPTH
-                    and len(os.fsencode(path)) < _LONGEST_PATH
-                ):
+                is_near = path.count("/") < MAX_DEPTH and len(os.fsencode(path)) < _LONGEST_PATH
+                if stat.S_ISDIR(status.st_mode) and is_near:
                     yield path, Entry(status.st_mode, 0, 0), folder, name
                     with closing(os.open(name, OPEN_FOLDER, dir_fd=folder)) as handle:
                         yield from self._walk_in(handle, f"{path}/")

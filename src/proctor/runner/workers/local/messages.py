@@ -76,7 +76,7 @@ class Ask(NamedTuple):
 class Ended(NamedTuple):
     attempt_id: int
     result: WorkerResult | None
-    """None if the attempt was dismissed, or if its task could not be loaded."""
+    """None if its task could not be loaded, so that it has not begun."""
 
 
 class Logged(NamedTuple):

@@ -60,7 +60,7 @@ class LocalWorkers:
         self._numbers = itertools.count(1)
         self._secrets: messages.Secrets | None = None
         self._sandboxes: set[str] = set()
-        self._begun = self._running_here = 0
+        self._movable_attempts = self._running_here = 0
         self._is_closing = self._has_lost_attempts = False
         self._starting = asyncio.Lock()
         self._watching = asyncio.create_task(self._grow_on_demand(trials_left)) if self._is_automatic else None
@@ -74,11 +74,12 @@ class LocalWorkers:
             self._share_secrets()
 
     async def execute(self, spec: TrialSpec, journal: Journal) -> Outcome:
-        self._begun += 1
         if self._unstarted and not self._is_automatic:
             await self._grow(self._unstarted)
-        if (worker := self._choose(spec)) and (outcome := await self._execute_on(worker, spec)):
-            return outcome
+        if not (self._is_automatic and automatic.has_plugins(spec)):
+            self._movable_attempts += 1
+            if (worker := self._least_busy()) and (outcome := await self._execute_on(worker, spec)):
+                return outcome
         self._running_here += 1
         try:
             return await run_attempt(spec, journal, self._services)
@@ -91,20 +92,19 @@ class LocalWorkers:
         if self._watching:
             self._watching.cancel()
             await asyncio.wait([self._watching])
-        for worker in self._workers:
-            worker.close()
+        async with self._starting:
+            for worker in self._workers:
+                worker.close()
         await asyncio.gather(*self._supervisors)
         for sandbox in self._sandboxes if self._has_lost_attempts else ():
             await SANDBOXES.load(sandbox).remove_orphans(self._run_id)
 
-    def _choose(self, spec: TrialSpec) -> WorkerProcess | None:
+    def _least_busy(self) -> WorkerProcess | None:
         """Return the worker for an attempt, or None for this process."""
         # Workers that were asked for get their share from the start, or a few long trials would all stay here.
         usable = (w for w in self._workers if w.is_connected and (w.is_ready or not self._is_automatic))
         worker = min(usable, key=lambda worker: len(worker.attempts), default=None)
-        if not worker or len(worker.attempts) > self._running_here:
-            return None
-        return None if self._is_automatic and automatic.has_plugins(spec) else worker
+        return worker if worker and len(worker.attempts) <= self._running_here else None
 
     async def _execute_on(self, worker: WorkerProcess, spec: TrialSpec) -> Outcome | None:
         """Run an attempt on a worker. Returns None if it could not begin there."""
@@ -126,9 +126,8 @@ class LocalWorkers:
 
     async def _grow_on_demand(self, trials_left: TrialsLeft) -> None:
         if self._unstarted:
-            async for _ in automatic.overloads(lambda: self._begun, trials_left):
-                # Workers that are still starting, or that may take none of the trials, say nothing about the need.
-                if all(worker.attempts for worker in self._workers):
+            async for _ in automatic.overloads(lambda: self._movable_attempts, trials_left):
+                if all(worker.is_ready for worker in self._workers):
                     await asyncio.shield(self._grow(1 + len(self._workers)))
 
     async def _grow(self, count: int) -> None:
@@ -146,7 +145,8 @@ class LocalWorkers:
             scratch.mkdir()
             await worker.start()
         except OSError as error:
-            return self._give_up(str(error))
+            self._give_up(str(error))
+            return
         level, has_cap = logging.getLogger("proctor").getEffectiveLevel(), self._budget.cap is not None
         worker.send(messages.Setup(self._directory.path, scratch, has_cap, level, gc.get_threshold()))
         if self._needs_slots:

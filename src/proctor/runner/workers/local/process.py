@@ -6,7 +6,7 @@ import logging
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from proctor.runner.workers.local import messages
@@ -40,13 +40,15 @@ class WorkerProcess(asyncio.Protocol):
     async def start(self) -> None:
         """Start the process. Raises `OSError` if that fails."""
         ours, theirs = socket.socketpair()
-        with theirs:
-            self._transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=ours)
-            line = (sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path))
+        line = (sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path))
+        with theirs, ExitStack() as on_failure:
+            on_failure.enter_context(ours)
             # In a session of its own it gets no Ctrl-C, so the driver decides how its attempts end.
             self._process = await asyncio.create_subprocess_exec(
                 *line, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], start_new_session=True
             )
+            self._transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=ours)
+            on_failure.pop_all()
 
     def send(self, message: messages.ToWorker) -> None:
         if not self._transport.is_closing():

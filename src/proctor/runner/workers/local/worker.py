@@ -18,7 +18,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from proctor.core.errors import RunStopped
+from proctor.core.errors import Fault, RunStopped
 from proctor.core.logs import TrialLogger, logging_as
 from proctor.core.resources import Resources
 from proctor.gateway.guards import Budget
@@ -152,7 +152,7 @@ class _Worker:
     def _end(self, attempt_id: int, attempt: asyncio.Task[WorkerResult | None]) -> None:
         del self._attempts[attempt_id]
         try:
-            self._send(messages.Ended(attempt_id, None if attempt.cancelled() else attempt.result()))
+            self._send(messages.Ended(attempt_id, Fault("dismissed") if attempt.cancelled() else attempt.result()))
         except Exception as error:
             # The driver would otherwise wait for ever.
             self._send(messages.Ended(attempt_id, RunStopped(f"a worker failed: {error}")))
