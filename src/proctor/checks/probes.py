@@ -66,7 +66,7 @@ class Prober:
         # Trials that fight for a core would time out, and a retry would hide a flaky grader.
         jobs = min(self.settings.jobs, max(os.cpu_count() or 1, 2))
         settings = RunSettings.model_construct(
-            suite=self.settings.suite, sandbox=self.settings.sandbox, jobs=jobs, retries=0
+            suite=self.settings.suite, sandbox=self.settings.sandbox, jobs=jobs, retries=0, workers=1
         )
         pairs = [(variants[name], tasks) for name, tasks in assigned.items()]
         plan, scratch = self.planner.assemble(self.request, settings, suite, pairs), self.planner.scratch

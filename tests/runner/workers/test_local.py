@@ -49,10 +49,11 @@ def not_picklable():
 
 async def main():
     (task,) = proctor.load_suite("suite").tasks
-    async with proctor.Session(out="out", workers=2, model="openai/m", tool_files="where.py", tools="where,replace") as s:
+    tools = dict(tool_files="where.py", tools="where,replace")
+    async with proctor.Session(out="out", workers=2, model="openai/m", **tools) as session:
         for number, kind in enumerate((Task, OnlyHere, not_picklable(), Task)):
             os.environ["LATER"] = str(number)
-            print((await s.trial(kind.model_construct(**dict(task) | {"id": f"t{number}"}))).status)
+            print((await session.trial(kind.model_construct(**dict(task) | {"id": f"t{number}"}))).status)
 
 asyncio.run(main())
 """

@@ -162,7 +162,11 @@ def test_a_session_runs_all_that_a_local_one_does(cluster, proctor, model):
     assert trials["u"]["status"] == "error" and "no_such_library" in json.dumps(trials["u"])
 
     # Files go once to each node, and keys go nowhere.
-    shipped = Counter(tuple(e["data"].values()) for e in read_all(out / "trials/plain-0", "journal.jsonl") if e.get("topic") == "shipped")
+    shipped = Counter(
+        tuple(e["data"].values())
+        for e in read_all(out / "trials/plain-0", "journal.jsonl")
+        if e.get("topic") == "shipped"
+    )
     assert max(shipped.values()) == 1 and len({row["facts"].get("node") for row in rows}) == 2
     assert not [*cluster.folder.glob("*/.cache/proctor/shipped/*"), *cluster.folder.glob("*/proctor-*")]
     assert {headers["Authorization"] for headers in model.headers} == {f"Bearer {KEY}"}

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from proctor.core.errors import BadInput
+from proctor.core.extras import needs_extra
 from proctor.gateway.guards import Budget
 from proctor.planning.plan import Plan
 from proctor.runner.workers.local.automatic import TrialsLeft
@@ -34,4 +35,4 @@ def check_executor(plan: Plan) -> None:
     if settings.ray_address and "executor" not in settings.model_fields_set:
         raise BadInput("a Ray address is given, but trials would run on this machine. Add --executor ray.")
     if settings.executor == "ray" and not find_spec("ray"):
-        raise BadInput('--executor ray needs the ray extra. In Proctor\'s clone, run: pip install -e ".[ray]"')
+        raise BadInput(needs_extra("--executor ray", "ray"))
