@@ -27,7 +27,7 @@ from proctor.sandboxes.provision import record_network
 from proctor.scored import policy, routes
 from proctor.scored.evaluator import Evaluator, sandbox_for
 from proctor.scored.scorer import Scorer
-from proctor.scored.state import PersistentState, has_begun
+from proctor.scored.state import KEPT, PersistentState, has_begun
 from proctor.scored.task import Scoring
 from proctor.trial.hooks import Collected, TrialHooks
 from proctor.trial.spec import TrialContext
@@ -62,7 +62,7 @@ class ScoredHooks(TrialHooks):
 
     def adjust_sandbox(self, wanted: SandboxSpec) -> SandboxSpec:
         state, journal = self._state, self.context.journal
-        journal.append(Noted(topic="kept", data={"folder": str(state.root)}))
+        journal.append(Noted(topic=KEPT, data={"folder": str(state.root)}))
         # A trial that has begun never goes on in new folders.
         if has_begun(journal.events()) and not state.load():
             raise Fault(f"{state.root} is not on this machine, so the trial cannot go on. Put it back", retry=False)

@@ -28,6 +28,8 @@ from proctor.sandboxes.scratch import remove_tree
 from proctor.sandboxes.workspace import MAX_DEPTH
 from proctor.store.disk import write_atomically, writing
 
+KEPT = "kept"
+"""The topic of the note with which each attempt names its persistent folder."""
 MAX_OUTPUT_BYTES = 16 << 30
 MAX_OUTPUT_FILES = 200_000
 _SOURCE_FILE_BYTES = 4 << 20

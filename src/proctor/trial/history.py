@@ -5,6 +5,7 @@ import re
 import shutil
 import tempfile
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from proctor.sandboxes.base import Mount
 _CONFIG = b"[core]\n\tfilemode = true\n[user]\n\tname = Proctor\n\temail = proctor@localhost\n"
 _BRANCH = "refs/heads/main"
 _COMMITS_PAST_BASE = 500
+# With these, git also fetches the tags that point into the fetched history.
+_FETCH_FLAGS = ("--quiet", "--update-shallow", "--no-recurse-submodules", "--no-write-fetch-head", "--keep")
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,30 @@ class Histories:
                 git(copy, "read-tree", "HEAD")
                 git(copy, "pack-refs", "--all")
         except GitFailed as error:
-            raise Fault(f"the git repository {self._repository} cannot be read: {error}", retry=False) from None
+            raise self._unreadable(error) from None
         kept = (name for name in ("HEAD", "index", "packed-refs", "shallow") if (copy / name).exists())
         files = {"config": Blob(_CONFIG), "refs/.keep": Blob(b"")} | {name: Blob.read(copy / name) for name in kept}
         return History(Mount(copy / "objects", "/opt/proctor/history"), files)
+
+    def holding(self, commits: Sequence[str]) -> Path:
+        """Return a bare copy with the history of these commits, or else that of the checked-out branch."""
+        try:
+            copy = self._empty() if commits else self._of_head()
+            if commits:
+                git(
+                    copy,
+                    "fetch",
+                    *_FETCH_FLAGS,
+                    self._repository,
+                    *(f"{name}:refs/heads/at-{name}" for name in commits),
+                )
+            git(copy, "pack-refs", "--all")
+        except GitFailed as error:
+            raise self._unreadable(error) from None
+        return copy
+
+    def _unreadable(self, error: GitFailed) -> Fault:
+        return Fault(f"the git repository {self._repository} cannot be read: {error}", retry=False)
 
     def _of_head(self) -> Path:
         copy = self._empty()
@@ -83,6 +106,4 @@ class Histories:
     def _fetch(self, copy: Path, revision: str | None, branch: str) -> None:
         git(copy, "symbolic-ref", "HEAD", branch)
         if revision:
-            # It also fetches the tags that point into the fetched history.
-            flags = ("--quiet", "--update-shallow", "--no-recurse-submodules", "--no-write-fetch-head", "--keep")
-            git(copy, "fetch", *flags, self._repository, f"{revision}:{branch}")
+            git(copy, "fetch", *_FETCH_FLAGS, self._repository, f"{revision}:{branch}")

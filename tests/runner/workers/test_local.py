@@ -103,7 +103,7 @@ def test_the_cost_cap_holds_in_a_worker(proctor, model, tmp_path):
     stopped = proctor("run", write_suite(tmp_path / "suite", 4), *MODEL, *TWO, "--max-cost", 1, "--out", out, expect=3)
     calls = [event["spend"]["cost_usd"] for event in read_all(out, "journal.jsonl") if event["event"] == "ended"]
     assert "cost cap of $1" in stopped.stdout + stopped.stderr
-    assert calls == [pytest.approx(model.tokens["output"] / 10)] and calls[0] > 1
+    assert sum(calls) == pytest.approx(model.tokens["output"] / 10) and [cost > 1 for cost in calls if cost] == [True]
 
 
 @pytest.mark.parametrize("limit", ["set", "learned"])

@@ -140,7 +140,7 @@ def test_a_session_runs_all_that_a_local_one_does(cluster, proctor, model):
     assert proctor.python(f"machine = {str(cluster.machine.folder)!r}" + SESSION) == "[]\n"
     rows = proctor.report()["trials"]
     trials = {row["task"]: row for row in rows}
-    assert [row["task"] for row in rows if row["status"] != "passed"] == ["u"] and len(rows) == 14
+    assert [row for row in rows if row["status"] != "passed"] == [trials["u"]] and len(rows) == 14
 
     # Tools, prompts and limits
     seen = {m["content"] for r in model.requests for m in r["messages"] if m["role"] in ("system", "tool")}

@@ -7,7 +7,7 @@ import io
 import itertools
 import os
 import pickle
-import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -19,7 +19,6 @@ from pydantic import BaseModel
 from proctor.agents import agent_for, snapshots
 from proctor.agents.external import ExternalAgent, ExternalOptions
 from proctor.core.errors import BadInput, Fault
-from proctor.core.git import GitFailed, git, git_words
 from proctor.core.machine import MachineSettings
 from proctor.core.task import Environment
 from proctor.core.threads import offload
@@ -27,6 +26,7 @@ from proctor.core.trees import CACHES, Blob, Tree
 from proctor.core.variant import Variant
 from proctor.sandboxes import SANDBOXES
 from proctor.sandboxes.scratch import remove_tree
+from proctor.trial.history import Histories
 from proctor.trial.spec import TrialSpec
 
 if TYPE_CHECKING:
@@ -58,8 +58,9 @@ class FileCache:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._files: dict[str, NamedFiles] = {}
-        self._repositories: dict[str, Tree] = {}
-        self._cloning = asyncio.Lock()
+        self._repositories: dict[tuple[str, tuple[str, ...]], Tree] = {}
+        self._commits_with: dict[tuple[str, str], tuple[str, ...]] = {}
+        self._copying = asyncio.Lock()
 
     async def add(self, plan: "Plan") -> None:
         """Hash the files of a plan's new variants. Raises `BadInput` for one that cannot run on another node."""
@@ -70,31 +71,25 @@ class FileCache:
                 raise BadInput(f"variant {variant.name}: {cause}. Use a container.")
             if variant.name not in self._files:
                 self._files[variant.name] = await offload(partial(variant_files, variant))
+        # Tasks from one repository share most of its history, so their commits are sent together.
+        commits: defaultdict[str, set[str]] = defaultdict(set)
+        for task in plan.tasks.values():
+            if task.repository and task.commit:
+                commits[task.repository].add(task.commit)
+        for repository, names in commits.items():
+            self._commits_with |= dict.fromkeys(((repository, name) for name in names), tuple(sorted(names)))
 
     async def of(self, spec: TrialSpec) -> NamedFiles:
         """Return the files of a trial's variant, and its task's git repository."""
-        files, repository = self._files[spec.variant.name], spec.task.repository
-        if not repository or spec.task.git:
+        files, task = self._files[spec.variant.name], spec.task
+        if not task.repository or task.git:
             return files
-        async with self._cloning:
-            if repository not in self._repositories:
-                self._repositories[repository] = await offload(partial(_bare_clone, repository, self._scratch))
-        return files._replace(by_path=files.by_path | {repository: self._repositories[repository]})
-
-
-def _bare_clone(repository: str, scratch: Path) -> Tree:
-    """Copy a repository without its working tree and its settings, which may hold a login."""
-    folder = Path(tempfile.mkdtemp(dir=scratch, prefix="clone-"))
-    clone = folder / "repository"
-    try:
-        git(folder, "clone", "--quiet", "--mirror", "--dissociate", "--template=", "--", repository, str(clone))
-        # A clone would guess a branch for a detached HEAD.
-        if not git(clone, "ls-remote", "--symref", repository, "HEAD").startswith(b"ref:"):
-            for commit in git_words(clone, "ls-remote", repository, "HEAD")[:1]:
-                git(clone, "update-ref", "--no-deref", "HEAD", commit)
-    except GitFailed as error:
-        raise Fault(f"the git repository {repository} cannot be read: {error}", retry=False) from None
-    return WholeFolder.scan(clone)
+        key = task.repository, self._commits_with[task.repository, task.commit] if task.commit else ()
+        async with self._copying:
+            if key not in self._repositories:
+                copy = await offload(partial(Histories(task.repository, self._scratch).holding, key[1]))
+                self._repositories[key] = await offload(partial(WholeFolder.scan, copy))
+        return files._replace(by_path=files.by_path | {task.repository: self._repositories[key]})
 
 
 def variant_files(variant: Variant) -> NamedFiles:

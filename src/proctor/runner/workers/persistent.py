@@ -3,12 +3,12 @@
 import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from proctor.core.errors import ProctorError
-from proctor.core.journal import CAVEAT, AttemptEnded, CallAsked, Event, Noted
+from proctor.core.journal import CAVEAT, CONTINUED, AttemptEnded, CallAsked, Event, Noted
 from proctor.core.scored import SUBMISSION
 from proctor.core.values import Value
 from proctor.runner.workers import mirror
@@ -16,7 +16,7 @@ from proctor.runner.workers.channel import Channel
 from proctor.runner.workers.protocol import Coordinator
 from proctor.runner.workers.remote_services import RemoteJournal
 from proctor.sandboxes.scratch import remove_tree
-from proctor.scored.state import PersistentState
+from proctor.scored.state import KEPT, PersistentState
 
 _TOPIC = "node_folder"
 _SECONDS_BETWEEN_CLOCKS = 1
@@ -32,7 +32,6 @@ class _Folder(Value):
     """The journal's note of an attempt's folder on its node."""
 
     name: str
-    attempt: int
     is_copied: bool = False
     """Whether the driver has all that the attempt left in it."""
 
@@ -40,9 +39,9 @@ class _Folder(Value):
 class PersistentJournal(RemoteJournal):
     """A journal that sends the folder to the driver before each event that depends on it."""
 
-    def __init__(self, channel: Channel, store: Path, attempt: int) -> None:
+    def __init__(self, channel: Channel, store: Path) -> None:
         super().__init__(channel)
-        self._note = _Folder(name=f"kept-{secrets.token_hex(4)}", attempt=attempt)
+        self._note = _Folder(name=f"kept-{secrets.token_hex(4)}")
         self.folder = store / self._note.name
         self._source = mirror.Source(self.folder, {})
         self._copying = threading.Lock()
@@ -74,8 +73,7 @@ class PersistentJournal(RemoteJournal):
         super().append(event)
 
     def _restore(self) -> None:
-        notes = [_Folder.model_validate(e.data) for e in self.events() if isinstance(e, Noted) and e.topic == _TOPIC]
-        last = notes[-1] if notes and notes[-1].attempt == self._note.attempt - 1 else None
+        last = _last_folder(self.events())
         if last and (left := self.folder.with_name(last.name)).is_dir():
             # It is at least as new as the driver's.
             left.rename(self.folder)
@@ -119,3 +117,16 @@ class PersistentJournal(RemoteJournal):
         if not self._source.left_out:
             self.append(Noted(topic=_TOPIC, data=self._note.model_dump() | {"is_copied": True}))
             remove_tree(self.folder)
+
+
+def _last_folder(events: Sequence[Event]) -> _Folder | None:
+    """Return the note of the last attempt that worked, if that was on a node."""
+    last, has_ended = None, False
+    for event in events:
+        if isinstance(event, Noted) and event.topic == _TOPIC:
+            last, has_ended = _Folder.model_validate(event.data), False
+        elif isinstance(event, Noted) and event.topic == CONTINUED:
+            has_ended = True
+        elif isinstance(event, Noted) and event.topic == KEPT and has_ended:
+            last = None
+    return last

@@ -72,7 +72,7 @@ class Worker:
         with ExitStack() as stack:
             if spec.task.is_resumable and not spec.task.problem and not ended_attempt(journal.events()):
                 self._check(spec)
-                journal = PersistentJournal(channel, store, spec.attempt)
+                journal = PersistentJournal(channel, store)
                 stack.enter_context(journal.keeping())
                 spec = spec.model_copy(update={"persistent_folder": journal.folder})
             return self._runner.run(_run_until_dismissed(channel, spec, journal, services))
