@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import containers, gateway, large_file, library, model, overhead, peers, prepared, scaling
+from . import containers, gateway, large_file, library, model, overhead, peers, prepared, scaling, workers
 from .bench import Bench, Unsound, serving
 from .results import Result, hardware, table
 
@@ -22,6 +22,7 @@ PARTS = {
     "gateway": (gateway.latency, {"proctor", "litellm"}),
     "concurrency": (scaling.concurrency, {"proctor", "floor"}),
     "growth": (scaling.growth, {"proctor"}),
+    "workers": (workers.speed_up, {"proctor"}),
     "library": (library.calls, {"proctor"}),
     "workspace": (scaling.workspace, {"proctor"}),
     "prepared": (prepared.further_trial, {"proctor"}),

@@ -162,11 +162,8 @@ def test_a_session_runs_all_that_a_local_one_does(cluster, proctor, model):
     assert trials["u"]["status"] == "error" and "no_such_library" in json.dumps(trials["u"])
 
     # Files go once to each node, and keys go nowhere.
-    shipped = Counter(
-        tuple(e["data"].values())
-        for e in read_all(out / "trials/plain-0", "journal.jsonl")
-        if e.get("topic") == "shipped"
-    )
+    events = [event for trial in out.glob("trials/plain-*") for event in read_all(trial, "journal.jsonl")]
+    shipped = Counter(tuple(event["data"].values()) for event in events if event.get("topic") == "shipped")
     assert max(shipped.values()) == 1 and len({row["facts"].get("node") for row in rows}) == 2
     assert not [*cluster.folder.glob("*/.cache/proctor/shipped/*"), *cluster.folder.glob("*/proctor-*")]
     assert {headers["Authorization"] for headers in model.headers} == {f"Bearer {KEY}"}

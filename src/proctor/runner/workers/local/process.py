@@ -19,6 +19,7 @@ _PROGRAM = (
     "import gc, sys; gc.disable(); sys.path[:] = sys.argv[2:]; "
     "from proctor.runner.workers.local.worker import main; main(int(sys.argv[1]))"
 )
+_SHARED_FIELDS = tuple(TrialSpec.model_fields.keys() - {"task"})
 
 
 class WorkerProcess(asyncio.Protocol):
@@ -51,7 +52,7 @@ class WorkerProcess(asyncio.Protocol):
             on_failure.pop_all()
 
     def send(self, message: messages.ToWorker) -> None:
-        if not self._transport.is_closing():
+        if self.is_connected:
             self._transport.write(messages.framed(message))
 
     async def run(self, spec: TrialSpec, task: bytes, attempt: RemoteAttempt) -> WorkerResult | None:
@@ -59,7 +60,7 @@ class WorkerProcess(asyncio.Protocol):
         attempt_id, name = next(self._attempt_ids), spec.variant.name
         sent = self._sent_fields.setdefault(name, {})
         # Most of a spec is the same in all the trials of a variant, and pickling it would cost more than the rest.
-        fields = ((key, value) for key, value in vars(spec).items() if key != "task")
+        fields = ((key, getattr(spec, key)) for key in _SHARED_FIELDS)
         changed = {key: new for key, new in fields if key not in sent or (sent[key] is not new and sent[key] != new)}
         self.send(messages.Start(attempt_id, name, changed, task))
         sent |= changed
@@ -88,7 +89,10 @@ class WorkerProcess(asyncio.Protocol):
 
     def close(self) -> None:
         """Tell the worker to release its resources and end. It is killed if it has none yet, or takes too long."""
-        self._transport.close()
+        # A fork of the host may hold the socket too, so closing it would not be enough.
+        with suppress(OSError):
+            self._transport.write_eof()
+        self.is_connected = False
         asyncio.get_running_loop().call_later(SECONDS_TO_CLEAN_UP if self.is_ready else 0, self._kill)
 
     def data_received(self, data: bytes) -> None:
