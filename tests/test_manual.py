@@ -39,7 +39,7 @@ PAGES = {
     for path in sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/**/*.md")])
 }
 # The commands of these pages need a cluster, an engine or an install, so they are only parsed.
-NOT_RUN = {f"docs/{name}.md" for name in ("extending", "performance", "ray", "sandboxes")}
+NOT_RUN = {f"docs/{name}.md" for name in ("extending", "performance", "sandboxes")}
 SANDBOXED = {"docs/agents.md", "docs/scored.md", "docs/guides/researcher.md"}
 FENCED = re.compile(r"^```(.*)\n((?s:.*?))^```$", re.MULTILINE)
 INDENTED = re.compile(r"(?<=\n\n)(?:    .*\n)+")
