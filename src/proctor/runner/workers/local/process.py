@@ -64,7 +64,7 @@ class WorkerProcess(asyncio.Protocol):
         changed = {key: new for key, new in fields if key not in sent or (sent[key] is not new and sent[key] != new)}
         self.send(messages.Start(attempt_id, name, changed, task))
         sent |= changed
-        ended = asyncio.get_running_loop().create_future()
+        ended: asyncio.Future[WorkerResult | None] = asyncio.get_running_loop().create_future()
         self.attempts[attempt_id] = attempt, ended
         try:
             return await asyncio.shield(ended)

@@ -22,7 +22,7 @@ from proctor.core.errors import Fault, RunStopped
 from proctor.core.logs import TrialLogger, logging_as
 from proctor.core.resources import Resources
 from proctor.gateway.guards import Budget
-from proctor.runner.workers.channel import Channel
+from proctor.runner.workers.channel import Channel, Disconnected
 from proctor.runner.workers.local import messages
 from proctor.runner.workers.protocol import WorkerResult
 from proctor.runner.workers.remote_services import RemoteBudget, RemoteThrottles
@@ -88,6 +88,8 @@ class _Worker:
     def _receive_until(self, reply: Future[bytes]) -> None:
         while not reply.done():
             self._receive()
+            if self._closed.is_set():
+                raise Disconnected("the driver is gone")
 
     def _receive(self, flags: int = 0) -> None:
         data = b""
