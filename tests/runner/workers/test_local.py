@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
@@ -147,6 +148,24 @@ def test_workers_and_agents_end_with_the_driver(proctor, tmp_path, ending):
     assert driver.returncode in (130, -signal.SIGKILL) and "Traceback" not in stderr and "lost" not in stderr
     wait_until(lambda: not processes_with(f"sleep {mark}") and worker not in processes_with(WORKER))
     assert statuses(proctor.report()) == ["pending"] * 2
+
+
+def test_a_worker_that_starts_after_its_driver_was_killed_begins_nothing(proctor, model, tmp_path):
+    out, released = tmp_path / "out", threading.Event()
+    model.script = lambda _: released.wait() and Say("Too late.")
+    with proctor.start("run", write_suite(tmp_path / "suite", 2), *MODEL, *TWO, "--tools", "read", "--out", out) as run:
+        try:
+            (worker,) = wait_until(lambda: workers_of(run.pid))
+            os.kill(worker, signal.SIGSTOP)
+            wait_until(lambda: model.requests)
+        finally:
+            run.kill()
+            released.set()
+    written = set(out.rglob("*"))
+    with suppress(ProcessLookupError):
+        os.kill(worker, signal.SIGCONT)
+    wait_until(lambda: worker not in processes_with(WORKER))
+    assert set(out.rglob("*")) == written
 
 
 def test_a_host_is_not_run_again_and_keeps_the_tasks_that_cannot_be_sent(proctor, model, tmp_path):

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import os
 import socket
 import subprocess
 import sys
@@ -16,8 +17,8 @@ from proctor.trial.spec import TrialSpec
 
 # A new interpreter neither inherits the host's threads, as a fork would, nor runs the host's __main__ again.
 _PROGRAM = (
-    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[2:]; "
-    "from proctor.runner.workers.local.worker import main; main(int(sys.argv[1]))"
+    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[3:]; "
+    "from proctor.runner.workers.local.worker import main; main(*map(int, sys.argv[1:3]))"
 )
 _SHARED_FIELDS = tuple(TrialSpec.model_fields.keys() - {"task"})
 
@@ -41,7 +42,7 @@ class WorkerProcess(asyncio.Protocol):
     async def start(self) -> None:
         """Start the process. Raises `OSError` if that fails."""
         ours, theirs = socket.socketpair()
-        line = (sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path))
+        line = (sys.executable, "-P", "-c", _PROGRAM, *map(str, (theirs.fileno(), os.getpid(), *sys.path)))
         with theirs, ExitStack() as on_failure:
             on_failure.enter_context(ours)
             # In a session of its own it gets no Ctrl-C, so the driver decides how its attempts end.

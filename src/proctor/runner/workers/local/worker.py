@@ -37,11 +37,14 @@ _READ_BYTES = 1 << 16
 _log = TrialLogger(__name__)
 
 
-def main(handle: int) -> None:
+def main(handle: int, driver: int) -> None:
     """Serve the driver at the other end of a socket, until it closes that."""
     if sys.platform == "linux":
         # A worker that is busy or stopped would not see the socket close, and could write into a resumed run.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    if os.getppid() != driver:
+        # The driver was killed while this process started, and the attempts that wait in the socket are void.
+        return
     os.set_inheritable(handle, False)
     # It is slow to import, and would otherwise hold up the first trials.
     import_module("proctor.gateway.remote")
