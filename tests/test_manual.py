@@ -39,9 +39,7 @@ PAGES = {
     for path in sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/**/*.md")])
 }
 # The commands of these pages need a cluster, an engine or an install, so they are only parsed.
-NOT_RUN = {
-    f"docs/{name}.md" for name in ("reference/extending", "performance", "guides/scaling", "reference/sandboxes")
-}
+NOT_RUN = {f"docs/{name}.md" for name in ("reference/extending", "performance", "reference/sandboxes")}
 SANDBOXED = {"docs/reference/agents.md", "docs/guides/scored-tasks.md"}
 FENCED = re.compile(r"^```(.*)\n((?s:.*?))^```$", re.MULTILINE)
 INDENTED = re.compile(r"(?<=\n\n)(?:    .*\n)+")

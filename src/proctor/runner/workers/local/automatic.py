@@ -28,18 +28,31 @@ def most_processes(jobs: int) -> int:
     return max(1, min(cores, jobs // 2, _MOST_PROCESSES))
 
 
+class Demand:
+    """Judges from one sample after another whether a further process would repay its start."""
+
+    def __init__(self) -> None:
+        self._busy_seconds = 0.0
+
+    def is_high(self, *, seconds: float, cpu_seconds: float, begun: int, left: int | None) -> bool:
+        """Take a sample of the event loop, in which `begun` attempts began that a worker could have run."""
+        is_busy = cpu_seconds >= _BUSY_SHARE * seconds
+        self._busy_seconds = self._busy_seconds + seconds if is_busy else 0
+        # A loop that begins no attempt may be busy with its host's work.
+        if not (is_busy and begun):
+            return False
+        # Work of an unknown length is taken to be half done.
+        return (self._busy_seconds if left is None else left * seconds / begun) >= _SECONDS_TO_REPAY
+
+
 async def overloads(attempts_begun: Callable[[], int], trials_left: TrialsLeft) -> AsyncIterator[None]:
-    """Yield after each sample in which this event loop was short of CPU, with enough work left to repay a worker."""
-    busy_seconds = 0.0
+    """Sample this event loop each second, and yield whenever a further process is worth starting."""
+    demand = Demand()
     while True:
-        began, cpu, begun = time.monotonic(), time.thread_time(), attempts_begun()
+        began, cpu, earlier = time.monotonic(), time.thread_time(), attempts_begun()
         await asyncio.sleep(_SECONDS_PER_SAMPLE)
-        seconds, left = time.monotonic() - began, trials_left()
-        is_busy = time.thread_time() - cpu >= _BUSY_SHARE * seconds
-        busy_seconds = busy_seconds + seconds if is_busy else 0
-        rate = (attempts_begun() - begun) / seconds
-        # Work of an unknown length is taken to be half done. A loop that begins no trial may be busy with its host's.
-        if is_busy and rate and (busy_seconds if left is None else left / rate) >= _SECONDS_TO_REPAY:
+        seconds, used = time.monotonic() - began, time.thread_time() - cpu
+        if demand.is_high(seconds=seconds, cpu_seconds=used, begun=attempts_begun() - earlier, left=trials_left()):
             yield
 
 
