@@ -1,16 +1,18 @@
 """Sending a spec and the files that it names to a worker. Each node fetches each tree once."""
 
+import asyncio
 import fcntl
 import hashlib
 import io
 import itertools
 import os
 import pickle
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -22,13 +24,16 @@ from proctor.core.task import Environment
 from proctor.core.threads import offload
 from proctor.core.trees import CACHES, Blob, Tree
 from proctor.core.variant import Variant
-from proctor.planning.plan import Plan
 from proctor.sandboxes import SANDBOXES
 from proctor.sandboxes.scratch import remove_tree
+from proctor.trial.history import Histories
 from proctor.trial.spec import TrialSpec
 
+if TYPE_CHECKING:
+    from proctor.planning.plan import Plan
+
 SentFile = tuple[str, Blob | None]
-"""A relative path and its content, which is None for a folder."""
+"""A relative path and its content, which is None for a folder. A large file comes in several parts."""
 _BATCH_BYTES = 8 << 20
 
 
@@ -36,24 +41,28 @@ class AgentSnapshot(Tree):
     """An agent's snapshot, which goes where the agent looks for it: in the node's cache."""
 
 
-class BuildContext(Tree):
-    """A folder that Docker reads for itself, and so with the `.git` and the empty folders that a tree leaves out."""
+class WholeFolder(Tree):
+    """A folder that another program reads for itself, so it has the caches and empty folders that trees lack."""
 
 
-class VariantFiles(NamedTuple):
-    """The files that a variant names by their paths alone."""
+class NamedFiles(NamedTuple):
+    """The files that a variant or a task names by their paths alone."""
 
     by_path: dict[str, Tree]
     snapshots: tuple[AgentSnapshot, ...]
 
 
-class VariantFileCache:
-    """The files of a run's variants, each hashed once. Within a run, a name always means the same variant."""
+class FileCache:
+    """The named files of a run, each hashed once. Within a run, a name always means the same variant."""
 
-    def __init__(self) -> None:
-        self._files: dict[str, VariantFiles] = {}
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._files: dict[str, NamedFiles] = {}
+        self._repositories: dict[tuple[str, tuple[str, ...]], Tree] = {}
+        self._commits_with: dict[tuple[str, str], tuple[str, ...]] = {}
+        self._copying = asyncio.Lock()
 
-    async def add(self, plan: Plan) -> None:
+    async def add(self, plan: "Plan") -> None:
         """Hash the files of a plan's new variants. Raises `BadInput` for one that cannot run on another node."""
         in_container = SANDBOXES.load(plan.manifest.sandbox or "none").runs_images
         for variant in (planned.variant for planned in plan.manifest.variants):
@@ -62,12 +71,28 @@ class VariantFileCache:
                 raise BadInput(f"variant {variant.name}: {cause}. Use a container.")
             if variant.name not in self._files:
                 self._files[variant.name] = await offload(partial(variant_files, variant))
+        # Tasks from one repository share most of its history, so their commits are sent together.
+        commits: defaultdict[str, set[str]] = defaultdict(set)
+        for task in plan.tasks.values():
+            if task.repository and task.commit:
+                commits[task.repository].add(task.commit)
+        for repository, names in commits.items():
+            self._commits_with |= dict.fromkeys(((repository, name) for name in names), tuple(sorted(names)))
 
-    def of(self, variant: Variant) -> VariantFiles:
-        return self._files[variant.name]
+    async def of(self, spec: TrialSpec) -> NamedFiles:
+        """Return the files of a trial's variant, and its task's git repository."""
+        files, task = self._files[spec.variant.name], spec.task
+        if not task.repository or task.git:
+            return files
+        key = task.repository, self._commits_with[task.repository, task.commit] if task.commit else ()
+        async with self._copying:
+            if key not in self._repositories:
+                copy = await offload(partial(Histories(task.repository, self._scratch).holding, key[1]))
+                self._repositories[key] = await offload(partial(WholeFolder.scan, copy))
+        return files._replace(by_path=files.by_path | {task.repository: self._repositories[key]})
 
 
-def variant_files(variant: Variant) -> VariantFiles:
+def variant_files(variant: Variant) -> NamedFiles:
     """Find and hash the files that a variant names. Raises `BadInput` for those that cannot be sent."""
     agent = agent_for(variant)
     options = dict(agent.options)
@@ -90,10 +115,10 @@ def variant_files(variant: Variant) -> VariantFiles:
         files[takeover.tokenizer] = Tree.scan(folder, left_out=tuple(sorted(others)), follows_links=True)
     digests = (digest for fact, digest in variant.facts.items() if fact.startswith("mount "))
     frozen = (path for digest in digests for path in snapshots.path_of(digest, Path()).iterdir())
-    return VariantFiles(files, tuple(map(AgentSnapshot.scan, frozen)))
+    return NamedFiles(files, tuple(map(AgentSnapshot.scan, frozen)))
 
 
-def pack(spec: TrialSpec, files: VariantFiles) -> tuple[bytes, list[Tree]]:
+def pack(spec: TrialSpec, files: NamedFiles) -> tuple[bytes, list[Tree]]:
     """Pickle a spec, and list its trees. In the pickle, each tree is replaced by its place in the list."""
     trees: list[Tree] = []
     contexts: set[Tree | None] = set()
@@ -106,16 +131,16 @@ def pack(spec: TrialSpec, files: VariantFiles) -> tuple[bytes, list[Tree]]:
             if isinstance(value, Environment):
                 contexts.update((value.build, value.compose))
             if isinstance(value, Tree):
-                trees.append(BuildContext(**dict(value)) if value in contexts else value)
+                trees.append(WholeFolder(**dict(value)) if value in contexts else value)
                 return len(trees) - 1
             if isinstance(value, Path) and value not in of_each_node:
                 raise Fault(f"{value} is not among the files that are sent to other nodes", retry=False)
             return None
 
-    # A task's origin is a folder of the driver's.
+    # A task's origin and its persistent folder are the driver's.
     task = spec.task.model_copy(update={"origin": None})
     buffer = io.BytesIO()
-    Packer(buffer).dump((spec.model_copy(update={"task": task, "machine": machine}), files))
+    Packer(buffer).dump((spec.model_copy(update={"task": task, "machine": machine, "persistent_folder": None}), files))
     return buffer.getvalue(), trees
 
 
@@ -123,11 +148,12 @@ def batches_of(tree: Tree) -> Iterator[list[SentFile]]:
     """Yield a tree's files in batches of a few megabytes."""
     batch: list[SentFile] = []
     size = 0
-    for name, blob in itertools.chain(tree.files(), _left_out(tree.root) if isinstance(tree, BuildContext) else ()):
-        batch.append((name, blob))
-        if blob and (size := size + len(blob.data)) >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
+    for name, blob in itertools.chain(tree.files(), _left_out(tree.root) if isinstance(tree, WholeFolder) else ()):
+        for part in (Blob(chunk, blob.kind) for chunk in blob.chunks()) if blob else [None]:
+            batch.append((name, part))
+            if part and (size := size + part.size) >= _BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
     yield batch
 
 
@@ -138,14 +164,15 @@ def unpack(packed: bytes, trees: list[Tree], store: Path, fetch: Callable[[Tree]
         def persistent_load(self, number: int) -> Tree:
             return _local_copy(trees[number], store, fetch)
 
-    loaded: tuple[TrialSpec, VariantFiles] = Unpacker(io.BytesIO(packed)).load()
+    loaded: tuple[TrialSpec, NamedFiles] = Unpacker(io.BytesIO(packed)).load()
     spec, files = loaded
     moved = {path: str(tree.root) for path, tree in files.by_path.items()}
     changes = {"options": _rewritten(spec.variant.options, moved)}
     if takeover := spec.variant.takeover:
         changes["takeover"] = takeover.model_copy(update={"tokenizer": _rewritten(takeover.tokenizer, moved)})
     hidden = (*spec.hidden, store, Path.home().resolve())
-    return spec.model_copy(update={"variant": spec.variant.model_copy(update=changes), "hidden": hidden})
+    task = spec.task.model_copy(update={"repository": _rewritten(spec.task.repository, moved)})
+    return spec.model_copy(update={"task": task, "variant": spec.variant.model_copy(update=changes), "hidden": hidden})
 
 
 @contextmanager
@@ -168,7 +195,8 @@ def _left_out(root: Path) -> Iterator[SentFile]:
 
 def _local_copy(tree: Tree, store: Path, fetch: Callable[[Tree], Iterable[SentFile]]) -> Tree:
     """Return this node's copy of a tree, which is fetched unless the node has it."""
-    key = f"{type(tree).__name__}/{tree.digest}/{tree.root.name}"
+    # A tree that was not scanned, such as a scored task's data, has no digest of all its content.
+    key = f"{type(tree).__name__}/{tree.digest}/{tree.root.name if tree.count else tree.root}"
     folder = store / hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
     is_snapshot = isinstance(tree, AgentSnapshot)
     root = snapshots.path_of(tree.root.parent.name, tree.root) if is_snapshot else folder / tree.root.name
@@ -179,7 +207,7 @@ def _local_copy(tree: Tree, store: Path, fetch: Callable[[Tree], Iterable[SentFi
             if draft.exists():
                 remove_tree(draft)
             _write(fetch(tree), draft / root.name)
-            if Tree.scan(draft / root.name).digest != tree.digest:
+            if tree.count and Tree.scan(draft / root.name).digest != tree.digest:
                 raise Fault(f"{tree.root} has changed since the run began. Put it back", retry=False)
             root.parent.mkdir(parents=True, exist_ok=True)
             (draft / root.name).rename(root)
@@ -187,11 +215,16 @@ def _local_copy(tree: Tree, store: Path, fetch: Callable[[Tree], Iterable[SentFi
 
 
 def _write(files: Iterable[SentFile], root: Path) -> None:
+    previous = None
     for name, blob in files:
         if blob is None:
             (root / name).mkdir(parents=True, exist_ok=True)
+        elif name == previous:
+            with (root / name).open("ab") as file:
+                file.write(blob.data)
         else:
             blob.write(root / name)
+        previous = name
     if not root.exists():
         root.mkdir(parents=True)
 
