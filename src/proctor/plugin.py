@@ -3,10 +3,11 @@
 from proctor.agents.base import Agent, Assignment
 from proctor.agents.tools import ToolContext, ToolError, tool
 from proctor.core.conversation import Message, Reply, Request, Text, ToolCall, ToolResult, ToolSpec
+from proctor.core.environment import Environment
 from proctor.core.errors import BadInput, Fault, WorkspaceError
 from proctor.core.profile import Profile, ToolProfile
 from proctor.core.records import Check, Grade, Stop
-from proctor.core.task import Environment, GraderSpec, Step, Suite, Task
+from proctor.core.task import GraderSpec, Step, Suite, Task
 from proctor.core.transcript import Call, ToolUse, Transcript
 from proctor.core.trees import Tree
 from proctor.core.userfiles import read_text

@@ -11,23 +11,10 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
+from proctor.core.environment import Environment, Limits, Prepare, SetUp, Sizes, built_image
 from proctor.core.errors import BadInput
 from proctor.core.network import Network
-from proctor.core.task import (
-    Environment,
-    GraderSpec,
-    Install,
-    InstallSettings,
-    Limits,
-    Prepare,
-    Script,
-    SetUp,
-    Sizes,
-    Step,
-    Suite,
-    Task,
-    built_image,
-)
+from proctor.core.task import GraderSpec, Install, InstallSettings, Script, Step, Suite, Task
 from proctor.core.trees import CACHES, DEFAULT_RUNS_FOLDER, Tree, is_clutter
 from proctor.core.userfiles import plain_name, read_json, read_text, read_toml, validate
 from proctor.core.values import Duration, Names, Settings, UserPath

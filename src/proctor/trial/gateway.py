@@ -43,34 +43,17 @@ async def gateway_for(
     sandbox: Sandbox | None,
 ) -> Gateway:
     """Build the agent's gateway. It goes on from any calls that the journal already holds."""
-    gateway = await _new_gateway(context, profile, workspace, clock, max_calls, sandbox)
-    gateway.continue_after(context.journal.events())
-    return gateway
-
-
-async def grader_gateway(context: TrialContext, model: Model, journal: Journal) -> Gateway:
-    """Build a gateway for a grader, which records in a journal of its own and has no limit but the run's budget."""
-    return Gateway(FixedRouter(await _route_to(model, context, Profile())), [context.services.budget], journal, Clock())
-
-
-async def _new_gateway(
-    context: TrialContext,
-    profile: Profile,
-    workspace: Workspace | None,
-    clock: Clock,
-    max_calls: int | None,
-    sandbox: Sandbox | None,
-) -> Gateway:
     spec, journal, services = context.spec, context.journal, context.services
     model, takeover = spec.variant.model, spec.variant.takeover
     limited = spec.variant.model_copy(update={"max_turns": max_calls})
+    guards: list[Guard] = [TrialLimits(limited), services.budget]
+    gateway: Gateway
     if model and (recording := spec.variant.replay):
         from proctor.gateway.replay import ReplayGateway
 
         context.add_caveat(_REPLAYED.format(run=recording.run))
-        return ReplayGateway(await offload(partial(_replay, recording, spec)), model, limited, journal, clock)
-    guards: list[Guard] = [TrialLimits(limited), services.budget]
-    if takeover:
+        gateway = ReplayGateway(await offload(partial(_replay, recording, spec)), model, limited, journal, clock)
+    elif takeover:
         from proctor.takeover.gateway import TakeoverGateway
         from proctor.takeover.router import TakeoverContext, TakeoverRouter
 
@@ -79,9 +62,17 @@ async def _new_gateway(
         routed = TakeoverContext(
             takeover, routes, profile, workspace, journal, clock, prefix, identity, len(spec.task.steps), sandbox
         )
-        return TakeoverGateway(TakeoverRouter(routed), guards, journal, clock, spec.variant.tools)
-    router = FixedRouter(await _route_to(model, context, profile)) if model else None
-    return Gateway(router, guards, journal, clock, spec.variant.tools)
+        gateway = TakeoverGateway(TakeoverRouter(routed), guards, journal, clock, spec.variant.tools)
+    else:
+        router = FixedRouter(await _route_to(model, context, profile)) if model else None
+        gateway = Gateway(router, guards, journal, clock, spec.variant.tools)
+    gateway.continue_after(journal.events())
+    return gateway
+
+
+async def grader_gateway(context: TrialContext, model: Model, journal: Journal) -> Gateway:
+    """Build a gateway for a grader, which records in a journal of its own and has no limit but the run's budget."""
+    return Gateway(FixedRouter(await _route_to(model, context, Profile())), [context.services.budget], journal, Clock())
 
 
 async def _route_to(model: Model, context: TrialContext, profile: Profile) -> Route:

@@ -4,9 +4,10 @@ import asyncio
 import time
 from contextlib import AsyncExitStack
 
+from proctor.core.environment import HealthCheck
 from proctor.core.errors import Fault
 from proctor.core.journal import Noted
-from proctor.core.task import HealthCheck, Hook
+from proctor.core.task import Hook
 from proctor.core.text import storable
 from proctor.sandboxes.base import Command, Sandbox
 from proctor.trial.network import network_policy
