@@ -11,13 +11,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import containers, gateway, large_file, library, model, overhead, peers, prepared, scaling
+from . import containers, conversation, gateway, large_file, library, model, overhead, peers, prepared, scaling
 from .bench import Bench, Unsound, serving
 from .results import Result, hardware, table
 
 # Each part, with those that it can measure.
 PARTS = {
     "trials": (overhead.trials, {"proctor", "inspect", "harbor", "floor"}),
+    "conversation": (conversation.long_trial, {"proctor", "inspect", "floor"}),
     "help": (overhead.help_time, {"proctor", "inspect", "harbor"}),
     "gateway": (gateway.latency, {"proctor", "litellm"}),
     "concurrency": (scaling.concurrency, {"proctor", "floor"}),

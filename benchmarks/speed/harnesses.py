@@ -91,6 +91,7 @@ def _harbor(suite: Path, url: str, jobs: int) -> list[object]:
 
 
 FILES = _proctor("Proctor, file tools", "files", "--tools", "read,replace")
+LONG = _proctor("Proctor, file tools", "files", "--tools", "read,replace", "--max-turns", "1000")
 BASH = _proctor("Proctor, bash in bubblewrap", "bash", "--tools", "bash", "--sandbox", "bubblewrap")
 INSPECT = Harness("inspect", "Inspect AI, no isolation", "files", _inspect, _inspect_verdicts)
 HARBOR = Harness("harbor", "Harbor, bubblewrap plug-in", "bash", _harbor, harbor_verdicts)
@@ -98,20 +99,20 @@ FLOOR = _floor("Floor: a bare loop with an fsync", "bare")
 WRAPPED_FLOOR = _floor("Floor: the same, starting one bubblewrap", "bubblewrap")
 
 
-def solve(bench: Bench, harness: Harness, tasks: int, *, jobs: int = JOBS, pace: str = "0") -> Cost:
-    """Times one run, which must solve every task in exactly three requests."""
+def solve(bench: Bench, harness: Harness, tasks: int, *, jobs: int = JOBS, pace: str = "0", calls: int = 3) -> Cost:
+    """Times one run, which must solve every task in exactly `calls` requests."""
     if harness is HARBOR:
         suite = workload.harbor_suite(bench.folder / f"harbor-{tasks}", tasks)
     else:
         suite = workload.native_suite(bench.folder / f"native-{tasks}", tasks)
-    place, url = bench.new_place(), bench.url(harness.script, pace)
+    place, url = bench.new_place(), bench.url(f"{harness.script}-{calls}", pace)
     before = bench.ask_model("counts")["requests"]
     cost = timed(harness.command(suite, url, jobs), place, url)
     check(
         harness.label, place, harness.verdicts(bench, place / "out"), {workload.name(n): [True] for n in range(tasks)}
     )
-    if (requests := bench.ask_model("counts")["requests"] - before) != 3 * tasks:
-        raise Unsound(f"{harness.label} made {requests} requests for {tasks} tasks, and not three for each.")
+    if (requests := bench.ask_model("counts")["requests"] - before) != calls * tasks:
+        raise Unsound(f"{harness.label} made {requests} requests for {tasks} tasks, and not {calls} for each.")
     return cost
 
 

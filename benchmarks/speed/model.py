@@ -1,7 +1,8 @@
 """A Chat Completions server that reads, edits and finishes. To stay out of the figures, it parses no JSON.
 
-The address says how it behaves: /SCRIPT/PACE/v1. SCRIPT is files, bash or stream. PACE is the seconds before each
-reply, or `hold`, which keeps each trial's last reply back until /release. It prints its port when it listens.
+The address says how it behaves: /SCRIPT/PACE/v1. SCRIPT is files, bash or stream, and files-N takes N requests in
+place of three, by reading again and again. PACE is the seconds before each reply, or `hold`, which keeps each trial's
+last reply back until /release. It prints its port when it listens.
 """
 
 import asyncio
@@ -29,12 +30,13 @@ _EVENTS = [b"%x\r\n%b\r\n" % (len(e), e) for e in [*[_WORD] * 20, _STOP, _event(
 
 
 def _next_call(script: str, body: bytes) -> dict | None:
-    turn = len(_RESULT.findall(body))
+    script, _, requests = script.partition("-")
+    turn, reads = len(_RESULT.findall(body)), int(requests or 3) - 2
     amount = _AMOUNT.search(body)[1].decode()
     wrong, right = f"value - {amount}", f"value + {amount}"
-    if turn == 0:
+    if turn < reads:
         name, arguments = ("bash", {"command": "cat calc.py"}) if script == "bash" else ("read", {"path": "calc.py"})
-    elif turn > 1 or wrong.encode() not in body:  # A harness that did not show the file gets no fix.
+    elif turn > reads or wrong.encode() not in body:  # A harness that did not show the file gets no fix.
         return None
     elif script == "bash":
         name, arguments = "bash", {"command": f"sed -i 's/{wrong}/{right}/' calc.py"}
@@ -43,10 +45,11 @@ def _next_call(script: str, body: bytes) -> dict | None:
     return {"id": f"call_{turn}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
 
 
-def _completion(call: dict | None) -> dict:
+def _completion(call: dict | None, request_bytes: int) -> dict:
     message = {"role": "assistant", "content": None if call else "Fixed."} | ({"tool_calls": [call]} if call else {})
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if call else "stop"}
-    return _COMMON | {"object": "chat.completion", "choices": [choice], "usage": _USAGE}
+    usage = _USAGE | {"prompt_tokens": request_bytes // 4, "total_tokens": request_bytes // 4 + 20}
+    return _COMMON | {"object": "chat.completion", "choices": [choice], "usage": usage}
 
 
 def _send(writer: asyncio.StreamWriter, value: dict, status: bytes = b"200 OK") -> None:
@@ -66,7 +69,7 @@ async def _stream(writer: asyncio.StreamWriter, body: bytes) -> None:
 
 class Model:
     def __init__(self) -> None:
-        self.requests = 0
+        self.requests = self.last_bytes = 0
         self.held: list[asyncio.Event] = []
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -83,16 +86,17 @@ class Model:
             case ["stream", _, "v1", "chat", "completions"]:
                 await _stream(writer, body)
             case [script, pace, "v1", "chat", "completions"]:
-                self.requests += 1
+                self.requests, self.last_bytes = self.requests + 1, len(body)
                 call = _next_call(script, body)
                 if pace == "hold" and not call:
                     self.held.append(released := asyncio.Event())
                     await released.wait()
                 elif pace not in ("hold", "0"):
                     await asyncio.sleep(float(pace))
-                _send(writer, _completion(call))
+                _send(writer, _completion(call, len(body)))
             case ["counts"]:
-                _send(writer, {"requests": self.requests, "held": len(self.held), "cpu": time.process_time()})
+                counts = {"requests": self.requests, "last_bytes": self.last_bytes, "held": len(self.held)}
+                _send(writer, counts | {"cpu": time.process_time()})
             case ["release"]:
                 while self.held:
                     self.held.pop().set()

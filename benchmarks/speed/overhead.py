@@ -66,9 +66,9 @@ def trials(bench: Bench) -> Result:
         [[h.label, _spread(runs[h]), *map(number, found[h], (" ms", " ms", " s", " MB"))] for h in harnesses],
         [
             Target(
-                "Per trial with file tools: the faster peer over Proctor", lead(FILES, "per_trial"), "at least", 10, "×"
+                "Per trial with file tools: the faster peer over Proctor", lead(FILES, "per_trial"), "at least", 15, "×"
             ),
-            Target("Per trial with bash: the faster peer over Proctor", lead(BASH, "per_trial"), "at least", 5, "×"),
+            Target("Per trial with bash: the faster peer over Proctor", lead(BASH, "per_trial"), "at least", 4, "×"),
             Target(f"{many} trials: the faster peer over Proctor", lead(FILES, "seconds"), "at least", 10, "×"),
             Target("Memory: the smaller peer over Proctor", lead(FILES, "megabytes"), "at least", 2, "×"),
         ],

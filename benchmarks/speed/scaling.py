@@ -28,7 +28,7 @@ def concurrency(bench: Bench) -> Result:
     return Result(
         [what, "Trials per second", f"Of the ideal {number(ideal)}", "Once under way"],
         rows,
-        [Target(f"{jobs} at once: share of the ideal rate", shares.get(FILES), "at least", 85, "%")],
+        [Target(f"{jobs} at once: share of the ideal rate", shares.get(FILES), "at least", 90, "%")],
     )
 
 
@@ -47,7 +47,7 @@ def growth(bench: Bench) -> Result:
         ],
         [
             Target(f"Time per trial: {sizes}", ratio(each[large], each[small]), "at most", 1.2, "×"),
-            Target(f"Memory: {sizes}", ratio(costs[large].megabytes, costs[small].megabytes), "at most", 1.5, "×"),
+            Target(f"Memory: {sizes}", ratio(costs[large].megabytes, costs[small].megabytes), "at most", 1.3, "×"),
         ],
     )
 
