@@ -1,13 +1,16 @@
 """The neutral conversation that every wire protocol is read into and written from."""
 
 import json
-from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, Field, JsonValue
 
 from proctor.core.text import storable
 from proctor.core.values import Value
+
+T = TypeVar("T")
 
 _Label = Annotated[str, AfterValidator(storable)]
 """An id, name or signature from a server, whose JSON may hold half of a surrogate pair."""
@@ -82,7 +85,7 @@ class ToolResult(Value):
 
     @property
     def text(self) -> str:
-        return "\n".join(part.text for part in self.content if isinstance(part, Text))
+        return "\n".join([part.text for part in self.content if part.type == "text"])
 
 
 Part = Annotated[Text | Image | Reasoning | ToolCall | ToolResult, Field(discriminator="type")]
@@ -104,7 +107,7 @@ class Message(_Carrier):
 
     @property
     def text(self) -> str:
-        return "\n".join(part.text for part in self.parts if isinstance(part, Text))
+        return "\n".join([part.text for part in self.parts if part.type == "text"])
 
     @property
     def raw_reasoning(self) -> str:
@@ -113,11 +116,26 @@ class Message(_Carrier):
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        return [part for part in self.parts if isinstance(part, ToolCall)]
+        return [part for part in self.parts if part.type == "tool_call"]
 
     @property
     def tool_results(self) -> list[ToolResult]:
-        return [part for part in self.parts if isinstance(part, ToolResult)]
+        return [part for part in self.parts if part.type == "tool_result"]
+
+
+def once_per_message(work: Callable[[Message], T]) -> Callable[[Message], T]:
+    """Keep a function's result for as long as its message lasts, since each request repeats all the earlier ones.
+
+    Messages are told apart by identity, as hashing one takes longer than most such work.
+    """
+    known: dict[int, tuple[T, weakref.ref[Message]]] = {}
+
+    def recall(message: Message) -> T:
+        if (entry := known.get(key := id(message))) is None:
+            entry = known[key] = work(message), weakref.ref(message, lambda _: known.pop(key, None))
+        return entry[0]
+
+    return recall
 
 
 class ToolSpec(Value):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from pydantic import JsonValue
 
-from proctor.core.conversation import Message, Reply, Request, Text, ToolCall, ToolResult
+from proctor.core.conversation import Message, Reply, Request, Text, ToolCall, ToolResult, once_per_message
 from proctor.core.journal import CALLS_AS_TEXT, PROMPT_CUT, REPLY_CUT, SERVED_BY
 from proctor.gateway.servers import CALL_MARKUP
 
@@ -61,7 +61,7 @@ def _was_cut(request: Request, counted: int, previous: tuple[Request, int] | Non
     if counted < _SMALLEST_CONTEXT or (request.wire and _ASKS_FOR_A_CUT.intersection(request.wire.hints)):
         return False
     messages = request.messages
-    characters = sum(map(len, _texts(messages)))
+    characters = sum(map(_characters, messages))
     # Counting words is slow, and characters rule most prompts out.
     if counted < characters / 6 and counted < _words(messages) * 0.7:
         return True
@@ -71,7 +71,7 @@ def _was_cut(request: Request, counted: int, previous: tuple[Request, int] | Non
     shared, gained = len(earlier.messages), counted - counted_before
     added = messages[shared:]
     # Chat templates drop earlier reasoning when the user speaks again, so only a tool's result must add tokens.
-    if not added or added[-1].role != "tool" or gained > sum(map(len, _texts(added))) / 6:
+    if not added or added[-1].role != "tool" or gained > sum(map(_characters, added)) / 6:
         return False
     words = _words(added)
     continues = messages[:shared] == earlier.messages and request.tools == earlier.tools
@@ -85,6 +85,11 @@ def _texts(messages: Iterable[Message]) -> Iterator[str]:
                 yield part.text
             elif isinstance(part, ToolCall):
                 yield part.arguments
+
+
+@once_per_message
+def _characters(message: Message) -> int:
+    return sum(map(len, _texts([message])))
 
 
 def _words(messages: Iterable[Message]) -> int:

@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 
 import aiohttp
-from pydantic_core import PydanticSerializationError, to_json
 from yarl import URL
 
 from proctor.core.conversation import Reply, Request
@@ -21,6 +20,7 @@ from proctor.gateway.clouds import platform_for
 from proctor.gateway.codecs import CODECS
 from proctor.gateway.codecs.base import SHAPE_ERRORS, Codec, Outgoing
 from proctor.gateway.codecs.sse import EventSplitter
+from proctor.gateway.codecs.written import encoded
 from proctor.gateway.errors import UpstreamError
 from proctor.gateway.protocols import Exchange, Relay
 from proctor.gateway.providers import ProviderConnection
@@ -195,7 +195,7 @@ class Remote:
 
     @asynccontextmanager
     async def _post(self, outgoing: Outgoing) -> AsyncIterator[aiohttp.ClientResponse]:
-        connection, data = self._connection, _encoded(outgoing.body)
+        connection, data = self._connection, encoded(outgoing.body)
         url = URL(connection.base_url + outgoing.path).update_query(connection.query)
         headers = _with_own({"Content-Type": "application/json", **outgoing.headers}, connection.headers)
         headers |= await self._platform.credentials(str(url), headers, data)
@@ -322,14 +322,6 @@ def _with_own(headers: Mapping[str, str], own: Mapping[str, str]) -> dict[str, s
         same = next((other for other in merged if other.lower() == name.lower()), name)
         merged[same] = f"{merged[same]},{value}" if same == "anthropic-beta" and same in merged else value
     return merged
-
-
-def _encoded(body: Json) -> bytes:
-    try:
-        return to_json(body)
-    except (PydanticSerializationError, ValueError):
-        # Only the slower encoder takes half of a surrogate pair, or very deep nesting.
-        return json.dumps(body).encode()
 
 
 async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

@@ -1,10 +1,21 @@
 """A request on its way to a provider: as it came where the protocols match, and translated where they do not."""
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
+from itertools import chain
 from typing import NamedTuple
 
-from proctor.core.conversation import Message, Part, Reasoning, Reply, Request, ToolCall, ToolSpec
+from proctor.core.conversation import (
+    Message,
+    Part,
+    Reasoning,
+    Reply,
+    Request,
+    Text,
+    ToolCall,
+    ToolSpec,
+    once_per_message,
+)
 from proctor.core.values import Json
 from proctor.core.variant import Model
 from proctor.gateway import servers
@@ -19,6 +30,7 @@ _CHAT_REASONING = ("reasoning_content", "reasoning")
 
 class _Original(NamedTuple):
     message: Message
+    before: tuple[Message, ...]
     provider: str
     prefix: int | None
     """A hash of all that came before it, where the model binds its thinking to that."""
@@ -29,15 +41,21 @@ class Originals:
 
     def __init__(self) -> None:
         self._replies: dict[Hashable, _Original] = {}
+        # Making a reply's key parses its calls, and most attempts never restore one.
+        self._without_keys: list[_Original] = []
+        self._providers: set[str] = set()
 
     def keep(self, message: Message, request: Request, model: Model) -> None:
         prefix = None
         if request.wire and re.search(servers.BINDS_THINKING, model.name):
             prefix = _hash_of(self.restore(request, model).messages, request.tools)
-        self._replies[_key(message, request.messages[-1:])] = _Original(message, model.provider, prefix)
+        self._without_keys.append(_Original(message, request.messages[-1:], model.provider, prefix))
+        self._providers.add(model.provider)
 
     def restore(self, request: Request, model: Model) -> Request:
         """Put each reply back as it came, with no more of it than this model's server will take."""
+        self._replies |= {_key(kept.message, kept.before): kept for kept in self._without_keys}
+        self._without_keys.clear()
         messages: list[Message] = []
         prefix = _hash_of((), request.tools) if any(kept.prefix for kept in self._replies.values()) else None
         before: tuple[Message, ...] = ()
@@ -55,7 +73,7 @@ class Originals:
         return request.model_copy(update={"messages": tuple(messages)})
 
     def all_from(self, provider: str) -> bool:
-        return all(kept.provider == provider for kept in self._replies.values())
+        return self._providers <= {provider}
 
 
 def _key(message: Message, before: tuple[Message, ...]) -> Hashable:
@@ -98,8 +116,10 @@ def prepare(
             dropped = {*wire.hints, *wire.headers}
         if wire or not originals.all_from(model.provider):
             request = originals.restore(request, model)
-        takes_any = codec.name == "chat" and bool(re.search(servers.WANTS_ANY_REASONING, model.name.lower()))
-        dropped |= set(_left_out(request, codec.name, takes_any_reasoning=takes_any))
+        tied = chain.from_iterable(map(_tied_to_protocols, request.messages))
+        dropped |= {name for protocol, name in tied if protocol != codec.name}
+        if dropped and codec.name == "chat" and re.search(servers.WANTS_ANY_REASONING, model.name.lower()):
+            dropped.discard("foreign reasoning")
         if "foreign reasoning" in dropped:
             request = _without_foreign_reasoning(request, codec.name)
         body = codec.translate(request, model)
@@ -111,23 +131,24 @@ def prepare(
     return Outgoing(call.path, call.headers | headers, _merged(call.body, model.extra)), dropped
 
 
+def _protocol_of(part: Reasoning) -> str:
+    return "chat" if part.origin in _CHAT_REASONING else part.origin.partition("/")[0]
+
+
 def _is_foreign_reasoning(part: Part, protocol: str) -> bool:
-    if not isinstance(part, Reasoning):
-        return False
-    return protocol != ("chat" if part.origin in _CHAT_REASONING else part.origin.partition("/")[0])
+    return part.type == "reasoning" and _protocol_of(part) != protocol
 
 
-def _left_out(request: Request, protocol: str, *, takes_any_reasoning: bool) -> Iterator[str]:
-    for message in request.messages:
-        for holder in (message, *message.parts):
-            if (unknown := getattr(holder, "unknown", None)) and unknown.protocol != protocol:
-                yield "foreign fields"
-        for part in message.parts:
-            if isinstance(part, Reasoning) and _is_foreign_reasoning(part, protocol):
-                if part.text and not takes_any_reasoning:
-                    yield "foreign reasoning"
-                if part.signature:
-                    yield "foreign signature"
+@once_per_message
+def _tied_to_protocols(message: Message) -> list[tuple[str, str]]:
+    """Return what only one protocol can carry: that protocol, and the name under which any other leaves it out."""
+    carriers = (message, *(part for part in message.parts if isinstance(part, Text | Reasoning | ToolCall)))
+    tied = [(carrier.unknown.protocol, "foreign fields") for carrier in carriers if carrier.unknown]
+    for part in message.parts:
+        if part.type == "reasoning":
+            held = {"foreign reasoning": part.text, "foreign signature": part.signature}
+            tied += [(_protocol_of(part), name) for name, value in held.items() if value]
+    return tied
 
 
 def _without_foreign_reasoning(request: Request, protocol: str) -> Request:

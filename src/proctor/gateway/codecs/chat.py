@@ -4,6 +4,7 @@ import json
 import time
 import uuid
 from collections.abc import Collection, Iterator
+from itertools import chain
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -22,6 +23,7 @@ from proctor.core.conversation import (
     ToolResult,
     ToolSpec,
     Usage,
+    once_per_message,
 )
 from proctor.core.text import storable
 from proctor.core.values import Json
@@ -45,6 +47,7 @@ from proctor.gateway.codecs.shared import (
     with_images_apart,
     with_tools,
 )
+from proctor.gateway.codecs.written import mended, written
 from proctor.gateway.errors import UpstreamError
 
 _TRANSLATED = """messages tools stream stream_options model temperature top_p max_tokens max_completion_tokens stop
@@ -100,7 +103,7 @@ class Chat:
     def translate(self, request: Request, model: Model) -> Json:
         sampling = request.sampling
         body = openai.write_sampling(request) | present(
-            messages=[wire for message in _in_order(request.messages) for wire in _write_message(message)],
+            messages=_write_messages(request.messages),
             tools=[{"type": "function", "function": openai.write_function(tool)} for tool in request.tools],
             max_tokens=sampling.max_output_tokens,
             stop=list(sampling.stop),
@@ -119,7 +122,7 @@ class Chat:
     def address(self, body: Json, model: Model, key: str | None, *, stream: bool, is_vendor: bool) -> Outgoing:
         body = body | present(model=model.name, temperature=model.temperature)
         if "messages" in body:
-            body["messages"] = [_as_accepted(message) for message in body["messages"]]
+            body["messages"] = mended(body["messages"], _as_accepted)
         if stream:
             body["stream"] = True
             body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
@@ -414,20 +417,24 @@ def _call_as_accepted(call: Json) -> Json:
     return call | {"function": function | mended}
 
 
-def _in_order(messages: tuple[Message, ...]) -> Iterator[Message]:
-    """Many chat templates take one system message, and only at the start."""
+def _write_messages(messages: tuple[Message, ...]) -> list[Json]:
+    # Many chat templates take one system message, and only at the start.
     system, rest = split_system(messages)
-    if system:
-        yield Message.of("system", system)
-    yield from with_images_apart(rest)
+    opening = [{"role": "system", "content": system}] if system else []
+    return [*opening, *chain.from_iterable(map(_written, with_images_apart(rest)))]
+
+
+@once_per_message
+def _written(message: Message) -> list[Json]:
+    return written(_write_message(message), _as_accepted)
 
 
 def _write_answer(message: Message) -> Json:
     wire = next(_write_message(message))
-    for call, written in zip(message.tool_calls, wire.get("tool_calls", ()), strict=True):
+    for call, sent in zip(message.tool_calls, wire.get("tool_calls", ()), strict=True):
         if call.freeform:
-            del written["function"]
-            written |= {"type": "custom", "custom": {"name": call.name, "input": call.arguments}}
+            del sent["function"]
+            sent |= {"type": "custom", "custom": {"name": call.name, "input": call.arguments}}
     return wire
 
 

@@ -21,6 +21,7 @@ from proctor.core.conversation import (
     ToolResult,
     ToolSpec,
     Usage,
+    once_per_message,
 )
 from proctor.core.text import storable
 from proctor.core.values import Json
@@ -43,6 +44,7 @@ from proctor.gateway.codecs.shared import (
     unknown_fields,
     with_tools,
 )
+from proctor.gateway.codecs.written import mended, written
 from proctor.gateway.errors import MalformedRequest
 
 _TRANSLATED = (
@@ -115,7 +117,7 @@ class Responses:
         if sampling.stop:
             raise MalformedRequest("stop sequences cannot be translated to responses")
         body = openai.write_sampling(request) | present(
-            input=[item for message in request.messages for item in _write_input(message)],
+            input=[item for message in request.messages for item in _written(message)],
             # Unless told otherwise, this protocol makes every parameter required.
             tools=[{"type": "function", "strict": False} | openai.write_function(tool) for tool in request.tools],
             max_output_tokens=sampling.max_output_tokens,
@@ -139,7 +141,7 @@ class Responses:
             stream=stream or None,
         )
         if isinstance(body.get("input"), list):
-            body["input"] = [_as_accepted(item) for item in body["input"]]
+            body["input"] = mended(body["input"], _as_accepted)
         if model.thinking:
             body["reasoning"] = (body.get("reasoning") or {}) | {"effort": openai.effort(model.thinking)}
         return Outgoing("/responses", openai.headers(key), body)
@@ -352,6 +354,11 @@ def _write_content(parts: Iterable[Part]) -> list[Json]:
         for p in parts
         if isinstance(p, Text | Image)
     ]
+
+
+@once_per_message
+def _written(message: Message) -> list[Json]:
+    return written(_write_input(message), _as_accepted)
 
 
 def _write_input(message: Message) -> Iterator[Json]:

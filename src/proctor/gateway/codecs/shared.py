@@ -20,6 +20,7 @@ from proctor.core.conversation import (
     Unknown,
     Usage,
     Wire,
+    once_per_message,
 )
 from proctor.core.text import storable
 from proctor.core.values import Json
@@ -143,12 +144,21 @@ def split_system(messages: Sequence[Message]) -> tuple[str, list[Message]]:
 
 def with_images_apart(messages: Iterable[Message]) -> Iterator[Message]:
     """Where a tool's result can only be text, its images follow the results as a user message."""
-    for are_results, group in groupby(messages, lambda message: message.role == "tool"):
-        run = list(group)
-        yield from run
-        images = [p for m in run for result in m.tool_results for p in result.content if isinstance(p, Image)]
-        if are_results and images:
+    images: list[Image] = []
+    for message in messages:
+        if message.role == "tool":
+            images += _images_in_results(message)
+        elif images:
             yield Message(role="user", parts=tuple(images))
+            images = []
+        yield message
+    if images:
+        yield Message(role="user", parts=tuple(images))
+
+
+@once_per_message
+def _images_in_results(message: Message) -> list[Image]:
+    return [part for result in message.tool_results for part in result.content if part.type == "image"]
 
 
 def by_speaker(messages: Iterable[Message]) -> Iterator[tuple[bool, list[Part]]]:
