@@ -16,9 +16,6 @@ from proctor.core.records import TrialKey, TrialRecord
 from proctor.core.task import Suite
 from proctor.core.transcript import Transcript
 from proctor.core.watcher import Watcher
-from proctor.reports import markdown
-from proctor.reports.details import details
-from proctor.reports.overview import overview
 from proctor.store.directory import RunDirectory
 
 AnyPath = str | os.PathLike[str]
@@ -50,6 +47,10 @@ class Run:
         return self.report.trials
 
     def markdown(self) -> str:
+        from proctor.reports import markdown
+        from proctor.reports.details import details
+        from proctor.reports.overview import overview
+
         return markdown.render([*overview(self.report), *details(self.report)])
 
     def records(self) -> Iterator[TrialRecord]:

@@ -18,10 +18,8 @@ from proctor.core.manifest import RunRequest
 from proctor.core.task import Suite, Task
 from proctor.core.watcher import Watcher
 from proctor.planning import loading
-from proctor.planning.extension import run_to_join
 from proctor.planning.segments import WHOLE_RUN_KEYS
 from proctor.planning.settings import asks_for_dry_run, make_request, storable_flags
-from proctor.runner import extend
 from proctor.runner.new_run import NewRun
 
 T = TypeVar("T")
@@ -147,7 +145,11 @@ def run(suite: AnyPath | Suite, *, watcher: Watcher | None = None, **settings: A
             return await session.run(suite, watcher=watcher, **settings)
 
     request = _request_to_start(source_of(suite)[0], settings)
-    if held := run_to_join(request):
-        act = partial(extend.extend, held, {}, watcher or Watcher(), Prechecks().check, request=request)
-        return Run(held, finish(act))
+    if request.is_from_config:
+        from proctor.planning.extension import run_to_join
+        from proctor.runner import extend
+
+        if held := run_to_join(request):
+            act = partial(extend.extend, held, {}, watcher or Watcher(), Prechecks().check, request=request)
+            return Run(held, finish(act))
     return finish(in_a_session)

@@ -35,6 +35,14 @@ def show_debug_log() -> None:
 
 
 @contextmanager
+def importing() -> Iterator[None]:
+    """Keep the garbage collector from ever searching what the block's imports make, as all of that lasts."""
+    with not_collecting():
+        yield
+        gc.freeze()
+
+
+@contextmanager
 def not_collecting() -> Iterator[None]:
     """Pause the garbage collector. A large report is a great many objects and no cycles."""
     gc.disable()

@@ -6,10 +6,9 @@ import io
 import os
 import zlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, compress, count
+from operator import ne
 from typing import NamedTuple
-
-from rapidfuzz.distance import Indel, LCSseq
 
 from proctor.core.trees import Blob, Change
 from proctor.core.values import Value
@@ -51,6 +50,8 @@ def diff_size(changes: Sequence[Change]) -> DiffSize:
 
 
 def _lines_added_and_removed(change: Change) -> tuple[int, int] | None:
+    from rapidfuzz.distance import LCSseq
+
     blobs = [blob or Blob(b"") for blob in (change.before, change.after)]
     if any(b"\0" in next(iter(blob.chunks()), b"")[:_SNIFFED_BYTES] for blob in blobs):
         return 0, 0
@@ -80,19 +81,24 @@ def _line_count(blob: Blob) -> int:
 
 def split_lines(text: str) -> list[str]:
     """Lines with their ends. Unlike `str.splitlines`, only LF ends a line."""
+    if len(lines := text.splitlines(keepends=True)) == text.count("\n") + (not text.endswith("\n")):
+        # Nothing else has ended a line, and this way is several times as fast.
+        return lines
     *lines, last = text.split("\n")
     return [line + "\n" for line in lines] + ([last] if last else [])
 
 
 def changed_blocks(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[ChangedBlock]:
     """A shortest diff; one block from the first difference to the last where that would take too long."""
+    head = _shared_start(old, new)
+    tail = _shared_start(old[head:][::-1], new[head:][::-1])
     numbers: dict[Hashable, int] = {}
-    left, right = ([numbers.setdefault(line, len(numbers)) for line in side] for side in (old, new))
-    head = _shared_start(left, right)
-    tail = _shared_start(left[head:][::-1], right[head:][::-1])
-    left, right = left[head : len(left) - tail], right[head : len(right) - tail]
-    if len(left) * len(right) > _MAX_COMPARISONS:
-        return [ChangedBlock(head, head + len(left), head, head + len(right))]
+    middles = old[head : len(old) - tail], new[head : len(new) - tail]
+    left, right = ([numbers.setdefault(line, len(numbers)) for line in side] for side in middles)
+    if len(left) * len(right) > _MAX_COMPARISONS or set(left).isdisjoint(right):
+        return [ChangedBlock(head, head + len(left), head, head + len(right))] if left or right else []
+    from rapidfuzz.distance import Indel
+
     blocks: list[ChangedBlock] = []
     for op in Indel.opcodes(left, right):
         if op.tag == "equal":
@@ -144,8 +150,8 @@ def patch_chunks(changes: Iterable[Change], *, utf8: bool = False) -> Iterator[b
             yield from (text.encode("latin-1") for text in _section(change.path, old, new, utf8))
 
 
-def _shared_start(left: list[int], right: list[int]) -> int:
-    differing = (index for index, (a, b) in enumerate(zip(left, right, strict=False)) if a != b)
+def _shared_start(left: Sequence[Hashable], right: Sequence[Hashable]) -> int:
+    differing = compress(count(), map(ne, left, right))
     return next(differing, min(len(left), len(right)))
 
 

@@ -1,7 +1,7 @@
 """Finding agents, graders, readers and sandboxes by name: Proctor's own, then other packages'."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Generic, TypeVar, cast
 
@@ -9,6 +9,8 @@ from proctor.core.errors import BadInput
 from proctor.core.userfiles import unknown
 
 T = TypeVar("T")
+
+_resolve = cache(pkgutil.resolve_name)
 
 
 class Registry(Generic[T]):
@@ -20,7 +22,12 @@ class Registry(Generic[T]):
         self._own = own
 
     def names(self) -> list[str]:
-        return list({**self._own, **_entry_points(self._group)})
+        return list(self)
+
+    def __iter__(self) -> Iterator[str]:
+        """Yield Proctor's own names first. Other packages are searched only if the caller goes past those."""
+        yield from self._own
+        yield from (name for name in _entry_points(self._group) if name not in self._own)
 
     def __contains__(self, name: str) -> bool:
         return name in self._own or name in _entry_points(self._group)
@@ -30,7 +37,7 @@ class Registry(Generic[T]):
         if target is None:
             raise BadInput(unknown(self._kind, name, self.names()))
         try:
-            return cast(T, pkgutil.resolve_name(target))
+            return cast(T, _resolve(target))
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             raise BadInput(f"the {self._kind} {name!r} ({target}) cannot be loaded: {cause}") from error

@@ -4,42 +4,44 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 
-from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
+import click
 
 from proctor.core.text import printable
 from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        # Rich would exit with 1, which says that a gate failed.
-        raise BrokenPipeError
-
-
 def show(blocks: Iterable[Block]) -> None:
     """Long lines are left whole, so that nothing is cut and piped output can be searched."""
-    styled = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    console = _Console(file=sys.stdout, highlight=False, soft_wrap=True, color_system="auto" if styled else None)
+    styled = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     for block in blocks:
-        console.print(Text("\n").join(_lines(block)), end="\n\n")
+        text = "\n".join(_lines(block))
+        print(text if styled else click.unstyle(text), end="\n\n", flush=True)
 
 
-def _lines(block: Block) -> Iterator[Text]:
+def _lines(block: Block) -> Iterator[str]:
     match block:
         case Heading():
-            yield Text(printable(block.text), style="bold underline" if block.level < 3 else "bold")
+            yield click.style(printable(block.text).expandtabs(), bold=True, underline=block.level < 3 or None)
         case Paragraph():
-            yield Text(printable(block.text), style="yellow" if block.warning else "")
+            text = printable(block.text).expandtabs()
+            yield click.style(text, fg="yellow") if block.warning else text
         case Verbatim():
-            yield from (Text(f"    {line}") for line in printable(block.text).rstrip().split("\n"))
+            yield from (f"    {line}".expandtabs() for line in printable(block.text).rstrip().split("\n"))
         case Table():
             rows = [[" ".join(printable(cell).split()) for cell in row] for row in (block.header, *block.rows)]
-            widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+            widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
             for number, row in enumerate(rows):
-                padding = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+                padding = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
                 cells = (
                     c + p if i < block.labels else p + c for i, (c, p) in enumerate(zip(row, padding, strict=True))
                 )
-                yield Text("  ".join(cells).rstrip(), style="" if number else "bold")
+                line = "  ".join(cells).rstrip()
+                yield line if number else click.style(line, bold=True)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

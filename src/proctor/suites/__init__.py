@@ -35,7 +35,7 @@ def open_suite(path: Path, scratch: Path, format: str | None = None) -> Reader:
         raise BadInput(f"{path}: no such suite. Name a folder of tasks, or a .tar.gz or .zip of one.")
     packed = archives.is_archive(path)
     root = top = archives.unpack(path, scratch) if packed else path
-    names = [format] if format else READERS.names()
+    names = [format] if format else READERS
     try:
         while True:
             kind = next((kind for kind in map(READERS.load, names) if kind.recognises(root)), None)

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from rapidfuzz.distance import Levenshtein, Prefix
-
 from proctor.agents.tools.lines import Splice, excerpt, indent_of, shortened
 from proctor.core.diffs import changed_blocks
 
@@ -17,8 +15,6 @@ _WORTH_SHOWING = 0.5
 # Past either limit a search would take many seconds, so only exact text matches.
 _MAX_LINE_PAIRS = 4_000_000
 _MAX_CHARACTER_PAIRS = 50_000_000_000
-
-similarity = Levenshtein.normalized_similarity
 
 
 def folded(line: str) -> str:
@@ -59,6 +55,8 @@ class Windows:
         words += excerpt(self._lines, start, start + len(self._wanted))
         for index, quoted in enumerate(self._wanted, start):
             if quoted != (real := self._lines[index]):
+                from rapidfuzz.distance import Prefix
+
                 skip = max(Prefix.similarity(quoted, real) - 200, 0)
                 pair = f"  yours: {shortened(quoted[skip:])}\n  file:  {shortened(real[skip:])}"
                 return f"{words}\nThe first difference is in line {index + 1}:\n{pair}"
@@ -103,7 +101,10 @@ def _indented(line: str, indent: str) -> str:
 
 
 def _mean(have: Sequence[str], want: Sequence[str]) -> float:
-    return sum(map(similarity, have, want)) / len(want)
+    # It is slow to import, and an edit that quotes the file exactly does without it.
+    from rapidfuzz.distance import Levenshtein
+
+    return sum(map(Levenshtein.normalized_similarity, have, want)) / len(want)
 
 
 def _with_depth(lines: Sequence[str]) -> list[str]:

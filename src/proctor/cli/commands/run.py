@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from proctor.cli import flags
+from proctor.cli.tuning import importing
 
 
 @click.command("run")
@@ -20,14 +21,17 @@ def command(source: str, dry_run: bool, **given: Any) -> None:
     Example:
       proctor run tasks/ --model <small model> --tools read,replace --tools read,patch --repeats 3
     """
-    from proctor import api
-    from proctor.cli.following import conclude, follow
-    from proctor.planning.settings import asks_for_dry_run
-    from proctor.reports import terminal
-    from proctor.reports.preview import preview_blocks
+    with importing():
+        from proctor.api import session
+        from proctor.cli.following import conclude, follow
+        from proctor.planning.settings import asks_for_dry_run
 
     settings = flags.settings_from(given)
     if dry_run or asks_for_dry_run(source):
-        terminal.show(preview_blocks(api.dry_run(source, **settings)))
+        from proctor.api import runs
+        from proctor.reports import terminal
+        from proctor.reports.preview import preview_blocks
+
+        terminal.show(preview_blocks(runs.dry_run(source, **settings)))
     else:
-        conclude(follow(lambda watcher: api.run(source, watcher=watcher, **settings)))
+        conclude(follow(lambda watcher: session.run(source, watcher=watcher, **settings)))

@@ -13,7 +13,6 @@ from proctor.core.task import Suite, Task
 from proctor.core.userfiles import read_toml
 from proctor.suites.base import Reader, only_folder
 from proctor.suites.harbor.options import HarborOptions
-from proctor.suites.harbor.tasks import task_or_refusal
 from proctor.suites.native import NativeReader, subfolders
 
 _DEPTH = 2
@@ -29,6 +28,9 @@ class HarborReader(Reader):
         return bool(_datasets(root))
 
     def read(self, options: HarborOptions) -> Suite:
+        # Every suite is shown to this reader, and few need this slow import.
+        from proctor.suites.harbor.tasks import task_or_refusal
+
         if not (found := _datasets(self.root)):
             raise BadInput(f"{self.root}: holds no Harbor task. Each is a folder with task.toml and instruction.md.")
         top, *others = found
