@@ -21,14 +21,14 @@ from proctor.core.records import (
     TrialRecord,
 )
 from proctor.core.text import clip
-from proctor.core.values import Value
+from proctor.core.values import Numerous, Value
 
 _REPLY_CHARACTERS = 500
 _OUTPUT_CHARACTERS = 2000
 _PASSED = {"passed": True, "failed": False}
 
 
-class StepRow(Value):
+class StepRow(Numerous):
     name: str
     status: Status
     score: float | None
@@ -45,7 +45,7 @@ class CheckRow(Value):
     detail: str
 
 
-class TrialRow(Value):
+class TrialRow(Numerous):
     """`usage` and `cost_usd` cover all attempts. Everything else is about the last one."""
 
     task: str
@@ -131,7 +131,7 @@ def unbatched(rows: Iterable[TrialRow]) -> list[TrialRow]:
 def trial_row(record: TrialRecord, members: Sequence[str] = ()) -> TrialRow:
     """Return a trial's row. `members` names the tasks of a batch."""
     attempt, grading, status = record.attempt, record.grading, record.status
-    spend = _total(record.spends)
+    spend = record.spend
     steps = attempt.steps if attempt else ()
     grades = grading.grades if grading else []
     named = list(_named_rows(grading.steps)) if grading else []
@@ -202,11 +202,6 @@ def trial_row(record: TrialRecord, members: Sequence[str] = ()) -> TrialRow:
         facts=attempt.facts if attempt else {},
         member_rows=tuple(map(trial_row, split(record, members))) if members else (),
     )
-
-
-def _total(spends: list[Spend]) -> Spend:
-    """Add up spends. The usual single one is returned as it is, which speeds up large reports."""
-    return spends[0] if len(spends) == 1 else Spend.total(spends)
 
 
 def _step_rows(steps: Sequence[StepWork], verdicts: Sequence[StepVerdict], status: Status) -> tuple[StepRow, ...]:

@@ -76,11 +76,17 @@ class Session:
 
         `loaded` is the experiment's suite, if that has been read already.
         """
+        return Run(*await self._run_suite(suite, watcher, loaded=loaded, **settings))
+
+    async def _run_suite(
+        self, suite: AnyPath | Suite, watcher: Watcher | None, /, loaded: Suite | None = None, **settings: Any
+    ) -> tuple[Path, str | None]:
+        """Return the run's directory, and why it stopped early."""
         path, given = source_of(suite)
         run, request = self._opened(), self._request(path, settings)
         stopped = await self._call(run.run(request, given or loaded, watcher or Watcher()))
         assert run.path
-        return Run(run.path, stopped)
+        return run.path, stopped
 
     async def trial(self, task: Task, *, name: str | None = None, **settings: Any) -> TrialRow:
         """Run one trial, and return its row of the report. `name` names its variant.
@@ -140,9 +146,9 @@ def run(suite: AnyPath | Suite, *, watcher: Watcher | None = None, **settings: A
     NatureBench's config.yaml adds its tasks to the run that its out_dir holds.
     """
 
-    async def in_a_session() -> Run:
+    async def in_a_session() -> tuple[Path, str | None]:
         async with Session() as session:
-            return await session.run(suite, watcher=watcher, **settings)
+            return await session._run_suite(suite, watcher, **settings)
 
     request = _request_to_start(source_of(suite)[0], settings)
     if request.is_from_config:
@@ -152,4 +158,5 @@ def run(suite: AnyPath | Suite, *, watcher: Watcher | None = None, **settings: A
         if held := run_to_join(request):
             act = partial(extend.extend, held, {}, watcher or Watcher(), Prechecks().check, request=request)
             return Run(held, finish(act))
-    return finish(in_a_session)
+    # The run is read once the session is gone, so that a large plan is not in memory twice.
+    return Run(*finish(in_a_session))

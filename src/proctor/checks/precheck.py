@@ -8,11 +8,12 @@ from typing import NoReturn
 from proctor.checks.passed import PassedTasks
 from proctor.checks.probes import Prober, without_needless_formatting
 from proctor.core.audit import Finding, Problem
+from proctor.core.environment import default_environment
 from proctor.core.errors import BadInput
 from proctor.core.logs import TrialLogger
 from proctor.core.records import StepWork, Stop
 from proctor.core.resources import Resources
-from proctor.core.task import Environment, Suite, Task
+from proctor.core.task import Suite, Task
 from proctor.core.text import count, printable, some
 from proctor.core.threads import SMALL_BYTES, offload
 from proctor.core.watcher import Watcher
@@ -94,6 +95,8 @@ async def _in_doubt(tasks: list[Task], planner: Planner) -> list[Task]:
         resources = Resources(stack)
         for task in tasks:
             is_small = _is_small_edit(task)
+            if is_small and _needs_other_bytes(task):
+                continue
             if not (is_small and await _fails_untouched(without_needless_formatting(task), planner, resources)):
                 doubtful.append(task)
             await asyncio.sleep(0)
@@ -103,9 +106,19 @@ async def _in_doubt(tasks: list[Task], planner: Planner) -> list[Task]:
 def _is_small_edit(task: Task) -> bool:
     """Say whether a task is graded by its reference's files alone, with nothing that could keep those from passing."""
     step, *others = task.steps
-    is_plain = not (others or task.install or task.extensions or step.given) and task.environment == Environment()
+    is_plain = (
+        not (others or task.install or task.extensions or step.given) and task.environment == default_environment()
+    )
     is_compared = all(compares_files(spec) and "own" not in spec.settings for spec in step.required_graders)
     return is_plain and is_compared and task.size <= SMALL_BYTES
+
+
+def _needs_other_bytes(task: Task) -> bool:
+    """Say whether the hashes alone show that the untouched files fail, as they are compared byte for byte."""
+    step = task.steps[0]
+    graders = (spec for spec in step.required_graders if spec.type == "files")
+    is_exact = any(spec.settings.get("compare", "bytes") == "bytes" for spec in graders)
+    return bool(is_exact and task.input and step.expected and task.input.digest != step.expected.digest)
 
 
 async def _fails_untouched(task: Task, planner: Planner, resources: Resources) -> bool:

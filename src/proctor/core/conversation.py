@@ -158,13 +158,18 @@ class Usage(Value):
     def total(self) -> int:
         return self.input + self.cache_read + self.cache_write + self.output
 
+    @staticmethod
+    def sum_of(usages: Iterable["Usage"]) -> "Usage":
+        fresh = read = written = output = 0
+        for usage in usages:
+            fresh += usage.input
+            read += usage.cache_read
+            written += usage.cache_write
+            output += usage.output
+        return Usage(input=fresh, cache_read=read, cache_write=written, output=output)
+
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            input=self.input + other.input,
-            cache_read=self.cache_read + other.cache_read,
-            cache_write=self.cache_write + other.cache_write,
-            output=self.output + other.output,
-        )
+        return Usage.sum_of((self, other))
 
 
 class HourCacheUsage(Usage):

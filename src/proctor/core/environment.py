@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import PurePosixPath
 
 from pydantic import Field
@@ -142,6 +143,12 @@ class Environment(Strict):
             return host.get(named[1], named[2]) if named and named[1] in self.host_variables else value
 
         return {name: found for name, value in variables.items() if (found := fill(value)) is not None}
+
+
+@cache
+def default_environment() -> Environment:
+    """Return one object for all the tasks that set nothing, as a suite may have thousands."""
+    return Environment()
 
 
 def built_image(context: Tree) -> str:

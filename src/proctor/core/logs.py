@@ -16,6 +16,8 @@ class TrialLogger(logging.LoggerAdapter[logging.Logger]):
         super().__init__(logging.getLogger(name))
 
     def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
+        if not self.logger.isEnabledFor(level):
+            return
         if trial := _trial.get():
             msg, args = f"%s: {msg}", (trial, *args)
         super().log(level, msg, *args, **kwargs)

@@ -14,7 +14,7 @@ from proctor.core.profile import Profile
 from proctor.core.records import TrialKey
 from proctor.core.revision import Revision
 from proctor.core.text import some
-from proctor.core.values import Value, now
+from proctor.core.values import Numerous, Value, now
 from proctor.core.variant import Variant
 
 FORMAT_VERSION = 1
@@ -66,7 +66,7 @@ class RunRequest(Value):
         return self.experiment_file is not None and self.experiment_file.suffix.lower() in CONFIG_SUFFIXES
 
 
-class PlannedTask(Value):
+class PlannedTask(Numerous):
     id: str
     hash: str
     given_hash: str

@@ -53,12 +53,14 @@ class Spend(Value):
         parts = [spend for spend in spends if spend.calls or (spend is not NO_SPEND and spend != NO_SPEND)]
         if not parts:
             return NO_SPEND
+        if len(parts) == 1 and type(parts[0].usage) is Usage:
+            return parts[0]
         usages = [part.usage for part in parts if part.usage is not None]
         costs = [part.cost_usd for part in parts if part.cost_usd is not None]
         unpriced = any(part.usage is not None and part.cost_usd is None for part in parts)
         return cls(
             calls=sum(part.calls for part in parts),
-            usage=sum(usages, Usage()) if usages else None,
+            usage=Usage.sum_of(usages) if usages else None,
             cost_usd=sum(costs) if costs and not unpriced else None,
             complete=all(part.complete for part in parts),
         )

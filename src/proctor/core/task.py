@@ -21,12 +21,13 @@ from proctor.core.environment import Prepare as Prepare
 from proctor.core.environment import SetUp as SetUp
 from proctor.core.environment import Sizes as Sizes
 from proctor.core.environment import built_image as built_image
+from proctor.core.environment import default_environment
 from proctor.core.errors import BadInput
 from proctor.core.network import Network
 from proctor.core.released import ReleasedStep, ReleasedTask
 from proctor.core.revision import Revision
 from proctor.core.trees import Change, Tree, differences, size_of
-from proctor.core.values import Json, Settings, Strict, UserPath, Value
+from proctor.core.values import Json, Numerous, Settings, Strict, UserPath, Value
 
 FileComparison = Literal["bytes", "lines", "prettier"]
 
@@ -138,7 +139,7 @@ class Extension(Strict):
         """Return the keys that it adds to the task's hash. They are a stored format: see `store/hashes.py`."""
 
 
-class Step(ReleasedStep):
+class Step(ReleasedStep, Numerous):
     """One instruction and how it is graded. Its trees are hidden from the agent."""
 
     prompt: str
@@ -186,13 +187,13 @@ class Origin:
     revisions: tuple[Revision, ...] = ()
 
 
-class Task(ReleasedTask):
+class Task(ReleasedTask, Numerous):
     """A piece of work for an agent: its starting files, its environment and its steps."""
 
     id: str
     steps: tuple[Step, ...]
     input: Tree | None = None
-    environment: Environment = Environment()
+    environment: Environment = Field(default_factory=default_environment)
     install: tuple[Install, ...] = ()
     mcp_servers: dict[str, McpServer] = {}
     """For the agent, beside its variant's."""

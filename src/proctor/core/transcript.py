@@ -13,6 +13,7 @@ from proctor.core.text import clip
 
 _ANY = -1
 """In place of a conversation's number."""
+_NO_TURN = Message.model_construct(role="assistant", parts=())
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,18 +132,22 @@ class _Threads:
     def __init__(self) -> None:
         self._count = 0
         self._by_reply: dict[Hashable, int] = {}
+        # A reply's gist is slow to work out, and most requests plainly continue the one before.
+        self._without_gists: list[tuple[Message, int]] = []
 
     def place(self, messages: tuple[Message, ...], earlier: Call | None, shared: int) -> int:
         if earlier and (shared >= len(earlier.messages) or _last_turn(messages[:shared]).parts):
             return earlier.conversation
-        if (known := self._by_reply.get(_gist(_last_turn(messages)))) is not None:
+        self._by_reply |= {_gist(reply): number for reply, number in self._without_gists}
+        self._without_gists.clear()
+        if self._by_reply and (known := self._by_reply.get(_gist(_last_turn(messages)))) is not None:
             return known
         self._count += 1
         return self._count - 1
 
     def learn(self, call: Call) -> None:
         if call.reply and (call.reply.text or call.reply.tool_calls):
-            self._by_reply[_gist(call.reply)] = call.conversation
+            self._without_gists.append((call.reply, call.conversation))
 
 
 def _gist(message: Message) -> Hashable:
@@ -150,7 +155,7 @@ def _gist(message: Message) -> Hashable:
 
 
 def _last_turn(messages: tuple[Message, ...]) -> Message:
-    return next((m for m in reversed(messages) if m.role == "assistant"), None) or Message(role="assistant", parts=())
+    return next((m for m in reversed(messages) if m.role == "assistant"), _NO_TURN)
 
 
 def _with_whole_prompt(ended: CallEnded, earlier: Call | None) -> CallEnded:

@@ -14,7 +14,7 @@ from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, mo
 from proctor.core import git
 from proctor.core.blobs import Blob as Blob
 from proctor.core.errors import BadInput, Fault
-from proctor.core.values import Value
+from proctor.core.values import Numerous
 
 CACHES = frozenset(
     {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"}
@@ -41,7 +41,7 @@ class Change:
     after: Blob | None
 
 
-class Tree(Value):
+class Tree(Numerous):
     """A folder, or a single file, that belongs to a task or a variant."""
 
     root: Path

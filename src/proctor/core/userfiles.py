@@ -2,6 +2,8 @@
 
 import difflib
 import json
+import os
+import stat
 import tomllib
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -27,16 +29,16 @@ _SHAPES = {"tuple_type": "a list", "dict_type": "a table", "model_type": "a tabl
 def read_text(path: Path, *, any_size: bool = False) -> str:
     """Read a file as text with LF line ends. It must be UTF-8, or UTF-16 or UTF-32 with a byte-order mark."""
     try:
-        if path.exists() and not path.is_file():
+        if not stat.S_ISREG((status := os.stat(path)).st_mode):
             raise BadInput(f"{path}: is not a file. Name a text file.")
-        with path.open("rb") as file:
-            data = file.read(-1 if any_size else MAX_TEXT_BYTES + 1)
+        if status.st_size > MAX_TEXT_BYTES and not any_size:
+            raise BadInput(f"{path}: is over the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file.")
+        with open(path, "rb", buffering=0) as file:
+            data = file.read()
     except FileNotFoundError:
         raise BadInput(f"{path}: no such file. Check the path, or create it.") from None
     except OSError as error:
         raise BadInput(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from None
-    if len(data) > MAX_TEXT_BYTES and not any_size:
-        raise BadInput(f"{path}: is over the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file.")
     try:
         text = data.decode(encoding := json.detect_encoding(data))
     except UnicodeDecodeError as error:

@@ -2,20 +2,39 @@
 
 import math
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
 Json = dict[str, Any]
 """A JSON object."""
+_FIELD_SETS: dict[frozenset[str], set[str]] = {}
 
 
 class Value(BaseModel):
     """An immutable, serialisable value."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Numerous(Value):
+    """A value of which a large run holds thousands.
+
+    Pydantic gives each value a set with the names of the fields that were given, which is often larger than the rest
+    of it. These share their sets. That is safe, as only a copy's set is ever changed.
+    """
+
+    def model_post_init(self, context: Any) -> None:
+        names = self.__pydantic_fields_set__
+        object.__setattr__(self, "__pydantic_fields_set__", _FIELD_SETS.setdefault(frozenset(names), names))
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        copy = super().model_copy(update=update, deep=deep)
+        Numerous.model_post_init(copy, None)
+        return copy
 
 
 class Strict(Value):

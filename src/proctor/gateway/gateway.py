@@ -217,7 +217,9 @@ class Gateway:
         return route
 
     def _check_guards(self) -> None:
-        spent = self.spent.model_copy(update={"calls": self.spent.calls - self._calls_before})
+        spent = self.spent
+        if self._calls_before:
+            spent = spent.model_copy(update={"calls": spent.calls - self._calls_before})
         for guard in self._guards:
             guard.check(spent, self._in_flight)
 

@@ -38,6 +38,8 @@ class SharedOptions(Settings):
 
 def grader_for(spec: GraderSpec) -> Grader:
     kind, where = GRADERS.load(spec.type), f"the {spec.type} grader"
+    if not spec.settings:
+        return kind(validate(kind.Options, {}, where))
     # Another package's grader may have a setting of the same name, which it still gets.
     shared = SharedOptions.model_fields.keys() - kind.Options.model_fields.keys()
     validate(SharedOptions, {key: value for key, value in spec.settings.items() if key in shared}, where)

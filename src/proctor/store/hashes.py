@@ -6,9 +6,11 @@ A key is left out while it has its default, so a new field needs a new key and c
 
 import hashlib
 import json
+import sys
 from typing import Any
 
 from proctor.core.customizations import McpServer
+from proctor.core.environment import default_environment
 from proctor.core.task import (
     Environment,
     GraderSpec,
@@ -28,6 +30,7 @@ from proctor.core.values import Json
 REQUIRED = object()
 """In place of a default, for a key that is always written."""
 _PART_DIGITS = 12
+_SORTED_JSON = json.JSONEncoder(sort_keys=True)
 
 
 def content_hash(task: Task) -> str:
@@ -44,7 +47,7 @@ def part_hashes(task: Task) -> dict[str, str]:
     """Hash each part of a task, so that a change can be named. Those that only grade start with `grading.`."""
     given, whole = _parts(_task(task, with_grading=False)), _parts(_task(task, with_grading=True))
     grading = {f"grading.{key}": value for key, value in whole.items() if given.get(key) != value}
-    return {key: _hash(value)[-_PART_DIGITS:] for key, value in (given | grading).items()}
+    return {sys.intern(key): _hash(value)[-_PART_DIGITS:] for key, value in (given | grading).items()}
 
 
 def check_hashes(task: Task) -> dict[str, str]:
@@ -118,7 +121,7 @@ def _hook(line: Hook) -> Json:
 
 
 def _hash(content: Json) -> str:
-    return "1:" + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    return "1:" + hashlib.sha256(_SORTED_JSON.encode(content).encode()).hexdigest()
 
 
 def _parts(content: Json) -> Json:
@@ -133,7 +136,7 @@ def _task(task: Task, *, with_grading: bool) -> Json:
     content = keys(
         steps=([_step(step, with_grading=with_grading) for step in task.steps], REQUIRED),
         input=(tree(task.input), None),
-        environment=(environment(task.environment), {}),
+        environment=({} if task.environment is default_environment() else environment(task.environment), {}),
         install=([{"source": item.source.digest, "target": item.target} for item in task.install], []),
         mcp_servers=({name: _server(server) for name, server in task.mcp_servers.items()}, {}),
         skills_folder=(task.skills_folder, None),

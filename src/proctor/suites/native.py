@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
-from proctor.core.environment import Environment, Limits, Prepare, SetUp, Sizes, built_image
+from proctor.core.environment import Environment, Limits, Prepare, SetUp, Sizes, built_image, default_environment
 from proctor.core.errors import BadInput
 from proctor.core.network import Network
 from proctor.core.task import GraderSpec, Install, InstallSettings, Script, Step, Suite, Task
@@ -140,7 +140,7 @@ def subfolders(root: Path) -> list[Path]:
 
 
 def _is_task(folder: Path) -> bool:
-    return (folder / "prompt.md").exists() or all((folder / name).is_dir() for name in ("input", "expected"))
+    return os.path.exists(f"{folder}/prompt.md") or all((folder / name).is_dir() for name in ("input", "expected"))
 
 
 def _settings_in(path: Path) -> dict[str, Any]:
@@ -178,7 +178,7 @@ def _read_task(
         raise BadInput(f"{prompt_file}: is missing. Add the task's instruction, or move the folder away.")
     if not (prompt := read_text(prompt_file).strip()):
         raise BadInput(f"{prompt_file}: is blank. Write the task's instruction in it.")
-    settings = _unset().model_copy(update=defaults | own)
+    settings = _unset().model_copy(update=defaults | own) if defaults or own else _unset()
     trees = _trees_in(folder, settings, commits)
     metadata, notes = _metadata_in(folder / "metadata.json")
     graders = tuple(with_listed_tests(spec, folder) for spec in settings.grade)
@@ -242,6 +242,8 @@ def _mounts(folder: Path, settings: TaskFile, scan: Callable[[Path], Tree]) -> d
 
 def _environment(folder: Path, settings: TaskFile, trees: dict[str, Tree], mounts: dict[str, Tree]) -> Environment:
     build = trees.get("environment")
+    if not (build or settings.model_fields_set):
+        return default_environment()
     if build and settings.image:
         raise BadInput(f"{folder}: has both environment/Dockerfile and an image. Remove one.")
     image = built_image(build) if build else settings.image
@@ -265,7 +267,7 @@ def _environment(folder: Path, settings: TaskFile, trees: dict[str, Tree], mount
         shared_memory_mb=settings.shared_memory_mb,
         sizes=settings.sizes,
     )
-    return _shared_environment() if environment == _shared_environment() else environment
+    return default_environment() if environment == default_environment() else environment
 
 
 def _prepare(folder: Path, settings: TaskFile, trees: dict[str, Tree]) -> Prepare | None:
@@ -288,12 +290,6 @@ def _prepare(folder: Path, settings: TaskFile, trees: dict[str, Tree]) -> Prepar
         timeout=settings.prepare_timeout,
         files=trees.get("prepare"),
     )
-
-
-@cache
-def _shared_environment() -> Environment:
-    """Most tasks have the default one, and a suite may have thousands."""
-    return Environment()
 
 
 def _patch_in(folder: Path, name: str) -> Tree | None:

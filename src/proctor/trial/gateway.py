@@ -66,7 +66,8 @@ async def gateway_for(
     else:
         router = FixedRouter(await _route_to(model, context, profile)) if model else None
         gateway = Gateway(router, guards, journal, clock, spec.variant.tools)
-    gateway.continue_after(journal.events())
+    if events := journal.events():
+        gateway.continue_after(events)
     return gateway
 
 
@@ -83,8 +84,8 @@ async def _route_to(model: Model, context: TrialContext, profile: Profile) -> Ro
     # aiohttp is slow to import, and simulated runs do without it.
     from proctor.gateway.remote import Remote
 
-    connection = providers.connect(model.provider, spec.providers, services.variables)
-    remote = await services.resources.get((Remote, model.provider), partial(Remote.open, connection))
+    connect = partial(providers.connect, model.provider, spec.providers, services.variables)
+    remote = await services.resources.get((Remote, model.provider), lambda: Remote.open(connect()))
     return Route(model, remote, partial(services.throttles.slot, model.provider))
 
 

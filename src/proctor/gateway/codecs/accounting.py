@@ -13,8 +13,10 @@ def at(value: Any, path: str) -> Any:
     for name in path.split("."):
         if isinstance(value, dict):
             value = value.get(name)
+        elif name == "0" and isinstance(value, list) and value:
+            value = value[0]
         else:
-            value = value[0] if name == "0" and isinstance(value, list) and value else None
+            return None
     return value
 
 
@@ -47,7 +49,10 @@ def service_tier(*named: Any) -> str | None:
 
 
 def _first(counts: Json | None, paths: Iterable[str]) -> int:
-    return next((int(found) for path in paths if (found := _number(at(counts, path)))), 0)
+    for path in paths:
+        if (value := at(counts, path)) and (found := _number(value)):
+            return int(found)
+    return 0
 
 
 def _number(value: Any) -> float | None:
