@@ -47,8 +47,11 @@ class Prechecks:
         new = {task.id: (task.identity, bool(asked)) for task in manifest.tasks}
         tasks = [plan.tasks[name] for name in new if new[name] not in self._tried and plan.tasks[name].has_reference]
         tasks = tasks if asked else await _in_doubt([task for task in tasks if task.needs_precheck], planner)
+        if not tasks:
+            self._tried.update(new.values())
+            return []
         passed = PassedTasks(manifest.sandbox)
-        tasks = await offload(lambda: [task for task in tasks if task not in passed]) if tasks else []
+        tasks = await offload(lambda: [task for task in tasks if task not in passed])
         notes = []
         if not asked and (with_images := [task.id for task in tasks if task.environment.image]):
             tasks = [task for task in tasks if not task.environment.image]

@@ -43,6 +43,11 @@ class LoadedSuite:
         tasks = filtered(self.suite, *(layer.without(self.format_keys) for layer in self.layers))
         return [task for task in tasks if self.only is None or task.id in self.only]
 
+    def with_task(self, task: Task) -> "LoadedSuite":
+        """Return the same settings for another task of the same origin."""
+        compared = compared_as(task, self.settings.compare) if self.settings.compare else task
+        return replace(self, suite=self.suite.model_copy(update={"tasks": (compared,)}))
+
 
 def load(
     request: RunRequest, scratch: Path, suite: Suite | None = None, only: Collection[str] | None = None

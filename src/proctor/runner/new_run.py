@@ -45,6 +45,7 @@ class NewRun:
         self._open: tuple[Scheduler, RunIndex] | None = None
         self._has_additions = False
         self._planning = asyncio.Lock()
+        self._loaded: dict[tuple[int, str], LoadedSuite] = {}
         self._variants: dict[str, Sequence[Resolved]] = {}
         self._trial_plans: dict[tuple[int, str], tuple[Task, Fitted]] = {}
 
@@ -85,10 +86,14 @@ class NewRun:
     async def _plan_trial(self, request: RunRequest, task: Task) -> tuple[Fitted, TrialKey]:
         """Plan one trial and store it. A task that comes again with the same settings is not checked again."""
         # The entry holds the task, so that no other object can get its id.
-        identity = id(task), request.model_dump_json()
+        identity = id(task), (settings := request.model_dump_json())
         if known := self._trial_plans.get(identity):
             return known[1], self._add(known[1])[0]
-        loaded = load(request, self._planner.scratch, suite_of(task.model_copy(update={"repeats": None})))
+        once = task.model_copy(update={"repeats": None}) if task.repeats else task
+        # Tasks of one origin share their settings. This entry holds that origin in the same way.
+        if (loaded := self._loaded.get((id(task.origin), settings))) is None:
+            loaded = self._loaded[id(task.origin), settings] = load(request, self._planner.scratch, suite_of(once))
+        loaded = loaded.with_task(once)
         variants = await self._one_variant(loaded)
         fitted, (key,) = await self._admit(await offload(partial(self._planner.plan, loaded, variants), task.size))
         self._trial_plans[identity] = task, fitted

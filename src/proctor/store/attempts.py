@@ -1,5 +1,6 @@
 """One attempt's folder: its journal, logs and changes."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -146,13 +147,13 @@ class AttemptFolder:
 
     def load_work(self, step: int) -> Work:
         others, layout = self._step_file("by-products", step, "tar"), self._step_file("layout", step, "json")
-        work = Work(self.load_changes(step), change_files.unpack(others) if others.exists() else ())
+        work = Work(self.load_changes(step), change_files.unpack(others) if os.path.exists(others) else ())
         # Version 0.1 stored the changes alone.
-        return change_files.with_layout(work, layout.read_bytes()) if layout.exists() else work
+        return work if (data := _content(layout)) is None else change_files.with_layout(work, data)
 
     def load_changes(self, step: int) -> tuple[Change, ...]:
         path = self._step_file("changes", step, "tar")
-        if not path.exists():
+        if not os.path.exists(path):
             raise Fault(f"{path} is missing, so the work cannot be graded again", retry=False)
         return change_files.unpack(path)
 
@@ -163,15 +164,14 @@ class AttemptFolder:
 
     def load_artifacts(self, step: int) -> dict[str, Blob]:
         path = self._step_file("artifacts", step, "tar")
-        return {f"/{name}": blob for name, blob in change_files.unpack_files(path)} if path.exists() else {}
+        return {f"/{name}": blob for name, blob in change_files.unpack_files(path)} if os.path.exists(path) else {}
 
     def stored_size(self, step: int) -> int:
         paths = (self._step_file(name, step, "tar") for name in ("changes", "by-products", "artifacts"))
-        return sum(path.stat().st_size for path in paths if path.exists())
+        return sum(os.path.getsize(path) for path in paths if os.path.exists(path))
 
     def patch(self, step: int) -> bytes | None:
-        path = self._step_file("changes", step, "patch")
-        return path.read_bytes() if path.exists() else None
+        return _content(self._step_file("changes", step, "patch"))
 
     def recover(self) -> Attempt:
         """Rebuild an attempt that is not in the trial's record. Damage to its journal becomes a caveat."""
@@ -207,8 +207,16 @@ class AttemptFolder:
         scrub = self._scrub_files.blob
         return [Change(c.path, c.before and scrub(c.before), c.after and scrub(c.after)) for c in changes]
 
-    def _step_file(self, name: str, step: int, suffix: str) -> Path:
-        return self.path / (f"{name}.{suffix}" if step == 0 else f"{name}.{step + 1}.{suffix}")
+    def _step_file(self, name: str, step: int, suffix: str) -> str:
+        return f"{self.path}/{name}.{suffix}" if step == 0 else f"{self.path}/{name}.{step + 1}.{suffix}"
+
+
+def _content(path: str) -> bytes | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except FileNotFoundError:
+        return None
 
 
 class _CappedLog:

@@ -20,7 +20,7 @@ def pack(changes: Iterable[Change]) -> Iterator[bytes]:
     return pack_files((name, blob) for name, blob in sides if blob)
 
 
-def unpack(path: Path) -> tuple[Change, ...]:
+def unpack(path: Path | str) -> tuple[Change, ...]:
     sides: dict[str, dict[str, Blob]] = {"before": {}, "after": {}}
     for member, blob in unpack_files(path):
         side, _, name = member.partition("/")
@@ -34,10 +34,10 @@ def pack_files(files: Iterable[tuple[str, Blob]]) -> Iterator[bytes]:
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
-def unpack_files(path: Path) -> Iterator[tuple[str, Blob]]:
+def unpack_files(path: Path | str) -> Iterator[tuple[str, Blob]]:
     """Yield a tar file's files. Those of a large one are read only when they are used."""
-    with path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
-        source, is_small = OpenFile(os.dup(file.fileno())), path.stat().st_size <= _READ_WHOLE_BYTES
+    with open(path, "rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
+        source, is_small = OpenFile(os.dup(file.fileno())), os.path.getsize(path) <= _READ_WHOLE_BYTES
         for member in archive:
             if member.issym():
                 yield member.name, Blob(os.fsencode(member.linkname), "link")

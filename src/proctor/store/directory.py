@@ -199,7 +199,7 @@ class RunDirectory:
 
     def write_record(self, record: TrialRecord) -> None:
         data = self._scrub(record.model_dump_json().encode())
-        write_atomically(self.trial_folder(record.key) / "record.json", data, durable=True)
+        write_atomically(f"{self._folder(record.key)}/record.json", data, durable=True)
 
 
 def is_run(path: Path) -> bool:

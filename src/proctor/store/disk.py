@@ -57,7 +57,7 @@ class Scrubber:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -66,7 +66,7 @@ def writing(path: Path) -> Iterator[None]:
         raise RunStopped(f"cannot write {path}: {error.strerror}. {fix}, then resume.") from error
 
 
-def write_atomically(path: Path, data: bytes | Iterable[bytes], *, durable: bool = False) -> None:
+def write_atomically(path: Path | str, data: bytes | Iterable[bytes], *, durable: bool = False) -> None:
     """Write a file so that a reader sees the old one or the new one. A `durable` one also survives a power cut."""
     partial = f"{path}{PARTIAL_SUFFIX}"
     with writing(path):
