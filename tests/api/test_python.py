@@ -31,3 +31,11 @@ def test_the_examples_in_the_manual_run(tmp_path):
     script = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert (tmp_path / "trials.csv").read_text().count("sim/sloppy") >= 2
+
+
+def test_a_plain_run_imports_no_library_that_it_does_not_use(tmp_path):
+    line = [sys.executable, "-X", "importtime", "-m", "proctor", "run", "starter", "--task", "fix-py-last-page"]
+    ended = subprocess.run([*line, "--agent", "oracle"], cwd=tmp_path, capture_output=True, text=True, check=True)
+    imported = set(ended.stderr.split())
+    assert "pydantic" in imported
+    assert not {"aiohttp", "genai_prices", "rapidfuzz", "rich", "proctor.suites.harbor.settings"} & imported

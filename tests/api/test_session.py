@@ -309,3 +309,16 @@ def test_a_session_checks_each_new_task_before_it_pays(served):
 
     assert "task-1: doing nothing passes" in refusal(in_session, use)
     assert len(served.requests) == 2 and proctor.load("run").report.planned == 1
+
+
+def test_each_trial_keeps_its_own_suite_and_the_calls_comparison():
+    a, b, c = proctor.load_suite(write_suite("suite", 3)).tasks
+    (other,) = proctor.load_suite(write_suite("other", 3), task=c.id).tasks
+
+    async def use(session):
+        return [await session.trial(task, agent="oracle", compare="lines") for task in (a, b, other)]
+
+    assert [row.status for row in in_session(use)] == ["passed"] * 3
+    run = proctor.load("run")
+    assert [record.grading.grades[0].facts["compare"] for record in run.records()] == ["lines"] * 3
+    assert [Path(segment.order.flags["suite"]).name for segment in run.manifest.segments] == ["suite", "other"]

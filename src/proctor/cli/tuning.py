@@ -9,14 +9,20 @@ from contextlib import contextmanager, suppress
 
 _OBJECTS_PER_COLLECTION = 10_000
 _OPEN_FILES = 65536
+_M_ARENA_MAX = -8
 
 
 def tune_process() -> None:
-    """Collect garbage less often, and allow more open files."""
+    """Collect garbage less often, let threads share their memory, and allow more open files."""
     # Imports and trials leave few cycles behind, so the usual search after every 700 new objects finds little.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     # Python would otherwise search every object for cycles on its way out.
     atexit.register(gc.freeze)
+    # In glibc each thread has a heap of its own, so a run's report could not reuse the memory of its plan.
+    with suppress(ImportError, AttributeError, OSError):
+        import ctypes
+
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     # Each trial holds sockets and pipes, and macOS allows a process only 256 at first.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, Field, JsonValue
 
 from proctor.core.text import storable
-from proctor.core.values import Value
+from proctor.core.values import Numerous, Value
 
 T = TypeVar("T")
 
@@ -146,7 +146,7 @@ class ToolSpec(Value):
     """Whether it takes plain text. `parameters` then holds the stand-in for protocols that have only JSON tools."""
 
 
-class Usage(Value):
+class Usage(Numerous):
     """Token counts that do not overlap: `input` leaves out cached tokens."""
 
     input: int = 0

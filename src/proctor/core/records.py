@@ -11,7 +11,7 @@ from pydantic import Field, JsonValue
 from proctor.core.conversation import Usage
 from proctor.core.facts import GradeFacts
 from proctor.core.profile import ToolKind
-from proctor.core.values import Value, now
+from proctor.core.values import Numerous, Value, now
 
 Status = Literal["passed", "failed", "error", "pending"]
 CheckStatus = Literal["passed", "failed", "skipped", "unknown"]
@@ -39,7 +39,7 @@ class Stop(Value):
         return 0 if self.reason == "finished" else int(said[1]) if said else None
 
 
-class Spend(Value):
+class Spend(Numerous):
     """Tokens and dollars. None is unknown; `complete` is False when the figures are only a lower bound."""
 
     calls: int = 0

@@ -107,13 +107,10 @@ class Recorder:
         return number
 
     def _id_of_tools(self, tools: tuple[ToolSpec, ...]) -> int:
-        try:
-            return self._first_tools + self._tools.index(tools)
-        except ValueError:
-            number = self._first_tools + len(self._tools)
-            self._journal.append(ToolsSeen(id=number, tools=tools))
+        if tools not in self._tools:
+            self._journal.append(ToolsSeen(id=self._first_tools + len(self._tools), tools=tools))
             self._tools.append(tools)
-            return number
+        return self._first_tools + self._tools.index(tools)
 
 
 def _shared(ids: Sequence[int], earlier: Sequence[int]) -> int:

@@ -121,13 +121,16 @@ class StepRunner:
         working, halted = asyncio.create_task(self._work(assignment)), asyncio.create_task(self.gateway.halted())
         deadline = [asyncio.create_task(self.clock.reach(began + limit))] if limit else []
         waits: list[asyncio.Task[object]] = [working, halted, *deadline]
+        done: set[asyncio.Task[object]] = set()
         try:
             with self.clock.running():
                 done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         finally:
             for wait in waits:
                 wait.cancel()
-            await asyncio.gather(*waits, return_exceptions=True)
+            # Only the agent has anything to clean up, and each wait costs a turn behind all other trials.
+            if working not in done:
+                await asyncio.gather(working, return_exceptions=True)
         if working not in done:
             return Stop(reason="stopped") if halted in done else Stop(reason="timeout", detail=f"after {limit:g} s")
         try:
