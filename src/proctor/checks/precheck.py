@@ -109,9 +109,8 @@ async def _in_doubt(tasks: list[Task], planner: Planner) -> list[Task]:
 def _is_small_edit(task: Task) -> bool:
     """Say whether a task is graded by its reference's files alone, with nothing that could keep those from passing."""
     step, *others = task.steps
-    is_plain = (
-        not (others or task.install or task.extensions or step.given) and task.environment == default_environment()
-    )
+    has_extras = bool(others or task.install or task.extensions or step.given)
+    is_plain = not has_extras and task.environment == default_environment()
     is_compared = all(compares_files(spec) and "own" not in spec.settings for spec in step.required_graders)
     return is_plain and is_compared and task.size <= SMALL_BYTES
 
