@@ -1,13 +1,16 @@
 """The neutral conversation that every wire protocol is read into and written from."""
 
 import json
-from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, Field, JsonValue
 
 from proctor.core.text import storable
-from proctor.core.values import Value
+from proctor.core.values import Numerous, Value
+
+T = TypeVar("T")
 
 _Label = Annotated[str, AfterValidator(storable)]
 """An id, name or signature from a server, whose JSON may hold half of a surrogate pair."""
@@ -82,7 +85,7 @@ class ToolResult(Value):
 
     @property
     def text(self) -> str:
-        return "\n".join(part.text for part in self.content if isinstance(part, Text))
+        return "\n".join([part.text for part in self.content if part.type == "text"])
 
 
 Part = Annotated[Text | Image | Reasoning | ToolCall | ToolResult, Field(discriminator="type")]
@@ -104,7 +107,7 @@ class Message(_Carrier):
 
     @property
     def text(self) -> str:
-        return "\n".join(part.text for part in self.parts if isinstance(part, Text))
+        return "\n".join([part.text for part in self.parts if part.type == "text"])
 
     @property
     def raw_reasoning(self) -> str:
@@ -113,11 +116,26 @@ class Message(_Carrier):
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        return [part for part in self.parts if isinstance(part, ToolCall)]
+        return [part for part in self.parts if part.type == "tool_call"]
 
     @property
     def tool_results(self) -> list[ToolResult]:
-        return [part for part in self.parts if isinstance(part, ToolResult)]
+        return [part for part in self.parts if part.type == "tool_result"]
+
+
+def once_per_message(work: Callable[[Message], T]) -> Callable[[Message], T]:
+    """Keep a function's result for as long as its message lasts, since each request repeats all the earlier ones.
+
+    Messages are told apart by identity, as hashing one takes longer than most such work.
+    """
+    known: dict[int, tuple[T, weakref.ref[Message]]] = {}
+
+    def recall(message: Message) -> T:
+        if (entry := known.get(key := id(message))) is None:
+            entry = known[key] = work(message), weakref.ref(message, lambda _: known.pop(key, None))
+        return entry[0]
+
+    return recall
 
 
 class ToolSpec(Value):
@@ -128,7 +146,7 @@ class ToolSpec(Value):
     """Whether it takes plain text. `parameters` then holds the stand-in for protocols that have only JSON tools."""
 
 
-class Usage(Value):
+class Usage(Numerous):
     """Token counts that do not overlap: `input` leaves out cached tokens."""
 
     input: int = 0
@@ -140,13 +158,18 @@ class Usage(Value):
     def total(self) -> int:
         return self.input + self.cache_read + self.cache_write + self.output
 
+    @staticmethod
+    def sum_of(usages: Iterable["Usage"]) -> "Usage":
+        fresh = read = written = output = 0
+        for usage in usages:
+            fresh += usage.input
+            read += usage.cache_read
+            written += usage.cache_write
+            output += usage.output
+        return Usage(input=fresh, cache_read=read, cache_write=written, output=output)
+
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            input=self.input + other.input,
-            cache_read=self.cache_read + other.cache_read,
-            cache_write=self.cache_write + other.cache_write,
-            output=self.output + other.output,
-        )
+        return Usage.sum_of((self, other))
 
 
 class HourCacheUsage(Usage):

@@ -22,7 +22,7 @@ from proctor.core import git, memo
 from proctor.core.blobs import Blob as Blob
 from proctor.core.errors import BadInput, Fault
 from proctor.core.statuses import statuses_under
-from proctor.core.values import Value
+from proctor.core.values import Numerous
 
 CACHES = frozenset(
     {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"}
@@ -56,7 +56,7 @@ class Change:
     after: Blob | None
 
 
-class Tree(Value):
+class Tree(Numerous):
     """A folder, or a single file, that belongs to a task or a variant."""
 
     root: Path
