@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-agents real-model lint dev
+.PHONY: demo test test-agents test-pages real-model lint dev
 
 demo: .venv/base
 	$(BIN)/proctor demo
@@ -16,6 +16,9 @@ test: .venv/dev
 test-agents: .venv/dev
 	$(BIN)/proctor agents install claude-code codex gemini-cli pi oh-my-pi opencode mini-swe-agent
 	PROCTOR_ALL_AGENTS=1 $(BIN)/pytest --numprocesses auto tests/agents tests/scored/test_resume.py $(ARGS)
+
+test-pages: .venv/dev
+	PROCTOR_ALL_BROWSERS=1 $(BIN)/pytest tests/reports/html $(ARGS)
 
 real-model: .venv/base
 	$(PIP) huggingface_hub numpy

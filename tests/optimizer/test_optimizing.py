@@ -203,7 +203,7 @@ def test_each_kind_of_text_reaches_the_agent(served, tmp_path, setting, target, 
     assert (tmp_path / "out/best" / target.split("/")[-1]).read_text() == expected
     assert (tmp_path / target).read_bytes() == files[target].encode()
     page = (tmp_path / "out/report.html").read_text()
-    assert "<script" not in page and "&lt;script&gt;" in page
+    assert "\\u003cscript>" in page and ODD not in page
 
 
 def test_a_skills_own_queries_test_its_description(served, tmp_path):

@@ -24,6 +24,8 @@ CAUSES = {
     "not_fixed": "not fixed",
     "broke_other_tests": "broke something else",
     "tests_failed": "tests failed",
+    "no_score": "no score",
+    "low_score": "score below the published result",
     "check_failed": "another check failed",
 }
 """Each cause in words. Where several apply, the first is given."""
@@ -70,8 +72,14 @@ def _of_step(work: StepWork, failures: Sequence[Grade]) -> str:
         found.add(_STOPS[work.stop.reason])
     if not found:
         decisive = [grade for grade in failures if not grade.is_about_tools] or failures
-        found = {_GRADERS.get(grade.grader, "check_failed") for grade in decisive}
+        found = set(map(_of_grade, decisive))
     return next((cause for cause in CAUSES if cause in found), "check_failed")
+
+
+def _of_grade(grade: Grade) -> str:
+    if grade.grader == "best_score":
+        return "no_score" if grade.facts.get("best_submission") is None else "low_score"
+    return _GRADERS.get(grade.grader, "check_failed")
 
 
 def _made_no_edit(work: StepWork, failures: Sequence[Grade]) -> bool:

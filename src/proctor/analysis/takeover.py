@@ -73,6 +73,16 @@ def funnel(variant: Variant, rows: Sequence[TrialRow]) -> Funnel | None:
     )
 
 
+def stages_of(kind: TakeoverKind, row: TrialRow) -> tuple[str, ...]:
+    """Return the fields of `Funnel` that count this trial."""
+    if not row.decided:
+        return ("started", "undecided") if row.attempts else ()
+    passed, progress = row.status == "passed", TakeoverProgress.of(row.facts)
+    if kind == "P1" or (progress and progress.handoff):
+        return ("started", "handed_off", "rescued") if passed else ("started", "handed_off")
+    return "started", "passed_alone" if passed else "stopped" if row.stop_reason == PREFIX_LIMIT else "failed_alone"
+
+
 def _own_rates(decided: Sequence[tuple[TrialRow, TakeoverProgress]]) -> Sample:
     by_task = defaultdict(list)
     for row, progress in decided:

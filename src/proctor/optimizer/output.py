@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from proctor.analysis.report import build
 from proctor.core.diffs import unified
 from proctor.core.records import Spend
 from proctor.core.text import count
+from proctor.optimizer.final import TEST
 from proctor.optimizer.results import Optimization, OptimizationPlan, Score, Search, SectionOutcome
 from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
-from proctor.reports.html.document import plain_document
+from proctor.reports.exports import Source
+from proctor.reports.exports.html import findings_document
 from proctor.reports.numbers import UNKNOWN, dollars, number, percent, points
+from proctor.store.directory import RunDirectory, is_run
 from proctor.store.disk import write_atomically, writing
 
 RESULT, PAGE, DIFF, BEST = "result.json", "report.html", "best.diff", "best"
@@ -36,6 +40,11 @@ def plan_blocks(plan: OptimizationPlan) -> Iterator[Block]:
 def summary(result: Optimization) -> Iterator[Block]:
     yield Heading(f"{result.target}: {result.verdict}", level=1)
     yield Paragraph(result.sentence)
+    yield from _remarks(result)
+    yield from _tables(result)
+
+
+def _remarks(result: Optimization) -> Iterator[Block]:
     if result.pass_rate and result.objective != "pass_rate":
         yield Paragraph(f"Pass rate: {result.pass_rate.sentence}")
     if result.diff:
@@ -47,6 +56,9 @@ def summary(result: Optimization) -> Iterator[Block]:
         f"{count(result.trials, 'trial')} cost {_cost(result.trial_spend)}{reflections * bool(result.search)}."
     )
     yield from (Paragraph(note, warning=True) for note in result.notes)
+
+
+def _tables(result: Optimization) -> Iterator[Block]:
     if result.search:
         yield from _candidates(result.search)
     if result.sections:
@@ -61,7 +73,7 @@ def write(result: Optimization, file_text: str, out: Path) -> None:
         (out / BEST).mkdir(exist_ok=True)
     write_atomically(out / BEST / result.target, file_text.encode())
     write_atomically(out / DIFF, result.diff.encode())
-    write_atomically(out / PAGE, plain_document(result.target, [*summary(result), *_texts(result)]).encode())
+    write_atomically(out / PAGE, _page(result, out / "runs" / TEST).encode())
     write_atomically(out / RESULT, result.model_dump_json(indent=1).encode(), durable=True)
 
 
@@ -96,17 +108,33 @@ def _section(section: SectionOutcome) -> list[str]:
     ]
 
 
-def _texts(result: Optimization) -> Iterator[Block]:
+def _page(result: Optimization, test: Path) -> str:
+    """Return the findings as a run's pages, which also hold the test's trials if there was a test."""
+    run = RunDirectory(test)
+    source = Source(run, build(run.manifest, run.records(), run.history())) if is_run(test) else None
+    return findings_document(f"{result.target}: {result.verdict}", result.sentence, _findings(result, source), source)
+
+
+def _findings(result: Optimization, test: Source | None) -> Iterator[Block]:
+    yield from _remarks(result)
     if result.diff:
         yield from (Heading("The best text, against the original"), Verbatim(result.diff))
+    yield Heading("Candidates" if result.search else "Sections")
+    yield from _tables(result)
     candidates = result.search.candidates if result.search else ()
     for candidate in (candidate for candidate in candidates if candidate.text):
         if candidate.parent is None:
-            yield from (Heading("Candidate 0, the original"), Verbatim(candidate.text))
+            yield from (Heading("Candidate 0, the original", level=3), Verbatim(candidate.text))
         elif changes := unified(candidates[candidate.parent].text + "\n", candidate.text + "\n"):
-            yield from (Heading(f"Candidate {candidate.number}, against {candidate.parent}"), Verbatim(changes))
-    yield Heading("Tasks")
+            yield Heading(f"Candidate {candidate.number}: its changes to candidate {candidate.parent}", level=3)
+            yield Verbatim(changes)
+    yield Heading("How the tasks were split")
     yield Table(["Split", "Tasks"], [[name, ", ".join(tasks)] for name, tasks in result.splits if tasks], labels=2)
+    if test:
+        yield Heading("The test")
+        yield Paragraph("The rest of these pages shows the trials on the test tasks.")
+        if result.objective != "pass_rate":
+            yield Paragraph(f"The verdict is about {result.objective}, but the chart and the marks show passes.")
 
 
 def _score(score: Score | None) -> str:

@@ -6,7 +6,7 @@ from statistics import median
 
 from proctor.analysis.trials import TrialRow
 from proctor.core.records import BesideReference
-from proctor.reports.blocks import Block, Paragraph, Table
+from proctor.reports.blocks import Block, Heading, Paragraph, Table
 from proctor.reports.numbers import UNKNOWN, number, share
 
 _NAMED_FILES = 5
@@ -19,7 +19,8 @@ def reference_blocks(variants: Sequence[str], trials: Iterable[TrialRow]) -> Ite
             found[trial.variant].append(trial.beside_reference)
     if not found:
         return
-    header = ("Beside the real patch", "Passing patches", "Median lines", "Real", "Median ratio", "Touch other files")
+    yield Heading("Beside the real patch")
+    header = ("Variant", "Passing patches", "Median lines", "Real", "Median ratio", "Touch other files")
     yield Table(header, [(name, *_cells(found[name])) for name in variants if name in found])
     for name in filter(found.__contains__, variants):
         if others := Counter(path for patch in found[name] for path in patch.other_files):

@@ -2,6 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
+
+
+class Link(str):
+    """A heading's or a cell's text that, in a browser, opens the trials which match these filters."""
+
+    filters: dict[str, object]
+
+    def __new__(cls, text: str, **filters: object) -> Self:
+        link = super().__new__(cls, text)
+        link.filters = filters
+        return link
+
+
+def trials_link(trials: int, **filters: object) -> str:
+    """Return a number of trials as a cell that opens them."""
+    return Link(f"{trials:,}", **filters) if trials else "0"
 
 
 @dataclass(frozen=True)

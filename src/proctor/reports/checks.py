@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from proctor.analysis.checks import CheckResult
-from proctor.reports.blocks import Block, Heading, Paragraph, Table
+from proctor.reports.blocks import Block, Heading, Paragraph, Table, trials_link
 from proctor.reports.differences import rate_cells
 from proctor.reports.numbers import number, percent, span
 
@@ -18,7 +18,11 @@ def check_blocks(
         return
     yield Heading("Checks")
     rates = [
-        (check.name, v.variant, percent(v.rate), span(v.interval), *map(number, (v.passed, v.failed, v.unknown)))
+        (
+            *(check.name, v.variant, percent(v.rate), span(v.interval), number(v.passed)),
+            trials_link(v.failed, variant=v.variant, check=check.name),
+            number(v.unknown),
+        )
         for check in checks
         for v in check.variants
     ]

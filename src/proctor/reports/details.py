@@ -7,7 +7,7 @@ from proctor.analysis.causes import CAUSES
 from proctor.analysis.report import Group, Report, VariantRow
 from proctor.analysis.setups import settings_of
 from proctor.analysis.trials import TrialRow
-from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
+from proctor.reports.blocks import Block, Heading, Link, Paragraph, Table, Verbatim
 from proctor.reports.numbers import UNKNOWN, dollars, number, pass_rates, percent, seconds, share, span
 
 _TITLES = {"category": "Category", "mutation": "Mutation", "difficulty": "Difficulty", "difficulty_score": "Score"}
@@ -218,7 +218,7 @@ def _flaky(report: Report) -> Iterator[Block]:
 
 
 def _title(row: TrialRow) -> Heading:
-    return Heading(f"{row.task}, {row.variant}, repeat {row.repeat}", level=3)
+    return Heading(Link(f"{row.task}, {row.variant}, repeat {row.repeat}", **row.key._asdict()), level=3)
 
 
 def _failed_edits(report: Report) -> Iterator[Block]:

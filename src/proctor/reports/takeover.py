@@ -7,10 +7,10 @@ from proctor.analysis.takeover import Funnel
 from proctor.core.records import Spend, TrialRecord
 from proctor.core.takeover import TakeoverProgress
 from proctor.core.text import count
-from proctor.reports.blocks import Block, Heading, Paragraph, Table
+from proctor.reports.blocks import Block, Heading, Paragraph, Table, trials_link
 from proctor.reports.numbers import dollars, number, percent, span
 
-_STAGES = {
+STAGES = {
     "started": "Started",
     "passed_alone": "Passed alone",
     "failed_alone": "Failed alone",
@@ -33,8 +33,11 @@ def funnel_blocks(by_variant: Mapping[str, Funnel | None]) -> Iterator[Block]:
             warning=True,
         )
     yield Table(
-        ("Funnel", *_STAGES.values()),
-        [(name, *(number(getattr(funnel, stage)) for stage in _STAGES)) for name, funnel in funnels.items()],
+        ("Funnel", *STAGES.values()),
+        [
+            (name, *(trials_link(getattr(funnel, stage), variant=name, stage=stage) for stage in STAGES))
+            for name, funnel in funnels.items()
+        ],
     )
     yield Table(
         ("By phase", "Student's own rate", "95% interval", "Student calls", "Cost", "Teacher calls", "Cost"),
@@ -73,4 +76,5 @@ def _bill(spend: Spend) -> tuple[str, str]:
 def _trigger_rows(name: str, funnel: Funnel) -> Iterator[tuple[str, ...]]:
     handoffs = {entry.trigger: (entry.handed_off, entry.rescued) for entry in funnel.by_trigger}
     for kind, trials in sorted(funnel.fired.items()):
-        yield name, kind, *map(number, (trials, *handoffs.get(kind, (0, 0))))
+        counts = zip(("handed_off", "rescued"), handoffs.get(kind, (0, 0)), strict=True)
+        yield name, kind, number(trials), *(trials_link(n, variant=name, trigger=kind, stage=s) for s, n in counts)

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache, partial
@@ -15,6 +16,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from proctor.core.errors import BadInput
+from proctor.core.handles import closing
 from proctor.core.manifest import FORMAT_VERSION, Addition, HistoryEntry, Manifest
 from proctor.core.records import TrialKey, TrialRecord
 from proctor.core.trees import is_clutter
@@ -104,13 +106,20 @@ class RunDirectory:
         except OSError as error:
             raise BadInput(f"{self.path}: cannot be used ({error.strerror}). Choose another folder.") from None
         try:
-            try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise BadInput(f"{self.path}: another Proctor is working on this run. Wait for it.") from None
+            if not _lock_soon(handle):
+                raise BadInput(f"{self.path}: another Proctor is working on this run. Wait for it.")
             yield
         finally:
             os.close(handle)
+
+    def is_locked(self) -> bool:
+        """Say whether a process is working on the run."""
+        with closing(os.open(self.path, os.O_RDONLY)) as handle:
+            return not _lock(handle, fcntl.LOCK_SH)
+
+    def plan_files(self) -> tuple[Path, Path]:
+        """Return the files that `manifest` is read from."""
+        return self.path / MANIFEST, self.path / _ADDITIONS
 
     def write_manifest(self, manifest: Manifest) -> None:
         data = self._scrub(to_json(manifest, indent=1))
@@ -200,6 +209,23 @@ class RunDirectory:
     def write_record(self, record: TrialRecord) -> None:
         data = self._scrub(record.model_dump_json().encode())
         write_atomically(self.trial_folder(record.key) / "record.json", data, durable=True)
+
+
+def _lock(handle: int, kind: int) -> bool:
+    try:
+        fcntl.flock(handle, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _lock_soon(handle: int) -> bool:
+    """Try for a quarter of a second to take the lock, since `is_locked` holds it for a moment."""
+    for _ in range(25):
+        if _lock(handle, fcntl.LOCK_EX):
+            return True
+        time.sleep(0.01)
+    return False
 
 
 def is_run(path: Path) -> bool:

@@ -1,16 +1,24 @@
-"""Measuring a passing patch against the task's reference patch."""
+"""Setting the agent's patch beside the task's reference patch."""
 
 from collections.abc import Sequence
 
 from proctor.core.diffs import diff_size
 from proctor.core.layout import is_test
-from proctor.core.patches import PatchFailed
+from proctor.core.patches import PatchFailed, text_of
 from proctor.core.records import BesideReference
-from proctor.core.text import storable
+from proctor.core.text import clip, storable
 from proctor.core.trees import Change
 from proctor.graders.base import Evidence
 
 _STORED_FILES = 200
+_STORED_CHARACTERS = 150_000
+
+
+def store_reference(evidence: Evidence) -> None:
+    """Store the step's reference patch with the attempt, so that reports can show it without the suite."""
+    if patch := evidence.step.patch:
+        name = f"reference.{evidence.number + 1}.diff" if evidence.number else "reference.diff"
+        evidence.journal.save(name, clip(text_of(patch).decode(errors="replace"), _STORED_CHARACTERS).encode())
 
 
 def beside_reference(evidence: Evidence) -> BesideReference | None:

@@ -19,7 +19,7 @@ from proctor.core.version import VERSION
 from proctor.graders import grader_for
 from proctor.graders.base import Evidence, NoVerdict
 from proctor.sandboxes.base import Sandbox
-from proctor.trial.beside_reference import beside_reference
+from proctor.trial.beside_reference import beside_reference, store_reference
 from proctor.trial.diagnosis import diagnosed
 from proctor.trial.faults import explain
 from proctor.trial.gateway import grader_gateway
@@ -221,6 +221,7 @@ async def _verdict(context: TrialContext, evidence: Evidence, results: Sequence[
     passed = all(grade.passed for grade in grades)
     if not passed:
         grades = await offload(partial(diagnosed, grades, evidence), evidence.size)
+    store_reference(evidence)
     score = next((grade.score for grade in grades if grade.score is not None), float(passed))
     return StepVerdict(
         name=step.name,

@@ -1,16 +1,23 @@
+import os
 from contextlib import ExitStack
 
 import pytest
 
-from support import needs
-from support.browser import Watched, chromium
-from support.cli import Proctor
+from support import needs, pages
+from support.browser import BROWSERS, Watched
 
 
+def pytest_generate_tests(metafunc):
+    if "browser" in metafunc.fixturenames:
+        in_both = os.environ.get("PROCTOR_ALL_BROWSERS") or metafunc.definition.get_closest_marker("firefox")
+        metafunc.parametrize("browser", list(BROWSERS) if in_both else ["chromium"], indirect=True, scope="module")
+
+
+# Not for the whole session, since Playwright holds this thread's event loop, which other tests need.
 @pytest.fixture(scope="module")
-def browser():
-    needs.program("chromium")
-    with chromium() as started:
+def browser(request):
+    needs.program(request.param)
+    with BROWSERS[request.param]() as started:
         yield started
 
 
@@ -33,12 +40,9 @@ def visit(browser):
         assert [url for url in watched.requests if not url.startswith((home, "data:"))] == []
 
 
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    """The demo's command, in a folder with its run as `out`."""
-    proctor = Proctor(tmp_path_factory.mktemp("demo"))
-    proctor("demo", "--out", "out")
-    return proctor
+@pytest.fixture(scope="session")
+def comparison(tmp_path_factory):
+    return pages.comparison(tmp_path_factory.mktemp("comparison"))
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
 """A run as pages for a browser: one file that works offline, or the same pages from a server on loopback.
 
-Python turns the run into named parts of JSON (`parts`), and the scripts under assets/ draw them.
+Python turns the run into named parts of JSON, and the scripts under assets/ draw them.
 """

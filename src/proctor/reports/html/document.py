@@ -8,12 +8,11 @@ from html import escape
 from pathlib import Path
 
 from proctor.core.text import printable
-from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = (
-    *("dom", "state", "blocks", "chart", "scores", "grid", "overview"),
-    *("trials", "transcript", "trial", "keys", "main"),
+    *("dom", "state", "place", "diff", "blocks", "chart", "scores", "grid", "overview"),
+    *("trials", "transcript", "trial", "keys", "frame", "main"),
 )
 
 
@@ -42,42 +41,6 @@ def document(title: str, parts: Iterable[tuple[str, str]], *, served: bool, gist
     for name, data in parts:
         yield f'<script type="application/json" id="part-{name}">{data}</script>\n'
     yield f"<script>{script}</script>\n</body>\n</html>\n"
-
-
-def plain_document(title: str, blocks: Iterable[Block]) -> str:
-    """Return a page of these blocks, which runs no script and loads nothing."""
-    style = (_ASSETS / "page.css").read_text("utf-8") + "body > * + * { margin-top: 14px; }"
-    policy = f"default-src 'none'; style-src {_digest(style)}; img-src data:; base-uri 'none'; form-action 'none'"
-    return (
-        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">\n<link rel="icon" href="data:,">\n'
-        f"{_element('title', f'{title} - Proctor')}<style>{style}</style>\n"
-        f"<body>\n{''.join(map(_block, blocks))}</body>\n</html>\n"
-    )
-
-
-def _block(block: Block) -> str:
-    match block:
-        case Heading():
-            return _element(f"h{block.level}", block.text)
-        case Paragraph():
-            return _element("p", block.text, "note" * block.warning)
-        case Verbatim():
-            return _element("pre", block.text)
-        case Table():
-            rows = (
-                "".join(
-                    _element("td" if n else "th", cell, "figure" * (i >= block.labels)) for i, cell in enumerate(row)
-                )
-                for n, row in enumerate([block.header, *block.rows])
-            )
-            return f'<div class="scroll"><table>{"".join(f"<tr>{row}</tr>" for row in rows)}</table></div>\n'
-
-
-def _element(tag: str, text: str, style: str = "") -> str:
-    attribute = f' class="{style}"' if style else ""
-    return f"<{tag}{attribute}>{escape(printable(text))}</{tag}>\n"
 
 
 def _digest(source: str) -> str:

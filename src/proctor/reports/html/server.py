@@ -2,15 +2,17 @@
 
 import hashlib
 import re
+import threading
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 
-from proctor.analysis.report import Report
 from proctor.core.errors import ProctorError
+from proctor.core.records import TrialKey
 from proctor.reports.html.document import document, encode
-from proctor.reports.html.live import LiveReport
+from proctor.reports.html.live import LiveReport, Snapshot
+from proctor.reports.html.progress import progress
 from proctor.reports.html.summary import summary, tables
 from proctor.reports.html.trial import trial
 from proctor.store.directory import RunDirectory
@@ -32,31 +34,41 @@ class Viewer(ThreadingTCPServer):
     daemon_threads = True
 
     def __init__(self, directory: RunDirectory, port: int) -> None:
-        self._directory = directory
         self._live = LiveReport(directory)
-        self._report = self._live.current()
-        self._summary = encode(summary(self._report))
+        self._lock = threading.Lock()
+        # A trial keeps its number when others are added, since an open page goes on asking for it.
+        self._numbers: dict[TrialKey, int] = {}
+        self._summarize(self._live.current())
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_address[1]}/"
 
     def page(self) -> str:
-        """It carries the last summary, so that it opens at once. The script then asks for a newer one."""
-        return "".join(document(self._report.suite, [("summary", self._summary)], served=True))
+        """Return the document. It carries the last summary, so that it opens at once, and then asks for a newer one."""
+        return "".join(document(self._snapshot.report.suite, [("summary", self._summary)], served=True))
 
     def part(self, path: str) -> str | None:
         if path == "/summary":
             self._catch_up()
             return self._summary
         if path == "/tables":
-            return encode(tables(self._catch_up()))
-        if (match := _TRIAL.fullmatch(path)) and int(match[1]) < len(self._report.trials):
-            return encode(trial(self._directory, self._report.trials[int(match[1])].key))
+            return encode(tables(self._catch_up().report))
+        snapshot, match = self._snapshot, _TRIAL.fullmatch(path)
+        if match and int(match[1]) < len(self._numbers):
+            key = list(self._numbers)[int(match[1])]
+            return encode(trial(snapshot.directory, key, is_running=key in (snapshot.running or ())))
         return None
 
-    def _catch_up(self) -> Report:
-        if (report := self._live.current()) is not self._report:
-            self._summary, self._report = encode(summary(report)), report
-        return report
+    def _catch_up(self) -> Snapshot:
+        with self._lock:
+            if (snapshot := self._live.current()) is not self._snapshot:
+                self._summarize(snapshot)
+            return snapshot
+
+    def _summarize(self, snapshot: Snapshot) -> None:
+        for row in snapshot.report.trials:
+            self._numbers.setdefault(row.key, len(self._numbers))
+        front = summary(snapshot.report, self._numbers, snapshot.running or ()) | {"progress": progress(snapshot)}
+        self._summary, self._snapshot = encode(front), snapshot
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -1,46 +1,61 @@
 """What the pages show of the whole run. Every figure is the report's own, in the words that the terminal uses."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import get_args
 
 from proctor.analysis.causes import CAUSES
 from proctor.analysis.factors import title
 from proctor.analysis.pairs import Effect, Pair
 from proctor.analysis.report import Report, VariantRow
+from proctor.analysis.scored import case_of, is_scored
 from proctor.analysis.sentences import is_matrix
+from proctor.analysis.takeover import stages_of
 from proctor.analysis.trials import TrialRow
+from proctor.core.facts import FileStatus
+from proctor.core.records import Spend, TrialKey
+from proctor.core.takeover import TakeoverProgress
 from proctor.core.text import count, printable
 from proctor.core.values import Json
-from proctor.reports.blocks import Block, Heading, Paragraph, Table
 from proctor.reports.details import details
 from proctor.reports.differences import rate_cells
 from proctor.reports.effects import effect_blocks, leading
-from proctor.reports.html.timeline import shown
+from proctor.reports.html.sections import sections
+from proctor.reports.html.texts import improvement
 from proctor.reports.numbers import UNKNOWN, dollars, number, pass_rates, seconds, span
 from proctor.reports.overview import overview
+from proctor.reports.takeover import STAGES
+
+_FILE_STATUSES = get_args(FileStatus)
 
 
-def summary(report: Report) -> Json:
-    """Any section of the overview that has a heading of its own follows the figures on the front page."""
+def summary(report: Report, numbers: Mapping[TrialKey, int], running: Collection[TrialKey] = ()) -> Json:
+    """Return the data of the front page and of the list of trials. `numbers` name each trial's own part."""
     opening, *further = sections(overview(report))
     tasks = sorted(task.id for task in report.tasks)
-    task_places = {task: place for place, task in enumerate(tasks)}
-    variant_places = {variant.name: place for place, variant in enumerate(report.variants)}
     causes = sum((Counter(variant.causes) for variant in report.variants), Counter[str]())
+    failed_checks = {variant.name: Counter[str]() for variant in report.variants}
+    for row in report.trials:
+        failed_checks[row.variant].update(_failed_checks(row))
+    checks = [name for name, _ in sum(failed_checks.values(), Counter[str]()).most_common()]
     sizes = (count(len(tasks), "task"), count(len(report.variants), "variant"), count(report.repeats, "repeat"))
+    ended = {"passed": report.passed, "failed": report.failed, "error": report.error}
     return {
         "title": printable(report.suite),
         "sizes": ", ".join(sizes),
         "about": f"Run {report.run}, {report.created:%Y-%m-%d %H:%M} UTC, Proctor {report.versions['proctor']}"
         + "".join(f", suite {printable(str(revision))}" for revision in report.revisions),
-        "counts": {"passed": report.passed, "failed": report.failed, "error": report.error, "pending": report.pending},
+        "counts": ended | {"running": len(running), "pending": report.pending - len(running)},
+        "spent": _spent(report),
         "notes": [block["text"] for block in opening["blocks"] if block.get("warning")],
         "verdict": printable(report.verdict),
         "unfinished": report.pending - report.not_needed,
-        "variants": [_variant(variant, tasks) for variant in report.variants],
+        "variants": [_variant(v, tasks) | {"checks": failed_checks[v.name]} for v in report.variants],
         "effects": _effects(report.effects) if is_matrix(report.effects) else None,
         "pairs": [_pair(pair) for pair in report.pairs],
         "causes": [CAUSES[cause] for cause, _ in causes.most_common()],
+        "checks": checks,
+        "stages": STAGES if any(variant.takeover for variant in report.variants) else {},
         "sections": further,
         "series": [
             series.model_dump() | {"variant": place}
@@ -48,7 +63,7 @@ def summary(report: Report) -> Json:
             for series in (variant.scored.series if variant.scored else ())
         ],
         "tasks": tasks,
-        "trials": [(task_places[row.task], variant_places[row.variant], *_trial(row)) for row in report.trials],
+        "trials": list(_trials(report, tasks, checks, numbers, running)),
     }
 
 
@@ -56,23 +71,19 @@ def tables(report: Report) -> list[Json]:
     return sections([*overview(report), *details(report)])
 
 
-def sections(blocks: Iterable[Block]) -> list[Json]:
-    """Cut at each second-level heading."""
-    found: list[Json] = [{"title": "Summary", "blocks": []}]
-    for block in blocks:
-        if not isinstance(block, Heading) or block.level > 2:
-            found[-1]["blocks"].append(_block(block))
-        elif block.level == 2:
-            found.append({"title": printable(block.text), "blocks": []})
-    return found
+def _spent(report: Report) -> str:
+    """Say what the agents and the graders have cost, over all attempts."""
+    agents = (Spend(usage=v.usage, cost_usd=v.cost_usd, complete=v.usage_complete) for v in report.variants)
+    spend = Spend.total([*agents, *(row.grader_spend for row in report.trials if row.grader_spend.calls)])
+    if spend.cost_usd is None:
+        return "cost unknown" if spend.usage or not spend.complete else ""
+    return f"{'' if spend.complete else 'at least '}{dollars(spend.cost_usd)} spent"
 
 
-def _block(block: Block) -> Json:
-    if isinstance(block, Table):
-        header, *rows = ([printable(cell) for cell in row] for row in (block.header, *block.rows))
-        return {"type": "Table", "header": header, "rows": rows, "labels": block.labels}
-    warning = isinstance(block, Paragraph) and block.warning
-    return {"type": type(block).__name__, "text": shown(block.text), "warning": warning}
+def _failed_checks(row: TrialRow) -> Iterable[str]:
+    """Return the named graders, tests and assertions that a trial failed. A file that differs is none of those."""
+    failed = (check for check in row.checks if check.passed is False and check.detail not in _FILE_STATUSES)
+    return dict.fromkeys(printable(check.name) for check in failed).keys()
 
 
 def _variant(variant: VariantRow, tasks: list[str]) -> Json:
@@ -99,7 +110,7 @@ def _effects(effects: Sequence[Effect]) -> Json:
         _pair(effect) | {"a": title(effect.factor, effect.a), "b": title(effect.factor, effect.b)}
         for effect in leading(effects)
     ]
-    return {"drawn": drawn, "blocks": list(map(_block, effect_blocks(effects, whole=True)))}
+    return {"drawn": drawn, "blocks": sections(effect_blocks(effects, whole=True))[0]["blocks"]}
 
 
 def _pair(pair: Pair) -> Json:
@@ -116,7 +127,38 @@ def _pair(pair: Pair) -> Json:
     }
 
 
-def _trial(row: TrialRow) -> tuple[object, ...]:
-    cost = f"{'' if row.usage_complete or row.cost_usd is None else '≥ '}{dollars(row.cost_usd)}"
-    spent = (cost if row.attempts else UNKNOWN, seconds(row.seconds if row.decided else None))
-    return row.repeat, row.status, row.cause and CAUSES[row.cause], number(row.score, 2), *spent
+def _trials(
+    report: Report,
+    tasks: Sequence[str],
+    checks: Sequence[str],
+    numbers: Mapping[TrialKey, int],
+    running: Collection[TrialKey],
+) -> Iterator[tuple[object, ...]]:
+    """Yield a row for each trial, as `readSummary` in state.js reads it. Names are given by place, to save room."""
+    variants = [variant.name for variant in report.variants]
+    task_at, variant_at, check_at = ({name: at for at, name in enumerate(names)} for names in (tasks, variants, checks))
+    kinds = {variant.name: variant.takeover.kind for variant in report.variants if variant.takeover}
+    scored = {task.id for task in report.tasks if is_scored(task)}
+    for row in report.trials:
+        key, rare = row.key, dict[str, object]()
+        if failed := _failed_checks(row):
+            rare["checks"] = [check_at[name] for name in failed]
+        if row.variant in kinds:
+            handoff = (TakeoverProgress.of(row.facts) or TakeoverProgress()).handoff
+            rare |= {"stages": stages_of(kinds[row.variant], row), "trigger": handoff and handoff.trigger.kind}
+        outcome = "running" if key in running else row.status, row.cause and CAUSES[row.cause]
+        figures = _score(row, row.task in scored), _cost(row), seconds(row.seconds if row.decided else None)
+        yield numbers[key], task_at[row.task], variant_at[row.variant], row.repeat, *outcome, figures, rare
+
+
+def _score(row: TrialRow, is_scored_task: bool) -> str:
+    if is_scored_task:
+        best = case_of(row).g
+        return UNKNOWN if best is None else improvement(best)
+    return UNKNOWN if row.score is None else f"{row.score:.4g}"
+
+
+def _cost(row: TrialRow) -> str:
+    if not row.attempts or (row.usage is None and row.status == "pending"):
+        return UNKNOWN
+    return f"{'' if row.usage_complete or row.cost_usd is None else '≥ '}{dollars(row.cost_usd)}"

@@ -7,27 +7,47 @@ from pathlib import Path
 from proctor.core.errors import DamagedJournal
 from proctor.core.profile import Profile
 from proctor.core.records import Attempt, Grade, Grading, StepVerdict, TrialKey
+from proctor.core.takeover import TakeoverProgress
+from proctor.core.text import count, some
 from proctor.core.values import Json
-from proctor.reports.html.timeline import MAX_CHARACTERS, fields, shown, spent, timeline
+from proctor.reports.html.notes import handoff_reason
+from proctor.reports.html.texts import MAX_CHARACTERS, fields, shown, spent
+from proctor.reports.html.timeline import timeline
 from proctor.reports.numbers import seconds
 from proctor.store.attempts import AttemptFolder
 from proctor.store.directory import RunDirectory
 
 
-def trial(directory: RunDirectory, key: TrialKey) -> Json:
+def trial(directory: RunDirectory, key: TrialKey, *, is_running: bool = False) -> Json:
     record, manifest = directory.record(key), directory.manifest
-    profile = next(planned.profile for planned in manifest.variants if planned.variant.name == key.variant)
+    profiles = (planned.profile for planned in manifest.variants if planned.variant.name == key.variant)
+    profile = next(profiles, Profile())
     shows_all = not any(grade.sees_beyond_changes for grading in record.gradings for grade in grading.grades)
+    attempts = []
+    for attempt in record.attempts:
+        is_open = is_running and attempt is record.attempt and attempt.outcome == "interrupted"
+        data = _attempt(attempt, directory.attempt(key, attempt.number), profile, directory.path, is_open)
+        attempts.append(data | {"idle": shows_all and _changed_nothing(attempt)})
     return {
-        "prompt": shown(next(task.prompt for task in manifest.tasks if task.id == key.task)),
+        "prompt": shown(next((task.prompt for task in manifest.tasks if task.id == key.task), "")),
         "error": shown(record.error or ""),
         "grades": _grades(record.grading) if record.grading else [],
-        "attempts": [
-            _attempt(attempt, directory.attempt(key, attempt.number), profile, directory.path)
-            | {"idle": shows_all and _changed_nothing(attempt)}
-            for attempt in record.attempts
-        ],
+        "besideReference": shown(_beside_reference(record.grading)) if record.grading else "",
+        "attempts": attempts,
     }
+
+
+def _beside_reference(grading: Grading) -> str:
+    """Say how a passing patch compares with the task's own."""
+    if not (found := grading.steps[-1].beside_reference if grading.steps else None):
+        return ""
+    sentences = []
+    if found.lines is not None and found.reference_lines is not None:
+        sizes = f"{count(found.lines, 'line')}, and the real patch {found.reference_lines:,}"
+        sentences.append(f"Outside tests, the agent changed {sizes}.")
+    if found.other_files:
+        sentences.append(f"Only the agent changed {some(found.other_files)}.")
+    return " ".join(sentences)
 
 
 def _grades(grading: Grading) -> list[Json]:
@@ -57,35 +77,41 @@ def _changed_nothing(attempt: Attempt) -> bool:
     return attempt.outcome == "worked" and not any(step.changed or step.oversize for step in attempt.steps)
 
 
-def _attempt(attempt: Attempt, folder: AttemptFolder, profile: Profile, run: Path) -> Json:
-    # The journal of an attempt that is going on looks the same as that of one that was killed.
-    stop = "still running, or interrupted" if attempt.outcome == "interrupted" else attempt.stop.reason
-    facts = {
-        "Stop": f"{stop} ({attempt.stop.detail})" if attempt.stop.detail else stop,
-        "Time": seconds(attempt.seconds) if attempt.steps else "",
-        "Tokens": spent(attempt.spend),
-        "Sandbox": attempt.sandbox,
-        "Refused contacts": ", ".join(attempt.refused_contacts),
-    }
+def _attempt(attempt: Attempt, folder: AttemptFolder, profile: Profile, run: Path, is_open: bool) -> Json:
     try:
         folder.verify(attempt)
-        entries, damage = list(timeline(folder.events(), profile)), ""
+        entries, damage = list(timeline(folder.events(), profile, is_running=is_open)), ""
     except DamagedJournal as error:
         entries, damage = [], f"The transcript cannot be shown, as {error}"
     return {
         "number": attempt.number,
-        "facts": fields({name: value for name, value in facts.items() if value}),
+        "facts": _facts(attempt, is_open),
         "error": shown(attempt.error or ""),
         "caveats": [shown(text) for text in (*attempt.caveats, *(s.oversize for s in attempt.steps)) if text],
         "entries": entries,
         "damage": shown(damage),
         "patches": _files(folder.path, "*.patch", run),
+        "references": _files(folder.path, "reference*.diff", run),
         "logs": _files(folder.path, "*.log", run),
     }
 
 
+def _facts(attempt: Attempt, is_open: bool) -> list[tuple[str, str]]:
+    stop, progress = attempt.stop, TakeoverProgress.of(attempt.facts)
+    so_far = f"{spent(attempt.spend.model_copy(update={'complete': True}))} so far" if attempt.spend.calls else ""
+    facts = {
+        "Stop": "" if is_open else f"{stop.reason} ({stop.detail})" if stop.detail else stop.reason,
+        "Handoff": handoff_reason(progress.handoff.trigger) if progress and progress.handoff else "",
+        "Time": seconds(attempt.seconds) if attempt.steps else "",
+        "Tokens": so_far if is_open else spent(attempt.spend),
+        "Sandbox": attempt.sandbox,
+        "Refused contacts": ", ".join(attempt.refused_contacts),
+    }
+    return fields({name: value for name, value in facts.items() if value})
+
+
 def _files(folder: Path, pattern: str, run: Path) -> list[tuple[str, str]]:
-    """A run may come from someone else, so a link that leads out of it is not followed."""
+    """Read the files that match. A run may come from someone else, so a link that leads out of it is skipped."""
     paths = sorted(folder.glob(pattern), key=lambda path: (len(path.name), path.name))
     own = (path for path in paths if path.is_file() and path.resolve().is_relative_to(run.resolve()))
     return [(path.name, text) for path in own if (text := shown(_both_ends(path).decode(errors="replace")))]

@@ -1,5 +1,6 @@
 // Pass rate against what a trial takes, with each variant's interval.
 
+const [LABEL_LINE, LABEL_GAP] = [14, 5];
 const AXES = {
   cost: { noun: "cost", tick: (value) => `$${value}` },
   input: { noun: "input tokens", tick: (value) => value.toLocaleString("en") },
@@ -20,26 +21,32 @@ function ticksTo(greatest, most) {
   return Array.from({ length: Math.ceil(greatest / step) + 1 }, (_, place) => Number((place * step).toPrecision(6)));
 }
 
+// A long name takes several lines, as a shortened one could be taken for another.
+function wrapped(name, room) {
+  return name.match(new RegExp(`.{1,${room}}$|.{${Math.floor(room / 2)},${room - 1}}[-_/+, ]|.{${room}}`, "gsu"));
+}
+
 // Labels stand in a column beside the plot, in their points' order, so that close variants stay readable.
-function labelHeights(wanted, gap, bottom) {
+function labelHeights(wanted, sizes, bottom) {
   const heights = [];
-  for (const height of wanted) heights.push(Math.max(height, (heights.at(-1) ?? -Infinity) + gap));
-  return heights.map((height, place) => Math.min(height, bottom - gap * (heights.length - 1 - place)));
+  wanted.forEach((height, place) => heights.push(place ? Math.max(height, heights.at(-1) + sizes[place - 1]) : height));
+  const needed = (place) => sizes.slice(place).reduce((sum, size) => sum + size);
+  return heights.map((height, place) => Math.min(height, bottom + LABEL_LINE + LABEL_GAP - needed(place)));
 }
 
 function plot(variants, axis) {
   const narrow = innerWidth < 600;
   const [width, left, top] = [narrow ? 380 : 560, 46, 12];
-  const room = Math.min(Math.max(...variants.map((variant) => variant.name.length)), narrow ? 12 : 24);
-  const [right, bottom] = [width - 20 - room * 7.5, top + Math.max(250, variants.length * 18)];
+  const room = Math.min(Math.max(2, ...variants.map((variant) => variant.name.length)), narrow ? 14 : 24);
+  const names = variants.map((variant) => wrapped(variant.name, room));
+  const sizes = names.map((lines) => lines.length * LABEL_LINE + LABEL_GAP);
+  const allSizes = sizes.reduce((sum, size) => sum + size);
+  const [right, bottom] = [width - 20 - room * 7.5, top + Math.max(250, allSizes)];
   const ticks = ticksTo(Math.max(...variants.map((variant) => variant[axis].value)) * 1.05 || 1, narrow ? 3 : 5);
   const x = (value) => left + (value / ticks.at(-1)) * (right - left);
   const y = (rate) => bottom - rate * (bottom - top);
-  const heights = labelHeights(
-    variants.map((variant) => y(variant.rate)),
-    17,
-    bottom,
-  );
+  const pointHeights = variants.map((variant) => y(variant.rate));
+  const heights = labelHeights(pointHeights, sizes, bottom);
   const levels = [0, 0.25, 0.5, 0.75, 1].map((rate) => [
     svg("path", { class: "rule", d: `M${left} ${y(rate)}H${right}` }),
     svg("text", { x: left - 8, y: y(rate) + 4, "text-anchor": "end" }, percent(rate)),
@@ -47,15 +54,15 @@ function plot(variants, axis) {
   const below = (at, down, text) => svg("text", { x: at, y: bottom + down, "text-anchor": "middle" }, text);
   const points = variants.map((variant, place) => {
     const [at, level, [low, high]] = [x(variant[axis].value), y(variant.rate), variant.interval.map(y)];
-    const name = variant.name.length > room ? `…${variant.name.slice(1 - room)}` : variant.name;
+    const name = names[place].map((line, number) => svg("tspan", { x: right + 14, dy: number && LABEL_LINE }, line));
     return svg(
       "a",
-      { class: "point", href: elsewhere({ view: "trials", variant: variant.name }), style: { color: variant.colour } },
+      { class: "point", href: listAddress({ variant: variant.name }), style: { color: variant.colour } },
       svg("title", {}, `${variant.name}: ${variant.rateText} (${variant.intervalText}), ${variant[axis].text}`),
       svg("path", { class: "leader", d: `M${at} ${level}H${right}L${right + 10} ${heights[place]}` }),
       svg("path", { d: `M${at} ${low}V${high}m-4 0h8M${at - 4} ${low}h8` }),
       svg("circle", { cx: at, cy: level, r: 6 }),
-      svg("text", { x: right + 14, y: heights[place] + 4 }, name),
+      svg("text", { y: heights[place] + 4 }, name),
     );
   });
   const frame = { class: "chart", viewBox: `0 0 ${width} ${bottom + 44}`, "aria-label": `Pass rate against ${axis}` };
@@ -79,7 +86,6 @@ function chart() {
     [`Pass rate against ${AXES[axis].noun}`, html("span.switches", {}, switches)],
     `Bars are 95% intervals, with the task as the unit.${run.variants.some((v) => v.simulated) ? " Simulated." : ""}`,
     drawn.length > 0 && plot(drawn, axis),
-    missing.length > 0 &&
-      html("p.caption", {}, `Not drawn, as pass rate or ${axis} is unknown: ${missing.join(", ")}.`),
+    missing.length > 0 && caption(`Not drawn, as pass rate or ${axis} is unknown: ${missing.join(", ")}.`),
   );
 }

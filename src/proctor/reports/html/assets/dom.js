@@ -24,31 +24,32 @@ const all = (selector, within = document) => [...within.querySelectorAll(selecto
 const percent = (share) => `${share * 100}%`;
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
-function section(title, caption, ...children) {
-  return html("section", {}, html("h2", {}, title), caption && html("p.caption", {}, caption), children);
+const caption = (...children) => html("p.caption", {}, children);
+const warning = (...children) => html("p.note", {}, children);
+const nothing = (text) => html("p.empty", {}, text);
+
+function section(title, about, ...children) {
+  return html("section", {}, html("h2", {}, title), about && caption(about), children);
 }
 
-// The first `labels` columns hold text, and the rest figures.
+// The first `labels` columns hold text, and the rest figures. A long word may break, so that it widens no column.
 function table(header, rows, labels = 1) {
-  const cells = (tag, row) => row.map((cell, column) => html(column < labels ? tag : `${tag}.figure`, {}, cell));
-  const head = html("thead", {}, html("tr", {}, cells("th", header)));
-  const body = html(
-    "tbody",
-    {},
-    rows.map((row) => html("tr", {}, cells("td", row))),
-  );
-  return html("div.scroll", {}, html("table", {}, head, body));
+  const cell = (tag) => (content, column) => {
+    const element = html(column < labels ? tag : `${tag}.figure`, {}, content);
+    if (/\S{25}/.test(element.textContent) && !element.querySelector(".mark")) element.classList.add("long");
+    return element;
+  };
+  const head = html("thead", {}, html("tr", {}, header.map(cell("th"))));
+  const lines = rows.map((row) => html("tr", {}, row.map(cell("td"))));
+  return html("div.scroll", {}, html("table", {}, head, html("tbody", {}, lines)));
 }
 
-// The id lets a fold stay as the reader left it when a live page is drawn again.
+// The id lets a fold stay as the reader left it when the page is drawn again.
 function fold(id, open, title, ...children) {
   return html("details", { id, open }, html("summary", { id: `${id}-title` }, title), children);
 }
 
 function terms(pairs) {
-  return html(
-    "dl",
-    {},
-    pairs.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]),
-  );
+  const rows = pairs.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]);
+  return rows.length > 0 && html("dl", {}, rows);
 }

@@ -8,27 +8,41 @@ const TASK_FILTERS = new Map([
   ["unsolved", ["Never solved", (rates) => rates.length > 0 && rates.every((rate) => rate === 0)]],
 ]);
 
-function mark(trial, href, attributes = {}) {
-  const title = `${trial.task}, ${trial.variant.name}, repeat ${trial.repeat}: ${outcome(trial)}`;
-  const named = { id: `mark-${trial.part}`, href, title, "aria-label": title, ...attributes };
-  return html(`a.mark.${trial.status}`, named, STATUSES[trial.status]);
+// Returns a test of a task, by its place, against the filters in the address.
+function taskFilter() {
+  const { q, show } = state();
+  const [, wanted] = TASK_FILTERS.get(show) ?? TASK_FILTERS.get("");
+  const rates = (place) => run.variants.map((variant) => variant.taskRates[place]).filter((rate) => rate != null);
+  return (place) => contains(run.tasks[place], q) && wanted(rates(place));
 }
 
-// The most telling pair among a task's trials: one that passed, beside one of another variant that failed.
+function taskChoice() {
+  const options = [...TASK_FILTERS].map(([value, [text]]) => [value, text]);
+  return choice("show", "Which tasks", options);
+}
+
+function mark(trial, href, attributes = {}) {
+  const outcome = [trial.status, trial.cause, trial.trigger && "handed off"].filter(Boolean).join(", ");
+  const title = `${trial.task}, ${trial.variant.name}, repeat ${trial.repeat}: ${outcome}`;
+  const named = { id: `mark-${trial.part}`, href, title, "aria-label": title, ...attributes };
+  return html(`a.mark.${trial.status}${trial.trigger ? ".handed" : ""}`, named, STATUSES[trial.status]);
+}
+
+// Opens a task's most telling pair: a pass beside a failure, of two variants if there is such a pair.
 function contrast(task, winner, loser) {
   const having = (status, name) =>
     (run.byTask.get(task) ?? []).filter((t) => t.status === status && (!name || t.variant.name === name));
-  const [[a], failures] = [having("passed", winner), having("failed", loser)];
-  const b = failures.find((trial) => trial.variant !== a?.variant) ?? failures[0];
-  return elsewhere(a && b ? { view: "trial", a: a.id, b: b.id } : { view: "trials", task });
+  const [passes, failures] = [having("passed", winner), having("failed", loser)];
+  const rivalOf = (failure) => passes.find((pass) => pass.variant !== failure.variant);
+  const b = failures.find(rivalOf) ?? failures[0];
+  const a = b && (rivalOf(b) ?? passes[0]);
+  return a ? trialAddress(a, b) : listAddress({ task });
 }
 
 function gridTable(tasks) {
-  const theme = state().theme;
   const rows = tasks.map((task) => {
     const byVariant = Map.groupBy(run.byTask.get(task) ?? [], (trial) => trial.variant);
-    const marks = (variant) =>
-      (byVariant.get(variant) ?? []).map((t) => mark(t, address({ theme, view: "trial", a: t.id }), { tabindex: -1 }));
+    const marks = (variant) => (byVariant.get(variant) ?? []).map((t) => mark(t, trialAddress(t), { tabindex: -1 }));
     return [html("a", { href: contrast(task) }, task), ...run.variants.map(marks)];
   });
   const drawn = table(["Task", ...run.variants.map(variantName)], rows, Infinity);
@@ -37,20 +51,21 @@ function gridTable(tasks) {
   return html("div.grid", {}, drawn);
 }
 
+function markLegend() {
+  const sample = (classes, sign, text) => html("span", {}, html(`span.mark.${classes}`, {}, sign), ` ${text}`);
+  const statuses = Object.entries(STATUSES).filter(([status]) => run.counts[status]);
+  const handed = run.trials.some((trial) => trial.trigger) && sample("handed", "\u00a0", "handed off");
+  const samples = statuses.map(([status, sign]) => sample(status, sign, status));
+  return html("span.legend.caption", {}, samples, handed);
+}
+
 function grid() {
-  const { q, show } = state();
-  const [, wanted] = TASK_FILTERS.get(show) ?? TASK_FILTERS.get("");
-  const rates = (place) => run.variants.map((variant) => variant.taskRates[place]).filter((rate) => rate != null);
-  const tasks = run.tasks.filter((task, place) => contains(task, q) && wanted(rates(place)));
-  const filter = choice(
-    "show",
-    "Which tasks",
-    [...TASK_FILTERS].map(([value, [text]]) => [value, text]),
-  );
+  const isShown = taskFilter();
+  const tasks = run.tasks.filter((_, place) => isShown(place));
   return section(
     "Tasks",
-    "A mark opens its trial. A task opens a pass beside a failure, if it has both.",
-    html("div.filters", {}, search(), filter),
+    "Each mark is one trial, and opens it. A task's name opens a pass beside a failure, if it has both.",
+    html("div.filters", {}, search(), taskChoice(), markLegend()),
     paged(tasks, "task", gridTable),
   );
 }

@@ -3,7 +3,7 @@
 const press = (id) => document.getElementById(id)?.click();
 
 function stepThrough(by) {
-  if (state().view === "trial") return press(by > 0 ? "next" : "previous");
+  if (viewName() === "trial") return press(by > 0 ? "next" : "previous");
   const stops = all(".open, .grid .mark");
   stops[Math.max(stops.indexOf(document.activeElement) + by, 0)]?.focus();
 }
@@ -22,8 +22,9 @@ const SHORTCUTS = new Map([
   ["j", ["Next trial", () => stepThrough(1)]],
   ["k", ["Previous trial", () => stepThrough(-1)]],
   ["c", ["Two trials side by side, or one", () => press("compare")]],
+  ["f", ["Next failed call", () => press("failure")]],
   ["e", ["Open or close all folds", toggleFolds]],
-  ["Escape", ["From a trial to the list", () => press("back")]],
+  ["Escape", ["Close a trial, or clear the filter box", () => press("back")]],
   ["t", ["Light or dark", () => press("theme")]],
   ["?", ["These keys", () => press("keys")]],
 ]);
@@ -51,7 +52,12 @@ function gridNeighbour(from, key) {
 function onKey(event) {
   const { key, target } = event;
   if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
-  if (target.matches("input, select")) {
+  if (target.matches("input") && key === "Escape" && !event.isComposing) {
+    // Some browsers would empty the box themselves, and some would not.
+    event.preventDefault();
+    target.blur();
+    adjust({ q: null, rows: null });
+  } else if (target.matches("input, select")) {
     if (key === "Escape" || (key === "Enter" && target.matches("input"))) target.blur();
   } else if (key.startsWith("Arrow") && target.matches(".grid .mark")) {
     event.preventDefault();

@@ -1,116 +1,70 @@
-// The frame around every view, and the loop that keeps a served page up to date.
+// Drawing the view that the address names, and the loop that keeps a served page up to date.
 
 const VIEWS = { overview: overviewView, trials: trialsView, trial: trialView, tables: tablesView };
 const POLL_MILLISECONDS = 2000;
-const dialog = keysDialog();
-let trouble = null;
-let drawnPlace = null;
-let drawnEntry;
-
-const viewName = () => (Object.hasOwn(VIEWS, state().view) ? state().view : "overview");
+// What the page shows now: its `where()`, and the trial that it has open.
+let drawn = null;
+let hasNews = false;
 
 function neededParts() {
   if (viewName() === "trial") return openTrials().map(([, trial]) => trial.part);
   return viewName() === "tables" ? ["tables"] : [];
 }
 
-function masthead() {
-  const current = viewName() === "trial" ? "trials" : viewName();
-  const tabs = Object.entries({ overview: "Overview", trials: "Trials", tables: "Tables" }).map(([view, text]) =>
-    html("a", { id: `tab-${view}`, href: elsewhere({ view }), "aria-current": view === current && "page" }, text),
-  );
-  const dark = state().theme ? state().theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  const tally = Object.keys(STATUSES)
-    .filter((status) => run.counts[status])
-    .map((status) => {
-      const text = `${STATUSES[status]} ${run.counts[status].toLocaleString("en")} ${status}`;
-      return html(`a.badge.${status}`, { href: elsewhere({ view: "trials", status }) }, text);
-    });
-  return html(
-    "header.masthead",
-    {},
-    html(
-      "div",
-      {},
-      html("h1", {}, run.title),
-      html("p", {}, run.sizes, tally, served && !trouble && html("span.live", {}, "live")),
-    ),
-    html(
-      "nav",
-      { "aria-label": "Views" },
-      tabs,
-      html(
-        "button",
-        { id: "theme", onclick: () => adjust({ theme: dark ? "light" : "dark" }) },
-        dark ? "Light" : "Dark",
-      ),
-      html("button", { id: "keys", onclick: () => dialog.showModal() }, "Keys"),
-    ),
-  );
-}
-
-function notes() {
-  return [trouble, ...run.notes].filter(Boolean).map((note) => html("p.note", { role: "note" }, note));
-}
-
-// Draws the whole page anew, and puts back the folds, scrolling and focus of the one that it replaces.
+// Draws the whole page anew, and puts the reader back where they were in it.
 function draw() {
-  const { a, b, at, section, theme } = state();
-  const place = JSON.stringify([viewName(), a, b, section]);
-  const [stayed, ready] = [place === drawnPlace, neededParts().every((name) => parts.has(name))];
-  const folds = stayed ? all("main details").map((one) => [one.id, one.open]) : [];
-  const scrolls = stayed ? all("main pre, main .scroll").map((box) => [box.scrollLeft, box.scrollTop]) : [];
-  const { id: focused, selectionStart, selectionEnd } = document.activeElement;
-  document.documentElement.dataset.theme = theme ?? "";
-  document
-    .getElementById("page")
-    .replaceChildren(
-      masthead(),
-      html("main", {}, notes(), ready ? VIEWS[viewName()]() : html("p.empty", {}, "Loading…")),
-      html("footer", {}, run.about),
-    );
-  for (const [id, open] of folds) document.getElementById(id)?.toggleAttribute("open", open);
-  all("main pre, main .scroll").forEach(
-    (box, index) => scrolls[index]?.some(Boolean) && box.scrollTo(...scrolls[index]),
-  );
-  const again = focused ? document.getElementById(focused) : null;
-  again?.focus({ preventScroll: true });
-  if (selectionStart != null) again?.setSelectionRange(selectionStart, selectionEnd);
-  if (!stayed || (at && at !== drawnEntry)) reveal();
-  [drawnPlace, drawnEntry] = [ready ? place : null, at];
-}
-
-function reveal() {
-  const linked = document.querySelector(".transcript > [aria-current]");
-  linked?.closest("details")?.toggleAttribute("open", true);
-  if (linked) linked.scrollIntoView();
+  const [before, now] = [drawn, where()];
+  const ready = neededParts().every((name) => parts.has(name));
+  const stayed = before?.page === now.page;
+  if (before) places.set(before.address, readPlace());
+  const main = html("main", {}, notes(), ready ? VIEWS[viewName()]() : nothing("Loading…"));
+  document.getElementById("page").replaceChildren(masthead(), main, html("footer", {}, run.about));
+  applyTheme();
+  const place = places.get(stayed ? before.address : now.address);
+  if (place) restorePlace(place);
   else scrollTo(0, 0);
+  if (before?.trial && viewName() !== "trial") followTrial(before.trial);
+  markEntry({ scroll: !stayed });
+  drawn = ready ? { ...now, trial: viewName() === "trial" && anchor() } : null;
+  hasNews = false;
+  showPause(null);
 }
 
-// Returns whether there is anything new to draw.
+// Loads parts, and notes whether there is anything new to draw.
 async function fetchParts(names) {
   const before = trouble;
   try {
-    const changed = await Promise.all(names.map(load));
-    if (changed[names.indexOf("summary")]) readSummary();
+    for (const name of names) {
+      const changed = await load(name);
+      if (changed && name === "summary") readSummary();
+      hasNews ||= changed;
+    }
     trouble = null;
-    return changed.includes(true) || before !== null;
   } catch (error) {
     trouble = `This page is out of date, as the viewer gave no data: ${error.message}`;
-    return trouble !== before;
   }
+  hasNews ||= trouble !== before;
 }
 
 async function navigate() {
+  applyTheme();
+  // Drawing a long transcript again, only to move within it, would be slow.
+  if (drawn?.address === where().address) return markEntry({ scroll: true });
   await fetchParts(neededParts());
   draw();
 }
 
+// Drawing would close an open menu, and drop a selection that is about to be copied.
+function reasonToPause() {
+  if (document.querySelector("select:hover:focus")) return "while a menu is open";
+  return !getSelection().isCollapsed && getSelection().toString().trim() ? "while text is selected" : null;
+}
+
 async function poll() {
-  // Drawing would close an open menu, and drop a selection that is about to be copied.
-  const busy = document.hidden || getSelection().toString() || document.querySelector("select:hover:focus");
   const started = performance.now();
-  if (!busy && (await fetchParts(["summary", ...neededParts()]))) draw();
+  if (!document.hidden) await fetchParts(["summary", ...neededParts()]);
+  if (hasNews && reasonToPause()) showPause(reasonToPause());
+  else if (hasNews) draw();
   // A large run's report takes a while, and watching it must not slow the run.
   setTimeout(poll, Math.max(POLL_MILLISECONDS, 4 * (performance.now() - started)));
 }
@@ -118,6 +72,7 @@ async function poll() {
 async function start() {
   await fetchParts(["summary"]);
   document.body.append(dialog);
+  watchPlace();
   addEventListener("hashchange", navigate);
   addEventListener("keydown", onKey);
   await navigate();

@@ -1,13 +1,20 @@
 // The front page: the verdict, then the evidence for it.
 
+const MOST_CHECKS = 10;
+
 function verdict() {
-  return html(
-    "section.verdict",
-    {},
-    html("h2", {}, "Verdict"),
-    html("p.lead", {}, run.verdict),
-    run.unfinished > 0 && html("p.caption", {}, `${count(run.unfinished, "trial")} still pending, so this may change.`),
-  );
+  const [remarks, ...findings] = run.findings ?? [];
+  return [
+    html(
+      "section.verdict",
+      {},
+      html("h2", {}, "Verdict"),
+      html("p.lead", {}, run.verdict),
+      run.unfinished > 0 && caption(`${count(run.unfinished, "trial")} without a verdict yet, so this may change.`),
+      remarks?.blocks.map(block),
+    ),
+    findings.map((one, place) => frontSection(one, `finding-${place}`)),
+  ];
 }
 
 // An interval on a line from `least` to `greatest`, with a dot at the estimate.
@@ -24,7 +31,7 @@ function range(value, [low, high], least, greatest, color) {
 
 function standings() {
   const rows = run.variants.map((variant) => [
-    html("a", { href: elsewhere({ view: "trials", variant: variant.name }) }, variantName(variant)),
+    html("a", { href: listAddress({ variant: variant.name }) }, variantName(variant)),
     html("strong", {}, variant.rateText),
     variant.intervalText,
     variant.cost.text,
@@ -37,6 +44,12 @@ function standings() {
   );
 }
 
+// The sign of a difference is easy to misread, so this says it in words.
+function finding({ a, b, difference, decided, texts: [, , p] }) {
+  const leader = difference > 0 ? a : b;
+  return `${decided ? `${leader} is better` : "No clear difference"} · p: ${p}`;
+}
+
 function flipped(pair, place) {
   const side = ([tasks, winner, loser]) => {
     const links = tasks.slice(0, PAGE_SIZE).map((task) => html("a", { href: contrast(task, winner, loser) }, task));
@@ -47,7 +60,7 @@ function flipped(pair, place) {
     [pair.won, pair.a, pair.b],
     [pair.lost, pair.b, pair.a],
   ];
-  const title = `p: ${pair.texts[2]} · ${count(pair.won.length + pair.lost.length, "task")} flipped`;
+  const title = `${finding(pair)} · they differ on ${count(pair.won.length + pair.lost.length, "task")}`;
   return fold(`pair-${place}`, false, title, html("p", {}, pair.sentence), sides.map(side));
 }
 
@@ -69,41 +82,59 @@ function gaps(pairs, below) {
 
 function effects() {
   const explained = (effect, place) =>
-    fold(`effect-${place}`, false, `p: ${effect.texts[2]}`, html("p", {}, effect.sentence));
-  const caption = "Points of pass rate, paired by task and pooled over the other factors, with 95% intervals.";
+    fold(`effect-${place}`, false, finding(effect), html("p", {}, effect.sentence));
+  const about = "Points of pass rate, paired by task and pooled over the other factors, with 95% intervals.";
   const tables = fold("effect-tables", false, "Every effect, with costs and checks", run.effects.blocks.map(block));
-  return section("Effects", caption, gaps(run.effects.drawn, explained), tables);
+  return section("Effect of each factor", about, gaps(run.effects.drawn, explained), tables);
 }
 
 function differences() {
   const rows = gaps(run.pairs, flipped);
-  const caption = "Points of pass rate, with 95% intervals. Only p is corrected for the number of pairs.";
+  const about = "Points of pass rate, with 95% intervals. Only p is corrected for the number of pairs.";
   const shown = run.effects ? fold("pairs", false, `${count(rows.length, "pair")} of variants`, rows) : rows;
-  return rows.length > 0 && section("Paired differences", caption, shown);
+  return rows.length > 0 && section("Paired differences", about, shown);
+}
+
+// A table of bars. `filter` is the list's filter that takes these names, and `countsOf` gives a variant's trials by name.
+function failures(heading, filter, names, countsOf) {
+  const trialsOf = (variant, name) => (Object.hasOwn(countsOf(variant), name) ? countsOf(variant)[name] : 0);
+  const most = Math.max(...run.variants.flatMap((variant) => names.map((name) => trialsOf(variant, name))));
+  const bar = (variant, name) => {
+    const [trials, href] = [trialsOf(variant, name), listAddress({ variant: variant.name, [filter]: name })];
+    const length = html("i", { style: { width: `${(trials / most) * 4}em`, background: variant.colour } });
+    return trials > 0 && html("a.bar", { href, title: `${variant.name}: ${name}` }, length, trials);
+  };
+  const rows = names.map((name) => [
+    html("a", { href: listAddress({ [filter]: name }) }, name),
+    ...run.variants.map((variant) => bar(variant, name)),
+  ]);
+  return html(`div.by-${filter}`, {}, table([heading, ...run.variants.map(variantName)], rows, Infinity));
 }
 
 function causes() {
-  const most = Math.max(...run.variants.flatMap((variant) => Object.values(variant.causes)));
-  const bar = (variant, cause) => {
-    const [trials, href] = [variant.causes[cause], elsewhere({ view: "trials", variant: variant.name, cause })];
-    const length = html("i", { style: { width: `${(trials / most) * 4}em`, background: variant.colour } });
-    return trials && html("a.bar", { href, title: `${variant.name}: ${cause}` }, length, trials);
-  };
-  const rows = run.causes.map((cause) => [
-    html("a", { href: elsewhere({ view: "trials", cause }) }, cause),
-    ...run.variants.map((variant) => bar(variant, cause)),
-  ]);
-  const drawn = table(["Cause", ...run.variants.map(variantName)], rows, Infinity);
-  return rows.length > 0 && section("Why trials failed", "Failed trials by cause. A bar opens its trials.", drawn);
+  const drawn = failures("Cause", "cause", run.causes, (variant) => variant.causes);
+  return run.causes.length > 0 && section("Why trials failed", "Failed trials by cause. A bar opens them.", drawn);
+}
+
+function failedChecks() {
+  const names = run.checks.slice(0, MOST_CHECKS);
+  const drawn = failures("Name", "check", names, (variant) => variant.checks);
+  const rest = run.checks.length > names.length && caption(`The ${names.length} that failed most, of ${run.checks.length}.`);
+  const about = "The trials in which each one failed. A bar opens them.";
+  return names.length > 0 && section("Tests and checks that failed", about, drawn, rest);
 }
 
 function overviewView() {
+  if (!run.trials.length) return verdict();
+  // Tables with a column for each variant fit side by side only if they are narrow.
+  const isNarrow = run.variants.length <= 4 && run.variants.every((variant) => variant.name.length <= 20);
+  const [why, which] = [causes(), failedChecks()];
   return [
     verdict(),
     run.effects && effects(),
     html("div.columns", {}, chart(), html("div", {}, standings(), differences())),
-    html(run.variants.length > 4 ? "div" : "div.columns", {}, grid(), causes()),
+    run.sections.map(frontSection),
     scoresOverTime(),
-    run.sections.map(({ title, blocks }) => section(title, null, blocks.map(block))),
+    isNarrow ? html("div.columns", {}, grid(), html("div", {}, why, which)) : [why, which, grid()],
   ];
 }

@@ -2,11 +2,23 @@
 
 const served = "served" in document.documentElement.dataset;
 const PAGE_SIZE = 200;
-const STATUSES = { passed: "✓", failed: "✕", error: "!", pending: "·" };
+const STATUSES = { passed: "✓", failed: "✕", error: "!", running: "▸", pending: "·" };
+// An optimization that tested nothing has findings, and no run.
+const NO_RUN = { counts: {}, variants: [], tasks: [], trials: [], causes: [], checks: [], stages: {} };
 const parts = new Map();
 let run;
+let parsed = {};
 
-const state = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+function state() {
+  const { hash } = location;
+  if (hash !== parsed.hash) parsed = { hash, state: Object.fromEntries(new URLSearchParams(hash.slice(1))) };
+  return parsed.state;
+}
+
+// It outlives the address, since an earlier entry of the browser's history may hold another theme.
+let theme = state().theme;
+
+const viewName = () => (Object.hasOwn(VIEWS, state().view) ? state().view : "overview");
 
 function address(wanted) {
   const given = Object.entries(wanted).filter(([, value]) => value != null && value !== "");
@@ -14,11 +26,18 @@ function address(wanted) {
 }
 
 const amended = (changes) => address({ ...state(), ...changes });
-const elsewhere = (wanted) => address({ theme: state().theme, ...wanted });
+const elsewhere = (wanted) => address({ theme, ...wanted });
+const replaceAddress = (changes) => history.replaceState(null, "", amended(changes));
+const listAddress = (filters) => elsewhere({ view: "trials", ...filters });
+
+// It keeps the present view's filters, and its name, so that the reader can go back to it.
+function trialAddress(a, b) {
+  return amended({ view: "trial", from: viewName() === "trials" ? null : viewName(), a: a.id, b: b?.id });
+}
 
 // For filters and the like, which should not fill the browser's history.
 function adjust(changes) {
-  history.replaceState(null, "", amended(changes));
+  replaceAddress(changes);
   draw();
 }
 
@@ -42,13 +61,15 @@ async function load(name) {
 
 const part = (name) => parts.get(name)?.data;
 
+const trialId = (task, variant, repeat) => `${encodeURIComponent(task)}/${variant}/${repeat}`;
+
 function readSummary() {
-  run = { ...part("summary") };
+  run = { ...NO_RUN, ...part("summary") };
   run.variants.forEach((variant, place) => (variant.colour = `var(--series-${place % 8})`));
-  run.trials = run.trials.map(([taskPlace, variantPlace, repeat, status, cause, ...figures], place) => {
+  run.trials = run.trials.map(([number, taskPlace, variantPlace, repeat, status, cause, figures, rare], order) => {
     const [task, variant] = [run.tasks[taskPlace], run.variants[variantPlace]];
-    const id = `${encodeURIComponent(task)}/${variant.name}/${repeat}`;
-    return { id, part: `trial-${place}`, task, variant, repeat, status, cause, figures };
+    const names = { id: trialId(task, variant.name, repeat), part: `trial-${number}`, order, taskPlace };
+    return { ...names, task, variant, repeat, status, cause, figures, ...rare };
   });
   run.byId = new Map(run.trials.map((trial) => [trial.id, trial]));
   run.byTask = Map.groupBy(run.trials, (trial) => trial.task);
@@ -74,9 +95,9 @@ const contains = (text, query = "") => text.toLowerCase().includes(query.trim().
 // Draws the first of many items, with a button for more.
 function paged(items, noun, drawItems) {
   const rows = Math.max(Number(state().rows) || PAGE_SIZE, 1);
-  if (!items.length) return html("p.empty", {}, `No ${noun} matches.`);
+  if (!items.length) return nothing(`No ${noun} matches.`);
   const more = html("button", { id: `more-${noun}`, onclick: () => adjust({ rows: rows * 3 }) }, "Show more");
-  const rest = html("p.caption", {}, `${rows.toLocaleString("en")} of ${count(items.length, noun)} `, more);
+  const rest = caption(`${rows.toLocaleString("en")} of ${count(items.length, noun)} `, more);
   return [drawItems(items.slice(0, rows)), items.length > rows && rest];
 }
 
@@ -84,5 +105,5 @@ function variantName({ name, colour }) {
   return html("span.variant", {}, html("i", { style: { background: colour } }), name);
 }
 
-const outcome = (trial) => (trial.cause ? `${trial.status}: ${trial.cause}` : trial.status);
-const badge = (status) => html(`span.badge.${status}`, {}, `${STATUSES[status]} ${status}`);
+const badge = (status) => html(`span.badge.${status}`, {}, `${STATUSES[status] ?? ""} ${status}`.trim());
+const handoffBadge = (trial) => trial.trigger && html("span.badge.handoff", {}, "handed off");

@@ -1,23 +1,5 @@
 // One attempt's conversation, with its tool calls and the journal's notes in their places.
 
-function diff(text) {
-  let inHunk = false;
-  const kindOf = (line) => {
-    if (line.startsWith("@@")) inHunk = true;
-    else if (line.startsWith("diff ")) inHunk = false;
-    if (!inHunk) return "file";
-    return { "@": "hunk", "+": "added", "-": "removed" }[line[0]] ?? "same";
-  };
-  const lines = text.replace(/\n$/, "").split("\n");
-  return html(
-    "pre.diff",
-    {},
-    lines.map((line) => html(`span.${kindOf(line)}`, {}, `${line}\n`)),
-  );
-}
-
-const output = (text) => (/^@@/m.test(text) ? diff(text) : html("pre", {}, text));
-
 // Fenced code gets a fixed-width font. Every character stays, the fences too.
 function prose(text) {
   const pieces = text.split(/(^```.*\n[^]*?^```$\n?)/m);
@@ -27,65 +9,68 @@ function prose(text) {
 function said(pieces, id, drawText = prose) {
   return pieces.map(({ type, text }, place) => {
     if (type === "image") return html("img", { src: text, alt: "An image in the conversation" });
-    if (type === "reasoning") return fold(`${id}-reasoning-${place}`, false, "Reasoning", prose(text));
-    return drawText(text);
+    if (type === "text") return drawText(text);
+    const size = count(text.length, "character");
+    const title = type === "reasoning" ? "Reasoning" : `Reminders that the agent added (${size})`;
+    return fold(`${id}-${type}-${place}`, false, title, prose(text));
   });
 }
 
 function toolUse({ name, edits, arguments: given, result, failed }, id) {
   const gist = html("span.gist", {}, given.map(([, value]) => value.slice(0, 120)).join("  "));
-  const title = [
-    html("code", {}, name),
-    gist,
-    failed && badge("failed"),
-    !result && html("span.badge", {}, "no result"),
-  ];
+  const title = [html("code", {}, name), gist, failed && badge("failed"), !result && html("span.badge", {}, "no result")];
   const answer = result && html(failed ? "div.result.refused" : "div.result", {}, said(result, id, output));
   const drawn = fold(id, edits || failed, title, terms(given.map(([key, value]) => [key, output(value)])), answer);
   return html("div.tool", {}, drawn);
 }
 
+// Each kind of entry gives its contents. `heading` makes a title that links to the entry.
+const ENTRIES = {
+  note: (item, id, heading) => [heading(item.title), item.text && html("p", {}, item.text), terms(item.fields)],
+
+  message(item, id, heading) {
+    const body = said(item.parts, id);
+    if (item.role === "system") return fold(`${id}-all`, false, "System prompt", body);
+    return [heading(item.role === "user" ? "User" : item.role), body];
+  },
+
+  turn(item, id, heading) {
+    const about = [item.step > 0 && `step ${item.step + 1}`, item.author, item.model, item.spend].filter(Boolean);
+    return [
+      heading(`Turn ${item.turn}`, html("span", {}, about.join(" · ")), item.withheld && html("span.badge.handoff", {}, "withheld")),
+      item.withheld && caption("The agent never got this reply. The teacher answered the same request instead."),
+      said(item.parts, id),
+      item.waiting && caption("Waiting for the model's reply."),
+      item.problem && warning(item.problem),
+      item.tools.map((use, place) => toolUse(use, `${id}-tool-${place}`)),
+    ];
+  },
+};
+
 function entry(item, id, main) {
   const aside = item.kind !== "note" && item.conversation !== main;
-  const heading = (title, ...rest) =>
-    html(
-      "header",
-      {},
-      html("a", { id: `${id}-link`, href: amended({ at: id }) }, title),
-      aside && html("span", {}, `conversation ${item.conversation + 1}`),
-      rest,
-    );
-  const box = (kind, ...children) =>
-    html(aside ? `li.${kind}.aside` : `li.${kind}`, { id, "aria-current": state().at === id && "true" }, children);
-  if (item.kind === "note") return box("noted", heading(`Note: ${item.topic}`), terms(item.fields));
-  if (item.kind === "message") {
-    const body = said(item.parts, id);
-    return box(
-      "message",
-      item.role === "system" ? fold(`${id}-all`, false, "System prompt", body) : [heading(item.role), body],
-    );
-  }
-  const about = [item.step > 0 && `step ${item.step + 1}`, item.model, item.spend].filter(Boolean);
-  return box(
-    "turn",
-    heading(`Turn ${item.turn}`, html("span", {}, about.join(" · "))),
-    said(item.parts, id),
-    item.problem && html("p.note", {}, item.problem),
-    item.tools.map((use, place) => toolUse(use, `${id}-tool-${place}`)),
-  );
+  const link = (title) => html("a", { id: `${id}-link`, href: amended({ at: id }) }, title);
+  const conversation = aside && html("span", {}, `conversation ${item.conversation + 1}`);
+  const heading = (title, ...rest) => html("header", {}, link(title), conversation, rest);
+  const kind = item.kind === "note" ? "noted" : item.kind;
+  const classes = [kind, aside && "aside", item.failed && "faulty", item.withheld && "withheld", item.author];
+  return html("li", { id, class: classes.filter(Boolean).join(" ") }, ENTRIES[item.kind](item, id, heading));
 }
 
 function transcript(entries, id) {
-  if (!entries.length) return html("p.empty", {}, "No model call went through Proctor.");
+  if (!entries.length) return nothing("No model call went through Proctor.");
   // The first conversation may be only a request for a title, so the longest is the one that is not indented.
-  const turns = Map.groupBy(
-    entries.filter((item) => item.kind === "turn"),
-    (turn) => turn.conversation,
-  );
-  const [main] = [...turns.keys()].sort((one, other) => turns.get(other).length - turns.get(one).length);
-  return html(
-    "ol.transcript",
-    {},
-    entries.map((item, place) => entry(item, `${id}-${place}`, main)),
-  );
+  const turns = entries.filter((item) => item.kind === "turn");
+  const conversations = [...Map.groupBy(turns, (turn) => turn.conversation)];
+  const [[main] = []] = conversations.sort(([, one], [, other]) => other.length - one.length);
+  const drawn = entries.map((item, place) => entry(item, `${id}-${place}`, main));
+  return html("ol.transcript", {}, drawn);
+}
+
+// Goes to the failed call after the entry that is outlined, and from the last one to the first.
+function toNextFailure() {
+  const stops = all("article > div > .transcript > :is(.faulty, [aria-current])");
+  const after = stops.slice(stops.findIndex((stop) => stop.hasAttribute("aria-current")) + 1);
+  replaceAddress({ at: [...after, ...stops].find((stop) => stop.matches(".faulty")).id });
+  markEntry({ scroll: true });
 }

@@ -1,38 +1,60 @@
 // One trial, or two side by side. A side is "a" or "b", as in the address.
 
+const MOST_PASSED_CHECKS = 5;
+
 const openTrials = () => ["a", "b"].map((side) => [side, run.byId.get(state()[side])]).filter(([, trial]) => trial);
+
+// The trial that next and previous count from. A sibling that the filters leave out does not move it.
+function anchor(listed = filteredTrials()) {
+  const trial = run.byId.get(state().a);
+  return listed.includes(trial) ? trial : (run.byId.get(state().row) ?? trial);
+}
 
 // The task's other trials, each of which can take this side.
 function siblings(trial, side) {
-  const groups = Map.groupBy(run.byTask.get(trial.task), (other) => other.variant);
+  const row = anchor().id;
   const link = (other) =>
-    mark(other, amended({ [side]: other.id, at: null }), {
+    mark(other, amended({ [side]: other.id, row, at: null }), {
       id: `${side}-${other.part}`,
       "aria-current": other === trial && "true",
     });
-  return html(
-    "div.siblings",
-    {},
-    [...groups].map(([{ name }, trials]) => html("span", {}, name, " ", trials.map(link))),
-  );
+  const groups = [...Map.groupBy(run.byTask.get(trial.task), (other) => other.variant)];
+  const drawn = groups.map(([{ name }, trials]) => html("span", {}, name, " ", trials.map(link)));
+  return run.byTask.get(trial.task).length > 1 && html("div.siblings", {}, drawn);
 }
 
-function grade({ name, passed, summary, caveats, checks, output: text }) {
+// Tests, rules or assertions by name. Many that passed are folded, so that the others stand out.
+function checkTables(checks, id) {
+  const draw = (some) => {
+    const rows = some.map(([status, name, detail]) => [badge(status), name, detail]);
+    return rows.length > 0 && table(["Result", "Name", "Detail"], rows, 3);
+  };
+  const passed = checks.filter(([status]) => status === "passed");
+  if (passed.length <= MOST_PASSED_CHECKS) return draw(checks);
+  const others = checks.filter(([status]) => status !== "passed");
+  return [draw(others), fold(id, false, `${passed.length} that passed`, draw(passed))];
+}
+
+function grade({ name, passed, summary, caveats, checks, output: text }, id) {
   return html(
     "div.grade",
     {},
     html("p", {}, badge(passed === null ? "unknown" : passed ? "passed" : "failed"), ` ${name}: ${summary}`),
-    caveats.map((caveat) => html("p.note", {}, caveat)),
-    checks.length > 0 && table(["Result", "Check", "Detail"], checks, 3),
+    caveats.map((caveat) => warning(caveat)),
+    checkTables(checks, `${id}-passed`),
     text && output(text),
   );
 }
 
-const facts = (attempt) => [terms(attempt.facts), attempt.caveats.map((caveat) => html("p.note", {}, caveat))];
+const facts = (attempt) => [terms(attempt.facts), attempt.caveats.map((caveat) => warning(caveat))];
+const patches = (files) => files.map(([name, text]) => [files.length > 1 && caption(name), diff(text)]);
 
-function changes({ patches, idle }) {
-  if (!patches.length) return html("p.empty", {}, idle ? "No file was changed." : "No changes are stored.");
-  return patches.map(([name, text]) => [patches.length > 1 && html("p.caption", {}, name), diff(text)]);
+function changes(attempt, comparison) {
+  const none = nothing(attempt.idle ? "No file was changed." : "No changes are stored.");
+  const own = [html("h3", {}, "The agent's changes"), attempt.patches.length ? patches(attempt.patches) : none];
+  const real = [html("h3", {}, "The real patch"), patches(attempt.references)];
+  const both = () => html("div.patches", {}, html("div", {}, own), html("div.real", {}, real));
+  return [attempt.references.length ? both() : own, comparison && html("p.beside", {}, comparison)];
 }
 
 const logs = (attempt, id) =>
@@ -40,58 +62,44 @@ const logs = (attempt, id) =>
     fold(`${id}-log-${place}`, !attempt.entries.length, name, html("pre", {}, text)),
   );
 
-const transcriptOf = ({ damage, entries }, id) => (damage ? html("p.note", {}, damage) : transcript(entries, id));
+const transcriptOf = ({ damage, entries }, id) => (damage ? warning(damage) : transcript(entries, id));
 
 function earlier(attempt, side) {
   const id = `${side}${attempt.number}`;
-  const error = attempt.error && html("p.note", {}, attempt.error);
-  return fold(
-    id,
-    false,
-    `Earlier attempt ${attempt.number}`,
-    error,
-    facts(attempt),
-    transcriptOf(attempt, id),
-    logs(attempt, id),
-  );
+  const body = [attempt.error && warning(attempt.error), facts(attempt), transcriptOf(attempt, id), logs(attempt, id)];
+  return fold(id, false, `Earlier attempt ${attempt.number}`, body);
 }
 
-// Always three rows, so that those of two trials line up.
-function pane([side, trial]) {
-  const data = part(trial.part);
-  const head = [
-    html(
-      "h2",
-      {},
-      variantName(trial.variant),
-      html("span.caption", {}, `repeat ${trial.repeat}`),
-      badge(trial.status),
-      trial.cause,
-    ),
-    side === "b" && trial.task !== run.byId.get(state().a)?.task && html("p.note", {}, `Another task: ${trial.task}`),
+function paneHead(trial, side) {
+  const repeat = html("span.caption", {}, `repeat ${trial.repeat}`);
+  return [
+    html("h2", {}, variantName(trial.variant), repeat, badge(trial.status), handoffBadge(trial), trial.cause),
+    side === "b" && trial.task !== run.byId.get(state().a).task && warning(`Another task: ${trial.task}`),
     siblings(trial, side),
   ];
+}
+
+// Always four rows, so that those of two trials line up.
+function pane([side, trial]) {
+  const data = part(trial.part);
   const row = (...children) => html("div", {}, children);
   const last = data?.attempts.at(-1);
   if (!last) {
     const why = data ? "This trial has not started." : "This trial did not fit into the file. `proctor view` shows it.";
-    return html("article", {}, row(head, html("p.empty", {}, why)));
+    return html("article", {}, row(paneHead(trial, side), nothing(why)));
   }
   const id = `${side}${last.number}`;
+  const grades = data.grades.map((one, place) => grade(one, `${side}-grade-${place}`));
+  const prompt = fold(`${side}-prompt`, true, "The start of the prompt", html("div.prose", {}, data.prompt));
   return html(
     "article",
     {},
-    row(head, data.error && html("p.note", {}, data.error), facts(last)),
-    row(
-      html("h3", {}, "Grading"),
-      data.grades.length ? data.grades.map(grade) : html("p.empty", {}, "Not graded."),
-      html("h3", {}, "The agent's changes"),
-      changes(last),
-    ),
+    row(paneHead(trial, side), data.error && warning(data.error), facts(last)),
+    row(html("h3", {}, "Grading"), grades.length ? grades : nothing("Not graded."), scoresOfTrial(trial)),
+    row(changes(last, data.besideReference)),
     row(
       html("h3", {}, "Transcript"),
-      !last.entries.length &&
-        fold(`${side}-prompt`, true, "The start of the prompt", html("div.prose", {}, data.prompt)),
+      !last.entries.length && prompt,
       transcriptOf(last, id),
       logs(last, id),
       data.attempts.slice(0, -1).map((attempt) => earlier(attempt, side)),
@@ -99,29 +107,37 @@ function pane([side, trial]) {
   );
 }
 
+// The best trial to set beside this one has the opposite verdict, and another variant.
+function partnerOf(trial) {
+  const opposite = trial.status === "passed" ? "failed" : "passed";
+  const worth = (other) => 2 * (other.variant !== trial.variant) + (other.status === opposite);
+  const others = run.byTask.get(trial.task).filter((other) => other !== trial);
+  return others.sort((one, other) => worth(other) - worth(one))[0];
+}
+
 function trialTools(trial) {
   const listed = filteredTrials();
-  const place = listed.indexOf(trial);
-  const step = (id, other, text) =>
-    other && html("a.button", { id, href: amended({ a: other.id, b: null, at: null }) }, text);
-  const others = run.byTask.get(trial.task).filter((other) => other !== trial);
-  const unlike = others.filter((other) => other.status !== trial.status);
-  const partner = [...unlike, ...others].find((other) => other.variant !== trial.variant) ?? others[0];
-  const comparing = run.byId.has(state().b);
-  const compare = { id: "compare", href: amended({ b: comparing ? null : partner?.id }) };
+  const { order } = anchor(listed);
+  const button = (id, text, changes) => html("a.button", { id, href: amended({ at: null, ...changes }) }, text);
+  const step = (id, text, other) => other && button(id, text, { a: other.id, b: null, row: null });
+  const [previous, next] = [listed.findLast((t) => t.order < order), listed.find((t) => t.order > order)];
+  const [comparing, partner] = [run.byId.has(state().b), partnerOf(trial)];
+  const entries = openTrials().flatMap(([, open]) => part(open.part)?.attempts.at(-1)?.entries ?? []);
+  const failures = entries.filter((item) => item.failed).length;
   return [
-    (comparing || partner) && html("a.button", compare, comparing ? "Show one" : "Side by side"),
-    step("previous", listed[place - 1], "← Previous"),
-    step("next", listed[place + 1], "Next →"),
-    html("a.button", { id: "back", href: amended({ view: "trials", a: null, b: null, at: null }) }, "List"),
+    failures > 0 && html("button", { id: "failure", onclick: toNextFailure }, `Next failed call (${failures})`),
+    comparing ? button("compare", "Show one", { b: null }) : partner && button("compare", "Side by side", { b: partner.id }),
+    step("previous", "← Previous", previous),
+    step("next", "Next →", next),
+    button("back", "Close", { view: state().from ?? "trials", from: null, a: null, b: null, row: null }),
   ];
 }
 
 function trialView() {
   const [trial, sides] = [run.byId.get(state().a), openTrials()];
-  if (!trial) return html("p.empty", {}, "This run has no such trial.");
+  if (!trial) return nothing("This run has no such trial.");
   return [
-    html("div.filters", {}, html("h2.task", {}, trial.task), trialTools(trial)),
+    html("div.filters.toolbar", {}, html("h2.task", {}, trial.task), trialTools(trial)),
     html(sides.length > 1 ? "div.panes.two" : "div.panes", {}, sides.map(pane)),
   ];
 }
