@@ -29,7 +29,7 @@ def test_the_front_page_shows_the_reports_own_figures(visit, url, report):
     expect(page.get_by_role("note")).to_have_text(report["notes"])
     expect(page.locator("td strong")).to_have_text([f"{v['pass_rate']:.1%}" for v in report["variants"]])
     expect(page.locator(".pair strong")).to_have_text([f"{p['difference'] * 100:+.1f}" for p in report["pairs"]])
-    marks = page.locator(".grid td .mark").evaluate_all("marks => marks.map((mark) => mark.classList[1])")
+    marks = page.locator(".grid .mark").evaluate_all("marks => marks.map((mark) => mark.classList[1])")
     assert marks == [trial["status"] for trial in report["trials"]]
     bars = page.locator(".bar").evaluate_all("bars => bars.map((bar) => [bar.title, Number(bar.textContent)])")
     assert dict(bars) == {f"{v['name']}: {CAUSES[c]}": n for v in report["variants"] for c, n in v["causes"].items()}
@@ -94,8 +94,7 @@ def test_a_flipped_task_opens_a_pass_beside_a_failure(visit, url):
 
     left.locator(".turn header a").last.click()
     expect(visit(page.url).locator(".transcript > [aria-current]")).to_be_in_viewport()
-    page.go_back()
-    page.go_back()
+    page.evaluate("history.go(-2)")
     expect(page.locator(".lead")).to_be_visible()
 
 
@@ -113,7 +112,7 @@ def test_it_works_by_keyboard(visit, url, report):
     page.keyboard.press("e")
     expect(page.locator("details:not([open])")).to_have_count(0)
     page.keyboard.press("Escape")
-    expect(page.locator(".grid td .mark:focus")).to_have_attribute("id", "mark-trial-11")
+    expect(page.locator(".grid .mark:focus")).to_have_attribute("id", "mark-trial-11")
     page.keyboard.press("2")
     expect(page.locator(".open")).to_have_count(117)
     page.keyboard.type("/fix-07")
@@ -134,6 +133,9 @@ def test_escape_empties_the_filter_box_and_the_filter(visit, url):
     page.keyboard.press("Escape")
     expect(page.locator("#search")).to_have_value("")
     expect(page.locator(".open")).to_have_count(117)
+    for key, sign in (("1", ".lead"), ("2", "#choose-status"), ("3", ".tables")):
+        page.keyboard.press(key)
+        expect(page.locator(sign)).to_be_visible()
 
 
 @pytest.mark.firefox
@@ -161,7 +163,7 @@ def test_going_back_from_a_trial_keeps_the_readers_place(visit, url, way):
     page.click("#pair-1-title")
     page.select_option("#choose-show", "flaky")
     page.fill("#search", "task")
-    there_and_back(page.locator(".grid td .mark").last)
+    there_and_back(page.locator(".grid .mark").last)
     expect(page.locator("#pair-1")).to_have_attribute("open", "")
     expect(page.locator("#choose-show")).to_have_value("flaky")
     expect(page.locator(".grid tbody tr")).to_have_count(7)
@@ -237,10 +239,10 @@ def test_a_file_that_is_short_of_room_keeps_failures_and_says_so(visit, comparis
     comparison("export", "out", "--format", "html", "--out", "small.html", "--set", "trial_megabytes=0.12")
     page = visit((comparison.folder / "small.html").as_uri())
     expect(page.get_by_role("note").last).to_contain_text("no room for the transcripts")
-    page.locator("td .mark.failed").last.click()
+    page.locator(".grid .failed").last.click()
     expect(page.locator(".transcript")).to_be_visible()
-    page.go_back()
-    page.locator(".grid td .mark.passed").last.click()
+    page.evaluate("history.back()")
+    page.locator(".grid .mark.passed").last.click()
     expect(page.locator(".empty")).to_contain_text("did not fit")
 
 

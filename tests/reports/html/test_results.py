@@ -59,7 +59,7 @@ def test_effects_come_first_and_checks_and_tests_have_their_names(visit, matrix)
 def test_a_patch_stands_beside_the_real_one(visit, matrix):
     page = visit(matrix.url)
     expect(page.locator("section", has_text="Beside the real patch")).to_contain_text("NOTES.md")
-    page.locator(".grid td .passed").first.click()
+    page.locator(".grid .passed").first.click()
     expect(page.locator(".real .added")).to_have_text("+    return a + b")
     own, real = (side.bounding_box() for side in page.locator(".patches > div").all())
     assert own["y"] == real["y"] and own["x"] < real["x"]
@@ -95,7 +95,7 @@ def test_long_names_stay_whole_and_push_nothing_out_of_view(visit, matrix):
 
 def test_a_handoff_has_a_mark_a_filter_and_a_reason(visit, takeover):
     page = visit(takeover.url)
-    expect(page.locator(".grid td .handed")).to_have_count(3)
+    expect(page.locator(".grid .handed")).to_have_count(3)
     funnel = page.locator("table", has_text="Funnel").locator(".link")
     expect(funnel).to_have_text(["4", "1", "3", "2"])
     for place, tasks in enumerate(["0123", "0", "123", "12"]):
@@ -113,7 +113,7 @@ def test_a_handoff_has_a_mark_a_filter_and_a_reason(visit, takeover):
 
 def test_a_withheld_reply_says_that_it_is(visit, takeover):
     page = visit(takeover.url)
-    page.locator(".grid td .handed").first.click()
+    page.locator(".grid .handed").first.click()
     expect(page.locator(".withheld .prose")).to_have_text("Nothing is wrong.")
     expect(page.locator(".withheld")).to_contain_text("The agent never got this reply")
     titles = ["User", "Turn 1", "Handed off to the teacher", "Turn 2", "Turn 3"]
@@ -137,7 +137,7 @@ def test_scores_keep_their_digits_and_each_submission_has_its_own_mark(visit, sc
 @pytest.mark.firefox
 def test_moving_in_a_long_transcript_draws_nothing_again_and_finds_the_failed_calls(visit, long_trial):
     page = visit(long_trial.url)
-    page.locator(".grid td .mark").click()
+    page.locator(".grid .mark").click()
     transcript, current = page.locator(".transcript").element_handle(), page.locator(".transcript > [aria-current]")
     expect(page.locator("#failure")).to_have_text("Next failed call (2)")
     for turn in (7, 40, 7):

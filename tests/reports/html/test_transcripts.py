@@ -27,7 +27,7 @@ def test_markup_stays_text_everywhere(proctor, model, visit):
     proctor.run(suite, "--model", "openai/<s>")
     page = visit(written(proctor))
     expect(page.locator("h1")).to_have_text("<u id=bold>")
-    page.locator(".grid td .mark").click()
+    page.locator(".grid .mark").click()
     expect(page.locator(".task")).to_have_text(task)
     expect(page.locator(".message .prose").last).to_contain_text(MARKUP)
     expect(page.locator(".turn .prose")).to_have_text([MARKUP, r"\x1b[31m\u202eright"])
@@ -49,7 +49,7 @@ def test_a_damaged_journal_shows_in_place_of_its_transcript(proctor, model, suit
     journal.write_text("garbage\n" + journal.read_text())
     for url in (written(proctor), view()):
         page = visit(url)
-        page.locator(".grid td .mark").first.click()
+        page.locator(".grid .mark").first.click()
         expect(page.locator("article .note")).to_contain_text("journal.jsonl is damaged: line 1: it is not JSON")
         expect(page.locator(".turn")).to_have_count(0)
         page.click("#next")
@@ -63,7 +63,7 @@ def test_tool_results_and_notes_stand_in_their_places(proctor, model, suite, vis
     page = visit(written(proctor) + "#x=cost")
     expect(page.get_by_text("Not drawn, as pass rate or cost is unknown")).to_be_visible()
     assert "$0" not in page.inner_text("main")
-    page.locator(".grid td .mark").click()
+    page.locator(".grid .mark").click()
     expect(page.locator(".transcript header a")).to_have_text(["User", "Turn 1", "Note: retry", "Turn 2", "Turn 3"])
     expect(page.locator(".noted")).to_contain_text("busy now")
     expect(page.locator(".refused")).to_contain_text("gone.py")
@@ -75,17 +75,17 @@ def test_claude_codes_reminders_are_folded_so_that_two_transcripts_line_up(proct
     needs.bubblewrap()
     model.script = in_turn(clis.edit("claude-code"))
     with clis.Offline(model) as offline:
-        flags = *clis.flags("claude-code"), "--model", "anthropic/m", "--repeats", 2
+        flags = *clis.flags("claude-code"), "--model", "anthropic/claude-haiku-4-5", "--repeats", 2
         proctor.run(suite, *flags, prefix=offline.prefix)
     page = visit(written(proctor))
-    page.locator(".grid td .mark").first.click()
+    page.locator(".grid .mark").first.click()
     page.click("#compare")
     expect(page.locator(".transcript")).to_have_count(2)
-    assert "<system-reminder>" in page.locator("main").text_content()
+    assert len(page.locator(".said details").first.text_content()) > 5000
     assert "<system-reminder>" not in page.inner_text("main")
     tops = []
     for transcript in page.locator(".transcript").all():
-        expect(transcript.locator(".message > .prose").first).to_have_text("Fix add in calc.py.")
+        expect(transcript.locator(".said > .prose").first).to_have_text("Fix add in calc.py.")
         tops.append(transcript.locator(".turn").first.bounding_box()["y"])
         assert tops[-1] - transcript.bounding_box()["y"] < 300
     assert tops[0] == tops[1]
@@ -113,7 +113,7 @@ def test_a_side_conversation_is_set_apart_and_a_long_log_keeps_both_ends(proctor
     command = f"{sys.executable} {agent}"
     proctor.run(suite, "--agent", "command", "--command", command, "--model", "openai/m", "--sandbox", "none")
     page = visit(written(proctor))
-    page.locator(".grid td .mark").click()
+    page.locator(".grid .mark").click()
     expect(page.locator(".aside .prose")).to_have_text(["A title?", "Done."])
     expect(page.locator("li:not(.aside) .prose")).to_have_text(["Work.", "Done.", "Go on.", "Done."])
     log = page.locator("details", has_text="stdout.log").locator("pre").text_content()
@@ -125,6 +125,6 @@ def test_errors_are_on_the_front_page_and_earlier_attempts_on_the_trials(proctor
     proctor.run(suite, "--model", "openai/m", "--retries", "1", expect=3)
     page = visit(written(proctor))
     expect(page.get_by_role("note").last).to_contain_text("out of order")
-    page.locator(".grid td .mark.error").click()
+    page.locator(".grid .mark.error").click()
     page.get_by_text("Earlier attempt 1").click()
     expect(page.locator("#a1 > .note")).to_contain_text("out of order")

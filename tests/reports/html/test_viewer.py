@@ -44,7 +44,7 @@ def test_it_follows_a_run_and_loads_trials_on_demand(proctor, model, suite, view
             expect(page.locator(".verdict")).to_contain_text("1 trial without a verdict yet")
             expect(page.locator("#progress")).to_have_text("running")
             assert not any("trial-" in url for url in page.requested)
-            page.locator(".grid td .mark.running").click()
+            page.locator(".grid .mark.running").click()
             expect(page.locator(".turn")).to_contain_text("Waiting for the model")
             page.get_by_text("System prompt").click()
             gates[0].set()
@@ -95,7 +95,7 @@ def test_a_killed_run_is_stopped_and_its_trials_run_again_only_when_resume_reach
 def test_it_notices_added_trials_and_says_when_a_selection_holds_them_back(proctor, suite, view, visit):
     proctor.run(suite, "--agent", "oracle")
     page = visit(view())
-    page.locator(".grid td .mark").click()
+    page.locator(".grid .mark").click()
     page.locator(".task").select_text()
     write_files(suite / "a-new-task", TASK | {"prompt.md": "The new prompt."})
     proctor("extend", "out", "--repeats", 2)
@@ -130,17 +130,17 @@ def test_it_notices_the_trials_of_an_open_session(proctor, suite, view, visit):
         assert session.stdout.readline() == "passed\n"
         page = visit(view())
         expect(page.locator("#progress")).to_have_text("running")
-        session.stdin.write("nop\n")
-        expect(page.locator(".grid td .mark")).to_have_text(["✓", "✕"])
+        session.stdin.write("noop\n")
+        expect(page.locator(".grid .mark")).to_have_text(["✓", "✕"])
 
 
 def test_it_shows_a_regrade_and_says_when_it_has_no_data(proctor, suite, view, visit):
     proctor.run(suite, "--agent", "oracle")
     page = visit(view(), faulty=True)
-    expect(page.locator(".grid td .passed")).to_be_visible()
+    expect(page.locator(".grid .passed")).to_be_visible()
     (suite / "task-0/expected/calc.py").write_text("other = 1\n")
     proctor("regrade", "out")
-    expect(page.locator(".grid td .failed")).to_be_visible()
+    expect(page.locator(".grid .failed")).to_be_visible()
     next(proctor.folder.glob("out/trials/*/*/0/record.json")).write_text("{")
     expect(page.get_by_role("note").first).to_contain_text("record.json: is damaged")
     expect(page.locator("#progress")).to_have_text("out of date")

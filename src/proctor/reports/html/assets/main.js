@@ -16,11 +16,12 @@ function draw() {
   const [before, now] = [drawn, where()];
   const ready = neededParts().every((name) => parts.has(name));
   const stayed = before?.page === now.page;
-  if (before) places.set(before.address, readPlace());
+  const left = before && readPlace();
+  if (before && !stayed) places.set(before.address, left);
   const main = html("main", {}, notes(), ready ? VIEWS[viewName()]() : nothing("Loading…"));
   document.getElementById("page").replaceChildren(masthead(), main, html("footer", {}, run.about));
   applyTheme();
-  const place = places.get(stayed ? before.address : now.address);
+  const place = stayed ? left : places.get(now.address);
   if (place) restorePlace(place);
   else scrollTo(0, 0);
   if (before?.trial && viewName() !== "trial") followTrial(before.trial);

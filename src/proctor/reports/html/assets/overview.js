@@ -81,8 +81,7 @@ function gaps(pairs, below) {
 }
 
 function effects() {
-  const explained = (effect, place) =>
-    fold(`effect-${place}`, false, finding(effect), html("p", {}, effect.sentence));
+  const explained = (effect, place) => fold(`effect-${place}`, false, finding(effect), html("p", {}, effect.sentence));
   const about = "Points of pass rate, paired by task and pooled over the other factors, with 95% intervals.";
   const tables = fold("effect-tables", false, "Every effect, with costs and checks", run.effects.blocks.map(block));
   return section("Effect of each factor", about, gaps(run.effects.drawn, explained), tables);
@@ -95,7 +94,7 @@ function differences() {
   return rows.length > 0 && section("Paired differences", about, shown);
 }
 
-// A table of bars. `filter` is the list's filter that takes these names, and `countsOf` gives a variant's trials by name.
+// A table of bars. `filter` is the list's filter for these names, and `countsOf` gives a variant's trials by name.
 function failures(heading, filter, names, countsOf) {
   const trialsOf = (variant, name) => (Object.hasOwn(countsOf(variant), name) ? countsOf(variant)[name] : 0);
   const most = Math.max(...run.variants.flatMap((variant) => names.map((name) => trialsOf(variant, name))));
@@ -119,7 +118,8 @@ function causes() {
 function failedChecks() {
   const names = run.checks.slice(0, MOST_CHECKS);
   const drawn = failures("Name", "check", names, (variant) => variant.checks);
-  const rest = run.checks.length > names.length && caption(`The ${names.length} that failed most, of ${run.checks.length}.`);
+  const rest =
+    run.checks.length > names.length && caption(`The ${names.length} that failed most, of ${run.checks.length}.`);
   const about = "The trials in which each one failed. A bar opens them.";
   return names.length > 0 && section("Tests and checks that failed", about, drawn, rest);
 }

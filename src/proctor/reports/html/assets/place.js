@@ -1,6 +1,6 @@
 // The reader's place: scrolling, focus and open folds. It survives a new drawing, and a visit to another view.
 
-const BOXES = "main pre, main .scroll, main .prose";
+const BOXES = "main pre, main .scroll, main .said";
 const places = new Map();
 // Asking every box how far it has scrolled would make the browser lay out every closed fold.
 const scrolled = new WeakSet();

@@ -14,7 +14,8 @@ function scoreLine(series, x, y, floor) {
   const scored = [...series.aggregates.keys()].filter((n) => series.aggregates[n] != null);
   const step = (n, place) => `${place ? `H${x(series.seconds[n])}V` : `M${x(series.seconds[n])} `}`;
   const steps = scored.map((n, place) => `${step(n, place)}${y(series.best_so_far[n])}`);
-  const best = scored.length > 0 && svg("title", {}, `${who}: best ${signed(series.best_so_far.at(-1))}, ${series.state}`);
+  const best =
+    scored.length > 0 && svg("title", {}, `${who}: best ${signed(series.best_so_far.at(-1))}, ${series.state}`);
   const marks = series.aggregates.map((score, n) => {
     const tip = svg("title", {}, `${who}, submission ${n + 1}: ${score == null ? "evaluation failed" : signed(score)}`);
     const at = x(series.seconds[n]);
@@ -33,7 +34,10 @@ function scorePlot(trials) {
   const ticks = ticksTo(longest / size, 4);
   const scores = trials.flatMap((trial) => trial.aggregates).filter((score) => score != null);
   // A score has no floor, and one very low score would flatten all the others.
-  const least = Math.max(scores.reduce((low, score) => Math.min(low, score), -0.1), -2);
+  const least = Math.max(
+    scores.reduce((low, score) => Math.min(low, score), -0.1),
+    -2,
+  );
   const greatest = scores.reduce((high, score) => Math.max(high, score), 0.2);
   const x = (seconds) => left + (seconds / size / ticks.at(-1)) * (right - left);
   const y = (score) => bottom - ((Math.max(score, least) - least) / (greatest - least)) * (bottom - top);

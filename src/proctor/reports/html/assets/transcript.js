@@ -18,7 +18,12 @@ function said(pieces, id, drawText = prose) {
 
 function toolUse({ name, edits, arguments: given, result, failed }, id) {
   const gist = html("span.gist", {}, given.map(([, value]) => value.slice(0, 120)).join("  "));
-  const title = [html("code", {}, name), gist, failed && badge("failed"), !result && html("span.badge", {}, "no result")];
+  const title = [
+    html("code", {}, name),
+    gist,
+    failed && badge("failed"),
+    !result && html("span.badge", {}, "no result"),
+  ];
   const answer = result && html(failed ? "div.result.refused" : "div.result", {}, said(result, id, output));
   const drawn = fold(id, edits || failed, title, terms(given.map(([key, value]) => [key, output(value)])), answer);
   return html("div.tool", {}, drawn);
@@ -31,13 +36,17 @@ const ENTRIES = {
   message(item, id, heading) {
     const body = said(item.parts, id);
     if (item.role === "system") return fold(`${id}-all`, false, "System prompt", body);
-    return [heading(item.role === "user" ? "User" : item.role), body];
+    return [heading(item.role === "user" ? "User" : item.role), html("div.said", {}, body)];
   },
 
   turn(item, id, heading) {
     const about = [item.step > 0 && `step ${item.step + 1}`, item.author, item.model, item.spend].filter(Boolean);
     return [
-      heading(`Turn ${item.turn}`, html("span", {}, about.join(" · ")), item.withheld && html("span.badge.handoff", {}, "withheld")),
+      heading(
+        `Turn ${item.turn}`,
+        html("span", {}, about.join(" · ")),
+        item.withheld && html("span.badge.handoff", {}, "withheld"),
+      ),
       item.withheld && caption("The agent never got this reply. The teacher answered the same request instead."),
       said(item.parts, id),
       item.waiting && caption("Waiting for the model's reply."),

@@ -35,18 +35,23 @@ function checkTables(checks, id) {
   return [draw(others), fold(id, false, `${passed.length} that passed`, draw(passed))];
 }
 
+// The run's notes stand above every view, and need no repeating.
+const ownCaveats = (caveats) => caveats.filter((text) => !run.notes.includes(text)).map((text) => warning(text));
+
 function grade({ name, passed, summary, caveats, checks, output: text }, id) {
   return html(
     "div.grade",
     {},
     html("p", {}, badge(passed === null ? "unknown" : passed ? "passed" : "failed"), ` ${name}: ${summary}`),
-    caveats.map((caveat) => warning(caveat)),
+    ownCaveats(caveats),
     checkTables(checks, `${id}-passed`),
+    text.startsWith("--- expected/") &&
+      caption("Lines with − were expected, and lines with + are what the agent left."),
     text && output(text),
   );
 }
 
-const facts = (attempt) => [terms(attempt.facts), attempt.caveats.map((caveat) => warning(caveat))];
+const facts = (attempt) => [terms(attempt.facts), ownCaveats(attempt.caveats)];
 const patches = (files) => files.map(([name, text]) => [files.length > 1 && caption(name), diff(text)]);
 
 function changes(attempt, comparison) {
@@ -126,7 +131,9 @@ function trialTools(trial) {
   const failures = entries.filter((item) => item.failed).length;
   return [
     failures > 0 && html("button", { id: "failure", onclick: toNextFailure }, `Next failed call (${failures})`),
-    comparing ? button("compare", "Show one", { b: null }) : partner && button("compare", "Side by side", { b: partner.id }),
+    comparing
+      ? button("compare", "Show one", { b: null })
+      : partner && button("compare", "Side by side", { b: partner.id }),
     step("previous", "← Previous", previous),
     step("next", "Next →", next),
     button("back", "Close", { view: state().from ?? "trials", from: null, a: null, b: null, row: null }),
