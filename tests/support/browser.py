@@ -1,4 +1,4 @@
-"""A real Chromium, in which any error or outside request fails the test."""
+"""Real browsers that reach no other host, and pages that record their errors and requests."""
 
 import shutil
 from contextlib import contextmanager
@@ -18,6 +18,24 @@ def chromium():
     flags += ["--no-first-run", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+
+@contextmanager
+def firefox():
+    """Debian's Firefox, over WebDriver BiDi. Its pages cannot choose a colour scheme, so all of them are dark."""
+    preferences = {
+        "network.dns.disabled": True,
+        "network.trr.mode": 5,
+        "network.proxy.type": 0,
+        "network.captive-portal-service.enabled": False,
+        "layout.css.prefers-color-scheme.content-override": 0,
+    }
+    with sync_playwright() as playwright:
+        program = shutil.which("firefox-esr")
+        yield playwright.firefox.launch(channel="moz-firefox", executable_path=program, firefox_user_prefs=preferences)
+
+
+BROWSERS = {"chromium": chromium, "firefox-esr": firefox}
 
 
 class Watched:

@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from proctor.store.directory import RunDirectory
+
 from support.cli import wait_until
 from support.model import FIX, in_turn
 from support.suites import TASK, write_files
@@ -160,6 +162,23 @@ def test_it_serves_only_the_runs_data_and_only_under_its_own_name(proctor, suite
     for host, expected in (("localhost:9", 200), ("example.test", 403), ("127.0.0.1.example.test", 403), ("", 403)):
         assert [get(url, path, Host=host)[0] for path in ("/", "/summary")] == [expected] * 2
     assert "Choose another --port" in proctor("view", "out", "--port", urlsplit(url).port, expect=2).stderr
+
+
+def test_asking_whether_a_run_is_going_on_never_turns_a_command_away(tmp_path):
+    directory, over = RunDirectory(tmp_path), threading.Event()
+
+    def keep_asking():
+        while not over.wait(0):
+            directory.is_locked()
+
+    threading.Thread(target=keep_asking).start()
+    try:
+        for _ in range(50):
+            with directory.locked():
+                assert directory.is_locked()
+    finally:
+        over.set()
+    assert not directory.is_locked()
 
 
 def test_a_folder_that_is_no_run_is_refused(proctor):

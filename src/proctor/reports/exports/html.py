@@ -53,9 +53,9 @@ def _contents(source: Source, options: HtmlOptions) -> tuple[Json, dict[str, str
 
 def _trials(source: Source, room: float) -> dict[str, str]:
     """Encode the trials that fit. Failures get their room first, as they are what people read."""
-    kept = {}
+    kept, is_active = {}, source.directory.is_locked()
     for place, row in sorted(enumerate(source.report.trials), key=lambda item: _MOST_READ.index(item[1].status)):
-        data = encode(trial(source.directory, row.key))
+        data = encode(trial(source.directory, row.key, is_running=is_active))
         if len(data) <= room:
             room -= len(data)
             kept[f"trial-{place}"] = data

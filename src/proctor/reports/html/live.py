@@ -40,7 +40,10 @@ class LiveReport:
         self._snapshot: Snapshot | None = None
         self._lock = threading.Lock()
 
-    def current(self) -> Snapshot:
+    def current(self) -> Report:
+        return self.snapshot().report
+
+    def snapshot(self) -> Snapshot:
         """Return the run as it is now. It is the same object for as long as nothing changes."""
         with self._lock:
             self._refresh_plan()

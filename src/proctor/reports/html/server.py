@@ -38,7 +38,7 @@ class Viewer(ThreadingTCPServer):
         self._lock = threading.Lock()
         # A trial keeps its number when others are added, since an open page goes on asking for it.
         self._numbers: dict[TrialKey, int] = {}
-        self._summarize(self._live.current())
+        self._summarize(self._live.snapshot())
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_address[1]}/"
 
@@ -60,7 +60,7 @@ class Viewer(ThreadingTCPServer):
 
     def _catch_up(self) -> Snapshot:
         with self._lock:
-            if (snapshot := self._live.current()) is not self._snapshot:
+            if (snapshot := self._live.snapshot()) is not self._snapshot:
                 self._summarize(snapshot)
             return snapshot
 
