@@ -2,10 +2,14 @@
 
 import sys
 
+import pytest
 from playwright.sync_api import expect
 
+from support import clis, needs
 from support.model import FIX, Fail, Say, call, in_turn
 from support.suites import TASK, write_files
+
+pytestmark = pytest.mark.xdist_group("transcripts")
 
 MARKUP = """</script><!--<script><img src="picture.png" onerror="document.title='ran'"><b id="bold">&amp; 'é"</b>"""
 
@@ -28,7 +32,7 @@ def test_markup_stays_text_everywhere(proctor, model, visit):
     expect(page.locator(".message .prose").last).to_contain_text(MARKUP)
     expect(page.locator(".turn .prose")).to_have_text([MARKUP, r"\x1b[31m\u202eright"])
     expect(page.locator(".tool code")).to_have_text([MARKUP, "write"])
-    checks = ["failed", "<b id=bold>.txt", "stray", "failed", "calc.py", "mismatch"]
+    checks = ["✕ failed", "<b id=bold>.txt", "stray", "✕ failed", "calc.py", "mismatch"]
     expect(page.locator(".grade td")).to_have_text(checks)
     expect(page.locator(".diff .added").last).to_have_text(f"+{MARKUP}\\r")
     assert page.locator("#bold, img, s").count() == 0
@@ -60,11 +64,31 @@ def test_tool_results_and_notes_stand_in_their_places(proctor, model, suite, vis
     expect(page.get_by_text("Not drawn, as pass rate or cost is unknown")).to_be_visible()
     assert "$0" not in page.inner_text("main")
     page.locator(".grid .mark").click()
-    expect(page.locator(".transcript header a")).to_have_text(["user", "Turn 1", "Note: retry", "Turn 2", "Turn 3"])
+    expect(page.locator(".transcript header a")).to_have_text(["User", "Turn 1", "Note: retry", "Turn 2", "Turn 3"])
     expect(page.locator(".noted")).to_contain_text("busy now")
     expect(page.locator(".refused")).to_contain_text("gone.py")
     expect(page.locator(".result:not(.refused)")).to_contain_text("Edited calc.py")
     expect(page.locator(".diff .added")).to_have_text("+    return a + b")
+
+
+def test_claude_codes_reminders_are_folded_so_that_two_transcripts_line_up(proctor, model, suite, visit):
+    needs.bubblewrap()
+    model.script = in_turn(clis.edit("claude-code"))
+    with clis.Offline(model) as offline:
+        flags = *clis.flags("claude-code"), "--model", "anthropic/claude-haiku-4-5", "--repeats", 2
+        proctor.run(suite, *flags, prefix=offline.prefix)
+    page = visit(written(proctor))
+    page.locator(".grid .mark").first.click()
+    page.click("#compare")
+    expect(page.locator(".transcript")).to_have_count(2)
+    assert len(page.locator(".said details").first.text_content()) > 5000
+    assert "<system-reminder>" not in page.inner_text("main")
+    tops = []
+    for transcript in page.locator(".transcript").all():
+        expect(transcript.locator(".said > .prose").first).to_have_text("Fix add in calc.py.")
+        tops.append(transcript.locator(".turn").first.bounding_box()["y"])
+        assert tops[-1] - transcript.bounding_box()["y"] < 300
+    assert tops[0] == tops[1]
 
 
 TWO_CONVERSATIONS = """
