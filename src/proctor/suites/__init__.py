@@ -42,6 +42,8 @@ def open_suite(path: Path, scratch: Path, format: str | None = None) -> Reader:
             if kind or not (inner := only_folder(root)):
                 break
             root = inner
+        if not (kind or format) and _has_row_files(root):
+            kind = READERS.load("swe-bench")
     except OSError as error:
         raise BadInput(f"{error.filename}: cannot be read ({error.strerror}).") from None
     # Proctor's own reader says best what a folder lacks.
@@ -49,3 +51,10 @@ def open_suite(path: Path, scratch: Path, format: str | None = None) -> Reader:
     reader = kind(root, archives.stem(path), shown_as={str(top): str(path)} if packed else {})
     reader.scratch = scratch / f"reader-{secrets.token_hex(4)}"
     return reader
+
+
+def _has_row_files(folder: Path) -> bool:
+    """Say whether a folder holds files of SWE-bench rows. A suite of any format may, so this is asked last."""
+    from proctor.suites.swe_bench.files import row_files
+
+    return bool(row_files(folder))

@@ -13,6 +13,7 @@ from proctor.suites.swe_bench.instance import Instance
 from proctor.suites.swe_bench.verdict import verdict
 
 from support import needs
+from support.suites import write_files
 from support.swe_bench import need_packages, row, smith_row, write_rows
 
 START, END = "+ : '>>>>> Start Test Output'\n", "\n+ : '>>>>> End Test Output'\n"
@@ -58,6 +59,7 @@ def test_every_form_of_a_data_set_gives_the_same_task(tmp_path):
 
 def test_a_suite_with_a_data_folder_keeps_its_format(suite):
     (suite / "test.parquet").write_text("")
+    write_rows(suite / "lite.jsonl", row())
     assert load_suite(suite).format == "native"
 
 
@@ -126,3 +128,14 @@ def test_real_logs_get_their_published_verdicts(tmp_path):
 
     assert len(published) == 8
     assert {name: resolved(name) for name in published} == published
+
+
+@pytest.mark.parametrize("name", ["lite.jsonl", "data/lite.ndjson"])
+def test_a_folder_stands_for_its_only_file_of_rows(tmp_path, name):
+    folder = write_files(tmp_path / "clone", {"README.md": "Rows.", "package.json": "{}", name: json.dumps(row())})
+    for given in ({}, {"format": "swe-bench"}):
+        suite = load_suite(folder, **given)
+        assert (suite.format, [task.id for task in suite.tasks]) == ("swe-bench", ["pallets__flask-1"])
+    write_rows(folder / "more.jsonl", row(2))
+    with pytest.raises(BadInput, match=rf"several files of rows \({name}, more.jsonl\). Name one"):
+        load_suite(folder)

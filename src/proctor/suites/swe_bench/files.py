@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from proctor.core.errors import BadInput
+from proctor.core.text import some
+from proctor.core.trees import is_clutter
 from proctor.core.userfiles import read_text, unknown
 from proctor.core.values import Json
 
@@ -18,17 +20,26 @@ _SPACE = re.compile(r"\s*")
 
 
 def holds_rows(file: Path) -> bool:
-    if file.suffix.lower() not in (".json", ".jsonl"):
+    if file.suffix.lower() not in (".json", ".jsonl", ".ndjson"):
         return file.suffix.lower() == ".parquet"
     with file.open("rb") as opened:
         # UTF-16 has a NUL beside each letter.
         return b'"instance_id"' in opened.read(_SNIFFED_BYTES).replace(b"\0", b"")
 
 
+def row_files(folder: Path) -> list[Path]:
+    """Return the files of rows in a data set's folder, whatever their names."""
+    return [path for path in _entries(folder) if path.is_file() and not is_clutter(path.name) and holds_rows(path)]
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted([*folder.glob("*"), *folder.glob("data/*")])
+
+
 def splits(folder: Path) -> dict[str, list[Path]]:
     """Return the files of each split in a data set's folder."""
     found = defaultdict(list)
-    for path in sorted([*folder.glob("*"), *folder.glob("data/*")]):
+    for path in _entries(folder):
         if (named := _SPLIT_FILE.fullmatch(path.name)) and path.is_file():
             found[named[1] or named[2]].append(path)
     return found
@@ -41,13 +52,22 @@ def of_split(root: Path, split: str | None) -> list[Path]:
             raise BadInput(f"{root}: is one file, which has no splits. Remove `split`, or name the data set's folder.")
         return [root]
     if not (found := splits(root)):
-        raise BadInput(f"{root}: holds no rows. They are in files such as data/test-00000-of-00001.parquet.")
+        return of_split(_only_row_file(root), split)
     name = split or (next(iter(found)) if len(found) == 1 else "test")
     if name not in found:
         raise BadInput(f"{root}: {unknown('split', name, found)} Name one with --set split=NAME.")
     if (parts := re.search(r"-of-(\d{5})", found[name][0].name)) and int(parts[1]) != len(found[name]):
         raise BadInput(f"{root}: the {name} split has {len(found[name])} of {int(parts[1])} files. Download it again.")
     return found[name]
+
+
+def _only_row_file(folder: Path) -> Path:
+    if not (found := row_files(folder)):
+        raise BadInput(f"{folder}: holds no rows of SWE-bench. Name a .jsonl, .json or .parquet file of them.")
+    if len(found) > 1:
+        names = some([str(path.relative_to(folder)) for path in found])
+        raise BadInput(f"{folder}: holds several files of rows ({names}). Name one; after a URL, write #FILE.")
+    return found[0]
 
 
 def rows(path: Path, is_wanted: Callable[[Json], bool] = lambda row: True) -> list[Json]:
