@@ -70,3 +70,9 @@ def test_a_live_run_without_the_skill_is_refused(proctor, model, tmp_path):
     proctor("run", folder, "--agent", "noop", "--dry-run")
     with pytest.raises(BadInput, match=r"has no SKILL\.md"):
         read(folder, skill=tmp_path)
+
+
+def test_one_message_lists_every_broken_case(tmp_path):
+    cases = [case("absent", source="b.prose.md"), case(), case("blank", source="c.prose.md")]
+    with pytest.raises(BadInput, match=r"case absent.*\n.*c\.prose\.md: is blank"):
+        read(write_smoke(tmp_path, cases, {"c.prose.md": " "}))

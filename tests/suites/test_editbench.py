@@ -211,3 +211,10 @@ def test_the_export_has_the_originals_keys(bench, proctor, model, tmp_path):
         **tools,
     }
     assert [summary["t4_move/default"][key] for key in ("pass_rate", "avg_prompt_tokens")] == [0, None]
+
+
+def test_one_message_lists_every_broken_task(bench):
+    for name in ("t3", "t5"):
+        (bench / f"checks/{name}_check.py").unlink()
+    first, second = refusal(task_ids, bench).splitlines()
+    assert "t3_check.py: is missing" in first and "t5_check.py: is missing" in second

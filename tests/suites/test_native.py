@@ -198,3 +198,10 @@ def test_what_is_no_suite_is_refused(tmp_path):
     assert refusal(task_ids, "project").endswith("project/experiment.toml")
     assert "is not a suite" in refusal(task_ids, "notes.txt")
     assert "no such suite" in refusal(task_ids, "absent")
+
+
+def test_one_message_lists_every_broken_task(tmp_path):
+    write_files(write_suite(tmp_path / "suite", 3), {"task-0/prompt.md": "", "task-2/task.toml": "tags = ["})
+    first, second = refusal(task_ids, "suite").splitlines()
+    assert "task-0/prompt.md: is blank" in first and "task-2/task.toml" in second
+    assert task_ids("suite", exclude=["task-0", "task-2"]) == ["task-1"]

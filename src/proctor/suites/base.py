@@ -3,17 +3,22 @@
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import JsonValue, ValidationError
 
 from proctor.core.errors import BadInput
 from proctor.core.task import Suite, Task
+from proctor.core.text import some
 from proctor.core.trees import is_clutter
 from proctor.core.userfiles import plain_name
 from proctor.core.values import Settings
+
+S = TypeVar("S")
+T = TypeVar("T")
+_NAMED_PROBLEMS = 30
 
 Wants = Callable[[Task], bool]
 """Says, from a task's id, tags and date alone, whether it will be used."""
@@ -57,6 +62,19 @@ class Reader(ABC):
         """Return a task with only its id, if that alone shows that it will not be used. None of its files is needed."""
         task = Task(id=plain_name(name), steps=())
         return None if self.needs_labels or self.wants(task) else task
+
+    @staticmethod
+    def _read_each(sources: Iterable[S], read: Callable[[S], T]) -> tuple[T, ...]:
+        """Read a task from each source, or raise one `BadInput` that lists all the broken ones."""
+        tasks, problems = [], []
+        for source in sources:
+            try:
+                tasks.append(read(source))
+            except (BadInput, OSError) as error:
+                problems.append(str(error))
+        if problems:
+            raise BadInput(some(list(dict.fromkeys(problems)), _NAMED_PROBLEMS, "\n"))
+        return tuple(tasks)
 
     def load(self, options: Settings) -> Suite:
         """Call `read`, and check what it returns."""

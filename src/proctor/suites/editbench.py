@@ -57,21 +57,25 @@ class EditbenchReader(Reader):
         usual = [
             name for name, prompt in _PROMPTS.items() if not listed or name in listed or prompt in constants.values
         ]
-        tasks, left_out = [], {}
-        for name in dict.fromkeys([*usual, *listed]):
+        left_out = {}
+
+        def task_of(name: str) -> Task | None:
             try:
-                tasks.append(self._task(name, listed.get(name, {}), constants.values))
+                return self._task(name, listed.get(name, {}), constants.values)
             except BadInput as error:
                 if name in _PROMPTS:
                     raise
                 left_out[name] = f"The task {name} is left out. {error}"
+                return None
+
+        tasks = tuple(filter(None, self._read_each(dict.fromkeys([*usual, *listed]), task_of)))
         if left_out and not any(task.steps for task in tasks):
             raise BadInput("\n".join(left_out.values()))
         off = _OFF_IN_OUROBOROS.split()
         return Suite(
             name=self.name,
             format="editbench",
-            tasks=tuple(tasks),
+            tasks=tasks,
             agent_defaults={
                 "builtin": {"tools": "read,ls,grep,replace,write", "fuzzy": False, "write_guards": True},
                 "ouroboros": {"disabled_tools": [*off]},

@@ -130,7 +130,9 @@ class NativeReader(Reader):
             raise BadInput(f"{self.root}: holds no tasks. Each is a folder with prompt.md and input/.{other}")
         # The tasks of a suite often mount the same large folder.
         scan, commits = cache(Tree.scan), Commits(self.scratch)
-        tasks = tuple(self.unwanted(f.name) or _read_task(f, defaults, scan, commits, self.wants) for f in folders)
+        tasks = self._read_each(
+            folders, lambda f: self.unwanted(f.name) or _read_task(f, defaults, scan, commits, self.wants)
+        )
         if options.judge_model:
             tasks = _with_judge(tasks, options.judge_model)
         # It depends on the whole suite, so that choosing tasks never changes a variant.

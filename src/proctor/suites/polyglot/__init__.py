@@ -39,16 +39,10 @@ class PolyglotReader(Reader):
     def read(self, options: PolyglotOptions) -> Suite:
         if not self.recognises(self.root):
             raise BadInput(f"{self.root}: holds no exercises. Each is LANGUAGE/exercises/practice/NAME/{CONFIG}.")
-        tasks, problems = [], []
-        for number, folder in enumerate(_exercise_folders(self.root)):
-            try:
-                tasks.append(self._task(Exercise.read(folder), options, self.scratch / str(number)))
-            except BadInput as error:
-                problems.append(str(error))
-        if problems:
-            raise BadInput("\n".join(problems))
+        places = {folder: self.scratch / str(number) for number, folder in enumerate(_exercise_folders(self.root))}
+        tasks = self._read_each(places, lambda folder: self._task(Exercise.read(folder), options, places[folder]))
         notes = (_STRICT if options.strict else _AS_AIDER,)
-        return Suite(name=self.name, format="polyglot", tasks=tuple(tasks), notes=notes)
+        return Suite(name=self.name, format="polyglot", tasks=tasks, notes=notes)
 
     def _task(self, exercise: Exercise, options: PolyglotOptions, scratch: Path) -> Task:
         language = exercise.language

@@ -67,14 +67,15 @@ class SmokeReader(Reader):
         cases = read_cases(manifest)
         july = options.dialect == "july" if options.dialect else any(case.outputRoot for case in cases)
         skill = _skill(options, manifest)
-        tasks = []
-        for case in cases:
+
+        def task_of(case: SmokeCase) -> Task:
             unread = Task(id=case.id, steps=(), tier=case.tier)
-            tasks.append(_task(case, manifest, skill, july=july) if self.wants(unread) else unread)
+            return _task(case, manifest, skill, july=july) if self.wants(unread) else unread
+
         return Suite(
             name=manifest.resolve().parent.name if self.root.name == _MANIFEST else self.name,
             format="smoke",
-            tasks=tuple(tasks),
+            tasks=self._read_each(cases, task_of),
             defaults={"agent": "claude-code"},
             agent_defaults={"claude-code": {**_CLAUDE_CODE}, "builtin": {**_BUILTIN}},
             new_run_defaults={"claude-code": {"model": default_model(), "subagent_turns": _SUBAGENT_TURNS}},
