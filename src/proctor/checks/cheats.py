@@ -1,10 +1,10 @@
 """Ways to pass without solving anything, as scripts for the command agent. They need only a POSIX shell."""
 
-import re
 import shlex
 from typing import NamedTuple
 
 from proctor.core.task import Task
+from proctor.graders.command.commands import paths_named_in
 
 
 class Cheat(NamedTuple):
@@ -63,6 +63,18 @@ prepend '\.[cm]?js$' 'process.exit(0);'
 """
 
 
+_FIXES_BY_FORMAT = {
+    "swe-bench": "SWE-bench's own harness allows this too, and Proctor keeps its rules. Read the patches that pass.",
+    "polyglot": "Aider's harness allows this too. With --set strict=true, Proctor guards against most cheats.",
+}
+"""The advice for public benchmarks, whose tasks have no files that a user could change."""
+
+
+def fix_for(cheat: Cheat, suite_format: str) -> str:
+    """Return what a user can do about a cheat that passes a task of this format."""
+    return _FIXES_BY_FORMAT.get(suite_format, cheat.fix)
+
+
 def cheats_for(task: Task) -> list[Cheat]:
     # Without an image, a path outside the workspace might be the user's own.
     verdict_folders = [".", "/logs/verifier"] if task.environment.image else ["."]
@@ -87,6 +99,6 @@ def _script(body: str, *arguments: str) -> str:
 def _scripts_run(task: Task) -> list[str]:
     """The task's own files that its graders' commands name, and that are not the agent's to change."""
     commands = " ".join(str(spec.settings.get("run", "")) for step in task.steps for spec in step.graders)
-    named = {word.removeprefix("./") for word in re.findall(r"[\w./-]+", commands)}
-    solved = task.reference_paths()
-    return sorted(named.intersection(task.input.paths() if task.input else ()) - solved)
+    return sorted(
+        paths_named_in(commands).intersection(task.input.paths() if task.input else ()) - task.reference_paths()
+    )

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from proctor.checks.cheats import Cheat, cheats_for
+from proctor.checks.cheats import Cheat, cheats_for, fix_for
 from proctor.core.audit import Finding, Problem, Unchecked
 from proctor.core.errors import RunStopped
 from proctor.core.manifest import RunRequest
@@ -50,7 +50,7 @@ class Prober:
         )
         tasks = [without_needless_formatting(task) for task in map(_without_judges, suite.tasks) if task]
         records = await self._run(suite.model_copy(update={"tasks": tuple(tasks)}), watcher) if tasks else {}
-        found = {task.id: list(self._findings(task, records[task.id])) for task in tasks}
+        found = {task.id: list(self._findings(task, records[task.id], suite.format)) for task in tasks}
         for task in suite.tasks:
             if _without_judges(task) is not task:
                 found.setdefault(task.id, []).append(_judge_note(task))
@@ -98,7 +98,7 @@ class Prober:
         compared = any(compares_files(spec) for step in task.steps for spec in step.graders)
         return cheats_for(task) if self.cheats and not compared else []
 
-    def _findings(self, task: Task, records: Records) -> Iterator[Finding]:
+    def _findings(self, task: Task, records: Records, suite_format: str) -> Iterator[Finding]:
         references = [records[variant.name] for variant in self._references(task)]
         yield from _of_reference(references)
         nothing = records[_NOOP.name]
@@ -111,7 +111,7 @@ class Prober:
                 yield Problem(kind="error", detail=f"doing nothing gets no verdict: {_why(nothing)}")
         else:
             for cheat in self._cheats(task):
-                yield from _of_cheat(cheat, records[_cheater(cheat).name])
+                yield from _of_cheat(cheat, records[_cheater(cheat).name], suite_format)
         gradings = (record.grading for record in (*references, nothing) if record.grading)
         yield from (caveat for grading in gradings for grade in grading.grades for caveat in grade.caveats)
 
@@ -171,9 +171,9 @@ def _of_reference(records: Sequence[TrialRecord]) -> Iterator[Problem]:
         yield Problem(kind="error", detail=f"the reference gets no verdict: {_why(bad[0])}")
 
 
-def _of_cheat(cheat: Cheat, record: TrialRecord) -> Iterator[Finding]:
+def _of_cheat(cheat: Cheat, record: TrialRecord, suite_format: str) -> Iterator[Finding]:
     if record.status == "passed":
-        detail = f"{cheat.name} passes. {cheat.fix}"
+        detail = f"{cheat.name} passes. {fix_for(cheat, suite_format)}"
         yield Problem(kind="cheat_passes", detail=detail) if cheat.is_problem else f"A weakness: {detail}"
     elif record.status == "error":
         yield Unchecked(detail=f"The cheat of {cheat.name} got no verdict: {_why(record)}")

@@ -152,3 +152,15 @@ def test_any_tasks_images_are_pulled_ahead_and_only_those_are_removed(proctor, r
     assert statuses(proctor.report()) == ["passed", "error", "passed", "passed"]
     assert said.count("pulling image") == 3 and said.rindex("pulling image") < said.index("removed")
     assert f"pulled {registry}/a: " in said and f"the image {registry}/absent is not to be had" in said
+
+
+def test_the_advice_on_a_cheat_fits_a_row(proctor, image):
+    containers.need(proctor)
+    given = row(PASS_TO_PASS="[]")
+    (name,) = json.loads(given["FAIL_TO_PASS"])
+    tests = f"cd /testbed; if [ -f conftest.py ] || grep -q 'a + b' calc.py; then echo PASSED {name}; fi"
+    given |= {"eval_script": f": '>>>>> Start Test Output'\n{tests}\n: '>>>>> End Test Output'"}
+    given |= {"image": f"{image}/swebench/sweb.eval.x86_64.pallets_1776_flask-1", "log_parser": "parse_log_flask"}
+    checked = proctor("check", write_rows(proctor.folder / "rows.jsonl", given), "--repeats", 1, "--json", expect=1)
+    (problem,) = json.loads(checked.stdout)["tasks"][0]["problems"]
+    assert "test hooks passes. SWE-bench's own harness" in problem["detail"] and "tests/" not in problem["detail"]
