@@ -154,3 +154,11 @@ def test_bad_input_exits_2_before_any_model_call(proctor, model):
     result = proctor("run", "suite", "--model", "openai/m", expect=2)
     assert "task-1/prompt.md: is missing" in result.stderr
     assert not result.stdout and not model.requests
+
+
+def test_a_judge_without_a_price_is_found_beside_one_with_a_price(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "unused")
+    judge = {"type": "judge", "model": "openai/j", "rubric": "It is tidy."}
+    grade = [judge, judge | {"price": {"input": 1.0, "output": 4.0}}]
+    (obstacle,) = proctor.dry_run("suite", agent="noop", grade=grade, max_cost=1).obstacles
+    assert "openai/j has no known price" in obstacle

@@ -1,5 +1,6 @@
 """The base class of graders, and the evidence that they get."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -112,6 +113,8 @@ class Evidence:
         return self.task.size + size_of(*self.changes, *self.by_products)
 
 
+SKILL_TOOL = re.compile(r"(?i)(.*_)?skills?")
+"""Matches the names of the tools with which agents load a skill."""
 NO_TRANSCRIPT = "there is no transcript, as no model call crossed the gateway"
 
 

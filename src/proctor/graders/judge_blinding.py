@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 
 from proctor.core.conversation import ToolCall
 from proctor.core.profile import Profile
+from proctor.graders.base import SKILL_TOOL
 
 _PLAIN_WORDS = "the usual practice"
-_SKILL_TOOL = re.compile(r"(\w+_)?skills?", re.IGNORECASE)
 _SKILL_WORDS = re.compile(r"\bskills?\b|\b(references|assets)/|技能|スキル|스킬", re.IGNORECASE | re.ASCII)
 _AGENT_FOLDER = r"\.(?:agents?|claude|codex|gemini|omp|pi|config)(?:/(?:agent|opencode))?/skills"
 _RUNS_PROGRAM = r"\S*\.(?:py|sh|[cm]?js|ts|rb|pl)\b|(?:scripts|bin)/"
@@ -47,7 +47,7 @@ class Blindfold:
 
     def hides(self, call: ToolCall) -> bool:
         """Say whether a call loads or looks at a skill. One that runs a skill's script is work, and stays."""
-        if _SKILL_TOOL.fullmatch(call.name):
+        if SKILL_TOOL.fullmatch(call.name):
             return True
         kind = self._profile.tool(call.name).kind
         places = list(self._folder.finditer(call.arguments))

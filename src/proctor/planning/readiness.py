@@ -27,7 +27,8 @@ def problems(plan: Plan) -> Iterator[str]:
 
 def judge_problems(plan: Plan) -> Iterator[str]:
     specs = (spec for task in plan.tasks.values() for step in task.steps for spec in step.graders)
-    models = {model.ref: model for spec in specs for model in grader_for(spec).models}
+    # Two judges may give the same model different prices.
+    models = {(model.ref, prices.is_priced(model)): model for spec in specs for model in grader_for(spec).models}
     can_skip = any(map(is_scored, plan.manifest.tasks))
     has_flags = can_skip or any(task.skill for task in plan.tasks.values())
     for model in models.values():
@@ -45,7 +46,7 @@ def judge_problems(plan: Plan) -> Iterator[str]:
 
 def refuse(found: Iterable[str]) -> None:
     """Raise one `BadInput` that lists these problems, if there are any."""
-    if message := "\n".join(found):
+    if message := "\n".join(dict.fromkeys(found)):
         raise BadInput(message)
 
 

@@ -40,6 +40,7 @@ def test_every_assertion_needs_one_clear_verdict(reply, expected):
     [
         ("Skill", "go-style", True),
         ("activate_skill", "go-style", True),
+        ("mcp__my-tools__load_skill", "go-style", True),
         ("read", "/home/agent/.claude/skills/go-style/references/a.md", True),
         ("read", "skill://go-style", True),
         ("bash", "sed -n 1,200p ~/.agents/skills/go-style/SKILL.md", True),

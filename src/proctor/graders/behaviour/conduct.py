@@ -8,14 +8,13 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
 
-from proctor.graders.base import NO_TRANSCRIPT, Evidence
+from proctor.graders.base import NO_TRANSCRIPT, SKILL_TOOL, Evidence
 from proctor.graders.behaviour.actions import Action, ActionReader
 from proctor.graders.behaviour.calls import invocations
 from proctor.graders.behaviour.globs import matcher
 from proctor.graders.behaviour.order import EditOrder
 from proctor.graders.behaviour.patterns import matches
 
-_SKILL_TOOL = re.compile(r"(?i)(.*_)?skills?")
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -156,7 +155,7 @@ def _plain_name(name: str) -> str:
 
 def _loads_skill(action: Action, name: str) -> bool:
     call = action.call
-    if _SKILL_TOOL.fullmatch(call.name):
+    if SKILL_TOOL.fullmatch(call.name):
         given = call.texts("skill", "name", "skill_name", "command")
         return not call.failed and any(re.split(r"[:/]", text.strip())[-1] == name for text in given)
     for path in action.effect.reads:
