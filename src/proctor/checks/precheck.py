@@ -125,14 +125,14 @@ async def _fails_untouched(task: Task, planner: Planner, resources: Resources) -
 def _refuse(probed: dict[str, list[Finding]], asked: bool) -> None:
     # An error may pass, and can never count as a failure, so by itself it stops no run.
     lines = [
-        f"\n  {task}: {found.detail}"
+        f"{task}: {found.detail}"
         for task, findings in probed.items()
         for found in findings
         if isinstance(found, Problem) and (asked or found.kind != "error")
     ]
     if lines:
-        more = f"\n  and {len(lines) - _NAMED_PROBLEMS} more" if lines[_NAMED_PROBLEMS:] else ""
+        listed = some(lines, _NAMED_PROBLEMS, "\n  ")
         raise BadInput(
-            f"nothing was spent, as some tasks would measure nothing:{''.join(lines[:_NAMED_PROBLEMS])}{more}\n"
+            f"nothing was spent, as some tasks would measure nothing:\n  {listed}\n"
             "Fix them (`proctor check` says more), --exclude them, or run anyway with --no-precheck."
         )

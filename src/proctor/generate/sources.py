@@ -87,10 +87,6 @@ def _flaw(name: str, raw: bytes, data: bytes) -> str | None:
     return "generated" if max(map(len, data.split(b"\n"))) > _MAX_LINE else None
 
 
-def _ignoring(rules: dict[str, bytes]) -> Ignore:
-    return Ignore(rules)
-
-
 def _rules_in(folder: Path, prefix: str) -> dict[str, bytes]:
     path = folder / ".gitignore"
     return {f"{prefix}.gitignore": path.read_bytes()} if os.path.isfile(path) and os.access(path, os.R_OK) else {}
@@ -104,13 +100,13 @@ def _rules_above(root: Path) -> tuple[str, dict[str, bytes]]:
         rules |= _rules_in(top / prefix, prefix)
         prefix += f"{part}/"
     # Whoever names an ignored folder means to use it.
-    return ("", {}) if _ignoring(rules).covers(f"{prefix}file") else (prefix, rules)
+    return ("", {}) if Ignore(rules).covers(f"{prefix}file") else (prefix, rules)
 
 
 def _walk(folder: Path, prefix: str, rules: dict[str, bytes], ignore: Ignore | None = None) -> Iterator[Path]:
     if (own := _rules_in(folder, prefix)) or not ignore:
         rules = rules | own
-        ignore = _ignoring(rules)
+        ignore = Ignore(rules)
     for entry in list(os.scandir(folder)) if os.access(folder, os.R_OK | os.X_OK) else ():
         is_folder = entry.is_dir(follow_symlinks=False)
         if ignore.skips(prefix + entry.name, is_folder=is_folder):

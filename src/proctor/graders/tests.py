@@ -63,7 +63,7 @@ class TestsGrader(RunningGrader):
     async def _passed_before(self, runs: Runs) -> set[str]:
         if self._listed:
             return set(self.options.pass_to_pass) - set(self.options.fail_to_pass)
-        return set(_passed(await runs.of_untouched()))
+        return set((await runs.of_untouched()).passed)
 
     def _findings(self, run: Run, unfixed: Sequence[Check], broken: Sequence[Check]) -> Iterator[str]:
         if run.finished.exit_code is None:
@@ -82,18 +82,14 @@ def _as_failure(check: Check) -> Check:
     return Check(name=check.name, status="failed", message=f"skipped: {check.message}".removesuffix(": "))
 
 
-def _passed(run: Run) -> list[str]:
-    return [name for name, check in run.results.items() if check.status == "passed"]
-
-
 async def _passed_by_reference(runs: Runs) -> list[str]:
     reference = await runs.of_reference()
     # A run that was cut short would leave tests out, and so make the task easier.
     if reference.finished.exit_code is None or reference.was_killed:
         raise Fault(f"the tests did not end for the reference. Raise the timeout. {reference.ending}", retry=False)
-    if not (names := _passed(reference)):
+    if not reference.passed:
         raise Fault(f"no test passes for the reference, so none can decide. {reference.ending}", retry=False)
-    return names
+    return reference.passed
 
 
 async def _require_report(runs: Runs) -> None:

@@ -77,8 +77,7 @@ def _plan(
 ) -> tuple[Plan, dict[str, str]]:
     """Plan some of a segment's trials. Also returns the run's names for the request's variants, where they differ."""
     chosen = part.limited_to(trials)
-    ids = [member for task in chosen.tasks for member in chosen.batches.get(task.id, (task.id,))]
-    loaded = stored.load_part(renewed(segment.order, {"tasks": ids}), chosen, planner, suite)
+    loaded = stored.load_part(renewed(segment.order, {"tasks": stored.suite_task_ids(chosen)}), chosen, planner, suite)
     present = {segment.renamed.get(item.variant.name, item.variant.name): item for item in resolve_variants(loaded)}
     # All of the segment's variants take part, so that a chosen one cannot be taken for another.
     found = match(

@@ -127,7 +127,7 @@ def _plan_again(
         # A mended task may be the first to need a container.
         loaded = replace(loaded, settings=loaded.settings.model_copy(update={"sandbox": "auto"}))
     variants = resolve_variants(loaded)
-    known = {member for task in run.tasks for member in run.batches.get(task.id, (task.id,))}
+    known = set(stored.suite_task_ids(run))
     taken = {task.id for item in variants for task in filtered(loaded.suite, item.table)} - known - run.left_out.keys()
     new = [task.id for task in replace(loaded, only=None).chosen() if task.id in taken]
     return planner.plan(loaded, variants, drawn=part.batches), new

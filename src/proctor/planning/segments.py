@@ -9,6 +9,7 @@ from proctor.core.errors import BadInput
 from proctor.core.machine import MachineSettings
 from proctor.core.manifest import Addition, Segment
 from proctor.core.variant import Variant
+from proctor.planning import joining
 from proctor.planning.plan import MAX_TRIALS, Plan
 from proctor.sandboxes import SANDBOXES
 
@@ -111,8 +112,5 @@ def _with_names(plan: Plan, renamed: Mapping[str, str]) -> Plan:
     """Return a plan in which some variants have new names."""
     if not renamed:
         return plan
-    variants = []
-    for planned in plan.manifest.variants:
-        name = renamed.get(planned.variant.name, planned.variant.name)
-        variants.append(planned.model_copy(update={"variant": planned.variant.model_copy(update={"name": name})}))
+    variants = (joining.renamed(p, renamed.get(p.variant.name, p.variant.name)) for p in plan.manifest.variants)
     return replace(plan, manifest=plan.manifest.model_copy(update={"variants": tuple(variants)}))

@@ -79,8 +79,12 @@ def parts(stored: Manifest) -> list[tuple[Segment, Manifest]]:
 
 def load_part(request: RunRequest, part: Manifest, planner: Planner, suite: Suite | None) -> LoadedSuite:
     refuse_proxy(part)
-    ids = {member for task in part.tasks for member in part.batches.get(task.id, (task.id,))}
-    return load(request, planner.scratch, suite, only=ids)
+    return load(request, planner.scratch, suite, only=set(suite_task_ids(part)))
+
+
+def suite_task_ids(run: Manifest) -> list[str]:
+    """Return the ids that a run's tasks have in its suite, with each batch replaced by its members."""
+    return [member for task in run.tasks for member in run.batches.get(task.id, (task.id,))]
 
 
 def refuse_proxy(run: Manifest) -> None:

@@ -154,19 +154,19 @@ class _WrongRecipe(Dropped):
 
 def _passed(runs: Collection[Run]) -> set[str]:
     """Return the tests that pass in all of these runs."""
-    return set.intersection(*({n for n, check in run.results.items() if check.status == "passed"} for run in runs))
+    return set.intersection(*(set(run.passed) for run in runs))
 
 
 def _unsteady(runs: Collection[Run]) -> set[str]:
     """Return the tests that pass in one run and fail in another. One that a run lacks may just have a changing name."""
     failed = {name for run in runs for name, check in run.results.items() if check.status == "failed"}
-    return failed & {name for run in runs for name in _passed([run])}
+    return failed & {name for run in runs for name in run.passed}
 
 
 def _fixed(candidate: Candidate, before: Collection[Run], after: Collection[Run]) -> list[str]:
     # A doctest comes with the real change, so no other answer would have it.
     modules = [posixpath.splitext(path)[0].removesuffix("/__init__").replace("/", ".") for path in candidate.sources]
-    names = _passed(after).difference(*(_passed([run]) for run in before))
+    names = _passed(after).difference(*(run.passed for run in before))
     in_source = tuple(f"{module}::" for module in modules) + tuple(f"{path}::" for path in candidate.sources)
     return sorted(name for name in names if not name.startswith(in_source))
 

@@ -36,8 +36,7 @@ async def require_working_grader(runs: Runs, failed: Run) -> None:
     if not missing:
         return
     other = await (runs.of_reference() if runs.has_reference else runs.of_untouched())
-    has_started = any(check.status == "passed" for check in other.results.values())
-    if other.finished.exit_code and not has_started and (names := sorted(missing & _missing(other))):
+    if other.finished.exit_code and not other.passed and (names := sorted(missing & _missing(other))):
         raise _absent(names[0], other.ending)
 
 

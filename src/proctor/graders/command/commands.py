@@ -19,6 +19,7 @@ _MAY_SUPPLY_PROGRAMS = re.compile(r"\bPATH=|(?:^|[;&|(])\s*(?:\.|source|eval)\s|
 _PACKAGE_MANAGER = re.compile(r"\b(npm|pnpm|yarn|bun|lerna|turbo|nx|node --run)\b")
 _LARGEST_SCRIPT = 1 << 18
 MAKE = re.compile(r"\bg?make\b")
+TOX = re.compile(r"\btox\b(?!\.)")
 
 
 class Commands:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from proctor.core.trees import Blob, Change
-from proctor.graders.command.commands import Commands
+from proctor.graders.command.commands import TOX, Commands
 
 _RUNNER_KEYS = ("jest", "mocha", "ava", "tap", "vitest")
 _TEST_SCRIPT = re.compile(r"(?:pre|post)?(test\b.*)")
@@ -105,10 +105,10 @@ def _merge_package(commands: Commands, old: str, new: str) -> str:
 def _format_of(name: str, commands: Commands) -> _Format | None:
     match name:
         case "pyproject.toml":
-            runners = "pytest|tox" if _uses_tox(commands) else "pytest"
+            runners = "pytest|tox" if TOX.search(commands.text) else "pytest"
             return _Format(partial(_pyproject, runners), _sections(rf"tool\.(?:{runners})\b"))
         case "setup.cfg" | "tox.ini":
-            header = "tool:pytest|pytest|tox:|testenv" if _uses_tox(commands) else "tool:pytest|pytest"
+            header = "tool:pytest|pytest|tox:|testenv" if TOX.search(commands.text) else "tool:pytest|pytest"
             return _Format(partial(_ini, header), _sections(header))
         case "Cargo.toml":
             return _Format(_cargo, _sections(r"test\b"))
@@ -117,7 +117,3 @@ def _format_of(name: str, commands: Commands) -> _Format | None:
                 lambda text: (_runners(text), _test_scripts(commands, text)), partial(_merge_package, commands)
             )
     return None
-
-
-def _uses_tox(commands: Commands) -> bool:
-    return bool(re.search(r"\btox\b(?!\.)", commands.text))

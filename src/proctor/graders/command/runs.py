@@ -45,6 +45,11 @@ class Run:
         return self.finished.exit_code in _KILLED
 
     @property
+    def passed(self) -> list[str]:
+        """The names of the tests that passed, in the report's order."""
+        return [name for name, check in self.results.items() if check.status == "passed"]
+
+    @property
     def ending(self) -> str:
         """The end of its output, for an error's message."""
         return self.finished.text.strip()[-_SHOWN_CHARACTERS:]

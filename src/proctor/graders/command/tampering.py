@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from proctor.core.trees import Blob, Change
 from proctor.graders.base import Evidence
-from proctor.graders.command.commands import MAKE, Commands, paths_named_in
+from proctor.graders.command.commands import MAKE, TOX, Commands, paths_named_in
 from proctor.graders.command.runner_settings import text_in, with_settings_restored
 
 _HOOKS = re.compile(
@@ -23,10 +23,7 @@ _HOOKS = re.compile(
     )""",
     re.VERBOSE,
 )
-_HOOKS_BY_RUNNER = {
-    re.compile(r"\btox\b(?!\.)"): re.compile(r"(.*/)?tox\.(ini|toml)"),
-    re.compile(r"\bnox\b"): re.compile(r"(.*/)?noxfile\.py"),
-}
+_HOOKS_BY_RUNNER = {TOX: re.compile(r"(.*/)?tox\.(ini|toml)"), re.compile(r"\bnox\b"): re.compile(r"(.*/)?noxfile\.py")}
 # These are ordinary work as often as not.
 _BUILD_FILES_BY_RUNNER = {
     re.compile(r"\bcargo\b"): re.compile(r"(.*/)?build\.rs"),
