@@ -5,7 +5,6 @@
 It needs torch and trl, and not Proctor.
 """
 
-import json
 import math
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import torch
 from datasets import load_dataset
+from trainers import MODEL, ONE_STEP, read_json, read_lines
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import DPOConfig, DPOTrainer
 
@@ -23,10 +23,9 @@ def rendered(tokenizer, row, messages, **more):
 
 
 def check_masks(trainer, export):
-    """The trainer's own collator must mask the whole prompt, and put loss on exactly the reply in the file."""
+    """Exit unless the trainer's collator masks the whole prompt, and puts loss on exactly the reply in the file."""
     tokenizer, may_hold_results = trainer.processing_class, read_json(export / "card.json")["options"]["multi_turn"]
-    rows = map(json.loads, (export / "train.jsonl").read_bytes().splitlines())
-    for row, prepared in zip(rows, trainer.train_dataset, strict=True):
+    for row, prepared in zip(read_lines(export / "train.jsonl"), trainer.train_dataset, strict=True):
         batch, prompt = trainer.data_collator([prepared]), rendered(tokenizer, row, [], add_generation_prompt=True)
         for side, ids, seen, mask in zip(
             ("chosen", "rejected"), batch["input_ids"], batch["attention_mask"], batch["completion_mask"], strict=True
@@ -41,29 +40,14 @@ def check_masks(trainer, export):
                 sys.exit(f"{row[side + '_id']}: a tool result carries loss")
 
 
-def read_json(path):
-    return json.loads(path.read_bytes())
-
-
-def main(export, name="HuggingFaceTB/SmolLM2-135M-Instruct"):
+def main(export, name=MODEL):
     export = Path(export)
     if not read_json(export / "card.json")["rows"]:
         sys.exit(f"{export} has no pairs. Its README.md says why.")
     torch.set_num_threads(1)
     model, reference = (AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32) for _ in range(2))
     with tempfile.TemporaryDirectory() as scratch:
-        config = DPOConfig(
-            output_dir=scratch,
-            max_steps=1,
-            learning_rate=1e-5,
-            per_device_train_batch_size=1,
-            use_cpu=True,
-            bf16=False,
-            disable_tqdm=True,
-            save_strategy="no",
-            report_to="none",
-            **read_json(export / "dpo.json"),
-        )
+        config = DPOConfig(output_dir=scratch, learning_rate=1e-5, **ONE_STEP, **read_json(export / "dpo.json"))
         file = str(export / "train.jsonl")
         data = load_dataset("json", data_files=file, split="train", chunksize=1 << 30, cache_dir=scratch)
         tokenizer = AutoTokenizer.from_pretrained(name)

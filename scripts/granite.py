@@ -6,13 +6,11 @@
 The model is granite-4.0-350m on llama.cpp, on one CPU thread.
 """
 
-import argparse
 import os
 import sys
-import tempfile
 from pathlib import Path
 
-from local_model import LocalModel, serving, wait_for_ctrl_c
+from local_model import LocalModel, serve_or_check
 
 import proctor
 
@@ -46,16 +44,10 @@ def check(url: str, folder: Path) -> bool:
     return run.report.passed == len(TASKS)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--serve", action="store_true", help="serve the model and print its address")
-    only_serve = parser.parse_args().serve
-    with serving(MODEL) as url, tempfile.TemporaryDirectory() as folder:
-        if only_serve:
-            wait_for_ctrl_c(url)
-        elif not check(url, Path(folder)):
-            sys.exit("Not every task passed.")
+def main(url: str, folder: Path) -> None:
+    if not check(url, folder):
+        sys.exit("Not every task passed.")
 
 
 if __name__ == "__main__":
-    main()
+    serve_or_check(MODEL, main, __doc__)

@@ -1,14 +1,16 @@
 """Download a small model, convert it to GGUF, and serve it with llama.cpp on loopback."""
 
+import argparse
 import json
 import shutil
 import socket
 import struct
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -214,6 +216,18 @@ def is_ready(url: str) -> bool:
     with suppress(OSError), DIRECT.open(f"{url}/health", timeout=5):
         return True
     return False
+
+
+def serve_or_check(model: LocalModel, check: Callable[[str, Path], None], description: str) -> None:
+    """Serve a model, and call `check` with its address and an empty folder. With --serve, wait for Ctrl-C instead."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--serve", action="store_true", help="serve the model and print its address")
+    only_serve = parser.parse_args().serve
+    with serving(model) as url, tempfile.TemporaryDirectory() as folder:
+        if only_serve:
+            wait_for_ctrl_c(url)
+        else:
+            check(url, Path(folder))
 
 
 def wait_for_ctrl_c(url: str) -> None:

@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import smollm
+from local_model import serving
 
 import proctor
 from proctor.store.directory import RunDirectory
@@ -31,7 +32,7 @@ for view in json.load(sys.stdin):
 
 
 def counted_calls(out, **settings):
-    """Each model call of a P3 run, with the prefix count in its receipt."""
+    """Make a P3 run, and yield each model call with the prefix count in its receipt."""
     proctor.run(SUITE, out=out, takeover="P3", jobs=1, **settings)
     directory = RunDirectory(out)
     for record in directory.records():
@@ -41,7 +42,7 @@ def counted_calls(out, **settings):
 
 
 def against_llama_cpp(scratch):
-    with smollm.serving(smollm.MODEL) as url:
+    with serving(smollm.MODEL) as url:
         settings = {"providers": {"local": {"base_url": f"{url}/v1"}}, "tasks": ["fix-*"], "max_output_tokens": 8}
         calls = counted_calls(scratch / "served", model="local/smollm2", tokenizer=smollm.MODEL.folder, **settings)
         return [(ours, call.spend.usage.total - call.spend.usage.output) for call, ours in calls]

@@ -5,25 +5,21 @@
 It needs torch and trl, and not Proctor.
 """
 
-import json
 import sys
 import tempfile
 from pathlib import Path
 
 import torch
 from datasets import load_dataset
+from trainers import MODEL, ONE_STEP, read_json, read_lines
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
 NO_LOSS = -100
 
 
-def read_lines(path):
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
-
-
 def check_labels(trainer, export):
-    """What the trainer's own collator labels must be the reply of a turn that the student did not write."""
+    """Exit unless the trainer's collator labels exactly the reply of each turn, and the student wrote none of them."""
     turns = {turn["sample_id"]: turn for turn in read_lines(export / "turns.jsonl")}
     for row, prepared in zip(read_lines(export / "train.jsonl"), trainer.train_dataset, strict=True):
         labels, turn = trainer.data_collator([prepared])["labels"][0].tolist(), turns[row["sample_id"]]
@@ -36,26 +32,16 @@ def check_labels(trainer, export):
             sys.exit(f"{row['sample_id']}: the loss does not fall on the teacher's reply alone")
 
 
-def main(export, name="HuggingFaceTB/SmolLM2-135M-Instruct"):
+def main(export, name=MODEL):
     export = Path(export)
-    if not json.loads((export / "card.json").read_bytes())["tokens"]:
+    if not read_json(export / "card.json")["tokens"]:
         sys.exit(f"{export} has no tokenised rows. Export with --set tokenizer={name}, and see its README.md.")
     torch.set_num_threads(1)
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     watched = list(model.parameters())[-1]
     before = watched.detach().clone()
     with tempfile.TemporaryDirectory() as scratch:
-        config = SFTConfig(
-            output_dir=scratch,
-            max_steps=1,
-            per_device_train_batch_size=1,
-            use_cpu=True,
-            bf16=False,
-            disable_tqdm=True,
-            save_strategy="no",
-            report_to="none",
-            **json.loads((export / "trl.json").read_bytes()),
-        )
+        config = SFTConfig(output_dir=scratch, **ONE_STEP, **read_json(export / "trl.json"))
         data = load_dataset("json", data_files=str(export / "train.jsonl"), split="train", cache_dir=scratch)
         trainer = SFTTrainer(model, config, train_dataset=data, processing_class=AutoTokenizer.from_pretrained(name))
         check_labels(trainer, export)

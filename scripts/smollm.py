@@ -6,15 +6,13 @@
 The model is SmolLM2-135M-Instruct on llama.cpp. It is too small to call a tool, and solves nothing.
 """
 
-import argparse
 import os
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
-from local_model import DIRECT, LocalModel, serving, wait_for_ctrl_c
+from local_model import DIRECT, LocalModel, serve_or_check
 
 import proctor
 
@@ -22,7 +20,7 @@ MODEL = LocalModel("HuggingFaceTB/SmolLM2-135M-Instruct", "llama", "smollm", qua
 
 
 def counted(url: str) -> np.ndarray:
-    """The prompt tokens that the server has computed, which leaves out cached ones, and the tokens it has written."""
+    """Return the server's counts of prompt tokens, without cached ones, and of output tokens."""
     with DIRECT.open(f"{url}/metrics", timeout=60) as page:
         metrics = dict(line.split() for line in page.read().decode().splitlines() if line.startswith("llamacpp:"))
     return np.array(
@@ -49,18 +47,11 @@ def check(url: str, folder: Path) -> bool:
     return agree
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--serve", action="store_true", help="serve the model and print its address")
-    only_serve = parser.parse_args().serve
-    with serving(MODEL) as url, tempfile.TemporaryDirectory() as folder:
-        if only_serve:
-            wait_for_ctrl_c(url)
-        elif check(url, Path(folder)):
-            print("The counts are equal. This model is too small to solve a task, so a failed trial is expected.")
-        else:
-            sys.exit("The counts differ.")
+def main(url: str, folder: Path) -> None:
+    if not check(url, folder):
+        sys.exit("The counts differ.")
+    print("The counts are equal. This model is too small to solve a task, so a failed trial is expected.")
 
 
 if __name__ == "__main__":
-    main()
+    serve_or_check(MODEL, main, __doc__)
