@@ -146,7 +146,7 @@ def test_their_content_is_part_of_the_variant_and_evals_are_not(suite, file, nam
         ({}, {"AGENTS.md": " \n"}, "AGENTS.md: is blank"),
         ({"skills": "suite"}, {}, "suite: is not a skill"),
         ({}, {"skills/review/SKILL.md": "# Review"}, "SKILL.md: has no description"),
-        ({}, {"skills/review/SKILL.md": "---\nname: ../x\ndescription: d\n---\n"}, "cannot name a skill"),
+        ({}, {"skills/review/SKILL.md": "---\nname: ../x\ndescription: d\n---\n"}, "not a valid name for a skill"),
         ({"skills": "skills"}, {"skills/b/SKILL.md": "---\nname: review\ndescription: d\n---"}, "both the skill"),
         ({"skills": "."}, {"SKILL.md": "---\nname: all\ndescription: d\n---"}, "which it must not see"),
         ({"out": "skills/review/out"}, {}, "lies inside"),

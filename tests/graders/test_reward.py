@@ -68,4 +68,4 @@ def test_a_collect_hook_runs_as_the_images_user(proctor, tmp_path):
 def test_an_artifact_with_no_sure_place_is_refused(tmp_path, artifact):
     harbor_task(tmp_path, f"artifacts = [{artifact}]")
     (task,) = open_suite(tmp_path, tmp_path).load(HarborOptions()).tasks
-    assert "is no source for an artifact" in task.problem
+    assert "is not a valid source for an artifact" in task.problem

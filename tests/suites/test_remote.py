@@ -125,7 +125,7 @@ def test_a_run_keeps_its_commit_after_the_branch_moves_and_the_cache_is_pruned(p
 
     server.stop()
     assert run.regrade().report.failed == 2
-    with pytest.raises(BadInput, match=f"needs no server: {entry['suite']}"):
+    with pytest.raises(BadInput, match=f"name this suite: {entry['suite']}"):
         library.load_suite(server.suite)
     assert len(library.load_suite(entry["suite"]).tasks) == 2
 

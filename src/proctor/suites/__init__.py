@@ -24,7 +24,7 @@ READERS: Registry[type[Reader]] = Registry(
     },
 )
 STARTER = Path(__file__).parent.parent / "starter"
-"""The suite in the package. Any `starter` that does not exist names it."""
+"""The suite that ships with Proctor. A path that ends in `starter` and does not exist stands for it."""
 
 
 def open_suite(path: Path, scratch: Path, format: str | None = None) -> Reader:

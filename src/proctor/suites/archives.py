@@ -24,7 +24,7 @@ MAX_BYTES = 4 << 30
 MAX_MEMBERS = 500_000
 MAX_DEPTH = 64
 CACHED_MEMBERS = 5000
-"""An archive with more is unpacked only once, so that a run of a few of its tasks starts quickly."""
+"""An archive with more members than this is unpacked into the cache, so that later runs start quickly."""
 _SUFFIXES = (".tar.gz", ".tgz", ".tar", ".tar.xz", ".tar.bz2", ".zip")
 _DAMAGE = (
     *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error),
@@ -42,7 +42,10 @@ def stem(path: Path) -> str:
 
 
 def unpack(archive: Path, scratch: Path) -> Path:
-    """Return a folder with an archive's files. It is new and under `scratch`, or for a large archive in the cache."""
+    """Unpack an archive, and return the folder with its files.
+
+    A large archive is unpacked once, into the cache. Any other gets a new folder under `scratch`.
+    """
     # Without a cache that can be written, it is only slower.
     with suppress(OSError):
         if _is_large(archive):
@@ -113,7 +116,7 @@ def _tar_members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
         if member.isfile():
             files[member.name] = member
         elif not (member.isdir() or member.issym()):
-            raise BadInput(f"the member {member.name!r} is a device or a pipe. Leave it out.")
+            raise BadInput(f"the member {member.name!r} is a device or a pipe. Pack the archive without it.")
         yield member
 
 
@@ -140,7 +143,10 @@ def _check(members: Iterable[tuple[str, int]]) -> None:
     for number, (name, size) in enumerate(members, 1):
         parts = PurePosixPath(name).parts
         if name.startswith("/") or ".." in parts:
-            raise BadInput(f"the member {name!r} leaves its folder. Pack it with relative paths.")
+            raise BadInput(
+                f"the member {name!r} leaves its folder, as its path is absolute or has `..`. "
+                "Pack it with relative paths."
+            )
         if (room := room - size) < 0 or number > MAX_MEMBERS or len(parts) > MAX_DEPTH:
             limits = f"{MAX_BYTES >> 30} GiB, {MAX_MEMBERS:,} members and {MAX_DEPTH} folders deep"
             raise BadInput(f"is over the limit of {limits}. Unpack it, and name the folder.")
@@ -173,4 +179,6 @@ def _make_links(links: dict[str, str], folder: Path) -> None:
 
 
 def _bad_link(name: str, target: str) -> BadInput:
-    return BadInput(f"the link {name!r} leaves its folder, for {target!r}. Pack the file itself.")
+    return BadInput(
+        f"the link {name!r} leaves its folder, as it points to {target!r}. Pack the file itself, and not a link to it."
+    )

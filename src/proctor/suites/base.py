@@ -21,7 +21,7 @@ T = TypeVar("T")
 _NAMED_PROBLEMS = 30
 
 Wants = Callable[[Task], bool]
-"""Says, from a task's id, tags and date alone, whether it will be used."""
+"""Says, from a task's id, tags and date alone, whether the run will use it."""
 
 
 def wants_all(task: Task) -> bool:
@@ -34,15 +34,15 @@ class Reader(ABC):
     Options: ClassVar[type[Settings]] = Settings
     """The settings that only this format has. Each needs a default."""
     new_run_options: ClassVar[Mapping[str, JsonValue]] = {}
-    """Defaults that differ from those in `Options`. A stored run goes on with those that it started with."""
+    """The defaults of a new run, where they differ from those in `Options`. A stored run keeps its own."""
     scratch: Path
-    """A path under which `read` may make folders, as with `Tree.from_files`. They last as long as the tasks."""
+    """A path under which `read` may make folders, as `Tree.from_files` does. They last as long as the tasks."""
     wants: Wants = staticmethod(wants_all)
-    """A task that this rejects can be returned with only its id and tags, which spares reading its files."""
+    """Says whether the run uses a task. For one that it does not, `read` may return only the id and tags."""
     needs_labels: bool = True
     """Whether any filter looks at tags or dates."""
     held: Collection[str] = ()
-    """The tasks of a run that has begun. A format's own lists of tasks, which may have changed, leave none out."""
+    """The ids of the tasks of a run that has begun. `read` must return these, whatever its task lists say now."""
 
     def __init__(self, root: Path, name: str, shown_as: Mapping[str, str]) -> None:
         self.root = root
@@ -52,14 +52,14 @@ class Reader(ABC):
     @classmethod
     @abstractmethod
     def recognises(cls, root: Path) -> bool:
-        """Say whether a folder or file is in this format. It looks at names, and raises no `BadInput`."""
+        """Say whether a folder or file is in this format. It must not raise `BadInput`."""
 
     @abstractmethod
     def read(self, options: Any) -> Suite:
         """Read the suite, or raise `BadInput` with the file, the cause and the fix."""
 
     def unwanted(self, name: str) -> Task | None:
-        """Return a task with only its id, if that alone shows that it will not be used. None of its files is needed."""
+        """Return a task with only an id if the run will not use that id, and None if the task must be read."""
         task = Task(id=plain_name(name), steps=())
         return None if self.needs_labels or self.wants(task) else task
 
@@ -98,7 +98,7 @@ def refuse_repeated_ids(suite: Suite) -> None:
 
 
 def only_folder(folder: Path) -> Path | None:
-    """Return the folder inside one that holds nothing else."""
+    """Return a folder's only subfolder, or None if it holds anything else."""
     names = [name for name in os.listdir(folder) if not is_clutter(name)] if folder.is_dir() else []
     inner = folder / names[0] if len(names) == 1 else None
     return inner if inner and inner.is_dir() and not inner.is_symlink() else None

@@ -18,7 +18,11 @@ Batches = Mapping[str, tuple[str, ...]]
 
 
 def draw(tasks: Sequence[Task], seed: int, takers: Mapping[str, Hashable]) -> Batches:
-    """Only tasks with the same `takers` share a batch. One that fits none is left out, and so runs alone."""
+    """Group tasks into batches at random.
+
+    `takers` says which variants run each task, and only tasks with the same ones share a batch. A task that fits no
+    batch runs alone.
+    """
     pools: dict[Hashable, list[Task]] = {}
     for task in sorted(filter(_can_join, tasks), key=lambda task: task.id):
         setting = task.model_dump_json(include={"environment", "install", "git", "tier"}, context={"by_content": True})
@@ -27,7 +31,8 @@ def draw(tasks: Sequence[Task], seed: int, takers: Mapping[str, Hashable]) -> Ba
     groups = [group for pool in pools.values() for group in _groups(pool, shuffler)]
     if not groups:
         raise BadInput(
-            f"no batch can be made: it takes {SMALLEST} tasks with distinct file names and the same settings, "
+            f"no batch can be made: a batch needs at least {SMALLEST} tasks with distinct file names and the "
+            "same settings, "
             "graded by their expected files alone. Choose more tasks, or leave out --batch."
         )
     prefix = "batch-"
@@ -37,7 +42,10 @@ def draw(tasks: Sequence[Task], seed: int, takers: Mapping[str, Hashable]) -> Ba
 
 
 def join(tasks: Sequence[Task], batches: Batches, scratch: Path) -> list[Task]:
-    """The batches that these tasks still make up, then the other tasks. The joined files go under `scratch`."""
+    """Return one task for each batch that can still be made, and then the remaining tasks.
+
+    The batches' files are written under `scratch`.
+    """
     free = {task.id: task for task in tasks if task.id not in batches}
     joined = []
     for name, members in batches.items():
@@ -71,7 +79,7 @@ def _groups(pool: Sequence[Task], shuffler: random.Random) -> Iterator[list[str]
 
 
 class _Claim:
-    """The paths that a task takes up, as a disk that ignores case sees them."""
+    """The files and folders that a task uses, case-folded because some file systems ignore case."""
 
     def __init__(self, paths: Sequence[str]) -> None:
         self.files = {path.casefold() for path in paths}

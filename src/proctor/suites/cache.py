@@ -17,20 +17,22 @@ from proctor.sandboxes.scratch import remove_tree
 from proctor.sandboxes.slots import CacheSlot
 
 Writer = Callable[[Path], tuple[str, ...] | None]
-"""Writes a suite into an empty folder, and returns any notes on what it left out."""
+"""A function that writes a suite into an empty folder, and returns any notes on what it left out."""
 
 _log = TrialLogger(__name__)
 _in_use: dict[Path, ExitStack] = {}
-"""The locks that keep this process's suites from being pruned. A task may be run at any time, so they stay."""
+"""The locks that keep this process's suites from being pruned. They are held until the process ends."""
 
 
 class Cached(Value):
+    """The description of one suite in the cache."""
+
     source: str
     """An archive's path, or a URL with a commit as its ref."""
     first_named: str
-    """What the user called it when it was written."""
+    """The path or URL as the user gave it when the suite was cached."""
     size: int
-    """In bytes."""
+    """The size of its files, in bytes."""
     notes: tuple[str, ...]
 
 
@@ -47,11 +49,11 @@ class SuiteSlot(CacheSlot[Cached]):
         return (self.folder / "files").resolve()
 
     def filled(self, source: str, named: str, write: Writer) -> Cached:
-        """Return the entry, and keep it from being pruned. Of all runs that find none, one writes it."""
+        """Return the cached suite's entry, and keep it from being pruned. If it is missing, one process writes it."""
         if self.folder not in _in_use:
             _in_use[self.folder] = self._wait_for("use")
         if not (entry := self.read()):
-            with self._wait_for("build", f"Waiting for another run, which is getting {source}"):
+            with self._wait_for("build", f"Waiting for another run, which is downloading or unpacking {source}"):
                 entry = self.read() or self._fill(source, named, write)
         self.mark_used()
         return entry
@@ -72,7 +74,7 @@ class SuiteSlot(CacheSlot[Cached]):
         return entry
 
     def _wait_for(self, purpose: str, notice: str | None = None) -> ExitStack:
-        """Take the lock to `use` or to `build` it. Closing the result releases it."""
+        """Wait for the slot's `use` or `build` lock, and take it. Closing the result releases the lock."""
         while True:
             with ExitStack() as stack:
                 if stack.enter_context(self.try_lock(purpose)):
@@ -85,7 +87,10 @@ class SuiteSlot(CacheSlot[Cached]):
 
 
 def prune(unused_for: timedelta) -> tuple[list[Cached], list[str]]:
-    """Remove the suites that no run has used for that long. Returns them, and the keys of those that are in use."""
+    """Remove the cached suites that have been unused for this long.
+
+    Returns the removed entries, and the keys of those that were kept because a run holds them.
+    """
     removed, kept = list[Cached](), []
     for slot in SuiteSlot.all():
         with slot.if_unused() as is_unused:

@@ -1,4 +1,4 @@
-"""What keeps a task small: its input as a commit, its tests as a patch, and long lists of tests in files."""
+"""Reading a task's compact forms: its input as a commit, its tests as a patch, and its lists of tests as files."""
 
 import lzma
 import secrets
@@ -21,12 +21,14 @@ class Commits:
     def files_of(self, repository: Path, commit: str) -> Tree:
         if (repository, commit) not in self._trees:
             if not repository.is_dir():
-                raise BadInput(f"{repository}: no such repository. Keep it with the tasks that name it.")
+                raise BadInput(
+                    f"{repository}: no such repository. Put it back there, or correct `repository` in task.toml."
+                )
             self._trees[repository, commit] = Tree.from_git(repository, commit, self._new(), self._scratch / "blobs")
         return self._trees[repository, commit]
 
     def patched(self, patch: Tree, start: Tree | None) -> Tree:
-        """Return the files that a patch adds or changes, whole."""
+        """Return the full content of each file that a patch adds or changes."""
         changes = patches.changes_of(patch, start)
         return Tree.from_files({change.path: change.after for change in changes if change.after}, self._new())
 
@@ -50,7 +52,7 @@ def _names_in(path: Path) -> list[str]:
             with lzma.open(path, "rt", encoding="utf-8-sig") as file:
                 text = file.read(MAX_TEXT_BYTES + 1)
         except (OSError, EOFError, ValueError, lzma.LZMAError) as error:
-            raise BadInput(f"{path}: cannot be read as UTF-8 text packed by xz ({error}).") from None
+            raise BadInput(f"{path}: cannot be read as xz-compressed UTF-8 text ({error}). Restore the file.") from None
         if len(text) > MAX_TEXT_BYTES:
             raise BadInput(f"{path}: is over the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file.")
     else:

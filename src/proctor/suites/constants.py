@@ -16,13 +16,13 @@ PYTHON = "python3"
 
 @dataclass(frozen=True)
 class Unread:
-    """In place of a value that only running the file would give."""
+    """A placeholder for a value that is known only by running the file."""
 
     source: str
 
 
 class Constants:
-    """Holds texts, paths, and lists and dicts of them, as a file's top-level statements leave them."""
+    """The values of a Python file's top-level names: strings, paths, and lists and dicts of them."""
 
     def __init__(self, path: Path, known: Mapping[str, object]) -> None:
         try:
@@ -52,7 +52,7 @@ class Constants:
                     self.unfollowed.setdefault(name, []).append(statement.lineno)
 
     def _update(self, table: ast.expr, more: ast.expr) -> bool:
-        """Add to a dict, and say whether both sides could be read."""
+        """Apply `table.update(more)`, and say whether both could be read as dicts."""
         old, new = self._value(table), self._value(more)
         if isinstance(old, dict) and isinstance(new, dict):
             old.update(new)
@@ -113,7 +113,7 @@ class Constants:
 
 
 def unread_in(value: object) -> Unread | None:
-    """Return a value, or the first item of a list, if it could not be read."""
+    """Return the `Unread` that a value is or that its list holds, or None if all of it was read."""
     return next((part for part in (value if isinstance(value, list) else [value]) if isinstance(part, Unread)), None)
 
 

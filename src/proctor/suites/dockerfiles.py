@@ -1,4 +1,4 @@
-"""A Dockerfile as a shell script, to run in a container of its base image."""
+"""Turning a Dockerfile into a shell script, which runs in a container of its base image."""
 
 import json
 import posixpath
@@ -24,26 +24,34 @@ class SetUpScript:
     exports: list[str] = field(default_factory=list)
     mounts: dict[str, Path] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
-    """The sources of a COPY that match no file, and are passed over."""
+    """The sources of COPY instructions that match no file, and are skipped."""
 
 
 def bases(dockerfile: Path) -> list[str]:
+    """Return the image of each FROM line."""
     return [word for _, verb, text in _instructions(dockerfile) if verb == "FROM" for word in _words(text)[:1]]
 
 
 def replay(dockerfile: Path, sources: Callable[[str], list[Path]]) -> SetUpScript:
-    """`sources` gives the files that a COPY's pattern stands for. What only a build can do is refused."""
+    """Return a shell script that does what a Dockerfile does.
+
+    `sources` returns the files that a COPY pattern matches. Raises `BadInput` for an instruction that needs a real
+    build.
+    """
     script, stages = SetUpScript(), 0
     for number, verb, text in _instructions(dockerfile):
         try:
             stages += verb == "FROM"
             if stages > 1 or re.search(r"(?<!<)<<-?['\"]?[A-Za-z_]\w*['\"]?(\s*$|\s+[>/|])", text):
-                raise ValueError("a second stage or a here-document cannot be replayed")
+                raise ValueError("a second stage or a here-document cannot be replayed as a script")
             _add(script, verb, text, sources)
         except ValueError as error:
-            raise BadInput(f"{dockerfile}: line {number}: {error}. Fix it, or --set image_mode=build.") from None
+            raise BadInput(
+                f"{dockerfile}: line {number}: {error}. "
+                "Change that line, or build the image with --set image_mode=build."
+            ) from None
     if not stages:
-        raise BadInput(f"{dockerfile}: has no FROM line, so it may be cut short. Fetch the package again.")
+        raise BadInput(f"{dockerfile}: has no FROM line, so it may be truncated. Fetch the package again.")
     return script
 
 
@@ -62,7 +70,7 @@ def _add(script: SetUpScript, verb: str, text: str, sources: Callable[[str], lis
     elif verb in ("COPY", "ADD"):
         _copy(script, verb, text, sources)
     elif verb not in {"FROM", *_WITHOUT_EFFECT} and (verb, text) not in (("USER", "root"), ("USER", "0")):
-        raise ValueError(f"{verb} cannot be replayed")
+        raise ValueError(f"{verb} cannot be replayed as a script")
 
 
 def _copy(script: SetUpScript, verb: str, text: str, sources: Callable[[str], list[Path]]) -> None:
@@ -97,19 +105,19 @@ def _instructions(dockerfile: Path) -> Iterator[tuple[int, str, str]]:
 
 
 def _variables(text: str) -> dict[str, str]:
-    """Each value as a word for the shell."""
+    """Return the variables of an ENV or ARG instruction, with each value quoted for the shell."""
     name, value = [*text.split(None, 1), "", ""][:2]
     if "=" in name:
         pairs = [word.partition("=")[::2] for word in re.findall(f"(?:{_PIECE})+", text)]
     else:
         pairs = [(name, value or f"${name}")]
     if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name, _ in pairs):
-        raise ValueError("a variable's name is not one that a shell takes")
+        raise ValueError("a variable's name is not valid in a shell")
     return {name: _expanding(value) for name, value in pairs}
 
 
 def _expanding(text: str) -> str:
-    """One word for the shell, in which variables are expanded and nothing else has a meaning."""
+    """Quote a text as one shell word, in which only variables are expanded."""
 
     def quoted(piece: str) -> str:
         if piece[0] in "'\\":

@@ -92,7 +92,9 @@ class EditbenchReader(Reader):
         graders: list[dict[str, object]] = [{"type": "files"}]
         files = entry.files or tuple(end.paths())
         if lacking := sorted(set(files) - set(end.paths())):
-            raise BadInput(f"{entry.expected}: lacks {some(lacking)}, which the task grades. Add them.")
+            raise BadInput(
+                f"{entry.expected}: lacks {some(lacking)}, which the task grades. Add the expected version of each."
+            )
         if entry.files and set(files) != {*start.paths(), *end.paths()}:
             # The original looks only at these files, so expected/ may lack the others.
             end = Tree.from_files(dict([*start.files(), *end.files()]), self.scratch / name)
@@ -112,21 +114,26 @@ class EditbenchReader(Reader):
         return Task(id=name, steps=(step,), input=start, git=True, metadata=metadata, notes=notes)
 
     def _entry(self, name: str, given: object, constants: Mapping[str, object]) -> tuple[_Entry, tuple[str, ...]]:
-        """Check a task's entry, and return it with notes. The usual layout stands in for whatever it does not say."""
+        """Validate a task's entry in TASKS, and return it with notes. Missing keys follow the usual layout."""
         where = f"{self.root / _RUNNER}: TASKS[{name!r}]"
         own = {key: given[key] for key in _Entry.model_fields if key in given} if isinstance(given, dict) else {}
         unread = {key: part for key, value in own.items() if (part := unread_in(value))}
         problems = [f"its {key} needs `{part.source}` to be run" for key, part in unread.items()]
         problems += [] if isinstance(given, dict) else ["it is not a plain dict"]
         if problems and name not in _PROMPTS:
-            raise BadInput(f"{where}: {', and '.join(problems)}. Write it with constants alone.")
+            raise BadInput(
+                f"{where}: {', and '.join(problems)}. "
+                "Proctor does not run this file, so write the entry with constants alone."
+            )
         keys = self._usual_keys(name, constants) | {key: value for key, value in own.items() if key not in unread}
         if name in _PROMPTS and not isinstance(keys["prompt"], str):
             raise BadInput(f"{self.root / _RUNNER}: has no {_PROMPTS[name]} that is plain text. Restore that file.")
         entry = validate(_Entry, keys, where)
         for folder in (entry.workspace, entry.expected):
             if not folder.is_relative_to(self._home):
-                raise BadInput(f"{where}: {folder} is not in the suite's folder. Move it there, and start from HERE.")
+                raise BadInput(
+                    f"{where}: {folder} is not in the suite's folder. Move it there, and build its path from HERE."
+                )
             if not folder.is_dir():
                 raise BadInput(f"{folder}: is missing. Make the fixtures: python3 {self.root / _MAKER}")
         for script in (word for word in entry.check or () if isinstance(word, Path)):
@@ -134,7 +141,7 @@ class EditbenchReader(Reader):
                 raise BadInput(f"{where}: its check names {script}. Move that file into checks/.")
             if not script.is_file():
                 raise BadInput(f"{script}: is missing. Restore it from the repository.")
-        return entry, tuple(f"In TASKS, {problem}, so the task's usual layout is taken." for problem in problems)
+        return entry, tuple(f"In TASKS, {problem}, so the task's usual layout is used instead." for problem in problems)
 
     def _usual_keys(self, name: str, constants: Mapping[str, object]) -> dict[str, object]:
         made, fixtures = self._home / "fixtures_v2" / name, self._home / "fixtures"

@@ -16,7 +16,7 @@ from proctor.core.values import Names, Settings, Texts, UserPaths
 
 
 class TaskFilter(Settings):
-    """A task must pass each kind of test that is given. A pattern that matches nothing is a mistake."""
+    """The settings that choose tasks. A task must pass all of them, and a pattern that matches no task is refused."""
 
     tasks: Texts = Field(default=(), min_length=1)
     """An empty list is refused, as running every task is not what it asks for."""
@@ -27,7 +27,10 @@ class TaskFilter(Settings):
     """The earliest date of a task, such as a model's cut-off."""
 
     def matcher(self) -> Callable[[Task], bool]:
-        """Return a test of one task, which needs only its id, tags and date. It may accept more than `apply` does."""
+        """Return a quick test of whether a task may be chosen, from its id, tags and date.
+
+        It may accept tasks that `apply` leaves out.
+        """
         wanted = [_plain(pattern) for pattern, _ in self._wanted()]
         exact, excluded = set(wanted), set(map(_plain, self.exclude))
         globs = [pattern for pattern in wanted if re.search(r"[*?[]", pattern)]
@@ -47,11 +50,11 @@ class TaskFilter(Settings):
         for tag in set(self.tags) - known_tags:
             raise BadInput(unknown("tag", tag, known_tags))
         if self.since and (undated := [t.id for t in tasks if t.id in chosen and "date" not in t.metadata]):
-            raise BadInput(f"since needs each task's date, and {some(undated)} have none. Add `date` to task.toml.")
+            raise BadInput(f"`since` needs each task's date, and {some(undated)} have none. Add `date` to task.toml.")
         return [task for task in tasks if task.id in chosen and self._has_labels(task)]
 
     def _wanted(self) -> list[tuple[str, str]]:
-        """Return each pattern, with the file that holds it for errors."""
+        """Return each pattern that selects tasks, with a prefix for errors that names its file."""
         listed = [(pattern, f"{path}: ") for path in self.task_set for pattern in _patterns_in(path)]
         return [(pattern, "") for pattern in self.tasks] + listed
 
@@ -73,7 +76,7 @@ def _matching(pattern: str, ids: Collection[str], where: str) -> list[str]:
 
 
 def _patterns_in(path: Path) -> list[str]:
-    """One id or pattern on each line. Blank lines and those after `#` are skipped."""
+    """Read a task set, which has one id or pattern on each line. Blank lines and `#` comments are skipped."""
     lines = (line.partition(" #")[0].strip() for line in read_text(path).split("\n"))
     patterns = [line for line in lines if line and not line.startswith("#")]
     if not patterns:

@@ -1,4 +1,4 @@
-"""Reading a skill's folder, or other files for the agent, without the answers and keys that lie in it."""
+"""Reading a skill's folder, or other files for the agent, without the answers and API keys among them."""
 
 import re
 from collections.abc import Iterator
@@ -31,12 +31,14 @@ def read_skill(folder: Path) -> Skill:
             "---, name: NAME, description: WHEN TO USE IT, and ---."
         )
     if not _SKILL_NAME.fullmatch(name):
-        raise BadInput(f"{file}: {name!r:.100} cannot name a skill. Use up to 64 letters, digits and hyphens.")
+        raise BadInput(
+            f"{file}: {name!r:.100} is not a valid name for a skill. Use up to 64 letters, digits and hyphens."
+        )
     return Skill(name=name, description=description, files=given_files(folder))
 
 
 def skill_name(folder: Path) -> str:
-    """Return a skill's name, even if it could not be used."""
+    """Return the name in a skill's SKILL.md, or else its folder's name. The name is not validated."""
     with suppress(BadInput):
         return _front_matter(read_text(folder / SKILL_FILE)).get("name") or folder.resolve().name
     return folder.resolve().name
@@ -55,7 +57,7 @@ def _front_matter(text: str) -> dict[str, str]:
 
 
 def given_files(root: Path) -> Tree:
-    """Scan a file or folder for the agent, without the evals, keys and runs that lie in it."""
+    """Scan a file or folder for the agent, leaving out evals, their results and API keys."""
     left_out = {EVALS}
     for number, name in enumerate(Tree(root=root, digest="", left_out=(EVALS,), follows_links=True).walk()):
         if number == _MAX_FILES:
@@ -65,7 +67,7 @@ def given_files(root: Path) -> Tree:
 
 
 def _private_parts(root: Path, name: PurePosixPath) -> Iterator[str]:
-    """Yield the file, or the folder above it, that the agent must not have."""
+    """Yield a file's path, or those of the folders above it, if the agent must not see them."""
     file = root / name
     yield from (str(folder) for folder in name.parents if folder.name == EVALS or is_results_folder(root / folder))
     if name.name == "manifest.json" and snapshots.is_proctors(file.parent):
@@ -75,7 +77,7 @@ def _private_parts(root: Path, name: PurePosixPath) -> Iterator[str]:
 
 
 def is_private(file: Path) -> bool:
-    """Say whether a file holds keys or the answers of evals, wherever it lies."""
+    """Say whether a file holds API keys or the answers of evals, whichever folder it is in."""
     return file.name in _PRIVATE_FILES or holds_trigger_queries(file)
 
 

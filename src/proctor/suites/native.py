@@ -47,7 +47,7 @@ _LIKE_THE_REFERENCE = {
     "and change no behaviour that it leaves alone. Style, names, comments, manuals and tests do not matter.",
 }
 _MARKS = {"environment": "Dockerfile", "solution": "solve.sh"}
-"""Without these, such a folder is no part of the task."""
+"""The file that each of these folders must hold to count as part of the task."""
 
 _OH_MY_PI_TIMEOUT = 120
 _OH_MY_PI_TOOLS = "read,replace,write,ls"
@@ -127,7 +127,10 @@ class NativeReader(Reader):
         if not any(_is_task(f) or any((f / name).is_dir() for name in ("input", "expected")) for f in folders):
             experiment = self.root / "experiment.toml"
             other = f" To run the experiment, name its file: {experiment}" if experiment.is_file() else ""
-            raise BadInput(f"{self.root}: holds no tasks. Each is a folder with prompt.md and input/.{other}")
+            raise BadInput(
+                f"{self.root}: holds no tasks in a format that Proctor knows. "
+                f"In its own format, each task is a folder with prompt.md and input/.{other}"
+            )
         # The tasks of a suite often mount the same large folder.
         scan, commits = cache(Tree.scan), Commits(self.scratch)
         tasks = self._read_each(
@@ -307,7 +310,7 @@ def _prepare(folder: Path, settings: TaskFile, trees: dict[str, Tree]) -> Prepar
 
 @cache
 def _shared_environment() -> Environment:
-    """Most tasks have the default one, and a suite may have thousands."""
+    """Return one shared default environment, which saves memory in a suite of thousands of tasks."""
     return Environment()
 
 

@@ -131,7 +131,7 @@ def test_evals_find_their_skills_in_a_repository():
         "c/0",
     ]
     assert suite.notes == (
-        "Left out, as another skill has the same name: .claude/skills/a.",
+        "These skills are left out, as another skill has the same name: .claude/skills/a.",
         "Skills with no evals, which are not tested: d.",
     )
     assert list(read("repo/evals/evals.json")) == ["b/first"]
@@ -146,7 +146,7 @@ def test_evals_find_their_skills_in_a_repository():
     suite = proctor.load_suite("repo/evals/evals.json")
     rules = [(task.skill, [*task.steps[0].graders[0].settings][-1]) for task in suite.tasks]
     assert rules == [("b", "used_skill"), ("b", "never_used_skill"), ("d", "assertions")]
-    assert "Not read as evals: evals/more.yaml." in proctor.load_suite("repo").notes
+    assert "These files were not read as evals: evals/more.yaml." in proctor.load_suite("repo").notes
     # A skill among a task's files makes no suite of skills.
     write_skill("outer/suite/task/input", [case(1, "a")], {"../prompt.md": "P", "../expected/x": "x"})
     assert proctor.load_suite("outer").format == "native"

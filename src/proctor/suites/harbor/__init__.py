@@ -17,7 +17,7 @@ from proctor.suites.harbor.tasks import task_or_refusal
 from proctor.suites.native import NativeReader, subfolders
 
 _DEPTH = 2
-"""How far under a repository's top its folder of tasks may lie, as in datasets/NAME."""
+"""How many levels below a repository's root its folder of tasks may be, as in datasets/NAME."""
 
 
 class HarborReader(Reader):
@@ -72,7 +72,7 @@ def _datasets(root: Path) -> list[Path]:
 
 
 def _is_other_format(root: Path) -> bool:
-    """Say whether the Harbor tasks under a folder only lie among the files of another suite."""
+    """Say whether a folder is a suite of another format, which only happens to contain Harbor tasks."""
     from proctor.suites.naturebench.packages import holds_packages
     from proctor.suites.smoke import SmokeReader
 
@@ -80,7 +80,7 @@ def _is_other_format(root: Path) -> bool:
 
 
 def _has_evals(root: Path) -> bool:
-    """Say whether a skill's cases lie outside the tasks, whose own files are many and may include a skill."""
+    """Say whether a folder has a skill's evals outside its Harbor tasks, which may have skills of their own."""
     for folder, inner, files in os.walk(root):
         if {"evals.json", "eval_queries.json"}.intersection(files):
             return True
@@ -100,7 +100,10 @@ def _is_meant_as_task(folder: Path) -> bool:
 def _require_listed(path: Path, tasks: tuple[Task, ...]) -> None:
     present = {task.id for task in tasks} | {str(task.metadata.get("name")) for task in tasks}
     if missing := _missing(path, present):
-        raise BadInput(f"{path}: lists {', '.join(missing[:10])}, which is not beside it. Run `harbor download`.")
+        raise BadInput(
+            f"{path}: lists {', '.join(missing[:10])}, which is not in its folder. "
+            "Run `harbor download` to get the whole dataset."
+        )
 
 
 def _missing(path: Path, present: set[str]) -> list[str]:

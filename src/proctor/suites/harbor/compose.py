@@ -1,4 +1,4 @@
-"""What a task's compose file may ask for. Compose can hand a container the whole host, so the rest is refused."""
+"""Checking a task's Compose file. Compose can give a container the whole host, so only known keys are allowed."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -33,9 +33,10 @@ _REFERENCE = re.compile(r"\$\$|\$\{(\w+)(:?[-+])?|\$([A-Za-z_]\w*)")
 
 
 def check(path: Path, own: Collection[str], host: HostVariables, *, is_held: bool) -> None:
-    """Raise `BadInput` for what would reach outside the task, and ask for the variables that are not its `own`.
+    """Raise `BadInput` if a Compose file has an unsupported key, or uses a file outside the task.
 
-    A task that a run holds may have a mount from outside. Only its own trials fail for that, as they start.
+    Each variable that it names, other than the task's `own`, is requested from `host`. With `is_held`, the task belongs
+    to a run that has begun, so an outside mount fails only that task's trials, as they start.
     """
     import yaml
 
@@ -46,8 +47,10 @@ def check(path: Path, own: Collection[str], host: HostVariables, *, is_held: boo
     except (yaml.YAMLError, RecursionError) as error:
         raise BadInput(f"{path}: is not valid YAML: {error}") from None
     except (AttributeError, TypeError, KeyError, ValueError):
-        raise BadInput(f"{path}: is not a compose file. It needs a table `services` of tables.") from None
-    problems = [f"{', '.join(unsupported)} is not supported."] * bool(unsupported)
+        raise BadInput(
+            f"{path}: is not a compose file. It needs a `services` mapping, with a mapping for each service."
+        ) from None
+    problems = [f"{', '.join(unsupported)} is not supported."] if unsupported else []
     if problems := problems + outside:
         raise BadInput(f"{path}: {' '.join(problems)} Remove it, or --exclude the task.")
     has_defaults = (path.parent / ".env").exists()
@@ -57,7 +60,7 @@ def check(path: Path, own: Collection[str], host: HostVariables, *, is_held: boo
 
 
 def _references(services: Any) -> Iterator[tuple[str, bool]]:
-    """Yield each variable that the services name, and whether they can do without it."""
+    """Yield each variable that the services name, and whether it is optional."""
     for braced, fallback, bare in _REFERENCE.findall(repr(services)):
         if braced or bare:
             yield braced or bare, bool(fallback)
@@ -86,7 +89,10 @@ def _unsupported(project: Any) -> Iterator[str]:
 
 
 def _outside(project: Any, folder: Path, *, mounts: bool) -> Iterator[str]:
-    """Yield the files outside the folder that services use. A mount that a variable decides is checked at the start."""
+    """Yield a message for each file outside the folder that a service uses.
+
+    A mount whose path has a variable is checked later, when the container starts.
+    """
 
     def is_outside(path: str) -> bool:
         return path.startswith("~") or not (folder / path).resolve().is_relative_to(folder.resolve())

@@ -19,7 +19,7 @@ class Verifier(Strict):
     network: Network
     user: str = ""
     environment: Environment | None = None
-    """The environment of a fresh container, which gets only the artifacts. With None it runs in the agent's own."""
+    """The environment of a fresh container, which gets only the artifacts. None means the agent's container."""
     input: Tree | None = None
     """Files for the fresh container's working directory."""
 
@@ -34,7 +34,7 @@ class Verifier(Strict):
         )
 
     def digest(self) -> str:
-        """Return the hash that is stored with its rewards. The order of the keys is part of it."""
+        """Return the verifier's hash, which is stored with its rewards. The order of the keys affects it."""
         return hashlib.sha256(to_json(self.hashed_keys())).hexdigest()
 
 
@@ -46,9 +46,9 @@ class Verification(Extension):
     verifier: Verifier | None = None
     artifacts: tuple[Artifact, ...] = ()
     min_rewards: dict[str, float] = {}
-    """If a reward is below its entry here, the later steps are left out."""
+    """The minimum of each named reward. If one is not reached, the later steps are skipped."""
     is_strict: bool = True
-    """Whether it distrusts the agent more than Harbor does. The task's `grading` records this and the next."""
+    """Whether guards against cheats apply that Harbor lacks. The task's `grading` records it, with `keeps_services`."""
     keeps_services: bool = False
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Harbor's part in a trial: collecting artifacts, and ending it after a step with too low a reward."""
+"""Harbor's hooks in a trial, which collect artifacts and skip the later steps after too low a reward."""
 
 import math
 import posixpath
@@ -23,7 +23,7 @@ from proctor.suites.harbor.extension import Verification
 from proctor.trial.grading import evidence_for
 from proctor.trial.hooks import Collected, TrialHooks
 
-_RAISE = "A new run can allow more: --set sizes.changes_mb=N"
+_RAISE = "To raise the limit, start a new run with --set sizes.changes_mb=N"
 
 
 class HarborHooks(TrialHooks):
@@ -50,7 +50,9 @@ class HarborHooks(TrialHooks):
             except BadInput as error:
                 self.context.add_caveat(f"A skill was left out: {str(error).replace(str(copy), folder)}")
         if not skills or len(inner) < len(files):
-            self.context.add_caveat(f"The task's skills_dir, {folder}, holds no skill, or links that were left out.")
+            self.context.add_caveat(
+                f"The task's skills_dir, {folder}, holds no skill, or has links, which were left out."
+            )
         return skills
 
     async def collect(self, number: int, sandbox: Sandbox) -> Collected:
@@ -83,7 +85,7 @@ class HarborHooks(TrialHooks):
 
 
 def _written_skills(folder: Path, files: Mapping[str, Blob]) -> list[Path]:
-    """Write a container's files here, and return the SKILL.md of each skill among them."""
+    """Write a container's files into a local folder, and return the SKILL.md of each skill among them."""
     for name, blob in files.items():
         if not name.startswith("."):
             (path := folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -36,7 +36,7 @@ class HarborOptions(Settings):
         return "harbor-without-services" if ends_services else self.grading
 
     def scaled(self, seconds: float, phase: Literal["agent", "verifier", "environment_build"]) -> float:
-        """Return a time limit times its own multiplier, or else the general one."""
+        """Return a timeout times its phase's multiplier, or times `timeout_multiplier` if that is unset."""
         own: float | None = getattr(self, f"{phase}_timeout_multiplier")
         return seconds * (own or self.timeout_multiplier)
 
@@ -49,4 +49,4 @@ class HarborOptions(Settings):
         factors = {key: value for key, value in self if key.endswith("_multiplier") and value not in (None, 1)}
         changed = factors | {f"override_{key}": value for key, value in self.overrides().items()}
         listed = ", ".join(f"{key} = {value:g}" for key, value in changed.items())
-        return (f"The tasks do not have their own limits: {listed}.",) if changed else ()
+        return (f"These settings changed the tasks' own limits: {listed}.",) if changed else ()

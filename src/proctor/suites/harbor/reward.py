@@ -25,10 +25,10 @@ LOGS = "/logs/verifier"
 TESTS = "/tests"
 _OUTPUT = "test-stdout.txt"
 _CLEAR = f"cd {LOGS} && rm -rf reward.txt reward.json {_OUTPUT} && [ ! -L {LOGS} ] && [ ! -f {TESTS} ]"
-"""Where this fails, the agent has broken the folders, and the engine replaces them."""
+"""Removes earlier rewards. It fails if the agent has broken the two folders, which are then replaced."""
 _TOPIC = "rewards"
 _NEVER_EMPTIED = ("/", "/etc", "/logs")
-"""They hold what the engine or the verifier needs."""
+"""Folders that are kept before artifacts are copied in, as Docker or the verifier needs their files."""
 _SHOWN_CHARACTERS = 8000
 _SHARED = (
     "The tests ran in the agent's own container, as the task asks. The agent could have altered the programs that "
@@ -44,7 +44,7 @@ class Finding(Value):
 
     step: int
     verifier: str
-    """A hash of the verifier that found it."""
+    """The hash of the verifier that wrote the rewards."""
     rewards: dict[str, float]
     output: str
     caveats: tuple[str, ...]
@@ -111,15 +111,20 @@ class RewardGrader(Grader):
         has_steps = len(evidence.task.steps) > 1
         others_have_it = has_steps and any(key in other.rewards for other in _findings(evidence.journal))
         if self.options.key is None and not others_have_it:
-            choice = f"The lowest of the rewards {names} was taken. To choose one: --set reward_key=NAME."
+            choice = f"The lowest of the rewards {names} was used. To choose one: --set reward_key=NAME."
             return min(rewards.values()), (choice,) if len(rewards) > 1 or has_steps else ()
         if has_steps:
             return 0, (f"A step without the reward {key!r} counted as 0.",)
-        raise Fault(f"the verifier wrote no reward called {key!r}, only {names}. Change reward_key.", retry=False)
+        raise Fault(
+            f"the verifier wrote no reward called {key!r}, only {names}. Set reward_key to one of those.", retry=False
+        )
 
 
 async def finding_for(evidence: Evidence, *, keep: bool = False) -> Finding:
-    """Return the step's stored finding, or run a separate verifier. With `keep`, its finding is stored."""
+    """Return a step's rewards from the journal, or else run the verifier in its own container.
+
+    With `keep`, a new result is written to the journal.
+    """
     verifier = _verifier_of(evidence)
     wanted = evidence.number, verifier.digest()
     for stored in _findings(evidence.journal):
@@ -209,7 +214,7 @@ async def _verify(sandbox: Sandbox, evidence: Evidence) -> Finding:
 
 
 def _keep(journal: Journal, finding: Finding) -> None:
-    """Store the finding of a verifier that had to run while the attempt was under way."""
+    """Write a verifier's result to the journal, so that grading can read it after the container is gone."""
     journal.append(Noted(topic=_TOPIC, data=finding.model_dump(mode="json")))
 
 
@@ -237,7 +242,7 @@ def _rewards_in(files: Mapping[str, Blob], *, is_strict: bool) -> tuple[dict[str
 
 
 def _falls_short(written: float, reward: float) -> bool:
-    """A verifier may write the same reward to both files, with fewer digits in one."""
+    """Say whether the number in reward.txt is below the reward, and is not just that reward rounded."""
     return written < reward and all(written != round(reward, places) for places in range(2, 17))
 
 

@@ -24,7 +24,7 @@ class Policy(Settings):
     @classmethod
     def _hosts_need_an_allowlist(cls, given: Any) -> Any:
         if isinstance(given, dict) and given.get("allowed_hosts") and given.get("network_mode") != "allowlist":
-            raise ValueError('allowed_hosts needs network_mode = "allowlist". Add that.')
+            raise ValueError('allowed_hosts needs network_mode = "allowlist". Set that, or remove allowed_hosts.')
         return given
 
     @property
@@ -144,7 +144,9 @@ class ArtifactTable(Settings):
     @model_validator(mode="after")
     def _is_a_plain_path(self) -> "ArtifactTable":
         if ".." in self.source.split("/") or (self.service != "main" and not self.source.startswith("/")):
-            raise ValueError(f"{self.source!r} is no source for an artifact. Write an absolute path, without `..`.")
+            raise ValueError(
+                f"{self.source!r} is not a valid source for an artifact. Write an absolute path, without `..`."
+            )
         return self
 
 

@@ -1,4 +1,4 @@
-"""From one Harbor task's folder to a task."""
+"""Reading a Harbor task's folder into a `Task`."""
 
 import posixpath
 import re
@@ -43,7 +43,7 @@ _CANARIES = re.compile(r"\A(?:[ \t]*(?:#|<!--)[^\n]*canary[^\n]*(?:\n|\Z))+\s*",
 
 
 def task_or_refusal(folder: Path, name: str, options: HarborOptions, wants: Wants, *, is_held: bool) -> Task:
-    """Read a task. One that cannot be run has a `problem`."""
+    """Read a Harbor task. If it cannot run, the returned task has a `problem` that says why."""
     table: dict[str, Any] = {}
     try:
         table = read_toml(folder / "task.toml")
@@ -67,7 +67,7 @@ def task_or_refusal(folder: Path, name: str, options: HarborOptions, wants: Want
 
 
 def _labels(table: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the tags and metadata. A refused task has them too, or a tag filter would skip it in silence."""
+    """Return a task.toml's tags and metadata. A refused task needs them too, or a tag filter would hide it."""
     given, identity = (found if isinstance(found := table.get(key), dict) else {} for key in ("metadata", "task"))
     named = {"category": given.get("category"), "difficulty": given.get("difficulty"), "name": identity.get("name")}
     tags = given.get("tags")
@@ -114,7 +114,7 @@ class _TaskFolder:
         )
 
     def _environment(self, table: EnvironmentTable, folder: Path) -> tuple[Environment, Tree | None]:
-        """And the files for its working directory."""
+        """Return the environment that a table and its folder describe, and any files for its working directory."""
         table = table.model_copy(update=self.options.overrides())
         tree = self._tree(folder, is_copied=False)
         has_dockerfile, has_compose = (folder / "Dockerfile").is_file(), (folder / _COMPOSE).is_file()
@@ -149,9 +149,13 @@ class _TaskFolder:
         settings, options = self.settings, self.options
         own = self.folder / "steps" / table.name if table.name else self.folder
         for context in filter(Path.exists, (own / "trajectory.json", self.folder / "trajectory.json")):
-            raise BadInput(f"{context}: earlier context is not supported. --exclude the task.")
+            raise BadInput(
+                f"{context}: starting from earlier context is not supported. Leave the task out with --exclude."
+            )
         if _user(table.agent.user) not in (None, environment.user):
-            raise BadInput(f"{self.folder / 'task.toml'}: steps.agent.user is not supported. Set agent.user.")
+            raise BadInput(
+                f"{self.folder / 'task.toml'}: steps.agent.user is not supported. Set agent.user for the whole task."
+            )
         if not (prompt := _CANARIES.sub("", read_text(own / "instruction.md")).strip()):
             raise BadInput(f"{own / 'instruction.md'}: is blank. Write the task's instruction in it.")
         given = self._tree(own / "workdir") if table.name else None
@@ -216,7 +220,7 @@ class _TaskFolder:
         )
 
     def _apart(self, step: StepTable, folders: list[Path], agents: Environment) -> tuple[Environment, bool]:
-        """A separate verifier's environment, and whether its image holds the tests."""
+        """Return a separate verifier's environment, and whether its image already holds the tests."""
         mine, common = step.verifier.environment, self.settings.verifier.environment
         bare = {"docker_image": None, "healthcheck": None}
         table = mine or common or self.settings.environment.model_copy(update=bare)
@@ -274,7 +278,7 @@ def _user(user: str | int | None) -> str | None:
 
 
 def _server_name(name: str) -> str:
-    """Return a name that every agent takes, and that can name a file."""
+    """Return an MCP server's name in a form that every agent accepts, and that can name a file."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:32]
 
 

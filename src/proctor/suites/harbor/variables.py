@@ -1,4 +1,4 @@
-"""The user's variables that a task asks for. Harbor hands over any, and here only the allowed ones are."""
+"""The host's environment variables that a task asks for. Harbor passes on any, and Proctor only the allowed ones."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -10,7 +10,7 @@ from proctor.core.task import HOST_VARIABLE
 
 @dataclass
 class HostVariables:
-    """Collects what one task asks for, so that one message can name it all."""
+    """Collects the variables that one task asks for, so that one message can name them all."""
 
     allowed: Collection[str]
     _needed: set[str] = field(default_factory=set)
@@ -20,7 +20,7 @@ class HostVariables:
         (self._optional if has_fallback else self._needed).add(name)
 
     def table(self, given: Mapping[str, object]) -> dict[str, str]:
-        """Return an `env` table in which each variable that is not allowed has given way to its fallback."""
+        """Return an `env` table, with each variable that is not allowed replaced by its default value."""
         variables = {name: str(value) for name, value in given.items()}
         for name, value in variables.items():
             if named := HOST_VARIABLE.fullmatch(value):
@@ -39,10 +39,10 @@ class HostVariables:
             raise BadInput(f"asks for your variable {', '.join(barred)}.{advice}")
 
     def notes(self) -> list[str]:
-        """Name the variables that are set, and that the task does not get."""
+        """Return a note on the optional variables that are set on the host, but are withheld from the task."""
         if not (names := sorted((self._optional & os.environ.keys()).difference(self.allowed))):
             return []
-        return [f"Withheld, so that fallbacks are used: your variable {', '.join(names)}. {self._advice(names)}"]
+        return [f"The task gets its default value in place of your variable {', '.join(names)}. {self._advice(names)}"]
 
     def _advice(self, names: Collection[str]) -> str:
         return f"To let tasks have it: --set allow_variables={','.join([*self.allowed, *names])}"

@@ -45,12 +45,12 @@ _WITHOUT_EFFECT = {
 class Config(NamedTuple):
     settings: Json
     notes: tuple[str, ...]
-    """They name the keys that have no effect."""
+    """Messages that name the keys which have no effect."""
     is_dry_run: bool
 
 
 class _Keys(Settings):
-    """The keys that need more than copying, with the launcher's defaults."""
+    """The keys of config.yaml that must be translated, with the defaults of NatureBench's launcher."""
 
     model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)
 
@@ -81,7 +81,10 @@ class _Keys(Settings):
 
 
 def read_config(file: Path, directory: Path) -> Config:
-    """Translate the section `run`, or else `solve`, or else the whole file. Paths start at `directory`."""
+    """Translate a NatureBench config.yaml into the settings of an experiment.
+
+    It reads the section `run`, or else `solve`, or else the whole file. Relative paths start at `directory`.
+    """
     top = _table(_read_yaml(file), file)
     own = _table(top.pop(_OWN_SECTION, {}), f"{file}: {_OWN_SECTION}")
     section = next((name for name in ("run", "solve") if name in top), None)
@@ -96,7 +99,10 @@ def read_config(file: Path, directory: Path) -> Config:
     keys = validate(_Keys, given, file)
     _refuse_other_commands(keys, file, directory)
     if keys.shared_gpu_device is not None and not keys.shared_gpu_task_file:
-        raise BadInput(f"{file}: shared_gpu_device needs a shared_gpu_task_file. Name the tasks that share the GPU.")
+        raise BadInput(
+            f"{file}: shared_gpu_device needs a shared_gpu_task_file. "
+            "Set it to a file that lists the tasks that share the GPU."
+        )
     renamed = keys.model_dump(include=set(_RENAMED), exclude_none=True)
     settings = {
         "format": "naturebench",

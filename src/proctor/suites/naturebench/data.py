@@ -21,14 +21,17 @@ _END_BYTES = 4 << 20
 
 
 def large_tree(root: Path) -> Tree:
-    """A tree for mounting. As data runs to many gigabytes, a large file counts by its size and its two ends."""
+    """Return a tree to mount, with a quick digest. A large file is hashed by its size and its two ends."""
     root, digest = root.resolve(), hashlib.sha256()
     for path in _files(root):
         digest.update(os.fsencode(path.relative_to(root)) + b"\0")
         if not path.is_symlink():
             digest.update(_fingerprint(path))
         elif os.path.isabs(target := os.readlink(path)) or not Path(os.path.realpath(path)).is_relative_to(root):
-            raise BadInput(f"{path}: is a link that would lead nowhere in a sandbox. Put the file itself there.")
+            raise BadInput(
+                f"{path}: is a link that would lead nowhere in a sandbox, as its target is absolute or outside {root}. "
+                "Put the file itself there."
+            )
         else:
             digest.update(os.fsencode(target) + b"\0")
     return Tree(root=root, digest=digest.hexdigest())
@@ -55,7 +58,7 @@ def _fingerprint(path: Path) -> bytes:
 
 
 def problem_folder(problem: Path) -> Path:
-    """The folder itself or, if its data is in archives, an unpacked copy in the cache. The package stays as it is."""
+    """Return a package's problem folder or, if its data is in archives, an unpacked copy in the cache."""
     archives = sorted(path for path in (problem / ARCHIVES).glob("*.tar.gz") if not is_clutter(path.name))
     if not archives:
         return problem
@@ -86,7 +89,10 @@ def _unpack(archive: Path, folder: Path) -> None:
         with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as members:
             for member in members:
                 if re.search(r"^/|(^|/)\.\.(/|$)", member.name) or not (member.isfile() or member.isdir()):
-                    raise BadInput(f"{archive}: {member.name!r} is no plain file under data/. Pack it again.")
+                    raise BadInput(
+                        f"{archive}: {member.name!r} is no plain file under data/. "
+                        "Pack the archive again, without links or `..`."
+                    )
                 members.extract(member, folder, set_attrs=False, **_SAFELY)
             # Only the checksum at its end tells a whole archive from one that was cut short.
             while stream.read(1 << 20):
@@ -98,4 +104,4 @@ def _unpack(archive: Path, folder: Path) -> None:
 
 
 _SAFELY: dict[str, Any] = {"filter": "data"} if hasattr(tarfile, "data_filter") else {}
-"""Python has had filters since 3.11.4. The check above does not depend on them."""
+"""Tarfile's safety filter, which Python has had since 3.11.4. The check in `_unpack` does not depend on it."""

@@ -42,7 +42,7 @@ class ImageOptions(ProxyOptions):
 
 
 def environment_for(scoring: Scoring, options: ImageOptions, start: Environment | None = None) -> Environment:
-    """The agent's. `start` is that of the package's task, whose variables and network it keeps."""
+    """Return the agent's environment for a package. It keeps the variables and the network of `start`."""
     start = start or Environment()
     image = options.base_image or (BASE_IMAGE if scoring.environment else None)
     if not image and (options.limits != Limits() or options.proxy_mode in ("sidecar", "embedded")):
@@ -82,7 +82,7 @@ def environment_for(scoring: Scoring, options: ImageOptions, start: Environment 
 
 
 def copy_notes(scoring: Scoring, options: ImageOptions) -> tuple[str, ...]:
-    """Name what a replay passes over, and what it gives the agent of the files that are kept from it."""
+    """Return warnings on a replayed Dockerfile's COPY lines: files that are missing, or that may give answers away."""
     if not (scoring.environment and scoring.dockerfile and options.image_mode == "replay"):
         return ()
     context = scoring.environment.root
@@ -100,7 +100,7 @@ def copy_notes(scoring: Scoring, options: ImageOptions) -> tuple[str, ...]:
 
 
 def _bases(dockerfile: Path, options: ImageOptions) -> list[str]:
-    """Those that the build could not pull."""
+    """Return the Dockerfile's base images that must be on this machine, as a build could not pull them."""
     bases = dockerfiles.bases(dockerfile)
     if options.base_image and options.base_image not in bases:
         raise BadInput(

@@ -12,7 +12,7 @@ from proctor.core.userfiles import plain_name, read_text
 
 
 def task_set(path: Path) -> list[str]:
-    """Ids in order, each once."""
+    """Return the ids in a task set, in order and without repeats."""
     ids = [_id_in(line, f"{path}: line {number}") for number, line in _lines(path)]
     if not ids:
         raise BadInput(f"{path}: names no task. Write one id on each line.")
@@ -20,7 +20,7 @@ def task_set(path: Path) -> list[str]:
 
 
 def domains(path: Path) -> dict[str, str]:
-    """From a case_metadata.csv."""
+    """Return each task's domain, from a case_metadata.csv."""
     lines = read_text(path).split("\n")
     start = next((number for number, line in enumerate(lines) if "case_id" in line.lower()), 0)
     delimiter = max(",;\t|", key=lines[start].count)
@@ -37,7 +37,7 @@ def domains(path: Path) -> dict[str, str]:
 
 
 def papers(path: Path) -> dict[str, str]:
-    """Each task's paper in words, from a judge_source_papers.jsonl."""
+    """Return the title and DOI of each task's paper, from a judge_source_papers.jsonl."""
     entries = (_object(line, f"{path}: line {number}") for number, line in _lines(path))
     return {
         plain_name(str(entry.get("case_id"))): f"Title: {entry.get('paper_title')}\nDOI: {entry.get('paper_doi')}"

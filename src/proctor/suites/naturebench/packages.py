@@ -1,4 +1,4 @@
-"""From NatureBench's task packages to tasks and their scoring."""
+"""Reading NatureBench's task packages into tasks and their scoring."""
 
 import os
 import re
@@ -65,9 +65,9 @@ class PackageOptions(Settings):
     @field_validator("task_set", mode="before")
     @classmethod
     def _is_one(cls, given: object) -> object:
-        """The flag can be repeated, and so gives a list."""
+        """Accept a list of one task set, since the flag can be repeated and so gives a list."""
         if isinstance(given, list) and len(given) != 1:
-            raise ValueError("scored tasks take one task set. Join the files.")
+            raise ValueError("scored tasks take one task set. Join the files into one.")
         return given[0] if isinstance(given, list) else given
 
     @field_validator("task_set")
@@ -83,9 +83,9 @@ class _NoTargets(BadInput):
 
 class Package(NamedTuple):
     task: Task
-    """Complete but for its scoring, its image and its mounts, which all follow from `scoring`."""
+    """The task without its scoring, its image and its mounts, which are all built from `scoring`."""
     scoring: Scoring | None
-    """None for a package that is unusable, or was not read."""
+    """How the task is scored, or None for a package that is unusable or was not read."""
 
 
 def holds_packages(root: Path) -> bool:
@@ -95,7 +95,10 @@ def holds_packages(root: Path) -> bool:
 def read_packages(
     root: Path, options: PackageOptions, wants: Wants = wants_all, held: Collection[str] = ()
 ) -> list[Package]:
-    """Read a data root, its tasks folder or one package. A package that is broken or missing has a `problem`."""
+    """Read the packages of a data root, of its tasks folder, or of one package's folder.
+
+    The task of a package that is broken or missing has a `problem`.
+    """
     folders = _folders(root)
     places = [root, *filter(None, [options.checkout])]
     listed = _listed(places, folders, options.task_set)
@@ -109,7 +112,7 @@ def read_packages(
         labels = ScoredMetadata(mode=options.mode, domain=domains.get(task.id))
         try:
             if task.id not in folders:
-                raise BadInput(f"{root}: has no package of the task set's task {task.id!r}. Fetch it.")
+                raise BadInput(f"{root}: has no package for {task.id!r}, which the task set lists. Fetch that package.")
             return read_package(folders[task.id], options, labels.domain, papers.get(task.id))
         except (BadInput, OSError) as error:
             labels = labels.model_copy(update={"lacks_targets": isinstance(error, _NoTargets)})
@@ -119,7 +122,7 @@ def read_packages(
 
 
 def unusable(task: Task, cause: Exception) -> Task:
-    """Return a task that cannot run, and still counts among those that rates are taken over."""
+    """Return a task that cannot run, and that still counts in the denominator of each rate."""
     step = Step(prompt="", graders=(GraderSpec.model_validate({"type": "best_score"}),))
     return Task(id=task.id, steps=(step,), metadata=task.metadata, problem=storable(str(cause)))
 
@@ -168,7 +171,7 @@ def read_package(folder: Path, options: PackageOptions, domain: str | None = Non
 
 
 def with_provider(model: str) -> str:
-    """Add the provider that NatureBench's judge would choose to a model's name that has none."""
+    """Return a model's name as provider/name. A bare name gets the provider that NatureBench's judge would use."""
     return model if "/" in model else f"{'openai' if model.startswith('gpt-') else 'anthropic'}/{model}"
 
 
@@ -203,7 +206,7 @@ def _is_package(folder: Path) -> bool:
 
 
 def _folders(root: Path) -> dict[str, Path]:
-    """A package that has lost some of its parts is among them, so that it is listed and not overlooked."""
+    """Return each package's folder by its id. Incomplete packages are included, so that they get reported."""
     root = root.resolve()
     if _is_package(root):
         return {plain_name(root.name): root}
@@ -222,16 +225,23 @@ def _listed(places: Sequence[Path], folders: dict[str, Path], task_set: str | No
     if (path := _nearby(places, *names)) is None:
         if task_set == "all":
             return list(folders)
-        raise BadInput(f"task_set: {task_set!r} is no file, nor a set in a task-set folder near {root}. Give its path.")
+        raise BadInput(
+            f"task_set: {task_set!r} is neither a file nor a set in a task-set folder near {root}. Give its path."
+        )
     ids = listings.task_set(path)
     absent = [name for name in ids if name not in folders]
     # A name becomes a folder in an export.
     if wrong := absent if absent == ids else [name for name in absent if not re.fullmatch(r"\w[\w.-]*", name)]:
-        raise BadInput(f"{path}: {unknown('task', wrong[0], folders)} Fetch the set's packages, or correct it.")
+        raise BadInput(
+            f"{path}: {unknown('task', wrong[0], folders)} Fetch the task set's packages, or correct the id."
+        )
     return ids
 
 
 def _nearby(places: Sequence[Path], *names: str) -> Path | None:
-    """NatureBench keeps its data two folders below its checkout, and the packages one further down."""
+    """Return the first file of one of these names in or above these places, or None.
+
+    It looks four levels up, as NatureBench keeps its packages three levels below its checkout.
+    """
     folders = (folder for place in map(Path.resolve, places) for folder in (place, *place.parents[:4]))
     return next((folder / name for folder in folders for name in names if (folder / name).is_file()), None)

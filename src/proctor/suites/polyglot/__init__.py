@@ -38,7 +38,9 @@ class PolyglotReader(Reader):
 
     def read(self, options: PolyglotOptions) -> Suite:
         if not self.recognises(self.root):
-            raise BadInput(f"{self.root}: holds no exercises. Each is LANGUAGE/exercises/practice/NAME/{CONFIG}.")
+            raise BadInput(
+                f"{self.root}: holds no exercises. Each needs a file LANGUAGE/exercises/practice/NAME/{CONFIG}."
+            )
         places = {folder: self.scratch / str(number) for number, folder in enumerate(_exercise_folders(self.root))}
         tasks = self._read_each(places, lambda folder: self._task(Exercise.read(folder), options, places[folder]))
         notes = (_STRICT if options.strict else _AS_AIDER,)

@@ -43,7 +43,10 @@ class Exercise:
         suffixes = {PurePosixPath(path).suffix for path in roles.test}
         if not (language := next((found for found in LANGUAGES if found.suffix in suffixes), None)):
             known = ", ".join(language.suffix for language in LANGUAGES)
-            raise BadInput(f"{folder / CONFIG}: names no test file that ends in one of {known}. Move the folder away.")
+            raise BadInput(
+                f"{folder / CONFIG}: names no test file that ends in one of {known}. "
+                "Move the exercise out of the suite."
+            )
         return cls(folder, roles, language)
 
     @property

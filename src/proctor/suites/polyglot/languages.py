@@ -16,28 +16,28 @@ class Files(NamedTuple):
 
     stubs: dict[str, Blob]
     hidden: dict[str, Blob]
-    """The tests, their helpers and the build's settings."""
+    """The tests, their helpers and the build files, which the agent does not get."""
     example: dict[str, Blob]
 
 
 class Language:
     name: ClassVar[str]
     suffix: ClassVar[str]
-    """That of its test files."""
+    """The suffix of its test files."""
     test: ClassVar[str]
     """The command that runs the tests."""
     tools: ClassVar[str]
-    """What the command needs, in words."""
+    """The programs that the test command needs, in words for an error message."""
     probe: ClassVar[str]
-    """A command that fails where that is missing."""
+    """A command that fails if those programs are missing."""
     switched_off: ClassVar[tuple[bytes, bytes] | None] = None
-    """A pattern for the mark of a test that learners are to switch on, and its replacement."""
+    """A pattern that matches the marker of a disabled test, and the replacement that enables it."""
 
     def with_all_tests(self, test: Blob) -> Blob:
         return Blob(re.sub(*self.switched_off, test.data), test.kind) if self.switched_off else test
 
     def environment(self, exercise: str, files: Files, scratch: Path) -> Environment:
-        """Return an exercise's environment. Its health check makes a missing toolchain an error, and no failure."""
+        """Return an exercise's environment. Its health check makes a missing toolchain an error, not a failure."""
         check = HealthCheck(command=self.probe, interval=0, timeout=120, start_period=0, start_interval=0, retries=1)
         return Environment(workdir=self.workdir(exercise), prepare=self.prepare(files, scratch), health=check)
 
@@ -45,7 +45,7 @@ class Language:
         return "/workspace"
 
     def prepare(self, files: Files, scratch: Path) -> Prepare | None:
-        """Return what to do once before any tests, such as fetching packages, as tests have no network."""
+        """Return a command to run once before any tests, such as a download, since tests have no network."""
         return None
 
 
@@ -89,7 +89,7 @@ class _JavaScript(Language):
             # Without the exercise's name, all exercises share one installation.
             wanted = {key: package.get(key, {}) for key in ("dependencies", "devDependencies")}
         except (KeyError, ValueError, AttributeError):
-            raise BadInput("package.json is missing, or is no JSON object. Restore it.") from None
+            raise BadInput("package.json is missing, or is not a JSON object. Restore it.") from None
         only_packages = Tree.from_files({"package.json": json.dumps(wanted)}, scratch)
         return Prepare(command="npm install --no-package-lock --no-audit --no-fund", files=only_packages)
 

@@ -1,4 +1,4 @@
-"""Looking for a language's toolchain before the run."""
+"""Checking before a run that each language's toolchain is installed."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -33,7 +33,10 @@ class ToolchainHooks(TrialHooks):
         assert check
         backend, leave_out = backend_for(task.environment, sandbox), f"--exclude '{toolchain.language}-*'"
         if task.environment.workdir != Environment().workdir and not backend.closes_network:
-            return [f"its build needs a folder of its own name. Leave out --sandbox none, or add {leave_out}."]
+            return [
+                "its build needs a working directory named after the exercise, which takes a sandbox. "
+                f"Leave out --sandbox none, or add {leave_out}."
+            ]
 
         @asynccontextmanager
         async def probed() -> AsyncIterator[list[str]]:

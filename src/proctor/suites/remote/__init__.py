@@ -1,1 +1,1 @@
-"""Suites that lie in a git repository or on the Hugging Face Hub. They become local folders for the readers."""
+"""Fetching suites from a git repository or the Hugging Face Hub into local folders, which the readers then read."""

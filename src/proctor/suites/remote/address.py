@@ -22,7 +22,7 @@ _COMMIT = re.compile(r"[0-9a-fA-F]{40}([0-9a-fA-F]{24})?")
 class Address:
     remote: Remote
     ref: str | None
-    """None is the default branch."""
+    """The branch, tag or commit. None means the default branch."""
     folder: PurePosixPath
     """The suite's folder or file in the repository."""
 
@@ -35,24 +35,26 @@ class Address:
             raise BadInput(f"the suite's URL cannot be read. Write {FORMS}. In a password, write / as %2F.")
         folder = PurePosixPath((match["folder"] or "").replace("\\", "/").strip("/"))
         if ".." in folder.parts:
-            raise BadInput(f"{text}: the folder after # leaves the repository. Name one from its root.")
+            raise BadInput(
+                f"{text}: the folder after # leaves the repository. Give a path from its root, without `..`."
+            )
         return cls(Remote(match["url"].rstrip("/"), given.login), match["ref"] and unquote(match["ref"]), folder)
 
     def __str__(self) -> str:
-        """Return its text, without the login."""
+        """Return the address as text, without the login."""
         return self.at(self.ref)
 
     def at(self, ref: str | None) -> str:
-        return self.remote.url + f"@{ref}" * bool(ref) + f"#{self.folder}" * bool(self.folder.parts)
+        return self.remote.url + (f"@{ref}" if ref else "") + (f"#{self.folder}" if self.folder.parts else "")
 
     @property
     def commit(self) -> str | None:
-        """Its ref, if that is a commit's whole id."""
+        """The ref, if it is a full commit hash."""
         return self.ref.lower() if self.ref and _COMMIT.fullmatch(self.ref) else None
 
     @property
     def data_set(self) -> str | None:
-        """Its id on the Hub, if it lies there."""
+        """The data set's id on the Hub, or None for a git repository."""
         return self.remote.url.removeprefix(_HUB) if self.remote.url.startswith(_HUB) else None
 
     @property

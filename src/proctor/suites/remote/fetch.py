@@ -1,4 +1,4 @@
-"""From a remote suite's address to a commit, and from that to a folder in the cache."""
+"""Resolving a remote suite's address to a commit, and downloading that commit into the cache."""
 
 import os
 from functools import partial
@@ -15,13 +15,13 @@ _log = TrialLogger(__name__)
 
 
 def resolve(address: Address) -> str:
-    """Return the commit that an address names now. Only a commit's own id needs no server."""
+    """Return the commit that an address names now. The server is asked unless the ref is a full commit hash."""
     try:
         return address.commit or (hub if address.data_set else repositories).resolve(address)
     except BadInput as error:
         # The ref may have moved since, so the user must choose the older commit.
         cached = [item.entry.source for item in SuiteSlot.listing() if item.entry.first_named == str(address)]
-        offer = f"\nAn earlier fetch is in the cache, and needs no server: {cached[0]}" if cached else ""
+        offer = f"\nAn earlier fetch is in the cache. To use it offline, name this suite: {cached[0]}" if cached else ""
         raise BadInput(f"{address}: cannot be fetched: {error}{offer}") from None
 
 
@@ -44,7 +44,8 @@ def _download(address: Address, commit: str, folder: Path) -> tuple[str, ...]:
         raise BadInput(f"it has no {str(address.folder)!r}. After #, name a folder or file from its root.")
     if pointers := [str(path.relative_to(root)) for path in repositories.pointers_in(suite)]:
         raise BadInput(
-            f"it has Git LFS pointers in place of {some(pointers)}. If the tasks need no more, download the suite "
+            f"it has Git LFS pointers in place of {some(pointers)}. "
+            "If the tasks do not need those files, download the suite "
             "yourself, and name its folder."
         )
     note = f"Submodules and Git LFS files outside {address.folder} were not fetched: {some(left_out)}."

@@ -16,7 +16,7 @@ from proctor.suites.remote.address import Address
 
 
 def resolve(address: Address) -> str:
-    """Ask the Hub for the commit that an address's ref has now."""
+    """Ask the Hub for the commit that an address's ref points to now."""
     return _ask(address, address.ref or "main")
 
 

@@ -1,6 +1,6 @@
-"""A program that calls the Hub's client, as a download on a thread of Proctor's own could not be interrupted.
+"""A program that calls the Hub's client in its own process, so that a download can be interrupted.
 
-With DATA_SET and REF it prints the commit. With TARGET and FOLDER too, it downloads. It prints why it failed.
+Given DATA_SET and REF, it prints the commit. Given TARGET and FOLDER too, it downloads. On failure it prints the cause.
 """
 
 import glob

@@ -22,7 +22,7 @@ _SETTINGS = (
 
 
 def resolve(address: Address) -> str:
-    """Ask the server for the commit that an address's ref has now."""
+    """Ask the server for the commit that an address's ref points to now."""
     ref = address.ref or "HEAD"
     # As in git, a tag wins over a branch. With ^{}, an annotated tag gives its commit.
     names = [f"{place}{ref}{peeled}" for place in ("", "refs/", "refs/tags/", "refs/heads/") for peeled in ("^{}", "")]
@@ -30,7 +30,7 @@ def resolve(address: Address) -> str:
     commits = {name: commit for commit, _, name in (line.partition("\t") for line in lines)}
     if found := next((commits[name] for name in names if name in commits), None):
         return found
-    raise BadInput(f"it has no branch or tag {ref!r}. After @, name one, or give a commit's whole id.")
+    raise BadInput(f"it has no branch or tag {ref!r}. After @, name one, or give a full commit hash.")
 
 
 def download(address: Address, commit: str, target: Path) -> list[str]:
@@ -49,7 +49,7 @@ def download(address: Address, commit: str, target: Path) -> list[str]:
     try:
         entries = entries_of(target, commit)
     except GitFailed:
-        raise BadInput(f"it has no commit {commit}.") from None
+        raise BadInput(f"it has no commit {commit}. Check the hash after @.") from None
     _git(address, target, "checkout", "--quiet", "--detach", "--no-recurse-submodules", commit)
     suite = Path(os.path.realpath(target / address.folder))
     modules = [target / path for path, entry in entries.items() if entry.mode == SUBMODULE]

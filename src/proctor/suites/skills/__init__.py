@@ -75,7 +75,8 @@ class SkillsReader(Reader):
             try:
                 skills[name] = read_skill(found.skills[name])
             except BadInput as error:
-                problems += [str(error)] * any(self.wants(task) for task, _ in planned)
+                if any(self.wants(task) for task, _ in planned):
+                    problems.append(str(error))
             for task, entry in planned:
                 try:
                     folder = self.scratch / f"input-{len(tasks)}"
@@ -84,7 +85,7 @@ class SkillsReader(Reader):
                     problems.append(f"{entry.where}: {error}")
                     flags += ["--exclude", task.id]
         if problems:
-            way_on = f"\nTo run the others, add: {shlex.join(flags)}" * bool(flags and tasks)
+            way_on = f"\nTo run the others, add: {shlex.join(flags)}" if flags and tasks else ""
             raise BadInput(some(problems, _NAMED_PROBLEMS, "\n") + way_on)
         notes = list(found.notes)
         if untested := sorted(found.skills.keys() - by_skill.keys()):
@@ -115,17 +116,22 @@ def _entries_by_skill(found: Layout, *, with_queries: bool) -> dict[str, list[En
             for entry in (entry for entry in entries if with_queries or not entry.is_query):
                 by_skill.setdefault(found.skill_of(file, entry.skills), []).append(entry)
         except BadInput as error:
-            problems.append(f"{error}" + " --set trigger_runs=0 leaves queries out." * layout.is_query_file(file))
+            advice = " To run without trigger queries, add --set trigger_runs=0." if layout.is_query_file(file) else ""
+            problems.append(f"{error}{advice}")
     if problems:
         raise BadInput(some(problems, _NAMED_PROBLEMS, "\n"))
     if not by_skill:
-        fix = 'Add one under "evals", with a "prompt" and "assertions".' if with_queries else "Raise trigger_runs."
+        fix = (
+            'Add one under "evals", with a "prompt" and "assertions".'
+            if with_queries
+            else "Set trigger_runs to 1 or more."
+        )
         raise BadInput(f"{found.files[0] if found.files else found.root}: has no case to run. {fix}")
     return dict(sorted(by_skill.items()))
 
 
 def _unread_tasks(skill: str, entries: Sequence[Entry]) -> Iterator[tuple[Task, Entry]]:
-    """Yield each entry with a task that has only its id and tags. A query that several files list counts once."""
+    """Yield a task with only an id and tags for each entry, with the entry. A repeated query counts once."""
     seen = Counter[str]()
     queries: dict[str, Entry] = {}
     for entry in entries:
@@ -138,7 +144,7 @@ def _unread_tasks(skill: str, entries: Sequence[Entry]) -> Iterator[tuple[Task, 
                     raise BadInput(f"{entry.where}: says the opposite of {first.where}, for the same text. Remove one.")
                 continue
         seen[own] += 1
-        task_id = f"{skill}/{own}" + f"~{seen[own]}" * (seen[own] > 1)
+        task_id = f"{skill}/{own}~{seen[own]}" if seen[own] > 1 else f"{skill}/{own}"
         tag = names.TRIGGER_TAG if entry.is_query else names.CASE_TAG
         yield Task(id=task_id, steps=(), tags=(tag,), skill=skill), entry
 
@@ -186,6 +192,6 @@ def _variants(
 
 def _notes_on_old(skills: Mapping[str, Skill], old: Mapping[str, Skill]) -> Iterator[str]:
     if new := [name for name in skills if name not in old]:
-        yield f"The old copy lacks these skills, so their control has none: {some(new)}."
+        yield f"The old copy lacks these skills, so the control variant runs without them: {some(new)}."
     if same := [name for name in old if old[name].files.digest == skills[name].files.digest]:
-        yield f"These skills are the same as their old copies, so any gain is chance: {some(same)}."
+        yield f"These skills are the same as their old copies, so any gain is due to chance: {some(same)}."

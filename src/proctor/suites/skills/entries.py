@@ -20,11 +20,11 @@ _CRITERIA = (
     ("expected_behavior", "expected_behaviors", "expected_behaviour", "success_criteria", "criteria", "checks"),
     ("expected_output", "expected", "expected_outcome", "ground_truth"),
 )
-"""The first group of which a case has any key gives its assertions."""
+"""The keys that may hold a case's assertions, in groups. Only the first group that a case uses is read."""
 _NOTES = ("description", "trap", "note", "notes", "comment", "reason", "rationale", "why", "tags")
 _STATEMENTS = ("text", "description", "assertion", "statement", "criterion", "check", "name")
 _LABELS = ("id", "name", "type", "kind", "category", "trap", "note", "notes", "passed", "evidence", "weight")
-"""The keys of an assertion that state nothing. `passed` and `evidence` are left from an earlier grading."""
+"""The keys of an assertion that are not part of its claim. An earlier grading leaves `passed` and `evidence`."""
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -36,7 +36,7 @@ class Assertion(NamedTuple):
 class InputFile(NamedTuple):
     path: str
     content: str | None = None
-    """None for a file or folder on disk."""
+    """The file's text, or None if the path names a file or folder on disk."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Entry:
     id: int | str
     is_query: bool
     skills: tuple[str, ...] = ()
-    """The names that it and its file give for its skill."""
+    """The skill names that the entry and its file give."""
     name: str = ""
     category: str = ""
     prompt: str = ""
@@ -63,7 +63,7 @@ class Entry:
 
 
 class _Keys:
-    """A JSON object whose keys match in any case and spelling, and which knows those that were never asked for."""
+    """A JSON object whose keys match whatever their case and separators. It tracks the keys that were never read."""
 
     def __init__(self, given: dict[str, Any]) -> None:
         self._given = {key: value for key, value in given.items() if _is_given(value)}
@@ -74,7 +74,7 @@ class _Keys:
         return [value for name in names for key, value in self._given.items() if _plain(key) == _plain(name)]
 
     def first(self, *names: str) -> Any:
-        """Return the value of the first of these that it has. The others stay unread."""
+        """Return the value of the first of these keys that is present. Later keys stay unread."""
         return next((found[0] for name in names if (found := self.all(name))), None)
 
     def text(self, *names: str) -> str:
@@ -85,7 +85,7 @@ class _Keys:
 
 
 def read_entries(file: Path, skills: Container[str], *, only_queries: bool) -> list[Entry]:
-    """Read a file's entries, of which a stub has none. A case that says whether it should trigger is a query too."""
+    """Return the cases and queries in a file of evals. A case with `should_trigger` also gives a query."""
     given = read_json(file)
     top = _Keys(given if isinstance(given, dict) else {"evals": given})
     skill = top.text("skill_name", "skill")
@@ -122,7 +122,7 @@ def _items(listed: object) -> list[Any]:
 
 
 def _by_side(keys: _Keys) -> list[Any]:
-    """Return the queries that stand in one list for each answer."""
+    """Return the queries of a file that has one list for those that should trigger, and one for the others."""
     return [
         {"should_trigger": side} | (item if isinstance(item, dict) else {"query": item})
         for name, side in _SIDES.items()
@@ -178,7 +178,9 @@ def _side(given: object) -> bool | None:
     if given is None:
         return None
     if (side := _TRUTH.get(str(given).strip().lower())) is None:
-        raise BadInput(f'"should_trigger" must be true, false or a skill here, not {json.dumps(given):.60}.')
+        raise BadInput(
+            f'"should_trigger" must be true, false or the name of a skill in this folder, not {json.dumps(given):.60}.'
+        )
     return side
 
 
@@ -189,7 +191,7 @@ def _assertions(keys: _Keys) -> tuple[Assertion, ...]:
     for text, detail in (assertion for value in values for assertion in _stated(value)):
         # Results are kept by their text.
         seen[text] += 1
-        assertions.append(Assertion(text + f" ({seen[text]})" * (seen[text] > 1), detail))
+        assertions.append(Assertion(f"{text} ({seen[text]})" if seen[text] > 1 else text, detail))
     return tuple(assertions)
 
 
@@ -209,7 +211,7 @@ def _stated(value: object) -> Iterator[Assertion]:
 
 
 def _of_object(item: dict[str, Any]) -> Assertion:
-    """Read an assertion with keys. Those such as `pattern` go to the judge as they are."""
+    """Read an assertion that is a JSON object. Extra keys, such as `pattern`, go to the judge unchanged."""
     keys = _Keys(item)
     text = keys.text(*_STATEMENTS[:-1])
     rest = keys.unread()

@@ -1,4 +1,4 @@
-"""A case's input files. They bring neither the answers nor the skill, which the control must not have."""
+"""Reading a case's input files, without the answers or the skill itself, which the control variant must not have."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _NAMED_FILES = 20
 
 
 class Inputs:
-    """Reads an entry's files, or raises `BadInput`. `root` is the folder outside which nothing is read."""
+    """The input files of one case or query. Raises `BadInput` for a file that is missing or outside `root`."""
 
     def __init__(self, entry: Entry, skill: Path, root: Path) -> None:
         self._entry, self._skill, self._root = entry, skill.resolve(), root.resolve()
@@ -35,7 +35,7 @@ class Inputs:
 
     @property
     def prompt(self) -> str:
-        """The entry's prompt, which ends in a list of the files unless it names them all."""
+        """The entry's prompt, followed by a list of the input files unless it already names them all."""
         prompt = self._entry.prompt
         if all(_mentions(prompt, path) for path in self.files):
             return prompt
@@ -45,10 +45,10 @@ class Inputs:
         if place.is_absolute() or ".." in place.parts or not place.parts:
             raise BadInput(f"the file {place} would lie outside the workspace. Give it a relative path.")
         if self.files.setdefault(str(place), blob) != blob:
-            raise BadInput(f"two different files would both be {place}. Rename one.")
+            raise BadInput(f"two different files would both be {place} in the workspace. Rename one.")
 
     def _source(self, path: str) -> Path:
-        """Find a path that starts at the skill, at the evals, or at a folder above them."""
+        """Find an input file, whose path may be relative to the skill, to its evals, or to a folder above them."""
         written, evals = _written(path), self._entry.file.parent.resolve()
         starts = [self._skill, evals, *(above for above in evals.parents if above.is_relative_to(self._root))]
         tried = [start / written for start in (*starts, evals / "files", evals / "fixtures")]
@@ -68,7 +68,9 @@ class Inputs:
         """Yield each file that the agent may have, with its path inside `source`."""
         for inner in Tree(root=source, digest="").walk():
             if not (source / inner).is_file():
-                raise BadInput(f"its input {source / inner} is a link to no file. Copy what it stands for.")
+                raise BadInput(
+                    f"its input {source / inner} is a link to no file. Replace it with a copy of its target."
+                )
             file = self._inside(source / inner)
             if why := self._why_withheld(file, source):
                 self.notes.add(why)

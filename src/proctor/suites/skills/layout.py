@@ -23,7 +23,7 @@ _DATA = (".json", ".jsonl", ".yaml", ".yml", ".csv")
 @dataclass(frozen=True)
 class Layout:
     root: Path
-    """No input file may lie outside it."""
+    """The folder that all input files must be in."""
     skills: Mapping[str, Path]
     files: Sequence[Path]
     notes: Sequence[str]
@@ -68,7 +68,7 @@ def skill_folders(root: Path) -> list[Path]:
 
 
 def find(path: Path, *, with_queries: bool) -> Layout:
-    """Find what a folder, a SKILL.md or one file of evals stands for."""
+    """Return the skills and the files of evals for a path, which is a folder, a SKILL.md or one file of evals."""
     only = None if path.is_dir() or path.name == SKILL_FILE else path
     root = path if path.is_dir() else path.parent
     if not (root / SKILL_FILE).exists():
@@ -85,15 +85,15 @@ def find(path: Path, *, with_queries: bool) -> Layout:
     files = [only] if only else [file for file in seen if file.name.lower() == _CASES or is_query_file(file)]
     others = [] if only else [f for f in seen if f.parent.name == EVALS and f.suffix in _DATA and f not in files]
     if not files:
-        advice = "Write one, or if it lies further up in the repository, name the folder that holds evals/."
+        advice = "Write one, or if it is further up in the repository, name the folder that holds evals/."
         if other := next((file for file in others if file.suffix == ".json"), None):
             advice = f"To read another file as evals, name it: {other}"
         raise BadInput(f"{root}: has no {EVALS}/{_CASES}. {advice}")
     notes = []
     if copies:
-        notes.append(f"Left out, as another skill has the same name: {_listed(copies, root)}.")
+        notes.append(f"These skills are left out, as another skill has the same name: {_listed(copies, root)}.")
     if others:
-        notes.append(f"Not read as evals: {_listed(others, root)}.")
+        notes.append(f"These files were not read as evals: {_listed(others, root)}.")
     files = sorted((file for file in files if with_queries or not is_query_file(file)), key=is_query_file)
     return Layout(root, skills, files, notes)
 
@@ -109,7 +109,7 @@ def _nearest(file: Path, skills: Mapping[str, Path]) -> str | None:
 
 
 def _walk(folder: Path, depth: int = _DEPTH, *, in_evals: bool = False) -> Iterator[Path]:
-    """Yield the files under a folder, without the skills that are a case's input or the record of a run."""
+    """Yield the files under a folder, except for skills that are a case's input or a copy from an earlier run."""
     entries = [folder / name for name in sorted(os.listdir(folder)) if not (is_clutter(name) or name in _PASSED_OVER)]
     if in_evals and folder / SKILL_FILE in entries:
         return

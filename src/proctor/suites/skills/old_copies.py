@@ -44,9 +44,11 @@ def _commit(folder: Path, revision: str) -> tuple[Path, str]:
     try:
         repository = Path(os.fsdecode(git(folder, "rev-parse", "--show-toplevel")).removesuffix("\n"))
     except GitFailed as error:
-        raise BadInput(f"{no_folder}, and git finds no repository ({error}).") from None
+        raise BadInput(f"{no_folder}, and git finds no repository in which it could be a revision ({error}).") from None
     try:
         (commit,) = git_words(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except GitFailed:
-        raise BadInput(f"{no_folder}, and {repository} has no such revision. A shallow clone must fetch it.") from None
+        raise BadInput(
+            f"{no_folder}, and {repository} has no such revision. In a shallow clone, fetch it first."
+        ) from None
     return repository, commit

@@ -169,7 +169,7 @@ def _grader(case: SmokeCase, root: str, program: str) -> GraderSpec:
 
 
 def _bullets(program: str) -> Iterator[tuple[str, str, str]]:
-    """The section, the name and the rest of each bullet that starts with a name in backticks."""
+    """Yield the section, the name and the remaining text of each bullet that starts with a name in backticks."""
     section = ""
     for line in re.sub(r"\n[ \t]+(?=[^\s*-])", " ", program).split("\n"):
         if line.startswith("#"):
@@ -179,7 +179,7 @@ def _bullets(program: str) -> Iterator[tuple[str, str, str]]:
 
 
 def _phrases(output: str, bullets: list[tuple[str, str, str]]) -> dict[str, list[str]]:
-    """An output's pass phrase, and those of a test's assertions that need no judgement."""
+    """Return the phrases that an output must contain and must lack, as the program's bullets state them."""
     contains, lacks = list[str](), list[str]()
     for section, rest in ((section, rest) for section, name, rest in bullets if name == output):
         asserted = re.findall(r"^contains (?:the (?:exact )?phrase )?`([^`]+)`\.?$", rest)

@@ -1,4 +1,4 @@
-"""The cases of a smoke manifest, checked."""
+"""Reading and validating the cases of a smoke manifest."""
 
 import difflib
 from pathlib import Path
@@ -12,7 +12,7 @@ from proctor.core.values import Value
 
 
 def _as_whole(value: object) -> object:
-    """JSON has one kind of number, and some tools write 3 as 3.0."""
+    """Turn a whole float into an int, since some tools write 3 as 3.0."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -22,13 +22,13 @@ _Count = Annotated[int, Field(gt=0, lt=10**9, strict=True), BeforeValidator(_as_
 
 
 class _CaseEntry(Value):
-    """The format allows further keys, so only those that look like a slip are refused."""
+    """An object in a manifest. The format allows extra keys, so only those that look like typos are refused."""
 
     model_config = ConfigDict(extra="ignore")
 
     @model_validator(mode="before")
     @classmethod
-    def _has_no_slips(cls, given: Any) -> Any:
+    def _has_no_typos(cls, given: Any) -> Any:
         known = [name.lower() for name in cls.model_fields]
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields and difflib.get_close_matches(key.lower(), known, cutoff=0.75):

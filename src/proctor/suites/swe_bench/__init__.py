@@ -26,7 +26,8 @@ class SweBenchReader(Reader):
         built = tasks_from([row for row in rows if self.wants(labelled(row))], options, self.scratch)
         tasks = tuple(built.get(task.id, task) for task in map(labelled, rows))
         note = (
-            f"The data set has {count(len(tasks), 'instance')}. Its own harness's rules decide: only the patch is "
+            f"The data set has {count(len(tasks), 'instance')}. "
+            "It is graded by its own harness's rules: only the patch is "
             "graded, without the files that git ignores, and an edited conftest.py stays."
         )
         return Suite(

@@ -46,7 +46,7 @@ def splits(folder: Path) -> dict[str, list[Path]]:
 
 
 def of_split(root: Path, split: str | None) -> list[Path]:
-    """Return the files to read. Without a name, the split is `test` or the only one."""
+    """Return the files of a split. If none is named, it is the only split, or else `test`."""
     if not root.is_dir():
         if split:
             raise BadInput(f"{root}: is one file, which has no splits. Remove `split`, or name the data set's folder.")
@@ -71,7 +71,7 @@ def _only_row_file(folder: Path) -> Path:
 
 
 def rows(path: Path, is_wanted: Callable[[Json], bool] = lambda row: True) -> list[Json]:
-    """Return a file's rows, each with an id. One that is not wanted may have only its id, repository and date."""
+    """Return a file's rows, each with an id. An unwanted row may have only its id, repository and date."""
     found = list(_parquet(path, is_wanted) if path.suffix.lower() == ".parquet" else _json(path))
     if not found:
         raise BadInput(f"{path}: has no rows.")
@@ -85,7 +85,7 @@ def _identified(row: object, where: str) -> Json:
 
 
 def _json(path: Path) -> Iterator[Json]:
-    """Read one row after another, a list of rows, or an object that holds them by their ids."""
+    """Yield the rows of a JSON Lines file, of a JSON list, or of a JSON object that is keyed by id."""
     text, decoder, position = read_text(path, any_size=True), json.JSONDecoder(), 0
     number = 0
     while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]

@@ -1,4 +1,4 @@
-"""Asking the benchmark's own packages, through `harness_process.py`."""
+"""Calling the `swebench` and `swesmith` packages, through `harness_process.py`."""
 
 import json
 import subprocess
@@ -14,11 +14,12 @@ _PROGRAM = Path(__file__).with_name("harness_process.py")
 
 
 def ask(request: Json) -> Any:
+    """Send a request to `harness_process.py` in a new process, and return its answer."""
     if not find_spec("swebench"):
         raise BadInput('SWE-bench needs the swe-bench extra. In Proctor\'s clone, run: pip install -e ".[swe-bench]"')
     line = [sys.executable, "-P", str(_PROGRAM)]
     done = subprocess.run(line, input=json.dumps(request).encode(), capture_output=True, check=False)
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise BadInput(f"the swebench package failed ({said}). Proctor knows its releases 4.1 and 5.0.")
+        raise BadInput(f"the swebench package failed ({said}). Install its release 4.1 or 5.0, which Proctor supports.")
     return json.loads(done.stdout)

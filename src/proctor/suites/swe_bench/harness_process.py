@@ -34,7 +34,7 @@ class Unusable(Exception):
 
 
 def recipe(row: Json) -> Json:
-    """Return how a row is graded, or its problem."""
+    """Return a row's test script, log parser and timeout, or the `problem` that keeps it from being graded."""
     try:
         return _smith(row) if row["is_smith"] else _complete(row) if row["eval_script"] else _looked_up(row)
     except Unusable as problem:
@@ -54,7 +54,7 @@ def parse(request: Json) -> Json:
 
 
 def _looked_up(row: Json) -> Json:
-    """Build the script of a row that has none, from version 4's table."""
+    """Return the recipe for a row without an `eval_script`, from the tables of swebench 4."""
     if not _is_release(4):
         raise Unusable("it has no eval_script, so it " + _RELEASE.format(4))
     repo, version = row["repo"], row["version"]
@@ -70,14 +70,14 @@ def _looked_up(row: Json) -> Json:
 
 
 def _complete(row: Json) -> Json:
-    """Take the script of a row that brings its own."""
+    """Return the recipe for a row that has its own `eval_script`."""
     parser = _parser(row["log_parser"])
     if _is_release(4):
         # Version 4 cuts these ids at the space, and cannot tell a silent pass from tests that never ran.
         has_spaces = any(" " in name for name in (*row["FAIL_TO_PASS"], *row["PASS_TO_PASS"]))
         is_cut = parser is _parser("parse_log_pytest_v2") and has_spaces
         if is_cut or not parser or row["eval_type"] == "fail_only":
-            raise Unusable("its log " + _RELEASE.format(5))
+            raise Unusable("parsing its log " + _RELEASE.format(5))
     if not parser:
         raise Unusable(f"swebench has no log_parser called {row['log_parser']!r}.")
     lines = [line for line in row["eval_script"].strip().split("\n") if line not in _HEAD]

@@ -1,4 +1,4 @@
-"""SWE-bench's part in a trial: keeping the files that git ignores out of the patch."""
+"""SWE-bench's hooks in a trial, which keep the files that git ignores out of the patch."""
 
 import os
 from collections.abc import AsyncIterator

@@ -14,7 +14,7 @@ class Instance(Extension):
     hooks = "proctor.suites.swe_bench.hooks:SweBenchHooks"
 
     environment: Environment
-    """That of the fresh container, in which the patch is applied and the script is run."""
+    """The environment of the fresh container, in which the patch is applied and the script is run."""
     script: str
     test_patch: str = ""
     timeout: float

@@ -56,7 +56,10 @@ class Predictions(Noop):
 
     def check(self, task: Task) -> None:
         if not (task.environment.image or task.problem):
-            raise BadInput(f"task {task.id!r} has no image, in whose repository a prediction could be applied.")
+            raise BadInput(
+                f"task {task.id!r} has no image, and a prediction is applied to the repository in one. "
+                "Use the predictions agent with rows of SWE-bench."
+            )
 
     def describe(self) -> str:
         return f"applies the patches in {self.options.predictions}"

@@ -78,7 +78,7 @@ class _Row(Value):
 
 
 def labelled(row: Json) -> Task:
-    """Return a task with only what filters read."""
+    """Return a row's task with only the fields that filters read: its id, tag and date."""
     repo, day = str(row.get("repo") or ""), re.match(r"\d{4}-\d\d-\d\d", str(row.get("created_at")))
     labels: dict[str, Any] = {"category": repo} | ({"date": day[0]} if day else {})
     return Task(id=row["instance_id"], steps=(Step(prompt="", graders=()),), tags=(repo,), metadata=labels)
@@ -110,12 +110,18 @@ def tasks_from(rows: Sequence[Json], options: SweBenchOptions, scratch: Path) ->
 
 def _checked(given: Json) -> _Row:
     if "model_patch" in given and "problem_statement" not in given:
-        raise BadInput("it is a prediction. Run the data set, with --agent predictions --set predictions=FILE.")
+        raise BadInput(
+            "it is a prediction, and not an instance. "
+            "Name the data set as the suite, and add --agent predictions --set predictions=FILE."
+        )
     if foreign := next((key for key in _OTHER_HARNESSES if given.get(key)), None):
-        raise BadInput(f"its {foreign} is for the harness of a relative, such as SWE-bench-Live, which Proctor lacks.")
+        raise BadInput(
+            f"its {foreign} is for the harness of a related benchmark, such as SWE-bench-Live, which Proctor does "
+            "not support."
+        )
     row = validate(_Row, {key: value for key, value in given.items() if value is not None}, "")
     if row.image_assets.get("test_patch") or row.image_assets.get("patch"):
-        raise BadInput("its tests need the pictures in image_assets, which Proctor does not download.")
+        raise BadInput("its tests need the images in image_assets, which Proctor does not download.")
     needed = ("image", "log_parser") if row.eval_script else () if row.is_smith else ("base_commit", "test_patch")
     if empty := [key for key in ("problem_statement", "FAIL_TO_PASS", *needed) if not getattr(row, key)]:
         raise BadInput(f"it has no {' and no '.join(empty)}.")

@@ -22,6 +22,7 @@ def unresolved(why: str) -> Grade:
 
 
 def verdict(instance: Instance, log: str) -> Grade:
+    """Grade an instance by the log of its test script."""
     if not all(marker in log for marker in _MARKERS):
         return unresolved("the script ended before the tests did")
     # The harness reads its log as a text file.
