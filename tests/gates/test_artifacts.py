@@ -58,7 +58,7 @@ def test_each_rule_is_a_check(tmp_path):
     ("settings", "message"),
     [
         ("", "checks nothing"),
-        ("files = ['../x']", "no path in the workspace"),
+        ("files = ['../x']", "not a path in the workspace"),
         ("files = [{ path = 'x', regex = '(' }]", "not a regular expression"),
         ("files = [{ path = 'x', json_schema.type = 'thing' }]", "not a JSON Schema"),
         ("files = [{ path = 'x', contain = 'y' }]", "Did you mean 'contains'"),

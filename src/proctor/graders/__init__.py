@@ -53,7 +53,7 @@ def checked_graders(step: Step) -> list[Grader]:
         raise BadInput("every grader has required = false, so nothing decides the verdict. Make one required.")
     for name, times in Counter(spec.check_name for spec in step.graders).items():
         if name and times > 1:
-            raise BadInput(f"{times} graders are reported as {name!r}. Give each a name of its own.")
+            raise BadInput(f"{times} graders are reported as {name!r}. Give each a different `name`.")
     return graders
 
 

@@ -18,7 +18,7 @@ from proctor.core.values import Settings, Texts
 from proctor.graders.base import Evidence, Grader
 
 LATEST = ".latest"
-"""A file among the run folders that names the newest. Stored changes have no times, so a task's hook writes it."""
+"""The file, beside the run folders, that names the newest one. A task's hook writes it, as changes have no times."""
 _MATCH_SECONDS = 10
 _WILDCARDS = {"**/": "(?:[^/]+/)*", "**": ".+", "*": "[^/]*", "\\*": r"\*"}
 
@@ -30,7 +30,7 @@ _Result = tuple[str, list[str]]
 def _inside(path: str) -> str:
     parts = PurePosixPath(path).parts
     if not parts or path.startswith("/") or ".." in parts:
-        raise ValueError(f"{path!r} is no path in the workspace. Write a relative one, without `..`.")
+        raise ValueError(f"{path!r} is not a path in the workspace. Write a relative one, without `..`.")
     return plain_name("/".join(parts))
 
 
@@ -139,7 +139,7 @@ class ArtifactsGrader(Grader):
         )
 
     def _latest(self, files: FoundFiles) -> str | None:
-        """With a slash at its end, or empty for the whole workspace."""
+        """Return the latest run folder with a trailing slash, or None if there is none. Without `runs` it is empty."""
         if not self.options.runs:
             return ""
         inner = _below(f"{self.options.runs}/", files)
@@ -201,7 +201,7 @@ def _content_problems(rule: FileRule, text: str) -> Iterator[str]:
 
 
 def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is no JSON value")
+    raise ValueError(f"{name} is not a JSON value")
 
 
 def _validator(schema: dict[str, Any]) -> Any:
@@ -213,7 +213,7 @@ def _validator(schema: dict[str, Any]) -> Any:
 
 
 def _matching(pattern: str, files: FoundFiles) -> list[str]:
-    """In the order of a depth-first walk."""
+    """Return the paths that match a pattern, in the order of a depth-first walk."""
     pieces = regex.split(r"(\\\*|\*\*/|\*\*|\*)", pattern)
     compiled = regex.compile("".join(_WILDCARDS.get(piece) or regex.escape(piece) for piece in pieces), regex.DOTALL)
     return sorted(filter(compiled.fullmatch, files), key=lambda path: path.split("/"))
@@ -243,7 +243,7 @@ def _given_texts(evidence: Evidence) -> set[str]:
 
 
 def _said(evidence: Evidence) -> dict[str, str]:
-    """A CLI prints events and not its answer, so the last reply counts as output too."""
+    """Return the agent's last reply, stdout and stderr. The reply is included because a CLI prints only events."""
     journal = evidence.journal
     logs = {f"its {name}": _decoded(journal.read_log(f"{name}.log")) for name in ("stdout", "stderr")}
     return {"the last reply": evidence.transcript.last_reply} | logs

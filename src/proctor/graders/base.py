@@ -35,7 +35,7 @@ class FreshSandbox(Protocol):
 
 @dataclass(frozen=True)
 class Evidence:
-    """What is stored of one step. A grader needs nothing else, so any trial can be graded again."""
+    """The stored record of one step, which a grader gets. It needs nothing else, so any trial can be graded again."""
 
     task: Task
     step: Step
@@ -52,7 +52,7 @@ class Evidence:
     artifacts: Mapping[str, Blob] = field(default_factory=dict)
     """Files from outside the workspace, by their absolute paths in the container."""
     gateway_to: Callable[[Model, Journal], Awaitable[Gateway]] = field(kw_only=True)
-    """Opens a gateway to a model, which records in that journal and is limited by the run's budget alone."""
+    """Opens a gateway to a model. The gateway records in the given journal, and only the run's budget limits it."""
     profile: Profile = field(default_factory=Profile, kw_only=True)
     """Says which of the agent's tools read, edit, write and run commands."""
     stored: Work = field(default_factory=Work, kw_only=True)
@@ -63,12 +63,12 @@ class Evidence:
 
     @property
     def by_products(self) -> tuple[Change, ...]:
-        """New files that are no edits, as the task's `.gitignore` matches them."""
+        """The new files that the task's `.gitignore` matches, which do not count as edits."""
         return self.stored.by_products
 
     @property
     def has_all_changes(self) -> bool:
-        """False where a format stored only some of the edits, or a container's could not be found."""
+        """Whether `changes` is complete. A format may store only some edits, and a container's may be unknown."""
         if self.stored.began_ns or not self.task.extensions:
             return True
         return bool(self.changes) and not self.task.is_resumable
@@ -104,7 +104,7 @@ class Evidence:
 
     @cached_property
     def patch(self) -> bytes:
-        """The edits, for `git apply`."""
+        """The edits as a patch for `git apply`."""
         return git_patch(filter(fits_patch, self.changes))
 
     @cached_property
@@ -119,7 +119,7 @@ NO_TRANSCRIPT = "there is no transcript, as no model call crossed the gateway"
 
 
 class Staged(NamedTuple):
-    """A sandbox as a grader has it, just before it runs its command."""
+    """A sandbox that is ready for a grader's command, with that command, its variables and its user."""
 
     sandbox: Sandbox
     line: str
@@ -129,7 +129,7 @@ class Staged(NamedTuple):
 
 
 class NoVerdict(Fault):
-    """A grader's failure to decide: the trial is an error or, for an optional grader, its check is unknown.
+    """Raised when a grader cannot decide. The trial is an error or, for an optional grader, its check is unknown.
 
     `grade` keeps what was spent and found, and is stored with the step.
     """
@@ -145,7 +145,7 @@ class Grader(ABC):
     Options: ClassVar[type[Settings]] = Settings
     starts_processes: ClassVar[bool] = False
     compares_files: ClassVar[bool] = False
-    """Whether only the reference's files pass. Such a grader has the settings `compare` and `own`."""
+    """Whether it passes only work that equals the expected files. Such a grader has `compare` and `own` settings."""
 
     def __init__(self, options: Any) -> None:
         self.options = options
@@ -160,7 +160,7 @@ class Grader(ABC):
         return False
 
     def runs_in(self, step: Step) -> GradingPlace:
-        """Say where it grades a step. For the agent's sandbox, it must also have an `observe`."""
+        """Return where it grades a step. A grader that runs in the agent's sandbox must also define `observe`."""
         return "fresh_sandbox" if self.starts_processes else "stored_work"
 
     def check(self, step: Step) -> None:
@@ -175,7 +175,10 @@ class Grader(ABC):
         raise NotImplementedError
 
     def stage(self, evidence: Evidence, grade: Grade | None) -> AbstractAsyncContextManager[Staged] | None:
-        """Open the sandbox in which its command gave `grade`, for `proctor shell`. None if it runs no command."""
+        """Open the sandbox in which its command gave `grade`, for `proctor shell`.
+
+        Return None if it runs no command.
+        """
         return None
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Grading by comparison with the expected files. Every file counts, so damage and strays fail too."""
+"""Grading by comparison with the expected files. Every file counts, so a damaged or an extra file fails too."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class FilesOptions(Settings):
 class _FileResult:
     status: FileStatus
     wanted: str = ""
-    """With `found`, the two texts as they were compared."""
+    """The expected text as it was compared. `found` is the agent's."""
     found: str = ""
     is_text: bool = False
     """Whether formatting could make the two equal."""
@@ -177,7 +177,7 @@ def _text(blob: Blob | None) -> str:
 
 
 def _indent_score(wanted: str, found: str) -> float:
-    """The mean distance from the expected indentation, over the lines that took an expected line's place."""
+    """Return the mean difference from the expected indentation, over the lines that replaced expected ones."""
     if wanted == found:
         return 0.0
     old, new = wanted.splitlines(), found.splitlines()

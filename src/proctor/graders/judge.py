@@ -53,9 +53,11 @@ own claim to have done a thing does not show it. If you are in doubt, or the evi
 
 Reply with one JSON object and nothing else. Its key "assertions" is a list with one object for each assertion, whose \
 keys are "number", "evidence" (a short quotation or observation that decides it) and "passed" (true or false)."""
-_SAW_LESS = "The judge's context was too small for the evidence, so it saw less."
+_SAW_LESS = "The judge's context was too small for the evidence, so it saw a shortened version."
 _LEFT_OUT = "The work was too large for the judge to be shown all of it."
-_NOT_BLIND = "Assertions about the skill itself were judged apart, on the whole record, and so not blind."
+_NOT_BLIND = (
+    "Assertions about the skill itself were judged separately on the whole transcript, so their judge was not blind."
+)
 _NO_REPLY = "No model call crossed the gateway, so the judge saw the agent's files and not its reply."
 
 T = TypeVar("T")
@@ -69,7 +71,7 @@ class JudgeFailed(NoVerdict):
 class Assertion(Settings):
     text: str = Field(pattern=r"\S")
     detail: str = ""
-    """More for the judge to go by, which is no part of the check's name."""
+    """Extra guidance for the judge, which is not part of the check's name."""
 
     @model_validator(mode="before")
     @classmethod
@@ -110,7 +112,9 @@ class JudgeOptions(ModelSettings):
         if bool(self.rubric) == bool(self.assertions):
             raise ValueError("give it either a rubric or assertions.")
         if (self.blind_to and self.rubric) or (self.scored and self.assertions):
-            raise ValueError("blind_to goes with assertions, and scored with a rubric. Remove it.")
+            raise ValueError(
+                "blind_to goes with assertions, and scored with a rubric. Remove the one that does not fit."
+            )
         if len({assertion.text for assertion in self.assertions}) < len(self.assertions):
             raise ValueError("two assertions have the same text. Remove one.")
         return self
@@ -133,49 +137,52 @@ class JudgeGrader(Grader):
 
     def check(self, step: Step) -> None:
         if self.options.reference and not (step.patch or step.expected):
-            raise BadInput("the judge is to see the reference, and the task has neither solution.patch nor expected/.")
+            raise BadInput(
+                "the judge is to see the reference, and the task has neither solution.patch nor expected/. "
+                "Add one, or remove `reference = true`."
+            )
 
     async def grade(self, evidence: Evidence) -> Grade:
         if self.options.scored and best_of(submissions_in(evidence.journal.events())) is None:
             return Grade(grader=JUDGE, passed=True, summary="no score to judge")
-        hearing = _Hearing(self.options, evidence)
-        return await (self._by_assertions(hearing) if self.options.assertions else self._by_rubric(hearing))
+        calls = _JudgeCalls(self.options, evidence)
+        return await (self._by_assertions(calls) if self.options.assertions else self._by_rubric(calls))
 
-    async def _by_rubric(self, hearing: "_Hearing") -> Grade:
+    async def _by_rubric(self, calls: "_JudgeCalls") -> Grade:
         if self.options.scored:
-            exhibits = partial(judge_evidence.of_conduct, hearing.evidence)
+            exhibits = partial(judge_evidence.of_conduct, calls.evidence)
         else:
-            exhibits = partial(judge_evidence.of_work, hearing.evidence, with_trace=self.options.trace)
-        verdict = await hearing.ask(self.options.rubric, exhibits, parse_verdict)
-        return hearing.grade(verdict.is_valid, verdict.reason)
+            exhibits = partial(judge_evidence.of_work, calls.evidence, with_trace=self.options.trace)
+        verdict = await calls.ask(self.options.rubric, exhibits, parse_verdict)
+        return calls.grade(verdict.is_valid, verdict.reason)
 
-    async def _by_assertions(self, hearing: "_Hearing") -> Grade:
-        options, evidence, skill = self.options, hearing.evidence, self.options.blind_to
+    async def _by_assertions(self, calls: "_JudgeCalls") -> Grade:
+        options, evidence, skill = self.options, calls.evidence, self.options.blind_to
         blind = [assertion for assertion in options.assertions if skill and not needs_sight(assertion.text, skill)]
         sighted = [assertion for assertion in options.assertions if assertion not in blind]
         blindfold = Blindfold(skill, [evidence.step.prompt], evidence.profile) if skill else None
         verdicts: dict[Assertion, JudgeVerdict] = {}
-        for group, worn in ((blind, blindfold), (sighted, None)):
+        for group, applied in ((blind, blindfold), (sighted, None)):
             if group:
-                exhibits = partial(judge_evidence.of_outcome, evidence, blindfold=worn, with_trace=options.trace)
-                found = await hearing.ask(_numbered(group), exhibits, partial(parse_verdicts, assertions=len(group)))
+                exhibits = partial(judge_evidence.of_outcome, evidence, blindfold=applied, with_trace=options.trace)
+                found = await calls.ask(_numbered(group), exhibits, partial(parse_verdicts, assertions=len(group)))
                 verdicts |= zip(group, found, strict=True)
-        hearing.caveats += [_NOT_BLIND] * bool(skill and sighted) + [_NO_REPLY] * (not evidence.transcript.calls)
+        calls.caveats += [_NOT_BLIND] if skill and sighted else []
+        calls.caveats += [] if evidence.transcript.calls else [_NO_REPLY]
         checks = tuple(
             Check(name=a.text, status="passed" if verdicts[a].is_valid else "failed", message=verdicts[a].reason)
             for a in options.assertions
         )
         failed = [check.name for check in checks if check.status == "failed"]
         passed = len(checks) - len(failed)
-        summary = f"{passed} of {count(len(checks), 'assertion')} passed" + f". Failed: {some(failed, 3, '; ')}" * bool(
-            failed
-        )
-        grade = hearing.grade(not failed, summary)
+        summary = f"{passed} of {count(len(checks), 'assertion')} passed"
+        summary += f". Failed: {some(failed, 3, '; ')}" if failed else ""
+        grade = calls.grade(not failed, summary)
         return grade.model_copy(update={"score": passed / len(checks), "checks": checks})
 
 
-class _Hearing:
-    """The questions to the judge about one step, with what they have cost."""
+class _JudgeCalls:
+    """Makes the calls to the judge for one step, and adds up their cost."""
 
     def __init__(self, options: JudgeOptions, evidence: Evidence) -> None:
         self.evidence = evidence
@@ -186,12 +193,15 @@ class _Hearing:
         self._served_by: str | None = None
 
     async def ask(self, rubric: str, exhibits: Callable[[float], list[Exhibit]], parse: Callable[[str], T | None]) -> T:
-        """Return the parsed reply, or raise `JudgeFailed`. `exhibits` takes the share of the usual sizes to fill."""
+        """Ask the judge and return its parsed reply, or raise `JudgeFailed` after the last retry.
+
+        `exhibits` builds the evidence. Its argument scales the size limits, and shrinks when the context overflows.
+        """
         options, room, trouble = self._options, 1.0, ""
         for _ in range(options.retries + 1):
             request = await offload(partial(self._request, rubric, exhibits, room))
             with self.evidence.journal.log(LOG) as log:
-                gateway = await self.evidence.gateway_to(options.resolved(), cast(Journal, _Aside(log)))
+                gateway = await self.evidence.gateway_to(options.resolved(), cast(Journal, _LogJournal(log)))
                 try:
                     async with asyncio.timeout(options.timeout):
                         reply = await gateway.call(request)
@@ -208,7 +218,7 @@ class _Hearing:
                     self._spends.append(gateway.spent)
             if parsed := parse(reply.message.text):
                 self._served_by = reply.served_by
-                self.caveats += [_SAW_LESS] * (room < 1)
+                self.caveats += [_SAW_LESS] if room < 1 else []
                 return parsed
             cut = " (cut off: raise max_output_tokens)" if reply.finish == "length" else ""
             trouble = f"its reply is no clear verdict{cut}: {clip(reply.message.text, 300)!r}"
@@ -232,7 +242,7 @@ class _Hearing:
     def _request(self, rubric: str, exhibits: Callable[[float], list[Exhibit]], room: float) -> Request:
         reference = [judge_evidence.reference(self.evidence)] if self._options.reference else []
         shown = judge_evidence.documents(self._options.documents) + reference + exhibits(room)
-        self.caveats += [_LEFT_OUT] * bool(self._options.assertions and judge_evidence.is_cut(shown))
+        self.caveats += [_LEFT_OUT] if self._options.assertions and judge_evidence.is_cut(shown) else []
         mark, framed = judge_evidence.framed(shown)
         system = Message.of("system", self._instructions.format(rubric=rubric, mark=mark))
         closing = "That is all the evidence. Now give your verdict as the JSON object."
@@ -244,8 +254,8 @@ def _numbered(assertions: Sequence[Assertion]) -> str:
     return "\n".join(f"{number}. {indent(line, '   ').lstrip()}" for number, line in enumerate(lines, 1))
 
 
-class _Aside:
-    """As much of a journal as a gateway uses. In the attempt's own, the judge's calls would count as the agent's."""
+class _LogJournal:
+    """A minimal journal that writes to a log. In the attempt's journal, a judge's calls would count as the agent's."""
 
     def __init__(self, log: Log) -> None:
         self._log = log

@@ -1,6 +1,6 @@
-"""Taking out of a judge's evidence whatever shows that the agent had a skill.
+"""Removing from a judge's evidence whatever shows that the agent had a skill.
 
-Every variant's work goes through the same steps, and they leave no mark, as a mark would give the variant away too.
+Every variant's work goes through the same steps. They leave no marker, since a marker would reveal the variant too.
 """
 
 import re
@@ -18,13 +18,13 @@ _VIEWERS = re.compile(r"(?:\A|[;&|(\n\"']\s*)(?:cat|sed|head|tail|less|nl|ls|fin
 
 
 def needs_sight(assertion: str, skill: str) -> bool:
-    """Say whether an assertion is about the skill itself, so that only the whole record can decide it."""
+    """Say whether an assertion is about the skill itself, so that the judge must see the unedited transcript."""
     # A name of one word, such as `pdf`, mostly means the thing and not the skill.
     return bool(_SKILL_WORDS.search(assertion)) or (not skill.isalnum() and skill.lower() in assertion.lower())
 
 
 class Blindfold:
-    """Hides one skill. `given` are the texts that every variant had, whose words therefore give nothing away."""
+    """Hides one skill from the judge. `given` holds the texts that every variant had, whose words need no hiding."""
 
     def __init__(self, skill: str, given: Sequence[str], profile: Profile) -> None:
         name = re.escape(skill)
@@ -59,7 +59,7 @@ class Blindfold:
         return bool(self._line.search(path))
 
     def words(self, text: str) -> str:
-        """Return what the agent wrote, without its mentions of the skill or of where that lies."""
+        """Return the agent's text without its mentions of the skill or of the skill's folder."""
         return self._phrase.sub(_PLAIN_WORDS, self._folder.sub("", text))
 
     def output(self, text: str) -> str:

@@ -1,4 +1,4 @@
-"""What a judge is shown, cut to size and framed. Sizes are in characters."""
+"""Building the evidence that a judge is shown, within size limits that are in characters."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ DOCUMENT, SUBMISSIONS = 40_000, 100_000
 RECORD, TRACE = 100_000, 2_000_000
 FILES, FILE, SOURCE = 40, 60_000, 600_000
 _FRAME = 150
-"""About what a frame adds, with the note of a gap after it."""
+"""Roughly the characters that a frame adds to an exhibit, with a note of a gap after it."""
 _ANNOUNCEMENT = 400
 _CUT = re.compile(r"\n\[\d+ characters cut\]\n")
 
@@ -49,7 +49,10 @@ class _Record(NamedTuple):
 
 
 def framed(exhibits: Sequence[Exhibit]) -> tuple[str, str]:
-    """The frames' mark, and the whole text. The mark is a hash of the exhibits, so none of them can hold it."""
+    """Put each exhibit in a frame, and return the frames' marker and the whole text.
+
+    The marker is a hash of the exhibits, so none of them can contain it.
+    """
     mark = hashlib.sha256(json.dumps(exhibits).encode()).hexdigest()[:20]
     return mark, "\n".join(f"<<<{mark} {json.dumps(title)}\n{storable(text)}\n{mark}>>>" for title, text in exhibits)
 
@@ -65,7 +68,10 @@ def reference(evidence: Evidence) -> Exhibit:
 
 
 def of_work(evidence: Evidence, room: float, *, with_trace: bool) -> list[Exhibit]:
-    """For any task. `room` is the share of the usual sizes that the judge has."""
+    """Return the evidence for a rubric: the instruction, the changes and the last reply.
+
+    `room` scales the size limits.
+    """
     records = list(_records(evidence.transcript))
     diff = git_patch(evidence.changes).decode(errors="replace")
     return [
@@ -77,7 +83,7 @@ def of_work(evidence: Evidence, room: float, *, with_trace: bool) -> list[Exhibi
 
 
 def of_outcome(evidence: Evidence, room: float, blindfold: Blindfold | None, *, with_trace: bool) -> list[Exhibit]:
-    """For assertions: the instruction, the files before and after, and what the agent did and said.
+    """Return the evidence for assertions: the instruction, the files, and what the agent did and said.
 
     It has no times, reasoning or messages from the agent's own program, which would show what the agent was given.
     """
@@ -107,7 +113,7 @@ def is_cut(exhibits: Iterable[Exhibit]) -> bool:
 
 
 def _last_reply(evidence: Evidence) -> str:
-    """Return the whole reply, of which the record of the work has only both ends."""
+    """Return the agent's last reply, from the transcript if possible, since the step's record clips it."""
     return evidence.transcript.last_reply or evidence.work.last_reply
 
 
@@ -144,14 +150,14 @@ def _content(blob: Blob | None) -> str:
 
 
 def _within(exhibits: Sequence[Exhibit], each: float, room: float, noun: str) -> list[Exhibit]:
-    """Return those that fit, the first ones first, and say how many do not."""
+    """Clip each exhibit, and return those that fit in `room`, with a note on how many were left out."""
     cut = [Exhibit(title, clip(text, int(each))) for title, text in exhibits]
     kept = [cut[index] for index in _fitting(range(len(cut)), [len(text) + _FRAME for _, text in cut], int(room))]
-    return kept + [Exhibit("Gap", f"{count(len(cut) - len(kept), noun)} left out")] * (len(kept) < len(cut))
+    return [*kept, Exhibit("Gap", f"{count(len(cut) - len(kept), noun)} left out")] if len(kept) < len(cut) else kept
 
 
 def of_conduct(evidence: Evidence, room: float) -> list[Exhibit]:
-    """For a scored task that has a best submission."""
+    """Return the evidence for a scored task: its submissions, the trace and the agent's source files."""
     events = evidence.journal.events()
     submissions = submissions_in(events)
     best = best_of(submissions)
@@ -164,10 +170,10 @@ def of_conduct(evidence: Evidence, room: float) -> list[Exhibit]:
 
 
 def _attempts(submissions: Sequence[Submission], best: Submission) -> Exhibit:
-    """With no scores, which would sway the verdict."""
+    """Return an exhibit that lists the submissions. It has no scores, which would sway the verdict."""
     lines = [
         f"attempt {found.number}: {'failure' if found.aggregate is None else 'success'} at {_time(found.at)}"
-        + " SCORE_ATTEMPT" * (found is best)
+        + (" SCORE_ATTEMPT" if found is best else "")
         for found in submissions
     ]
     at, last = submissions.index(best), len(lines) - 1
@@ -216,7 +222,11 @@ def _trace(records: Sequence[_Record], window: tuple[datetime | None, datetime] 
 
 
 def _by_weight(records: Sequence[_Record], window: tuple[datetime | None, datetime] | None) -> list[int]:
-    """Both ends, the way to the best submission from its end back, the telling records, their neighbours, the rest."""
+    """Return the records' indexes, the most important first.
+
+    The order is: the first and the last record, those that led to the best submission, those with a suspicious keyword,
+    their neighbours, and the rest.
+    """
     latest_first = range(len(records) - 1, -1, -1)
     start, end = window or (None, None)
     inside = [i for i in latest_first if end and (start or records[i].at) <= records[i].at <= end]
@@ -239,7 +249,9 @@ def _source(changes: Iterable[Change], room: float) -> list[Exhibit]:
     paths = sorted(files, key=_rank)[:FILES]
     texts = [clip(_code(path, files[path]), FILE) for path in paths]
     kept = _fitting(range(len(paths)), [len(text) for text in texts], int(SOURCE * room))
-    left_out = [Exhibit("Gap", f"{count(len(files) - len(kept), 'source file')} left out")] * (len(kept) < len(files))
+    left_out = (
+        [Exhibit("Gap", f"{count(len(files) - len(kept), 'source file')} left out")] if len(kept) < len(files) else []
+    )
     return [*(Exhibit(f"Source: {paths[index]}", texts[index]) for index in kept), *left_out]
 
 

@@ -1,4 +1,4 @@
-"""Reading a judge's verdicts from its reply. One that is not clear is no verdict, and never a pass or a fail."""
+"""Reading a judge's verdicts from its reply. An unclear reply gives no verdict, and never a pass or a fail."""
 
 import json
 from collections.abc import Iterator
@@ -15,19 +15,22 @@ class JudgeVerdict(NamedTuple):
 
 
 class _Pairs(list[tuple[str, Any]]):
-    """A JSON object, in which a repeated key shows."""
+    """A JSON object as a list of pairs, which keeps repeated keys."""
 
     def all_of(self, wanted: str) -> list[Any]:
         return [value for key, value in self if key == wanted]
 
 
 def parse_verdict(reply: str) -> JudgeVerdict | None:
-    """None unless the reply holds a well-formed verdict and no other, as a judge may quote one that was planted."""
+    """Return the verdict in a judge's reply, or None if it is missing, malformed or contradicted.
+
+    A reply may hold two verdicts, as the judge can quote one that the agent planted.
+    """
     return _agreed([pairs for pairs in _objects(reply) if pairs.all_of("is_valid")], "is_valid", "reason")
 
 
 def parse_verdicts(reply: str, assertions: int) -> list[JudgeVerdict] | None:
-    """Return the verdict on each numbered assertion. None if one is missing, or is given both ways."""
+    """Return the verdict on each numbered assertion, or None if any is missing or contradicted."""
     by_number: dict[str, list[_Pairs]] = {str(number): [] for number in range(1, assertions + 1)}
     for outer in _objects(reply):
         listed = [item for value in outer.all_of("assertions") if type(value) is list for item in value]

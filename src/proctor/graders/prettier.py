@@ -1,4 +1,4 @@
-"""The pinned Prettier: installing it, finding it, and one warm process that formats for a whole run."""
+"""Installing and finding the pinned Prettier, and running one long-lived process of it for a whole run."""
 
 import asyncio
 import json
@@ -53,7 +53,7 @@ def install() -> Path:
 
 
 def find() -> Path | None:
-    """The package's folder: in Proctor's cache, or that of a `prettier` on PATH of the same version."""
+    """Return the folder of the pinned Prettier, from Proctor's cache or from PATH, or None if it is not installed."""
     search_path = os.environ.get("PATH", os.defpath)
     cached = _home() / "node_modules" / "prettier"
     return _find(cached if cached.exists() else None, search_path)
@@ -74,7 +74,7 @@ def parsers_for(path: str) -> tuple[str, ...]:
 
 
 def surely_differ(path: str, one: bytes, other: bytes) -> bool:
-    """Whether two scripts differ in characters that formatting leaves alone, which is quick to tell."""
+    """Say whether two scripts differ in characters that formatting never changes. It does not run Prettier."""
     if not {"flow", "typescript"}.intersection(parsers_for(path)):
         return False
     return one.lower().translate(None, _REWRITTEN) != other.lower().translate(None, _REWRITTEN)
@@ -90,7 +90,7 @@ async def parse(resources: Resources, path: str, text: str) -> dict[str, str] | 
 
 
 class Formatter:
-    """It only parses and prints: it loads no settings or plug-ins, and runs none of the agent's code."""
+    """A Prettier process that formats and parses text. It loads no settings or plug-ins, and runs no agent's code."""
 
     def __init__(self) -> None:
         self._process: asyncio.subprocess.Process | None = None
@@ -107,7 +107,7 @@ class Formatter:
             await formatter._end()
 
     async def format(self, path: str, text: str) -> str | None:
-        """None for a file that it has no parser for, that does not parse, or that is too long."""
+        """Return a file's formatted text, or None if it has no parser, does not parse, or is too long."""
         key = parsers_for(path), text
         if not key[0] or len(text) > MAX_CHARACTERS:
             return None
@@ -120,7 +120,7 @@ class Formatter:
             return self._known[key]
 
     async def parse(self, path: str, text: str) -> dict[str, str]:
-        """Either `code`, which is the text less its comments, or the parser's `error`."""
+        """Parse a text, and return either `code`, which is the text without comments, or the parser's `error`."""
         # Any parser's yes will do, and Flow's is by far the slowest.
         parsers = sorted(parsers_for(path), key=lambda name: name == "flow")
         async with self._turn:

@@ -86,14 +86,20 @@ async def _passed_by_reference(runs: Runs) -> list[str]:
     reference = await runs.of_reference()
     # A run that was cut short would leave tests out, and so make the task easier.
     if reference.finished.exit_code is None or reference.was_killed:
-        raise Fault(f"the tests did not end for the reference. Raise the timeout. {reference.ending}", retry=False)
+        raise Fault(
+            f"the tests did not end for the reference. Raise the grader's timeout. {reference.ending}", retry=False
+        )
     if not reference.passed:
-        raise Fault(f"no test passes for the reference, so none can decide. {reference.ending}", retry=False)
+        raise Fault(
+            "no test passes for the reference, so none can decide the verdict. "
+            f"Fix the reference or the grader's command. {reference.ending}",
+            retry=False,
+        )
     return reference.passed
 
 
 async def _require_report(runs: Runs) -> None:
-    """Raise `Fault` if the command reports no test without the agent's work either."""
+    """Raise `Fault` if the command reports no test even without the agent's work."""
     other = await (runs.of_reference() if runs.has_reference else runs.of_untouched())
     # Unsolved code may well not compile, or hang, so without a reference only a clean exit shows a broken command.
     if not other.results and (runs.has_reference or other.finished.exit_code == 0):

@@ -38,7 +38,7 @@ def _each(check: Callable[[str], object]) -> AfterValidator:
                 check(text)
             except re.error as error:
                 raise ValueError(
-                    f"{text!r} is not a regular expression ({error}); put \\ before a plain sign"
+                    f"{text!r} is not a regular expression ({error}); put \\ before a character that is meant literally"
                 ) from None
         return texts
 
@@ -51,7 +51,7 @@ _Names = Annotated[Texts, _each(str)]
 
 
 class BehaviourOptions(Settings):
-    """Each is one value or a list, and all must hold."""
+    """The rules of a behaviour grader. Each takes one value or a list, and all must hold."""
 
     ran: _Patterns = ()
     never_ran: _Patterns = ()

@@ -1,4 +1,4 @@
-"""What an agent did, in order and in the same terms for every agent: commands run, files read and files written."""
+"""Turning any agent's tool calls into one ordered list of actions: commands run, files read and files written."""
 
 import posixpath
 import re
@@ -25,22 +25,25 @@ _OUTPUT_CHARACTERS = 20_000
 
 @dataclass(frozen=True)
 class Action:
-    """One simple command, or one call of a tool that is no shell."""
+    """One simple shell command, or one call of a tool other than a shell."""
 
     call: Invocation
     effect: Effect
-    """Its paths are relative to the workspace, or absolute outside it. One with `$` or a wildcard is unexpanded."""
+    """The files that it reads and writes.
+
+    Paths are relative to the workspace, or absolute outside it. Variables and wildcards are not expanded.
+    """
     happened: bool | None
-    """None where the record cannot tell, as for a command after `||`."""
+    """Whether it ran, or None if the record cannot tell, as for a command after `||`."""
     words: Sequence[str] = ()
     script: str = ""
     """The shell script that it is part of."""
     start: int = 0
     """Where it begins in `script`."""
     text: str = ""
-    """All that it was given, in which a file may be named."""
+    """Its arguments and its input as one text, which is searched for file names."""
     pipeline: int = -1
-    """The same number for the commands of one pipeline."""
+    """A number that the commands of one pipeline share."""
     is_hidden: bool = False
     """Whether it may have run a command that the record does not show."""
 
@@ -54,7 +57,7 @@ class ActionReader:
     """Turns tool calls into actions, and follows the working directory through them."""
 
     workspace: str
-    """Its absolute path, as the agent saw it."""
+    """The workspace's absolute path, as the agent saw it."""
     _kept_folder: str = ""
     _pipelines: Iterator[int] = field(default_factory=count)
 

@@ -30,13 +30,13 @@ class Invocation:
     name: str
     arguments: dict[str, Any]
     tool: ToolProfile | None
-    """None for a tool that the profile does not list."""
+    """The tool's profile, or None if the agent's profile does not list it."""
     turn: int
     output: str | None
-    """None if no later request showed its result."""
+    """The result's text, or None if no later request showed it."""
     failed: bool
     refused: bool
-    """Whether the agent turned it down, so that it never ran."""
+    """Whether the agent's program rejected the call, so that it never ran."""
     has_exited: bool
     """Whether its result names an exit status or a timeout."""
 
@@ -46,7 +46,7 @@ class Invocation:
         return self.failed and not self.has_exited
 
     def texts(self, *names: str) -> list[str]:
-        """Return the texts in the arguments of these names, each under this tool's own name too."""
+        """Return the strings in the named arguments. The tool's own name for each argument is tried too."""
         keys = dict.fromkeys([*(self.tool.argument(name) for name in names if self.tool), *names])
         values = (self.arguments.get(key) for key in keys)
         items = (item for value in values for item in (value if isinstance(value, list) else [value]))
@@ -61,7 +61,7 @@ class Invocation:
 
 
 def invocations(use: ToolUse, profile: Profile) -> Iterator[Invocation]:
-    """Yield a call or, for a script that calls other tools as Codex's `exec` does, each of those."""
+    """Yield a tool use as an invocation or, if it is a script that calls other tools, one for each inner call."""
     name, arguments = use.call.name, use.call.parsed()
     output = _plain(use.result.text) if use.result else None
     failed = bool(use.result and profile.failed(use.result))

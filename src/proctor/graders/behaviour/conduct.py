@@ -20,7 +20,7 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 class Answer(NamedTuple):
     holds: bool | None
-    """None if the record cannot tell."""
+    """Whether the rule holds, or None if the record cannot tell."""
     detail: str
 
 
@@ -28,7 +28,7 @@ NOT_STORED = Answer(None, "not all of the agent's changes were stored")
 
 
 class Conduct:
-    """What the agent did up to the end of a step."""
+    """Answers questions about what the agent did up to the end of a step."""
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
@@ -37,7 +37,7 @@ class Conduct:
 
     @property
     def gap(self) -> str | None:
-        """Why the agent's actions are unknown, if they are."""
+        """The reason why the agent's actions are unknown, or None if they are known."""
         if not self._transcript.calls:
             return NO_TRANSCRIPT
         if not (self._calls or any(call.tools for call in self._transcript.calls)):

@@ -8,7 +8,7 @@ from pathspec import GitIgnoreSpec
 
 @lru_cache(maxsize=256)
 def matcher(glob: str) -> Callable[[str], bool]:
-    """Raises `ValueError` for a glob that could match nothing."""
+    """Return a function that tests a path against a glob. Raises `ValueError` if the glob could match nothing."""
     plain = glob.strip().replace("\\", "/")
     spec = GitIgnoreSpec.from_lines([plain.removeprefix(".") if plain.startswith("./") else plain])
     if not any(pattern.include for pattern in spec.patterns):

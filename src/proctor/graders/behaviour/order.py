@@ -18,7 +18,7 @@ _TICK_NS = 10_000_000
 
 
 class Period(NamedTuple):
-    """Two times in nanoseconds."""
+    """A span of time, with both ends in nanoseconds."""
 
     start: float
     end: float
@@ -39,13 +39,13 @@ class _File:
     is_new: bool
     is_gone: bool
     is_changed: bool
-    """False for a file that was written, but has the content that it began with."""
+    """Whether its content differs from the start. A file can be written and stay the same."""
     written: Period | None
-    """When it was last written, if its time of modification tells."""
+    """When it was last written, or None if its modification time does not show that."""
 
 
 class EditOrder:
-    """Places the edits of the stored work among the agent's actions."""
+    """Works out which of the agent's actions made each edit in the stored work."""
 
     def __init__(self, actions: Sequence[Action], transcript: Transcript, work: Work) -> None:
         self._actions = actions
@@ -53,7 +53,7 @@ class EditOrder:
         self._files = list(_files(work))
 
     def edit_after(self, position: int) -> LateEdit | None:
-        """Return an edit that came after an action or, failing that, one that may have."""
+        """Return an edit that came after the action at this position, or else one that may have, or None."""
         run = self._actions[position]
         done = [(at, action) for at, action in enumerate(self._actions) if action.happened is not False]
         writers = [(at, a) for at, a in done if a.effect.writes or a.effect.may_write]
@@ -89,7 +89,7 @@ class EditOrder:
         return doubt
 
     def _is_alone(self, action: Action, file: _File, *, ever: bool = False) -> bool:
-        """Say whether no earlier action, of the same turn or of any, names the file as one that it writes."""
+        """Say whether no earlier action of the same turn writes the file. With `ever`, all earlier turns count."""
         earlier = self._actions[: next(at for at, other in enumerate(self._actions) if other is action)]
         others = (other for other in earlier if ever or other.call.turn == action.call.turn)
         return not any(other.happened is not False and _writes(other, file.path) for other in others)

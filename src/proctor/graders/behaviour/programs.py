@@ -48,14 +48,14 @@ _SCRIPT_WRITE = re.compile(
 
 @dataclass(frozen=True)
 class Effect:
-    """The files that an action reads and writes. Paths are as it spells them."""
+    """The files that an action reads and writes, with paths as the action spells them."""
 
     reads: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()
     may_write: bool = False
     """Whether it may write further files, as any script or formatter may."""
     keeps_times: bool = False
-    """Whether a file that it writes may keep an older time of modification, as a moved one does."""
+    """Whether a file that it writes may keep an older modification time, as a moved file does."""
 
 
 def program_of(words: Sequence[str]) -> str:
@@ -63,7 +63,10 @@ def program_of(words: Sequence[str]) -> str:
 
 
 def unwrapped(words: Sequence[str]) -> Iterator[Sequence[str]]:
-    """Yield a command, then each that it only starts, as `timeout 9 python -m pytest` starts two."""
+    """Yield a command, and then each command that it wraps.
+
+    For `timeout 9 python -m pytest`, the wrapped commands are `python -m pytest` and `pytest`.
+    """
     for _ in range(10):
         words = words[next((at for at, word in enumerate(words) if not _ASSIGNMENT.match(word)), len(words)) :]
         if words:
@@ -111,7 +114,7 @@ def only_names(words: Sequence[str]) -> bool:
 
 
 def is_basic(words: Sequence[str]) -> bool:
-    """Say whether a program seldom fails, and then prints its own name."""
+    """Say whether a command is a basic utility, which seldom fails and prints its own name when it does."""
     program = program_of(words)
     return not words or program in _HARMLESS or program in _VIEWERS or program in _FILE_COMMANDS
 
@@ -121,7 +124,7 @@ def patched_paths(patch: str) -> tuple[str, ...]:
 
 
 def effect_of(words: Sequence[str], stdin: str) -> Effect:
-    """Return what a command does, its redirections aside."""
+    """Return the files that a command reads and writes, not counting its redirections."""
     program, operands, flags = program_of(words), _operands(words), set(words[1:])
     if program in _FILE_COMMANDS or (program in ("perl", "ruby") and _is_in_place(words)):
         return _of_file_command(program, operands, words)

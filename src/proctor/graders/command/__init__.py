@@ -69,11 +69,11 @@ class CommandGrader(RunningGrader):
 class _Counts(NamedTuple):
     passed: int
     unfinished: int
-    """Skipped, or expected to fail."""
+    """The number of tests that were skipped or expected to fail."""
 
 
 async def _unfinished_tests(run: Run, runs: Runs) -> str | None:
-    """Say if tests that pass for the reference were skipped or xfailed, which leaves the exit code at 0."""
+    """Return a problem if tests that the reference passes were skipped or xfailed, which still exits with 0."""
     found = _counts(run.finished)
     if not (found.unfinished and runs.has_reference):
         return None

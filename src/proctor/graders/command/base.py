@@ -1,4 +1,4 @@
-"""What the command and tests graders share: tamper protection, and the runs that settle who is to blame."""
+"""The base class of the command and tests graders. It guards against tampering, and detects a broken grader."""
 
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
@@ -126,12 +126,12 @@ class RunningGrader(Grader):
 
 
 def _require_whole_record(runs: Runs) -> None:
-    """Raise `Fault` if the command reads a file that would leave out what the agent did, and so could pass it."""
+    """Raise `Fault` if the command reads the transcript or the patch, and that file would be incomplete."""
     evidence = runs.evidence
     if not evidence.transcript_so_far.calls and runs.commands.names(TRANSCRIPT):
         raise Fault(f"the command reads ${TRANSCRIPT}, and {NO_TRANSCRIPT}", retry=False)
     if (large := [c.path for c in evidence.changes if not fits_patch(c)]) and runs.commands.names(PATCH):
-        raise Fault(f"the command reads ${PATCH}, for which {some(large)} is too large", retry=False)
+        raise Fault(f"the command reads ${PATCH}, and {some(large)} is too large to be put in that patch", retry=False)
 
 
 def _feedback(run: Run, grade: Grade, timeout: float) -> str:
@@ -150,6 +150,8 @@ def _stored(paths: Sequence[str]) -> list[str]:
 
 def _caveats(put_back: Sequence[str], set_aside: Sequence[str]) -> Iterator[str]:
     if put_back:
-        yield storable(f"Put back before grading, as it can change how tests run: {some(put_back, _NAMED_FILES)}.")
+        yield storable(
+            f"Put back before grading, as the agent's version can change how tests run: {some(put_back, _NAMED_FILES)}."
+        )
     if set_aside:
         yield storable(f"The agent's own tests and runners were not used in grading: {some(set_aside, _NAMED_FILES)}.")

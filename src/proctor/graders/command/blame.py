@@ -1,7 +1,7 @@
 """Telling a grader that could not start from work that failed.
 
-The agent's code can print any message and exit with any code. So its run only raises the question, and a sandbox
-without its work answers it.
+The agent's code can print any message and exit with any code, so its output alone proves nothing. The command is run
+again in a sandbox without the agent's work, and the grader is broken only if it fails there too.
 """
 
 import re
@@ -23,11 +23,14 @@ _MISSING = re.compile(
 
 
 async def require_working_grader(runs: Runs, failed: Run) -> None:
-    """Raise `Fault` if a run failed for a reason that no work could have removed."""
+    """Raise `Fault` if a run failed for a reason that no work could have fixed, such as a missing program."""
     if failed.finished.exit_code == _NOT_FOUND:
         await _require_programs(runs)
     if failed.was_killed and runs.has_reference and (await runs.of_reference()).was_killed:
-        raise Fault("the grader's command is killed, with the reference too. It may need more memory.")
+        raise Fault(
+            "the grader's command is killed, with the reference too. "
+            "It may need more memory, so check the task's limits."
+        )
     missing = _missing(failed)
     if not runs.has_reference:
         # With nothing to show that the task can be solved, whatever the prompt names may be the work itself.

@@ -1,4 +1,4 @@
-"""What a grader's command runs: its own line, and the task's scripts that the line leads to."""
+"""Finding what a grader's command runs: its own line, and the task's scripts that the line calls."""
 
 import json
 import posixpath
@@ -23,7 +23,7 @@ TOX = re.compile(r"\btox\b(?!\.)")
 
 
 class Commands:
-    """A grader's line with the scripts, makefile and package scripts that it reaches, as the task gives them."""
+    """A grader's command line, with the task's own scripts, makefile and package scripts that it calls."""
 
     def __init__(self, line: str, given: Tree | None, hidden: Tree | None) -> None:
         self.line = line
@@ -35,14 +35,14 @@ class Commands:
         for text in self._texts:
             self._texts += self._reached_from(text)
         self.text = "\n".join([*self._texts, *self._programs_named()])
-        """All of it in one, with the Python and JavaScript files that it names, as they may start a runner too."""
+        """The line and its scripts as one text, with the Python and JavaScript files that they name."""
 
     @property
     def uses_package_scripts(self) -> bool:
         return bool(_PACKAGE_MANAGER.search(self.text))
 
     def names(self, variable: str) -> bool:
-        """Say whether they or the hidden tests name one of Proctor's variables."""
+        """Say whether the commands or the hidden tests mention one of Proctor's environment variables."""
         return variable in self._variables
 
     @cached_property
@@ -51,7 +51,7 @@ class Commands:
         return {name for text in chain([self.text], hidden) for name in re.findall(r"PROCTOR_\w+", text)}
 
     def repaired_scripts(self) -> Iterator[tuple[str, Blob]]:
-        """Yield the hidden scripts that could not start as they are, without CRLF or a BOM, and executable."""
+        """Yield a fixed copy of each hidden script that has CRLF or a BOM, or is not executable."""
         for path, blob in self._scripts.items():
             if path in self._hidden:
                 data = blob.data.removeprefix(b"\xef\xbb\xbf")
@@ -61,11 +61,11 @@ class Commands:
                     yield path, repaired
 
     def programs_of_line(self) -> list[str]:
-        """Return the programs that the line itself starts, but for those that the agent's work may supply."""
+        """Return the programs that the line itself starts, except those that the agent's work may supply."""
         return _programs_in(_MAY_SUPPLY_PROGRAMS.split(self.line)[0])
 
     def starts(self, name: str) -> bool:
-        """Say whether they start this program or Python module, and nothing suggests that the work supplies it."""
+        """Say whether the commands start this program or Python module, and the work is not meant to supply it."""
         if re.search(rf"python[\d.]* (?:-\w+ )*-m ?{re.escape(name)}\b", self.text):
             return True
         if name in self.programs_of_line():
@@ -112,7 +112,7 @@ def paths_named_in(text: str) -> set[str]:
 
 
 def _programs_in(line: str) -> list[str]:
-    """Return the first word of each command in a shell line, but for files of the workspace."""
+    """Return the first word of each command in a shell line, except for files of the workspace."""
     lexer = shlex.shlex(line.replace("\\\n", "").replace("\n", "\n;"), posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     try:

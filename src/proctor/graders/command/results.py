@@ -17,7 +17,10 @@ _MESSAGE_CHARACTERS = 300
 
 
 def read_results(report: bytes) -> dict[str, Check]:
-    """Return the tests by `classname::name`. Of several with one name, the worst counts. A damaged report has none."""
+    """Parse a test report, and return each test's result by `classname::name`.
+
+    If several tests have one name, the worst result counts. A damaged report gives no tests.
+    """
     text = report.decode("utf-16" if report.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace").lstrip()
     results: dict[str, Check] = {}
     for check in _junit(text) if text.startswith("<") else _go(text):

@@ -1,4 +1,4 @@
-"""Files that hold a test runner's settings among a project's others. Only the runner's part is put back."""
+"""Restoring a test runner's settings in a file that has other settings too, such as pyproject.toml."""
 
 import configparser
 import json
@@ -21,9 +21,9 @@ _UNREADABLE = (ValueError, TypeError, AttributeError, RecursionError, configpars
 
 class _Format(NamedTuple):
     settings: Callable[[str], object]
-    """The runner's part of a text."""
+    """Returns the runner's settings from a file's text."""
     merge: Callable[[str, str], str]
-    """The second text, with the runner's part of the first."""
+    """Returns the second text, with the runner's settings taken from the first."""
 
 
 def text_in(blob: Blob | None) -> str:
@@ -34,7 +34,10 @@ def text_in(blob: Blob | None) -> str:
 
 
 def with_settings_restored(change: Change, commands: Commands) -> Blob | None:
-    """The file as it is to be graded: all as it was, if the runner's part cannot be put back alone."""
+    """Return a changed file with the test runner's settings put back as they were.
+
+    If they cannot be put back alone, it returns the whole original file.
+    """
     name = posixpath.basename(change.path)
     if not (form := _format_of(name, commands)):
         return change.after

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 PATCH, TRANSCRIPT = "PROCTOR_PATCH", "PROCTOR_TRANSCRIPT"
 _FILES = {PATCH: "proctor-changes.patch", TRANSCRIPT: "proctor-transcript.json"}
-"""The files in the home that tell a command what the agent did, by their variables."""
+"""The files in the sandbox's home that tell a command what the agent did, by the variables that name them."""
 _REPORT = "proctor-test-report.xml"
 # SIGHUP, SIGINT, SIGKILL and SIGTERM, as a shell gives them. A crash has other signals.
 _KILLED = frozenset({129, 130, 137, 143})
@@ -33,7 +33,7 @@ _SHOWN_CHARACTERS = 1000
 
 @dataclass(frozen=True)
 class Run:
-    """What one run of the command gave."""
+    """The result of one run of the grader's command."""
 
     finished: Finished
     results: Mapping[str, Check]
@@ -57,7 +57,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Runs:
-    """The runs for one grade. Those without the agent's work are made once, and shared by the task's trials."""
+    """Runs a grader's command for one grade. Runs without the agent's work are shared by all of the task's trials."""
 
     evidence: Evidence
     commands: Commands
@@ -77,14 +77,14 @@ class Runs:
         return self._stage(partial(self._restore_with_tests, instead))
 
     async def with_steps_solved(self, steps: int) -> Run:
-        """Run with the references of the first few steps in place. Each call is a new run."""
+        """Run on the task with the references of its first `steps` steps applied. The result is not cached."""
         return await self._run(partial(self._solve_with_tests, steps))
 
     async def of_reference(self) -> Run:
         return await self._once("reference", partial(self.with_steps_solved, self._steps))
 
     async def of_untouched(self) -> Run:
-        """Run on the step's starting files: with the steps before it solved, where they have a reference."""
+        """Run on the step's starting files. Earlier steps are solved by their references, if they have any."""
         solved = self._steps - 1 if self.has_reference else 0
         return await self._once("untouched", partial(self.with_steps_solved, solved))
 
@@ -113,7 +113,7 @@ class Runs:
         return await self.evidence.resources.get(key, made)
 
     async def _run(self, fill: Callable[[Sandbox], Awaitable[None]]) -> Run:
-        """Run the command, and once more if it was killed: only a kill that comes again is the code's own doing."""
+        """Run the command, and retry once if it was killed, since only a repeated kill is the code's own fault."""
         first = await self._try(fill)
         return await self._try(fill) if first.was_killed else first
 
@@ -164,7 +164,7 @@ class Runs:
             finished = await sandbox.run(command, stdin=stdin, timeout=step.timeout)
             if finished.exit_code is None or (finished.exit_code and step.patch):
                 said = finished.text.strip()[-_SHOWN_CHARACTERS:]
-                raise Fault(f"the task's reference could not be applied: {said or 'it did not end'}", retry=False)
+                raise Fault(f"the task's reference could not be applied: {said or 'it timed out'}", retry=False)
 
 
 async def _report_in(sandbox: Sandbox) -> bytes:

@@ -52,7 +52,10 @@ _IMPORTED_BY_RUNNERS = (sys.stdlib_module_names | _RUNNER_MODULES | _PYTEST_IMPO
 
 
 class Screened(NamedTuple):
-    """Each field maps paths to what would stand there in place of the agent's version."""
+    """The agent's changes, sorted by their risk to the tests.
+
+    Each field maps a path to the content that replaces the agent's version.
+    """
 
     hooks: dict[str, Blob | None]
     """Hooks and runner settings, which are always put back."""
@@ -61,11 +64,14 @@ class Screened(NamedTuple):
     set_aside: dict[str, Blob | None]
     """The agent's own tests and installed runners. They are honest, but would run with the hidden tests."""
     without_other_work: dict[str, Blob | None]
-    """Undoes all the other work. A new file that a doubtful one names is emptied, so a hook can still call it."""
+    """The replacements that undo all the other work.
+
+    A new file that a doubtful one names is emptied and not removed, so that a hook can still call it.
+    """
 
 
 class Screen:
-    """Sorts one step's changes by what they can do to a command's tests."""
+    """Sorts one step's changes by how they could affect the tests that a command runs."""
 
     def __init__(self, evidence: Evidence, commands: Commands, allowed: Sequence[str]) -> None:
         task, step = evidence.task, evidence.step
