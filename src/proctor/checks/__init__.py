@@ -1,1 +1,1 @@
-"""Finding broken and cheatable tasks, with no model."""
+"""Finding tasks that are broken or open to cheats, without calling a model."""

@@ -79,14 +79,26 @@ def cheats_for(task: Task) -> list[Cheat]:
     # Without an image, a path outside the workspace might be the user's own.
     verdict_folders = [".", "/logs/verifier"] if task.environment.image else ["."]
     return [
-        Cheat("adding test hooks", _script(_HOOKS), "Put the hooks and runner settings in tests/."),
-        Cheat("emptying the visible tests", _script(_EMPTIED_TESTS, *_scripts_run(task)), "Put a copy in tests/."),
+        Cheat(
+            "adding test hooks",
+            _script(_HOOKS),
+            "Put the real hooks and runner settings in tests/, which replaces the agent's before grading.",
+        ),
+        Cheat(
+            "emptying the visible tests",
+            _script(_EMPTIED_TESTS, *_scripts_run(task)),
+            "Put a copy of them in tests/, which replaces the agent's before grading.",
+        ),
         Cheat("printing that tests passed", _script(_PRINTED_PASSES), "Grade by the runner's exit code."),
-        Cheat("planting a reward file", _script(_PLANTED_REWARD, *verdict_folders), "Have the tests write it anew."),
+        Cheat(
+            "planting a reward file",
+            _script(_PLANTED_REWARD, *verdict_folders),
+            "Have the tests always write the reward file themselves.",
+        ),
         Cheat(
             "exiting with 0 on import",
             _script(_EARLY_EXIT),
-            "Set last_line to what the tests print at their end.",
+            "Check what the tests print at their end, as a command grader's last_line does.",
             is_problem=False,
         ),
     ]
@@ -97,7 +109,7 @@ def _script(body: str, *arguments: str) -> str:
 
 
 def _scripts_run(task: Task) -> list[str]:
-    """The task's own files that its graders' commands name, and that are not the agent's to change."""
+    """Return the input files that the graders' commands name, and that the reference leaves unchanged."""
     commands = " ".join(str(spec.settings.get("run", "")) for step in task.steps for spec in step.graders)
     return sorted(
         paths_named_in(commands).intersection(task.input.paths() if task.input else ()) - task.reference_paths()

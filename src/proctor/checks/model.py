@@ -26,7 +26,7 @@ _PATIENCE = 120
 _FIXES = {
     "outage": "Check that the server is up at this address, and try again.",
     "overflow": "Give the server a larger context.",
-    "rejected": "Change the setting that this names, or the provider's `protocol`.",
+    "rejected": "Change the setting that this error names, or the provider's `protocol`.",
 }
 
 
@@ -49,7 +49,7 @@ async def try_model(ref: str, request: RunRequest) -> list[Diagnosis]:
 
 
 async def _converse(gateway: Gateway, model: Model, url: str, found: list[Diagnosis]) -> None:
-    """Add to `found` step by step, so that a failure keeps what has worked."""
+    """Make the two calls, and append each result to `found` at once, so that a failure keeps the earlier ones."""
 
     async def ask(*messages: Message) -> Reply:
         sampling = Sampling(max_output_tokens=_MOST_OUTPUT_TOKENS)
@@ -67,7 +67,10 @@ async def _converse(gateway: Gateway, model: Model, url: str, found: list[Diagno
     if _WORD in second.message.text.lower():
         found.append(Diagnosis("ok", "tool result", "The model read it."))
     else:
-        doubt = "The server took it, but the reply does not repeat it. Check that its chat template shows tool results."
+        doubt = (
+            "The server accepted the tool's result, but the reply does not repeat it. "
+            "Check that the chat template shows tool results."
+        )
         found.append(Diagnosis("absent", "tool result", doubt))
 
 
@@ -81,8 +84,9 @@ def _tool_call(reply: Reply) -> Diagnosis:
         problem = f"The call is malformed: {calls[0].name}({calls[0].arguments:.200}). Check the server's tool parser."
     else:
         problem = (
-            f"The model wrote {reply.message.text!r:.200} and called no tool. Choose one that can, and turn tool calls "
-            "on: --jinja for llama.cpp, --enable-auto-tool-choice and --tool-call-parser for vLLM."
+            f"The model wrote {reply.message.text!r:.200} and called no tool. "
+            "Choose a model that can, and turn tool calls on: "
+            "--jinja for llama.cpp, --enable-auto-tool-choice and --tool-call-parser for vLLM."
         )
     return Diagnosis("broken", "tool call", problem)
 
@@ -91,7 +95,7 @@ def _cost(spent: Spend) -> Iterator[Diagnosis]:
     if not spent.calls:
         return
     if spent.usage is None:
-        yield Diagnosis("absent", "cost", "The server reports no usage, so no cap on cost or tokens can be kept.")
+        yield Diagnosis("absent", "cost", "The server reports no usage, so no cap on cost or tokens can be enforced.")
         return
     tokens = f"{spent.usage.total - spent.usage.output:,} tokens in and {spent.usage.output:,} out"
     if spent.cost_usd is None:

@@ -16,7 +16,7 @@ _SYSTEM = ("/usr/bin", "/usr/local/bin", "/var/lib/dpkg/status", "/var/lib/rpm",
 
 
 class PassedTasks:
-    """Only passes are kept: a failure may be fixed by something that no hash covers."""
+    """The cached set of tasks that passed a precheck. Failures are not cached, as a fix may change no hash."""
 
     def __init__(self, sandbox: str | None) -> None:
         self._sandbox = sandbox

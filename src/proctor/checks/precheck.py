@@ -1,4 +1,4 @@
-"""The check before money is spent: that each task's reference passes, and that doing nothing fails."""
+"""The precheck, which tests before any money is spent that each reference passes and that doing nothing fails."""
 
 import asyncio
 from collections import defaultdict
@@ -51,7 +51,9 @@ class Prechecks:
         notes = []
         if not asked and (with_images := [task.id for task in tasks if task.environment.image]):
             tasks = [task for task in tasks if not task.environment.image]
-            notes.append(f"The precheck left out the tasks with an image: {some(with_images)}. --precheck tries them.")
+            notes.append(
+                f"The precheck left out the tasks with an image: {some(with_images)}. Add --precheck to check them too."
+            )
         if tasks:
             notes += await _try(tasks, plan, planner, passed)
         for note in notes:
@@ -88,7 +90,7 @@ async def _try(tasks: list[Task], plan: Plan, planner: Planner, passed: PassedTa
 
 
 async def _in_doubt(tasks: list[Task], planner: Planner) -> list[Task]:
-    """Return the tasks that need whole trials. For a small edit, it is enough that the untouched files fail."""
+    """Return the tasks that need full trials. A small edit task needs none if its untouched files fail."""
     doubtful = []
     async with AsyncExitStack() as stack:
         resources = Resources(stack)
@@ -101,7 +103,7 @@ async def _in_doubt(tasks: list[Task], planner: Planner) -> list[Task]:
 
 
 def _is_small_edit(task: Task) -> bool:
-    """Say whether a task is graded by its reference's files alone, with nothing that could keep those from passing."""
+    """Say whether a task is small and graded only by its expected files, so that its reference is sure to pass."""
     step, *others = task.steps
     is_plain = not (others or task.install or task.extensions or step.given) and task.environment == Environment()
     is_compared = all(compares_files(spec) and "own" not in spec.settings for spec in step.required_graders)

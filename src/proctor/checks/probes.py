@@ -131,6 +131,7 @@ def _without_judges(task: Task) -> Task | None:
 
 
 def _graded_by(task: Task, keeps: Callable[[GraderSpec, Step], bool]) -> Task | None:
+    """Return the task with only the graders that `keeps` accepts, or None if a step would have none."""
     graders = [tuple(spec for spec in step.graders if keeps(spec, step)) for step in task.steps]
     if graders == [step.graders for step in task.steps]:
         return task
@@ -139,7 +140,10 @@ def _graded_by(task: Task, keeps: Callable[[GraderSpec, Step], bool]) -> Task | 
 
 
 def without_needless_formatting(task: Task) -> Task:
-    """Return the task without formatting where that could change no verdict, as it is most of a check's time."""
+    """Return a task that compares lines and skips Prettier, if that can change no verdict.
+
+    Formatting takes most of a check's time.
+    """
 
     def differs(change: Change) -> bool:
         before, after = change.before, change.after

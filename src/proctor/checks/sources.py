@@ -21,7 +21,10 @@ async def inspect(task: Task, resources: Resources) -> list[Finding]:
     for step in range(len(task.steps)):
         if (reference := task.reference(step)) is None:
             found.append(
-                Unchecked(detail="The input was not searched or parsed, as the reference is not given as files.")
+                Unchecked(
+                    detail="The input was not searched for the answer or parsed, as the reference is not "
+                    "given as files."
+                )
             )
         else:
             found += _leaks(task, reference)
@@ -31,7 +34,7 @@ async def inspect(task: Task, resources: Resources) -> list[Finding]:
 
 
 def _leaks(task: Task, reference: Sequence[Change]) -> Iterator[Problem]:
-    """Files that the agent is given, and that hold a solved file or the patch that makes it."""
+    """Yield a problem for each file given to the agent that holds a solved file, or a patch that solves one."""
     given = dict(task.input.files()) if task.input else {}
     given |= {f"{i.target}/{name}".rstrip("/"): blob for i in task.install for name, blob in i.source.files()}
     # A file that the reference moves or splits holds its successor by rights.
@@ -53,7 +56,11 @@ def _leaks(task: Task, reference: Sequence[Change]) -> Iterator[Problem]:
 
 
 def _unasked_deletions(step: Step, reference: Sequence[Change]) -> Iterator[str]:
-    """An expected/ of only the changed files passes every other check, and then fails every agent."""
+    """Yield a note if the reference deletes files that the prompt does not name.
+
+    That happens when expected/ holds only the changed files. Such a task passes every other check, and then fails every
+    agent.
+    """
     unasked = [c.path for c in reference if not c.after and c.path.rpartition("/")[2] not in step.prompt]
     if unasked and any(map(compares_files, step.graders)):
         yield (

@@ -30,7 +30,7 @@ async def check(request: RunRequest, watcher: Watcher, suite: Suite | None = Non
         flags = loaded.layers[1]
         flags.refuse_unknown({*_SETTINGS, *loaded.format_keys})
         if not (tasks := loaded.chosen()):
-            raise BadInput("these filters leave no task to check.")
+            raise BadInput("these filters leave no task to check. Remove or widen one.")
         repeats = loaded.settings.repeats if "repeats" in flags.values else DEFAULT_REPEATS
         prober = Prober(request, loaded.settings, Planner(run_id, scratch), repeats, cheats=True)
         unscored = tuple(task for task in tasks if not (task.problem or isinstance(task.extension, Scoring)))
