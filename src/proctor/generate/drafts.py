@@ -20,14 +20,14 @@ _RULES = {
 @dataclass(frozen=True)
 class Draft:
     name: str
-    """The task's id, less its number."""
+    """The task's id without its number."""
     paragraphs: Sequence[str]
     input: Mapping[str, bytes]
     expected: Mapping[str, bytes]
     metadata: Mapping[str, Any]
     language: str
     exact: bool
-    """Blanks at the end of a line matter to the program."""
+    """Whether trailing whitespace matters to the program, so that files must be compared as bytes."""
 
     def files(self, seed: int) -> dict[str, bytes]:
         # Comparing lines would pass an answer that rewrote every line end of a CRLF file.
@@ -53,12 +53,12 @@ def suite_files(drafts: Iterable[Draft], seed: int) -> dict[str, bytes]:
 
 
 def shuffled(files: Iterable[SourceFile], seed: int) -> list[SourceFile]:
-    """An order that adding or removing one file does not disturb."""
+    """Return the files in a seeded random order, which adding or removing one file does not disturb."""
     return sorted(files, key=lambda file: hashlib.sha256(f"{seed}/{file.path}".encode()).digest())
 
 
 def in_turn(streams: Iterable[Iterator[Draft | None]]) -> Iterator[Draft]:
-    """One task from each stream, round and round. A stream yields None to pass its turn."""
+    """Yield one task from each stream in turn, until all have ended. A stream yields None to pass its turn."""
     waiting = deque(streams)
     while waiting:
         stream = waiting.popleft()

@@ -1,4 +1,4 @@
-"""What each language calls the things that mutations look for. Words are tree-sitter's node types."""
+"""The tree-sitter node types that mutations look for in each language, as lists separated by spaces."""
 
 from dataclasses import dataclass, replace
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 class Language:
     name: str
     grammar: str
-    """The module and function that give it."""
+    """The module and the function that return its tree-sitter grammar."""
     functions: str
     blocks: str
     """Nodes whose children are statements."""

@@ -34,7 +34,7 @@ class SourceFile:
     bom: bool
     crlf: bool
     flaw: str | None
-    """Why no task may show it. Its words still count as uses of a name."""
+    """Why no task may include the file, or None. Its words still count as uses of a name."""
 
     @property
     def suffix(self) -> str:
@@ -45,12 +45,12 @@ class SourceFile:
         return bool(_TEST.search(self.path))
 
     def saved(self, data: bytes) -> bytes:
-        """A version of the text, with the file's own line ends and byte-order mark."""
+        """Return a version of the text with the file's own line ends and byte-order mark."""
         return (codecs.BOM_UTF8 if self.bom else b"") + (data.replace(b"\n", b"\r\n") if self.crlf else data)
 
 
 def read_sources(root: Path, suffixes: Collection[str], skipped: Counter[str]) -> list[SourceFile]:
-    """In order of path. `skipped` counts, by reason, the files that cannot be used."""
+    """Return the source files under a folder, sorted by path. `skipped` counts the unusable ones by reason."""
     prefix, rules = _rules_above(root)
     files = []
     for path in _walk(root, prefix, rules):
@@ -93,7 +93,7 @@ def _rules_in(folder: Path, prefix: str) -> dict[str, bytes]:
 
 
 def _rules_above(root: Path) -> tuple[str, dict[str, bytes]]:
-    """The root's path in its repository, and the .gitignore files on the way there."""
+    """Return the root's path within its repository, and the .gitignore files of the folders above it."""
     top = next((folder for folder in (root, *root.parents) if os.path.exists(folder / ".git")), root)
     prefix, rules = "", dict[str, bytes]()
     for part in root.relative_to(top).parts:

@@ -40,7 +40,7 @@ class Syntax:
 
     @cached_property
     def code(self) -> list[bytes]:
-        """The words of everything but the prose."""
+        """The file's words, without its comments and docstrings."""
         return self.text.edited(TextEdit(node.start_byte, node.end_byte, b" ") for node in self._prose).split()
 
     @cached_property
@@ -55,12 +55,12 @@ class Syntax:
         return self.text.data[node.start_byte : node.end_byte] if node else b""
 
     def parts(self, node: Node | None) -> list[Node]:
-        """The named children that are code."""
+        """Return a node's named children, without comments and docstrings."""
         prose = self.language.prose.split()
         return [n for n in node.named_children if n.type not in prose and not self._is_docstring(n)] if node else []
 
     def function_at(self, offset: int) -> tuple[str, Node] | None:
-        """The innermost function there that has a name."""
+        """Return the name and the node of the innermost named function at an offset, or None."""
         node = self._root.descendant_for_byte_range(offset, offset)
         while node:
             if node.type in self.language.functions.split():

@@ -15,7 +15,7 @@ class TextEdit(NamedTuple):
 
 
 class SourceText:
-    """Rows count from 0."""
+    """A file's bytes, addressed by offset or by row. Rows count from 0."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data
@@ -49,7 +49,7 @@ class SourceText:
 
 
 def is_quotable(code: bytes) -> bool:
-    """Whether a reader can copy this from a prompt: nothing in it is invisible."""
+    """Say whether code can be copied from a prompt, as it has no trailing whitespace or invisible character."""
     return not re.search(rb"[ \t]$", code, re.MULTILINE) and re.sub("[\t\n]", "", code.decode()).isprintable()
 
 

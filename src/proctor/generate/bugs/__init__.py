@@ -1,4 +1,4 @@
-"""Tasks that undo one mechanical change to a file."""
+"""Making tasks in which the agent must undo one mechanical change to a file."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -37,7 +37,10 @@ def drafts(files: list[SourceFile], seed: int, skipped: Counter[str]) -> Iterato
 
 
 def _stream(targets: list["_Target"], mutation: Mutation, level: Level) -> Iterator[Draft | None]:
-    """Each pass allows a file a few more tasks, so that they spread over the source."""
+    """Yield the tasks of one mutation and level, or None to pass a turn.
+
+    Each pass over the files allows a file a few more tasks, so that the tasks spread over the source.
+    """
     misses = 0
     for passes in count(1):
         hopeful = []

@@ -32,7 +32,7 @@ LEVELS = (EASY, MEDIUM, HARD, NIGHTMARE)
 
 
 class Features:
-    """Of the original file."""
+    """Measures how hard each place in the unmutated file is to find and to edit."""
 
     def __init__(self, syntax: Syntax) -> None:
         self._syntax, self._text = syntax, syntax.text

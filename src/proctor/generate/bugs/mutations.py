@@ -1,4 +1,4 @@
-"""Every mutation, with the sentence that a prompt says of it."""
+"""The list of mutations, each with the sentence that describes it in a prompt."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""A bug's prompt. It always determines the answer; the level decides how much it says of kind and place."""
+"""Writing a bug's prompt. It always determines the answer, and the level decides how many hints it gives."""
 
 import re
 from typing import NamedTuple
@@ -15,11 +15,11 @@ _MOST_CONTEXT = 12
 class _Passage(NamedTuple):
     right: bytes
     rows: range
-    """What the agent sees in its place."""
+    """The rows of the mutated file that the passage replaces."""
 
 
 def prompt(path: str, right: Syntax, wrong: Syntax, site: Site, mutation: Mutation, level: Level) -> list[str] | None:
-    """Its paragraphs, or None if no prompt could pin the answer down."""
+    """Return the paragraphs of a bug's prompt, or None if no prompt could determine the answer."""
     first = site.edits[0]
     fault = "Something was altered" if level is NIGHTMARE else mutation.fault
     place = _place(right, wrong, site) if level is MEDIUM else ""
@@ -47,7 +47,10 @@ def _place(right: Syntax, wrong: Syntax, site: Site) -> str:
 
 
 def _passages(right: SourceText, wrong: SourceText, site: Site) -> list[_Passage]:
-    """One for each edit, or none. Where there are several edits, each keeps its number of lines."""
+    """Return the correct passage around each edit, or an empty list if any cannot be quoted.
+
+    Where there are several edits, each keeps its number of lines.
+    """
     growth = len(wrong.lines) - len(right.lines)
     passages: list[_Passage] = []
     for edit in site.edits:
@@ -60,7 +63,7 @@ def _passages(right: SourceText, wrong: SourceText, site: Site) -> list[_Passage
 
 
 def _anchored(right: SourceText, wrong: SourceText, first: int, end: int, wrong_end: int) -> _Passage | None:
-    """The right lines, between unchanged ones that leave only one place to start and one to stop."""
+    """Return the correct lines with enough unchanged context to place them uniquely, or None."""
     lines = [line.strip() for line in wrong.lines]
 
     def found_at(start: int, stop: int) -> list[int]:

@@ -11,7 +11,7 @@ from proctor.generate.text import TextEdit
 
 class Site(NamedTuple):
     edits: tuple[TextEdit, ...]
-    """In the order of the text."""
+    """The edits that make the mutation, in the order of the text."""
 
 
 Finder = Callable[[Syntax], Iterable[Site]]

@@ -13,7 +13,7 @@ from proctor.generate.syntax import Syntax
 
 class _Statement(NamedTuple):
     node: Node
-    """Without the wrapper that makes an expression a statement."""
+    """The statement's node or, for an expression statement, that of the expression."""
     first: int
     end: int
 
@@ -32,7 +32,7 @@ def _on_own_lines(syntax: Syntax, node: Node) -> _Statement | None:
 
 
 def _body(syntax: Syntax, block: Node | None) -> list[_Statement]:
-    """A block's statements, or none if some share a line."""
+    """Return a block's statements, or an empty list if some share a line."""
     if not block or block.type not in syntax.language.blocks.split():
         return []
     nodes = syntax.parts(block)

@@ -164,7 +164,7 @@ def imported_names(syntax: Syntax) -> Iterator[Site]:
 
 
 def several(syntax: Syntax) -> Iterator[Site]:
-    """Three to five different mutations, far enough apart to be quoted apart."""
+    """Yield sites with three to five different mutations, far enough apart to be quoted separately."""
     kinds = (comparisons, equalities, logicals, negations, arithmetic, booleans, steps, call_arguments)
     found = [[site.edits[0] for site in finder(syntax)] for finder in kinds]
     for turn in range(max(map(len, found))):

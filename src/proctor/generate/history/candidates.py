@@ -21,7 +21,7 @@ _BRINGS_A_LONG_LIVED_BRANCH = re.compile(
 
 @dataclass(frozen=True)
 class Candidate:
-    """A commit, or a merged branch as a whole, beside its first parent."""
+    """A change that may become a task: a commit, or a whole merged branch, compared with its first parent."""
 
     commit: Commit
     branch: tuple[Commit, ...]
@@ -46,7 +46,7 @@ class Candidate:
         return [path for path in self.lines if is_test(path)]
 
     def excess(self, max_lines: int) -> str | None:
-        """Say what makes it too large, if anything does."""
+        """Return why the change is too large for a task, or None if it is not."""
         if (lines := sum(self.lines[path] for path in self.sources)) > max_lines:
             return f"it changes {lines:,} lines of source, and --max-lines is {max_lines:,}"
         if len(self.lines) > 10 * _MAX_SOURCE_FILES or len(self.sources) > _MAX_SOURCE_FILES:
@@ -59,7 +59,7 @@ class Patches:
     reference: bytes
     tests: bytes
     source: bytes
-    """The part of the reference that is neither manual nor settings."""
+    """The part of the reference that changes source code, and not documentation or settings."""
 
     @classmethod
     def of(cls, candidate: Candidate, repository: Repository) -> "Patches":
@@ -69,7 +69,7 @@ class Patches:
 
     @property
     def fingerprint(self) -> str:
-        """It is the same for a change that was made on two branches."""
+        """A hash of the changed lines, which is the same for a change that was made on two branches."""
         changed = (line for line in (self.source + self.tests).split(b"\n") if line.startswith((b"+", b"-")))
         return hashlib.sha256(b"\n".join(changed)).hexdigest()[:16]
 

@@ -19,14 +19,17 @@ _LEAST_LINE = 8
 
 
 class InstalledPackages:
-    """Lists each folder of packages once."""
+    """Searches installed packages for a copy of a fix. It lists each folder only once."""
 
     def __init__(self) -> None:
         self._system = [Path(folder) for pattern in _SYSTEM_PACKAGES for folder in glob.glob(pattern)]
         self._listings: dict[Path, dict[str, list[str]]] = {}
 
     def copy_of_fix(self, candidate: Candidate, before: Files, after: Files, folders: Iterable[Path]) -> str | None:
-        """Return a file, of the system's packages or in these folders, that is a changed file as it became."""
+        """Return the path of an installed file that already has the commit's fix, or None.
+
+        It searches the system's packages and these folders.
+        """
         listings = [self._listing(folder) for folder in (*self._system, *folders)]
         for path in candidate.sources:
             old, new = _lines(before.read(path)), _lines(after.read(path))
@@ -47,7 +50,7 @@ class InstalledPackages:
 
 
 def _is_later(copy: set[bytes], old: set[bytes], new: set[bytes]) -> bool:
-    """Say whether a file is much like the new version, and sides with it where the two versions differ."""
+    """Say whether a file resembles the new version, and agrees with it where the two versions differ."""
     added, removed = new - old, old - new
     agreeing = len(added & copy) / len(added) if added else len(removed - copy) / len(removed)
     return len(copy & new) >= max(len(new) / 2, 2) and agreeing >= 0.8

@@ -40,7 +40,7 @@ REASONS: dict[Reason, str] = {
     "later_copy": "an installed package holds the fix",
 }
 OF_THE_MACHINE: frozenset[Reason] = frozenset({"no_runner", "prepare_failed", "tests_do_not_run"})
-"""The reasons that another command or a mended machine may remove."""
+"""The reasons that may go away with another command, or once the machine is fixed."""
 OF_THE_COMMIT: frozenset[Reason] = frozenset({"tests_fail_after", "no_failing_test", "flaky", "later_copy"})
 """The reasons that took test runs to find, and that hold while the commands stay the same."""
 
@@ -52,7 +52,7 @@ class Dropped(Exception):
 
 
 class Outcome(Value):
-    """A line of funnel.jsonl: a commit that changes both source and tests."""
+    """A line of funnel.jsonl, which says what became of a commit that changes both source and tests."""
 
     commit: str
     subject: str
@@ -70,7 +70,7 @@ class Outcome(Value):
 
 @dataclass
 class Funnel:
-    """The counts of one generation, with the commits that earlier ones settled."""
+    """Counts the commits that became tasks or were dropped, including those that an earlier command settled."""
 
     looked_at: int = 0
     tasks: int = 0
@@ -91,7 +91,7 @@ class Funnel:
             self.notes.update(outcome.detail.splitlines() if is_new else ())
 
     def take_back(self, task: Outcome) -> None:
-        """Undo the adding of a new task."""
+        """Remove a new task from the counts."""
         self.looked_at -= 1
         self.tasks -= 1
         self.new_tasks -= 1
@@ -101,4 +101,5 @@ class Funnel:
         yield f"{self.looked_at:>6,}  commits and merged branches looked at"
         yield from (f"{-self.dropped[reason]:>6,}  {text}" for reason, text in REASONS.items() if self.dropped[reason])
         made_before = self.tasks - self.new_tasks
-        yield f"{self.tasks:>6,}  task{'s' * (self.tasks != 1)}" + f", {made_before:,} made before" * bool(made_before)
+        earlier = f", {made_before:,} made before" if made_before else ""
+        yield f"{self.tasks:>6,}  {'task' if self.tasks == 1 else 'tasks'}{earlier}"

@@ -1,4 +1,4 @@
-"""Making tasks from the newest commits that will do, several at a time."""
+"""Making tasks from the newest suitable commits, several at a time."""
 
 import asyncio
 import hashlib
@@ -52,7 +52,10 @@ class Generation:
 
     @property
     def most_broken_in_a_row(self) -> int:
-        """Higher once a task is made, as a stretch of history may just need another version of a tool."""
+        """The number of commits in a row whose tests cannot run, after which it gives up.
+
+        It is higher once a task is made, as a stretch of history may just need another version of a tool.
+        """
         return _BROKEN_LATER if self.funnel.tasks else _BROKEN_AT_FIRST
 
     @property
@@ -60,7 +63,7 @@ class Generation:
         return self._broken >= self.most_broken_in_a_row
 
     async def run(self, candidates: Iterator[Candidate]) -> None:
-        """Go on until the newest commits have given the wanted tasks, counting those that the suite has already."""
+        """Look at commits, newest first, until the suite has the wanted number of tasks. Its existing tasks count."""
         running: set[asyncio.Task[None]] = set()
         try:
             while True:
@@ -106,7 +109,7 @@ class Generation:
         self._leave_out_flaky_tests()
 
     async def _screened(self, candidate: Candidate) -> Patches:
-        """Return a change's patches, or raise `Dropped` for what shows without running anything."""
+        """Return a change's patches, or raise `Dropped` for a reason that needs no test run."""
         if excess := candidate.excess(self.settings.max_lines):
             raise Dropped("too_large", excess)
         if re.match(r"revert\b", message := message_of(candidate), re.IGNORECASE):
@@ -115,7 +118,9 @@ class Generation:
             raise Dropped("thin_message")
         patches = await offload(partial(Patches.of, candidate, self.repository))
         if (size := len(patches.reference) + len(patches.tests)) > MAX_PATCH_BYTES:
-            raise Dropped("too_large", f"its patches take {size >> 10:,} KiB, of at most {MAX_PATCH_BYTES >> 10}")
+            raise Dropped(
+                "too_large", f"its patches take {size >> 10:,} KiB, and the limit is {MAX_PATCH_BYTES >> 10} KiB"
+            )
         if (
             first := self._commits_by_change.setdefault(patches.fingerprint, candidate.commit.id)
         ) != candidate.commit.id:
@@ -133,7 +138,7 @@ class Generation:
         message = message_of(candidate)
         issue = await self.writer.write(message, patches, interface) if self.writer else None
         if not (issue or informative_words(message)):
-            raise Dropped("thin_message", "and the model's issue was refused")
+            raise Dropped("thin_message", "the issue that the model wrote could not be used either")
         task = replace(
             measured.task,
             prompt=prompt_of(issue or message, interface),
@@ -155,7 +160,10 @@ class Generation:
         self.say(f"[{self.funnel.tasks}/{self.wanted}] {outcome.commit[:8]} {result}: {outcome.subject:.70}")
 
     def _leave_out_flaky_tests(self) -> None:
-        """Mend the new tasks in which a test happened to be steady that another commit has shown to be flaky."""
+        """Remove the tests that any commit has shown to be flaky from the new tasks.
+
+        A task that is left with no test to fix is dropped.
+        """
         for task in list(self.made):
             if not (found := self._flaky.intersection([*task.fail_to_pass, *task.pass_to_pass])):
                 continue
@@ -163,8 +171,8 @@ class Generation:
             fixed, kept = ([n for n in names if n not in found] for names in (task.fail_to_pass, task.pass_to_pass))
             place = self.folder.path / task.candidate.task_id
             if fixed:
-                self.made.append(mended := replace(task, fail_to_pass=fixed, pass_to_pass=kept))
-                mended.write(place)
+                self.made.append(steady := replace(task, fail_to_pass=fixed, pass_to_pass=kept))
+                steady.write(place)
                 continue
             remove_tree(place)
             self.funnel.take_back(outcome := self.folder.outcomes[task.candidate.commit.id])

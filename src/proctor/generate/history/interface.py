@@ -1,4 +1,4 @@
-"""What a change adds that its hidden tests rely on, and that no agent could guess: names, signatures and texts."""
+"""Finding the new names, signatures and texts that a change's hidden tests rely on, and no agent could guess."""
 
 import posixpath
 import re
@@ -41,9 +41,9 @@ class Definition(NamedTuple):
 @dataclass(frozen=True)
 class Interface:
     definitions: dict[str, list[Definition]]
-    """By the files that hold them. A new file that the tests import may have none."""
+    """The new or changed definitions, by file. A new file that the tests import may have none."""
     names: list[str]
-    """Attributes, options and keys."""
+    """The new attributes, options and keys that the tests use."""
     texts: list[str]
     """Messages that the tests compare with."""
 
@@ -113,7 +113,7 @@ def _definitions(syntax: Syntax) -> Iterator[Definition]:
 
 
 def _signature(syntax: Syntax, node: Node, function: Node | None, value: Node | None) -> str:
-    """Return a definition up to its body or its value, which are the work itself."""
+    """Return a definition's text up to its body or its value, which would give the solution away."""
     body = (function or node).child_by_field_name("body") or (None if node.type in _WHOLE.split() else value)
     end = body.start_byte if body else node.end_byte
     parent = node.parent
@@ -128,7 +128,7 @@ def _signature(syntax: Syntax, node: Node, function: Node | None, value: Node | 
 
 
 def _parameters(syntax: Syntax, function: Node | None) -> tuple[str, ...]:
-    """Return what a caller must know of the parameters. Their defaults may be the fix, and do not count."""
+    """Return a function's parameters as a caller must know them. Defaults are left out, as they may be the fix."""
     if not function:
         return ()
     listed = [_text(syntax, part) for part in syntax.parts(function.child_by_field_name("parameters"))]

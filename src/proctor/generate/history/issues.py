@@ -31,7 +31,7 @@ class IssueWriter:
     gateway: Gateway
 
     async def write(self, message: str, patches: Patches, interface: Interface) -> str | None:
-        """Return an issue, or None if the model's are cut short, say nothing or give the fix away."""
+        """Have the model write an issue. Return None if it is truncated, says too little or gives the fix away."""
         names = "\n\n".join(described(interface))
         tests = clip(patches.tests.decode(errors="replace"), _TESTS_CHARACTERS)
         material = f"The commit's message:\n\n{message}\n\n{names}\n\nThe changes to the tests:\n\n{tests}"

@@ -1,4 +1,4 @@
-"""Running a commit's tests before and after its change, as the grader will, to find those that decide."""
+"""Running a commit's tests before and after its change, as the grader will, to find the deciding tests."""
 
 import math
 import posixpath
@@ -56,7 +56,10 @@ class TestRunner:
     async def measure(
         self, candidate: Candidate, patches: Patches, recipes: Iterable[Recipe], flaky: set[str]
     ) -> Measured:
-        """Find the deciding tests by the first recipe that works, or raise `Dropped`. It adds to `flaky`."""
+        """Find a commit's deciding tests with the first recipe that works, or raise `Dropped`.
+
+        Any flaky tests that it finds are added to `flaky`.
+        """
         failures: list[Dropped] = []
         uninstallable = set()
         for recipe in recipes:
@@ -149,7 +152,7 @@ class TestRunner:
 
 
 class _WrongRecipe(Dropped):
-    """The next recipe may do better."""
+    """A reason to drop a commit that the next recipe may avoid."""
 
 
 def _passed(runs: Collection[Run]) -> set[str]:
@@ -158,7 +161,10 @@ def _passed(runs: Collection[Run]) -> set[str]:
 
 
 def _unsteady(runs: Collection[Run]) -> set[str]:
-    """Return the tests that pass in one run and fail in another. One that a run lacks may just have a changing name."""
+    """Return the tests that pass in one run and fail in another.
+
+    A test that is missing from a run does not count, as its name may just vary.
+    """
     failed = {name for run in runs for name, check in run.results.items() if check.status == "failed"}
     return failed & {name for run in runs for name in run.passed}
 

@@ -1,4 +1,4 @@
-"""A task's prompt: the commit's message, less what only points elsewhere, and what the hidden tests call."""
+"""Writing a task's prompt from the commit's message, without its links, and from what the hidden tests call."""
 
 import re
 from collections.abc import Iterator
@@ -64,7 +64,8 @@ def described(interface: Interface) -> Iterator[str]:
         yield "Tests will call these, which are new or take other arguments now:"
     for path, definitions in interface.definitions.items():
         lines = [
-            f"- {_code(d.signature)}" + f", in {_code(d.owner)}" * (d.owner not in d.signature) for d in definitions
+            f"- {_code(d.signature)}" + ("" if d.owner in d.signature else f", in {_code(d.owner)}")
+            for d in definitions
         ]
         yield "\n".join([f"In {_code(path)}:", *lines]) if lines else f"The new file {_code(path)}."
     if interface.names:
@@ -74,7 +75,10 @@ def described(interface: Interface) -> Iterator[str]:
 
 
 def giveaway(text: str, patches: Patches, known: str) -> str | None:
-    """Return what a text shows of the fix, beyond what the tests and `known` show: a diff, a line or a private name."""
+    """Return the part of a text that reveals the fix, or None.
+
+    That is a diff, an added line or a new name, unless the tests or `known` show it already.
+    """
     if re.search(r"^(diff --git |@@ -\d)|```(diff|patch)", text, re.MULTILINE):
         return "a diff"
     added = lines_in(patches.source, "+")

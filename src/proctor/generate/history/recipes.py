@@ -1,4 +1,4 @@
-"""The ways to try for one commit's tests, each with an environment that other commits share."""
+"""Choosing the recipes to try for a commit: how to install its dependencies, and how to run its tests."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ def _dependency_files(kind: type[Project], files: Files, prepare: str | None) ->
 
 
 def _last_change(repository: Repository, base: str, paths: list[str]) -> Commit:
-    """Return the commit since which these files are as they are at `base`."""
+    """Return the last commit up to `base` that changed these files, or the first commit if none is given."""
     if not paths:
         return repository.log("--first-parent", "--max-parents=0", base)[0]
     return repository.log("-1", "--first-parent", base, "--", *paths)[0]

@@ -34,7 +34,10 @@ class Repository:
 
     @classmethod
     def fetch(cls, source: str, path: Path) -> "Repository":
-        """Copy the checked-out branch of a path, or the default one of a URL, or add what is new of it."""
+        """Copy a repository's history to `path`, or update the copy there.
+
+        It takes the checked-out branch of a local repository, or the default branch of a URL.
+        """
         path.mkdir(parents=True, exist_ok=True)
         for lock in path.rglob("*.lock"):
             # A killed git leaves these, and the caller has the suite to itself.

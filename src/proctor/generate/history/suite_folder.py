@@ -38,13 +38,13 @@ with = {{ instructions = "{name}" }}
 
 @dataclass(frozen=True)
 class TaskFiles:
-    """All that a task's folder holds."""
+    """The contents of a task's folder."""
 
     candidate: Candidate
     patches: Patches
     recipe: Recipe
     timeout: int
-    """For one run of the tests, in seconds."""
+    """The limit for one run of the tests, in seconds."""
     prompt: str = "Not written yet."
     fail_to_pass: Sequence[str] = ()
     pass_to_pass: Sequence[str] = ()
@@ -94,7 +94,7 @@ class SuiteFolder:
     @classmethod
     @contextmanager
     def open(cls, path: Path) -> Iterator["SuiteFolder"]:
-        """Give a new or empty folder, or one that holds such a suite, and keep other generations out of it."""
+        """Open and lock a folder that is new, empty, or holds a suite made from history."""
         is_new = not path.exists() or (path.is_dir() and all(map(is_clutter, os.listdir(path))))
         if not is_new and not (path / FUNNEL).is_file():
             raise BadInput(f"{path}: is neither empty nor a suite that was made from history. Choose another --out.")
@@ -124,7 +124,7 @@ class SuiteFolder:
             append_line(self.path / FUNNEL, outcome.model_dump_json(exclude_defaults=True).encode())
 
     def add_task(self, task: TaskFiles, newest: Files) -> None:
-        """Add a task, unless a killed generation has done so."""
+        """Write a task's folder and the suite's shared files. Any that an interrupted command wrote are kept."""
         # Git must not convert the line ends in patches.
         shared = {".gitattributes": b"* -text\n", "suite.toml": b'timeout = "30m"\n'}
         if name := next((name for name in _INSTRUCTION_FILES if newest.is_plain(name)), None):

@@ -1,4 +1,4 @@
-"""What a generation says at its end: the commands that it chose, the funnel, and what to do about a shortfall."""
+"""The summary of `proctor generate`: the chosen commands, the counts of commits, and advice if tasks are too few."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ def _shortfall(generation: Generation) -> Iterator[str]:
     elif repository.is_shallow:
         why = "the clone is shallow. Run `git fetch --unshallow` in it, and then this command again"
     else:
-        why = "the history has no more"
+        why = "the history has no more usable commits"
     yield f"That is fewer than the {generation.wanted:,} asked for: {why}."
     if funnel.dropped["no_tests"] and not generation.folder.outcomes:
         yield "No commit changes source together with a test, such as tests/*, test_*.py, *.test.js or *_test.go."
@@ -58,7 +58,7 @@ def _shortfall(generation: Generation) -> Iterator[str]:
 
 
 def warnings_of(generation: Generation) -> Iterator[str]:
-    """Yield what a user should know about the repository before the wait begins."""
+    """Yield the warnings about a repository that are shown before generation starts."""
     repository = generation.repository
     if submodules := repository.files_at(repository.tip).submodules:
         yield f"Submodules are empty in the tasks, so tests that need them do not count: {some(submodules)}."

@@ -10,5 +10,5 @@ from proctor.generate.text import TextEdit
 class Refactor(NamedTuple):
     paragraphs: Sequence[str]
     edits: Mapping[Module, Sequence[TextEdit]]
-    """For each file that the agent gets."""
+    """The edits of each file that the agent gets."""
     created: Mapping[str, bytes] = {}

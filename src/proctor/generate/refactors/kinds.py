@@ -50,7 +50,7 @@ def surgeries(project: Project, module: Module, random: Random) -> Iterator[Refa
 
 
 def _numbers(module: Module) -> Iterator[tuple[str, TextEdit]]:
-    """Integers that can be named in words, each with the edit that doubles it."""
+    """Yield a description of each integer that a prompt can name, with the edit that doubles it."""
     named: list[tuple[str, ast.expr | None]] = []
     for owner in [module.tree, *(node for node in module.body if isinstance(node, ast.ClassDef))]:
         prefix = f"{owner.name}." if isinstance(owner, ast.ClassDef) else ""
@@ -94,7 +94,10 @@ def _is_replaceable(module: Module, node: Function) -> bool:
 
 
 def _rewritten(module: Module, node: Function) -> tuple[TextEdit, str] | None:
-    """The function with new names for its variables, so that it differs on many lines and works as before."""
+    """Return an edit that renames a function's variables, and the function's name.
+
+    The result differs on many lines, and works as before.
+    """
     spelt = [inner for inner in ast.walk(node) if isinstance(inner, ast.Name)]
     names, source = names_in(module, node), module.source(node)
     edits = []

@@ -22,7 +22,7 @@ def moves(project: Project, module: Module, random: Random) -> Iterator[Refactor
 
 
 def _stands_alone(module: Module, node: Function) -> bool:
-    """Blank lines on both sides, and code after it, leave no doubt about what moves."""
+    """Say whether a function can be moved unambiguously, as blank lines surround it and code follows it."""
     first, end = rows_of(node)
     around = module.text.rows(first - 1, first) + module.text.rows(end, end + 1)
     after = _removal(module, node).end
@@ -39,14 +39,14 @@ def _removal(module: Module, node: Function) -> TextEdit:
 
 
 def _header(module: Module) -> list[ast.stmt]:
-    """The imports that open the file."""
+    """Return the imports at the top of a file."""
     body = module.body[1:] if module.tree and ast.get_docstring(module.tree) is not None else module.body
     end = next((i for i, node in enumerate(body) if not isinstance(node, ast.Import | ast.ImportFrom)), len(body))
     return body[:end]
 
 
 def _imports_for(module: Module, node: Function) -> list[str] | None:
-    """The imports that the function needs, one for each name, or None if it needs more than imports."""
+    """Return an import for each name that a function needs, or None if it needs more than imports."""
     spelt = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)} - {node.name}
     if any(name in spelt for name, _, _ in definitions(module)) or re.search(rb"import\s+\*", module.text.data):
         return None
@@ -134,7 +134,7 @@ def _to_its_user(project: Project, module: Module, node: Function) -> Refactor |
 
 
 def _works_in(user: Module, home: Module, node: Function) -> bool:
-    """Whether every name that the function reads means the same in the other file."""
+    """Say whether every name that a function reads means the same in the other file."""
     imports, names = _imports_for(home, node), names_in(home, node)
     if imports is None or not names or not is_quotable(home.source(node)) or b"import *" in user.text.data:
         return False
@@ -144,7 +144,7 @@ def _works_in(user: Module, home: Module, node: Function) -> bool:
 
 
 def _without(module: Module, node: ast.ImportFrom, name: str) -> tuple[str, TextEdit] | None:
-    """The words and the edit that take a name out of a one-line import."""
+    """Return the instruction and the edit that remove a name from a one-line import, or None."""
     line, rows = module.source(node), rows_of(node)
     if line != f"{ast.unparse(node)}\n".encode() or any(alias.asname for alias in node.names):
         return None

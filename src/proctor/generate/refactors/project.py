@@ -78,11 +78,11 @@ class Project:
                 self._users[word].append(module)
 
     def users(self, word: str) -> list[Module]:
-        """Every file that holds the word, in code or not."""
+        """Return every file that holds a word, whether in code or not."""
         return self._users.get(word.encode(), [])
 
     def names(self, module: Module, dotted: tuple[str, ...]) -> bool:
-        """Whether an import of this dotted name means the module. Imports start outside the topmost package."""
+        """Say whether an import of this dotted name means the module. Imports start outside the topmost package."""
         if dotted == module.dotted:
             return True
         if "__init__.py" in self.modules:
@@ -94,7 +94,7 @@ class Project:
 
     @cached_property
     def _own_name(self) -> str | None:
-        """What the package calls itself: the commonest first part of the imports that name its modules."""
+        """The package's own name, taken as the commonest first part of the imports that name its modules."""
         inner = {".".join(module.dotted).encode() for module in self.modules.values()}
         found = (pair for module in self.modules.values() for pair in _DOTTED_IMPORT.findall(module.text.data))
         names = Counter(first.decode() for first, rest in found if rest in inner)
@@ -110,7 +110,7 @@ def bound_by(node: ast.AST) -> list[str]:
 
 
 def bound_in(statement: ast.AST) -> list[str]:
-    """The names that it binds in its own scope, once for each time."""
+    """Return the names that a statement binds in its own scope, once for each binding."""
     nodes = [statement]
     for node in nodes:
         if not isinstance(node, Function | ast.ClassDef | ast.Lambda):

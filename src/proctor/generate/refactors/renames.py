@@ -1,4 +1,4 @@
-"""Renaming a module's own name everywhere. A use that cannot be traced rules the name out."""
+"""Renaming a module-level name in all files. A name with a use that cannot be traced is not renamed."""
 
 import ast
 import re
@@ -26,11 +26,11 @@ class Rename(NamedTuple):
     new: str
     noun: str
     edits: dict[Module, list[TextEdit]]
-    """For every file that holds the old name, so some lists are empty."""
+    """The edits of every file that holds the old name. Some files need none."""
 
 
 def definitions(module: Module) -> Iterator[tuple[str, str, int]]:
-    """The name, kind and offset of each plain top-level definition."""
+    """Yield the name, kind and offset of each plain top-level definition."""
     for node in module.body:
         if isinstance(node, Function | ast.ClassDef) and not node.decorator_list:
             row = node.lineno - 1
@@ -68,7 +68,10 @@ def _new_name(old: str, noun: str) -> str:
 
 
 def _refuse_strings(module: Module, name: str) -> None:
-    """A string may be given to getattr, a mock or a doctest. Only a docstring's prose is surely inert."""
+    """Raise `Untraceable` if a string holds the name, as it may go to getattr, a mock or a doctest.
+
+    A docstring's prose does not count.
+    """
     if not module.tree:
         raise Untraceable
     word = re.compile(rf"\b{name}\b")

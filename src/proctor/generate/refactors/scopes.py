@@ -1,4 +1,4 @@
-"""Which binding each name refers to. LibCST is slow, so it is given one top-level statement at a time."""
+"""Finding which binding each name refers to. LibCST is slow, so it is given one top-level statement at a time."""
 
 import ast
 from collections import defaultdict
@@ -13,7 +13,7 @@ from proctor.generate.refactors.project import Module, rows_of
 
 @dataclass(frozen=True)
 class ScopeNames:
-    """Each name's offsets in the file."""
+    """The offsets in the file of each name that a statement uses."""
 
     outer: dict[str, list[int]]
     """Reads of the module's names and of builtins."""
@@ -22,7 +22,7 @@ class ScopeNames:
 
 
 def names_in(module: Module, statement: ast.stmt) -> ScopeNames | None:
-    """None if LibCST cannot read the statement."""
+    """Return where a top-level statement uses each name, or None if LibCST cannot parse it."""
     first, end = rows_of(statement)
     first = min([first, *(decorator.lineno - 1 for decorator in getattr(statement, "decorator_list", ()))])
     return _analyse(module, first, end)

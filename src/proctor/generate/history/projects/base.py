@@ -1,4 +1,4 @@
-"""What each ecosystem answers about one commit of a project."""
+"""The base class of ecosystems, which say how to install and test one commit of a project."""
 
 import os
 import re
@@ -28,9 +28,9 @@ class Toolchain:
 class Install(NamedTuple):
     command: str | None
     date: datetime | None = None
-    """The time after which it takes no release, where no lock file decides."""
+    """The cut-off for releases of dependencies, if no lock file pins them."""
     is_todays: bool = False
-    """Whether it takes the newest releases."""
+    """Whether it installs the newest releases."""
 
 
 class Project(ABC):
@@ -45,7 +45,7 @@ class Project(ABC):
 
     @abstractmethod
     def installs(self, dates: Sequence[datetime]) -> Iterator[Install]:
-        """Yield ways to install the dependencies, the most faithful first. Each date is one to try."""
+        """Yield ways to install the dependencies, the most faithful first. `dates` are the cut-offs to try."""
 
     @abstractmethod
     def test_commands(self) -> Iterator[str]:
@@ -57,9 +57,10 @@ class Project(ABC):
 
 
 def host_toolchain(name: str, *asking: str, depth: int = 0) -> Toolchain:
-    """Ask a program of this machine where it is installed, and mount that folder unless sandboxes see it already.
+    """Return the PATH entry and the mount that let a sandbox use one of this machine's programs.
 
-    The folder is `depth` levels above the path that the program prints.
+    The command `asking` prints a path, and the program is installed `depth` levels above it. A folder that sandboxes
+    already see is not mounted.
     """
     try:
         # In the project's folder, its settings could choose the program.

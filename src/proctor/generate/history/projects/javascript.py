@@ -25,11 +25,11 @@ _BUILD_DEPENDENCIES = "{ npm rebuild --loglevel=error $(ls node_modules) || true
 class _Runner(NamedTuple):
     program: re.Pattern[str]
     line: str
-    """`{}` stands for the arguments of the project's own script."""
+    """The command that writes a report. `{}` stands for the arguments of the project's own script."""
     switches: str
-    """Its flags that are left out: those that report, measure, watch or stop early."""
+    """A pattern for the flags to leave out: those that report, measure coverage, watch or stop early."""
     options: str
-    """The same, for flags with a value."""
+    """A pattern for the flags with a value to leave out."""
 
 
 _RUNNERS = {
@@ -77,7 +77,7 @@ class JavaScript(Project):
         ):
             yield Install(None)
             return
-        after = f" && {_JEST_JUNIT}" * any(name == "jest" for name, _ in self._runs())
+        after = f" && {_JEST_JUNIT}" if any(name == "jest" for name, _ in self._runs()) else ""
         for locked in self._locked_installs():
             yield Install(locked + after)
         loose = f"npm install {_QUIET} --no-package-lock --legacy-peer-deps"
@@ -157,7 +157,7 @@ class JavaScript(Project):
 
 
 def _with_report(words: Sequence[str]) -> tuple[str, str] | None:
-    """Return the runner that a command starts, and the command with a report in place of its wrappers and output."""
+    """Return the test runner that a command starts, and a version of the command that writes a JUnit report."""
     for name, runner in _RUNNERS.items():
         at = next((at for at, word in enumerate(words) if runner.program.fullmatch(word)), None)
         if at is None or (name == "node" and "--test" not in words):
@@ -173,5 +173,5 @@ def _with_report(words: Sequence[str]) -> tuple[str, str] | None:
             elif not re.fullmatch(runner.switches, flag):
                 kept.append(word)
         line = runner.line.replace(" {}", "".join(f" {word}" for word in kept))
-        return name, " ".join([*variables, *[words[at]] * (name == "node"), line])
+        return name, " ".join([*variables, f"{words[at]} {line}" if name == "node" else line])
     return None

@@ -61,7 +61,7 @@ class Python(Project):
         settings = self._build_files + self.files.text("tox.ini")
         if "python_files" not in settings and not {"pytest.ini", ".pytest.ini", "pytest.toml"} & {*self.files.entries}:
             # These are also the files that unittest finds.
-            line += " -o python_files='test*.py *_test.py *_tests.py'" * self._has_other_test_names
+            line += " -o python_files='test*.py *_test.py *_tests.py'" if self._has_other_test_names else ""
         yield line
         # The project's own options may need a plug-in that nothing lists.
         yield f"{line} -o addopts= -W default"
@@ -112,7 +112,7 @@ class Python(Project):
             return ["-e", f".{extras}", *self._locked(self._table("tool", "poetry", "dependencies"))]
         if "project" in self._pyproject:
             return ["-r", "pyproject.toml", *(f"--extra={name}" for name in self._extras)]
-        plain = ["-r", "requirements.txt"] * ("requirements.txt" in self.files)
+        plain = ["-r", "requirements.txt"] if "requirements.txt" in self.files else []
         return [*plain, *self._locked(self._table("tool", "poetry", "dependencies"))]
 
     def _for_tests(self) -> list[str]:
@@ -176,7 +176,7 @@ class Python(Project):
 
 
 def _chosen(names: Sequence[str] | dict[str, Any], *, or_developers: bool = True) -> list[str]:
-    """Return the names of the sets of dependencies for tests, or failing that of those for developers."""
+    """Return the names of the dependency groups for tests or, if there are none, of those for developers."""
     found = sorted({name for name in names if _FOR_TESTS.fullmatch(name)})
     return found or sorted({name for name in names if or_developers and _FOR_DEVELOPERS.fullmatch(name)})
 
