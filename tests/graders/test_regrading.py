@@ -39,7 +39,7 @@ def test_work_is_graded_again_in_a_fixed_environment_and_the_report_says_so(run)
 )
 def test_a_refusal_names_what_the_agents_did_not_have(run, files, part):
     write_files("suite/task-0", files)
-    assert f"since the agents had it: its {part}\n" in refusal(run.regrade)
+    assert f"since the agents ran it, in its {part}\n" in refusal(run.regrade)
 
 
 def test_a_run_without_part_hashes_is_graded_again_if_its_environment_only_gained_a_setting(run, tmp_path):

@@ -131,7 +131,7 @@ def test_variants_come_and_go_while_the_run_keeps_them_all(served, caplog):
     experiment(f'{settings}model = "openai/a"\n[factors.rules]\noff = {{}}\non = {{instructions = "rules.md"}}')
     run = run.extend()
     assert sizes(run) == {"openai/old": 2, "openai/a": 2, "rules=on": 2} and begun(served)["old", 0] == 1
-    assert "given no more trials: openai/old" in caplog.text
+    assert "get no more trials: openai/old" in caplog.text
     assert "rules" in [effect.factor for effect in run.report.effects]
     run = run.extend(temperature=0.5, tasks="task-1")
     assert list(sizes(run).items())[3:] == [("rules=off temperature=0.5", 1), ("rules=on temperature=0.5", 1)]
@@ -153,7 +153,7 @@ def test_merged_runs_count_each_trial_once_and_go_on_as_one(served, proctor):
     proctor("merge", "monday", "tuesday", "copy", "monday", "--out", "week", expect=3)
     run = api.load("week")
     assert sizes(run) == {"builtin openai/a": 8, "openai/b": 2} and run.report.pending == 1
-    assert files_in("monday", "tuesday", "copy") == before and has_note(run, "another run held the same: 2 trials")
+    assert files_in("monday", "tuesday", "copy") == before and has_note(run, "duplicates of another run's: 2 trials")
     assert sizes(api.merge(["tuesday", run, "copy"], out="again")) == {"openai/b": 2, "openai/a": 8}
     assert len({row.started for row in run.trials if row.started}) == 9
 

@@ -164,7 +164,7 @@ def test_regrade_runs_no_agent_and_refuses_another_prompt():
     [record] = run.regrade().records()
     assert (len(record.attempts), [grading.status for grading in record.gradings]) == (1, ["passed", "failed"])
     write_files("suite", {"task-0/prompt.md": "Other."})
-    assert "task task-0 has changed since the agents had it: its prompt" in refusal(run.regrade)
+    assert "task task-0 has changed since the agents ran it, in its prompt" in refusal(run.regrade)
 
 
 def test_regrade_runs_no_agent_over_work_whose_journal_is_lost():

@@ -192,7 +192,7 @@ def test_a_simulated_model_tries_again_and_the_controls_do_not():
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"agent": "command", "command": "true"}, "the command agent cannot go on with a conversation"),
+        ({"agent": "command", "command": "true"}, "the command agent cannot continue a conversation"),
         ({"model": "sim/perfect", "batch": True}, "a batch, or a task of several steps"),
         ({"model": "sim/sloppy", "teacher": "sim/perfect", "prefix_limit": 0}, "a handoff"),
         ({"agent": "noop", "tries": 0}, "greater than or equal to 1"),

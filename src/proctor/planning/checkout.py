@@ -33,7 +33,7 @@ def refusal(checkout: Checkout) -> str | None:
 
 
 def repository_of(path: Path) -> Path | None:
-    """Return the `.git` that holds a path's history."""
+    """Return the nearest `.git` at or above a path, or None."""
     return next((folder / ".git" for folder in (path, *path.parents) if (folder / ".git").exists()), None)
 
 

@@ -36,7 +36,7 @@ def one_trial(run: Manifest, task: str, variant: str | None, repeat: int) -> Tri
             raise BadInput(f"name one {kind}: {some(sorted(map(repr, names)), _NAMED_CHOICES)}.")
     if (key := trials[0]._replace(repeat=repeat)) not in trials:
         repeats = some([str(number) for number in sorted(key.repeat for key in trials)], _NAMED_CHOICES)
-        raise BadInput(f"{key.task} has no repeat {repeat} by {key.variant}. Choose from: {repeats}.")
+        raise BadInput(f"{key.task} has no repeat {repeat} by the variant {key.variant}. Choose from: {repeats}.")
     return key
 
 

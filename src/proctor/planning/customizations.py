@@ -33,7 +33,7 @@ def _as_words(value: object) -> object:
 
 
 _Paths = Annotated[tuple[UserPath, ...], BeforeValidator(_as_paths)]
-"""A path or a list of them. `false` takes back those of an earlier layer."""
+"""A path or a list of paths. `false` clears those of an earlier layer."""
 
 
 class McpServerSettings(Settings):
@@ -57,7 +57,10 @@ class McpServerSettings(Settings):
     @classmethod
     def _names_no_variable(cls, env: dict[str, str]) -> dict[str, str]:
         for name in (name for name, value in env.items() if VARIABLE_IN_TEXT.search(value)):
-            raise ValueError(f"{name} names a variable, and none of this machine's enters the sandbox. Write a value.")
+            raise ValueError(
+                f"{name} names a variable, but this machine's variables do not enter the sandbox. "
+                "Write the value itself."
+            )
         return env
 
 
@@ -69,7 +72,10 @@ class CustomizationSettings(Settings):
 
 
 def read_customizations(settings: CustomizationSettings, agent: type[Agent]) -> dict[str, Any]:
-    """Return the fields of a `Variant` that these settings give. A control, which has no model, gets none."""
+    """Read the files that these settings name, and return them as fields of a `Variant`.
+
+    An agent without a model, such as `oracle`, gets none.
+    """
     if agent.model_use == "never":
         return {}
     return {
@@ -112,7 +118,9 @@ def _skills(paths: Sequence[Path]) -> tuple[Skill, ...]:
     for folder in dict.fromkeys(folder for path in paths for folder in _skill_folders(path)):
         skill = read_skill(folder)
         if other := skills.get(skill.name):
-            raise BadInput(f"{other.files.root} and {folder} are both the skill {skill.name!r}. Give a variant one.")
+            raise BadInput(
+                f"{other.files.root} and {folder} are both the skill {skill.name!r}. Give a variant only one of them."
+            )
         skills[skill.name] = skill
     return tuple(skills[name] for name in sorted(skills))
 
@@ -141,7 +149,7 @@ def _server(name: str, settings: McpServerSettings) -> McpServer:
             if not os.path.isabs(word) and (position == 0 or _SCRIPT.fullmatch(word)):
                 raise BadInput(
                     f"mcp_servers.{name}: {path} does not exist. Check the path. "
-                    "For a file of the sandbox's own, write its absolute path there."
+                    "For a file that is already in the sandbox, write its absolute path there."
                 )
         elif programs.is_installed(path):
             words[position] = str(path)
@@ -159,6 +167,6 @@ def _server(name: str, settings: McpServerSettings) -> McpServer:
 
 
 def _places(paths: Sequence[Path]) -> Mapping[Path, str]:
-    """Give files their paths in one folder, in which they lie to each other as they do here."""
+    """Return each file's path relative to the files' common folder, so that their layout is kept."""
     top = os.path.commonpath([path.parent for path in paths]) if paths else ""
     return {path: path.relative_to(top).as_posix() for path in paths}

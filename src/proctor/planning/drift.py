@@ -1,4 +1,4 @@
-"""What has changed since a run was planned. Trials of two different set-ups must never share a name."""
+"""Finding what has changed since a run was planned, so that trials of two different set-ups never share a name."""
 
 import re
 from collections import defaultdict
@@ -30,7 +30,7 @@ def changes_since(stored: Manifest, fresh: Manifest, twins: Mapping[str, Candida
 
 
 def task_changes(stored: Iterable[PlannedTask], fresh: Iterable[PlannedTask]) -> Iterator[str]:
-    """Yield how the tasks that both sides have differ."""
+    """Yield a message for each task that is in both lists and has changed."""
     tasks = {task.id: task for task in fresh}
     for task in (task for task in stored if task.id in tasks and not task.problem):
         if problem := tasks[task.id].problem:
@@ -48,7 +48,7 @@ def variant_changes(pair: Candidate) -> Iterator[str]:
 
 
 def changed_defaults(requests: Iterable[RunRequest]) -> set[str]:
-    """Return the settings whose default is not the same for all these requests, as they come from two releases."""
+    """Return the settings whose defaults differ among these requests, which may come from different releases."""
     defaults = [
         {(agent, key, repr(value)) for agent, values in request.agent_defaults.items() for key, value in values.items()}
         for request in requests
@@ -65,7 +65,10 @@ def refuse(what: str, changes: Iterable[str], fix: str = "Put that back as it wa
 
 
 def refuse_to_regrade(stored: Manifest, tasks: Mapping[str, Task]) -> None:
-    """Refuse unless the agents were told and given the same. The environment may have been fixed since."""
+    """Raise `BadInput` if a task's prompt or input has changed since the agents ran it.
+
+    A changed environment is allowed, as it may have been fixed for the graders.
+    """
     changes = []
     for old in (task for task in stored.tasks if not task.problem):
         if old.id not in tasks:
@@ -77,12 +80,12 @@ def refuse_to_regrade(stored: Manifest, tasks: Mapping[str, Task]) -> None:
         elif hashes.given_hash(task := tasks[old.id]) != old.given_hash and not _only_gained_environment(old, task):
             given = [part for part in _changed_parts(old, planned_task(task)) if not _may_be_regraded(part)]
             if given or not old.parts:
-                changes.append(f"task {old.id} has changed since the agents had it: its {_named(given)}")
+                changes.append(f"task {old.id} has changed since the agents ran it, in its {_named(given)}")
     refuse("the run cannot be graded again", changes)
 
 
 def environment_notes(stored: Manifest, fresh: Manifest) -> list[str]:
-    """Say, for the report of a regrade, which tasks have another environment than their agents had."""
+    """Return notes for a regrade's report, on the tasks whose environment has changed since the agents ran."""
     by_change = defaultdict(list)
     for old, new in zip(stored.tasks, fresh.tasks, strict=True):
         if old.given_hash != new.given_hash:
@@ -118,7 +121,7 @@ def _may_be_regraded(part: str) -> bool:
 
 
 def _only_gained_environment(old: PlannedTask, task: Task) -> bool:
-    """Say whether a task of a run without part hashes is the same but for settings that its environment lacked."""
+    """Say whether a task has only gained environment settings, for an old run that has no hashes of its parts."""
     if old.parts:
         return False
     unset = Environment()
@@ -129,7 +132,7 @@ def _only_gained_environment(old: PlannedTask, task: Task) -> bool:
 
 
 def _named(parts: Sequence[str]) -> str:
-    """Spell parts as a task's author knows them. A first step is most tasks' only one, so it goes unnamed."""
+    """List changed parts by the names that a task's author knows. The first step is not named, as most have one."""
     names = (re.sub(r"^(grading\.)?(environment\.|steps\.1\.)?", "", part) for part in parts)
     spelled = [re.sub(r"^steps\.(\d+)\.", r"step \1's ", name).replace("mounts./", "mount /") for name in names]
     return some(spelled, _NAMED_CHANGES) or "prompt, input, limits or environment (this run is too old to say which)"

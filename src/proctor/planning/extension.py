@@ -39,7 +39,7 @@ _LABEL_CHARACTERS = 24
 @dataclass(frozen=True)
 class Extension:
     plan: Plan
-    """The whole run as it will be, with the tasks that the requests still give."""
+    """The plan of the whole run after it is extended, with the tasks that its requests still give."""
     added: tuple[TrialKey, ...]
     runnable: frozenset[TrialKey]
     """The run's trials, old and new, whose task and variant the requests still give."""
@@ -52,7 +52,7 @@ class Extension:
 
 
 def run_to_join(request: RunRequest) -> Path | None:
-    """Return the run in a config.yaml's out_dir, if there is one. Its users run task set after task set into it."""
+    """Return the run in a config.yaml's out_dir, or None. NatureBench's users add task sets to one folder."""
     out = merge(RunSettings, layers_of(request)).out if request.is_from_config else None
     return out if out and (out / MANIFEST).is_file() and not RunDirectory(out).manifest.refusal else None
 
@@ -60,9 +60,9 @@ def run_to_join(request: RunRequest) -> Path | None:
 def plan_extension(
     run: Manifest, flags: Mapping[str, Any], planner: Planner, suite: Suite | None, request: RunRequest | None = None
 ) -> Extension:
-    """Add the trials that the run lacks of those that `request` gives, or else its own requests now.
+    """Plan the trials that a run lacks, from `request` or else from its own requests as they read now.
 
-    Raises `BadInput` if what it holds has changed.
+    Raises `BadInput` if a task or a variant that the run already holds has changed.
     """
     given = storable_flags(flags)
     for key in sorted({*map(_setting, given), *(_differences(request, run.order) if request else ())} & _FIXED_KEYS):
@@ -149,7 +149,10 @@ class _Growth:
         tasks = {name for plan in self.plans for name in plan.tasks}
         gone = [name for name in self.members.variants if name not in self._present]
         if gone := gone + [name for name in self.members.tasks if name not in tasks]:
-            yield f"No longer listed, so kept as they are and given no more trials: {some(gone)}."
+            yield (
+                "These variants or tasks are no longer listed, so they are kept as they are and get no more trials: "
+                f"{some(gone)}."
+            )
 
     def finish(self, notes: Sequence[str]) -> Extension:
         variants = relocated(self.members.variants.values(), self._present)
@@ -173,7 +176,7 @@ class _Growth:
         return tuple(trials)
 
     def _label(self, variant: Variant, request: RunRequest, flags: Sequence[str]) -> str:
-        """Name a variant that flags made like the one that it was made from, and add whatever the flags changed."""
+        """Name a variant that flags made after the variant that it came from, adding what the flags changed."""
         choices, words = choice_labels(variant), variant.name.split(" ")
         for pair in candidates([planned.variant for planned in self._run.variants], [variant]) if flags else ():
             model, theirs = choice_labels(pair.old)["model"], pair.old.name.split(" ")
@@ -186,7 +189,7 @@ class _Growth:
 
 
 def _flag_levels(request: RunRequest, flags: Sequence[str]) -> dict[str, str]:
-    """Return a short label for each flag's value, but for the agent, model and tools, which names have anyway."""
+    """Return a short label for each flag's value, except the agent, model and tools, which names already show."""
     keys = (key for key in flags if _setting(key) not in (*CHOICES, *_UNNAMED_FLAGS))
     return {key: "-".join(re.findall(r"[\w./]+", str(request.flags[key])))[-_LABEL_CHARACTERS:] for key in keys}
 
@@ -243,11 +246,14 @@ def _distinct(variants: Sequence[PlannedVariant]) -> list[PlannedVariant]:
 
 
 def _overridden(run: Manifest) -> Iterator[str]:
-    """Name the edits of the experiment that have no effect, as a flag of the run's wins over them."""
+    """Yield a note for each edit of the experiment file that has no effect, as a flag of the run overrides it."""
     first, present = run.order, stored.with_present_requests(run, {}).order
     for key in sorted(first.flags.keys() & present.experiment.keys()):
         if present.experiment[key] not in (first.experiment.get(key), first.flags[key]):
-            yield f"The experiment's {key!r} has changed, but the run began with a flag for it. Give that to `extend`."
+            yield (
+                f"The experiment's {key!r} has changed, but the run began with a flag for it. "
+                "To change it, give that flag to `extend`."
+            )
 
 
 def _setting(key: str) -> str:

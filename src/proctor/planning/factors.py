@@ -33,7 +33,10 @@ def combinations(settings: RunSettings, experiment: Layer) -> list[Combination]:
     if problems := [problem for name, levels in factors.items() for problem in _problems(name, levels)]:
         raise experiment.error("\n".join(problems))
     if (size := math.prod(map(len, factors.values()))) > MAX_COMBINATIONS:
-        raise experiment.error(f"the factors make {size:,} combinations, and a run holds {MAX_COMBINATIONS}.")
+        raise experiment.error(
+            f"the factors make {size:,} combinations, and a run holds {MAX_COMBINATIONS} at most. "
+            "Remove a factor or some levels."
+        )
     tables = [(f"variant {table.get('name') or n}", table) for n, table in enumerate(settings.variants, 1)]
     found = []
     for chosen in product(*factors.values()):
@@ -62,7 +65,10 @@ def _problems(name: str, levels: Mapping[str, Mapping[str, Any]]) -> Iterator[st
 
 
 def _joined(parts: list[tuple[str, Mapping[str, Any]]], experiment: Layer) -> Layer:
-    """Join named tables. None may override another, or that one's effect would be measured where it does nothing."""
+    """Merge named tables of settings into one layer.
+
+    No table may override another's key, or the other's effect would be measured where it does nothing.
+    """
     values: dict[str, Any] = {}
     set_by: dict[str, str] = {}
     for source, table in parts:

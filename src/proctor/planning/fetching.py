@@ -1,4 +1,4 @@
-"""Requests whose suite is a URL: keeping its login out of them, and tying them to one commit."""
+"""Handling a request whose suite is a URL: removing the login from the URL, and pinning it to one commit."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from proctor.suites.remote.address import Address
 
 
 def without_logins(request: RunRequest) -> RunRequest:
-    """Return a request in whose settings the suite's URL has no login, so that they can be stored and shown."""
+    """Return a request with the login taken out of its suite's URL, so that its settings can be stored and shown."""
     for part in ("experiment", "flags"):
         values = getattr(request, part)
         if address := _parsed(values.get("suite")):
@@ -22,14 +22,14 @@ def without_logins(request: RunRequest) -> RunRequest:
 
 
 def address_of(request: RunRequest) -> Address | None:
-    """Return where a request's suite lies, unless that is on this machine."""
+    """Return the address of a request's remote suite, or None if the suite is local."""
     if not (address := _parsed((request.experiment | request.flags).get("suite"))):
         return None
     return replace(address, remote=replace(address.remote, login=request.logins.get(address.remote.url, "")))
 
 
 def pinned(request: RunRequest) -> RunRequest:
-    """Return a request that has the commit of its suite's URL. The server is asked only for a URL that is new to it."""
+    """Return a request with its suite's URL pinned to a commit. The server is asked only if it has no pin yet."""
     if not (address := address_of(request)) or _commit(request, address):
         return request
     revision = Revision(address=str(address), commit=fetch.resolve(address))

@@ -12,7 +12,7 @@ from proctor.planning import drift
 
 
 class Members:
-    """A run's tasks and variants as more are added. `conflicts` lists whatever could not join."""
+    """Collects a run's tasks and variants as more are added. `conflicts` lists those that could not be added."""
 
     def __init__(self, requests: Iterable[RunRequest]) -> None:
         self.tasks: dict[str, PlannedTask] = {}
@@ -26,7 +26,10 @@ class Members:
         self.tasks |= {task.id: task for task in tasks if task.id not in self.tasks or self.tasks[task.id].problem}
 
     def add_variants(self, incoming: Sequence[PlannedVariant], request: RunRequest) -> dict[str, str]:
-        """Return each variant's name in the run: that of the one with the same settings, or else a free one."""
+        """Add variants, and return each one's name in the run.
+
+        A variant takes the name of an existing one with the same settings, or else a free name.
+        """
         known, new = [_with_unset(p.variant, request) for p in self.variants.values()], [p.variant for p in incoming]
         same = match(known, new, ignored=self._ignored)
         others = candidates(known, [variant for variant in new if variant.name not in same], self._ignored)
@@ -58,7 +61,10 @@ class Members:
         return next(name for name in names if name not in self.variants and name not in siblings)
 
     def _other_install(self, tasks: Sequence[PlannedTask]) -> Iterator[str]:
-        """A suite's skill is a part of each task, so with no task in common an edit shows only in this way."""
+        """Yield a conflict if new tasks install other files for the agent than the run's tasks do.
+
+        This detects an edited skill when the two sides have no task in common.
+        """
         old, new = ({task.parts.get("install") for task in side} for side in (self.tasks.values(), tasks))
         if len(old) == len(new) == 1 and len(old | new) == 2 and None not in old | new:
             ids = some([task.id for task in tasks])
@@ -70,13 +76,13 @@ def renamed(planned: PlannedVariant, name: str) -> PlannedVariant:
 
 
 def choice_labels(variant: Variant) -> dict[str, str]:
-    """Return the words that a name has for a variant's agent, model and tools."""
+    """Return the labels of a variant's agent, model and tools, as they appear in its name."""
     model = variant.model.ref if variant.model else ""
     return dict(zip(CHOICES, (variant.agent, model, "+".join(variant.tools or ())), strict=True))
 
 
 def _with_unset(variant: Variant, request: RunRequest) -> Variant:
-    """Give an older variant the options that a request's suite sets, as None, so that the difference shows."""
+    """Give a variant the options that a request's suite sets and that it lacks, as None, so that a difference shows."""
     unset = dict.fromkeys((request.suite_defaults or {}).get(variant.agent, ()))
     return variant.model_copy(update={"options": unset | variant.options})
 

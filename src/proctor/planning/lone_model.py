@@ -20,7 +20,7 @@ from proctor.planning.variants import model_named
 
 @dataclass
 class _Notes:
-    """As much of a journal as a gateway uses."""
+    """A minimal journal for a gateway, which keeps its events in memory."""
 
     stored: list[Event] = field(default_factory=list)
 
@@ -36,11 +36,14 @@ class LoneModel:
     model: Model
     connection: providers.ProviderConnection
     notes: _Notes = field(default_factory=_Notes)
-    """What its gateway has recorded."""
+    """The events that its gateway has recorded."""
 
     @classmethod
     def named(cls, ref: str, request: RunRequest, patience: float | None = None) -> "LoneModel":
-        """Resolve a model with a request's settings. With `patience`, in seconds, no fault is waited out."""
+        """Resolve a model with a request's settings.
+
+        With `patience`, failed calls are not retried, and a call may be idle for at most that many seconds.
+        """
         experiment, flags = layers_of(request)
         flags.refuse_unknown({"providers", "models", *ModelSettings.model_fields})
         run = merge(RunSettings, [experiment, flags])

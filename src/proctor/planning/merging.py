@@ -29,7 +29,7 @@ class Source(NamedTuple):
 class _Found(NamedTuple):
     source: Source
     started: datetime | None
-    """Of its first attempt, by which a trial is known in any copy of its run."""
+    """When its first attempt started, which identifies the trial in any copy of its run."""
     progress: tuple[bool, int, int]
 
 
@@ -75,7 +75,10 @@ def plan_merger(runs: Sequence[RunDirectory], run_id: str, *, planned_together: 
     }
     notes = [*_notes(runs, names, len(sources))]
     if planned_together:
-        notes.append("The merged runs were declared to be planned together, so no test allows for a look between them.")
+        notes.append(
+            "The merged runs were declared to be planned together, so the statistics assume that no run was started "
+            "because of another's results."
+        )
     merged = HistoryEntry(action="merge", details={"runs": [m.id for m in manifests], "notes": [*notes]})
     return Merger(manifests[0].model_copy(update=whole).with_additions(()), sources, [*_history(runs), merged])
 
@@ -87,7 +90,7 @@ def _obstacles(run: RunDirectory) -> Iterator[str]:
     if is_sequential(manifest.order):
         yield "it ran with --until-decided, so its results chose which trials it has"
     if manifest.rerun_of:
-        yield "it is a rerun, and trials that were chosen for their results would shift the rates"
+        yield "it is a rerun, and trials that were chosen for their results would bias the rates"
     if any(planned.variant.replay for planned in manifest.variants):
         yield "it is a replay, whose trials repeat those of its recording"
     if is_cut_short(run.history()):
@@ -108,7 +111,10 @@ def _distinct_trials(runs: Sequence[RunDirectory], names: Sequence[Mapping[str, 
 
 
 def _once_each(copies: Sequence[Sequence[_Found]]) -> Iterator[Source]:
-    """From each copy of one run's repeats of a task, yield the furthest state of each trial."""
+    """Yield each trial once, from the copy in which it got furthest.
+
+    Each item of `copies` holds the same run's repeats of one task and variant.
+    """
     begun: dict[tuple[datetime, int], _Found] = {}
     for trials in copies:
         # Within one copy all trials are distinct, even if two began at the same instant.
@@ -168,7 +174,7 @@ def _notes(runs: Sequence[RunDirectory], names: Sequence[Mapping[str, str]], kep
     manifests = [run.manifest for run in runs]
     yield f"Merged from {count(len(runs), 'run')}: {some([run.path.name for run in runs])}."
     if twice := sum(1 for manifest in manifests for _ in manifest.trials()) - kept:
-        yield f"Left out of the merge, as another run held the same: {count(twice, 'trial')}."
+        yield f"Left out of the merge as duplicates of another run's: {count(twice, 'trial')}."
     for run, own in zip(runs, names, strict=True):
         if changed := [f"{old} is called {new}" for old, new in own.items() if old != new]:
             yield f"Of the variants of {run.path.name}, {some(changed)}."

@@ -22,7 +22,7 @@ _USED_KEYS = frozenset(
     | {"name", "variant", "variants", "factors"}
 )
 _BLIND_TRIGGERS = ("near_limit", "turn")
-"""Those that need no workspace."""
+"""The triggers that work without a workspace."""
 
 
 class ProxySettings(Settings):
@@ -71,9 +71,12 @@ def plan_proxy(request: RunRequest, own: ProxySettings, run_id: str, scratch: Pa
 
 def _check_workspace(own: ProxySettings) -> None:
     if own.workspace and not own.workspace.is_dir():
-        raise BadInput(f"{own.workspace}: is not a folder. Give --workspace the one that the agent works in.")
+        raise BadInput(f"{own.workspace}: is not a folder. Give --workspace the folder that the agent works in.")
     if own.workspace and own.out.is_relative_to(own.workspace):
-        raise BadInput(f"{own.out}: lies in the workspace, where receipts would pass for edits. Choose another --out.")
+        raise BadInput(
+            f"{own.out}: lies in the workspace, where the proxy's own files would look like the agent's edits. "
+            "Choose another --out."
+        )
 
 
 def _with_usable_triggers(variant: Variant, own: ProxySettings) -> tuple[Variant, list[str]]:

@@ -33,7 +33,7 @@ def judge_problems(plan: Plan) -> Iterator[str]:
     has_flags = can_skip or any(task.skill for task in plan.tasks.values())
     for model in models.values():
         for name in providers.connect(model.provider, plan.settings.providers).unset_variables:
-            others = ", or name another with --judge-model" * has_flags
+            others = ", or name another with --judge-model" if has_flags else ""
             others = ", name another with --judge-model, or add --skip-judge" if can_skip else others
             yield f"{name} is not set, and the judge {model.ref} needs it. Export it{others}."
         if plan.settings.max_cost and not prices.is_priced(model):
@@ -51,7 +51,7 @@ def refuse(found: Iterable[str]) -> None:
 
 
 def circumstances(plan: Plan) -> dict[str, JsonValue]:
-    """Return what may differ from one command on a run to the next, for its history."""
+    """Return the settings that may differ from one command on a run to the next, to be stored in its history."""
     settings = plan.settings
     return {
         "version": VERSION,

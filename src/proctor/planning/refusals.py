@@ -12,7 +12,7 @@ from proctor.planning.loading import LoadedSuite
 
 
 def tasks_to_leave_out(loaded: LoadedSuite, assigned: Sequence[tuple[Variant, Sequence[Task]]]) -> dict[str, str]:
-    """Return the refused tasks, each with its reason, if the user asked to skip them. Otherwise raise `BadInput`."""
+    """Return the tasks that cannot run, each with its reason. Without `skip_refused`, raise `BadInput` for them."""
     if loaded.suite.counts_unusable:
         # Its published figure is out of all tasks, so leaving one out would raise it.
         return {}
@@ -32,7 +32,7 @@ def tasks_to_leave_out(loaded: LoadedSuite, assigned: Sequence[tuple[Variant, Se
 
 
 def _beyond_agent(task: Task, variant: Variant) -> str | None:
-    """Say what a task gives its agent that this one cannot take. A control, which has no model, needs none of it."""
+    """Return why an agent cannot take a task's MCP servers or skills, or None. One without a model needs neither."""
     given = {"mcp_servers": task.mcp_servers, "skills": task.skills_folder}
     if not any(given.values()) or (agent := agent_for(variant)).model_use == "never":
         return None
@@ -43,7 +43,7 @@ def _beyond_agent(task: Task, variant: Variant) -> str | None:
 
 
 def _listed(problems: Mapping[str, str]) -> str:
-    """Give each reason once, with all the tasks that have it."""
+    """Return a line for each reason, with all the tasks that have it."""
     names = defaultdict(list)
     for name, why in problems.items():
         names[why].append(name)

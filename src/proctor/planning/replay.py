@@ -33,12 +33,14 @@ class RecordedRun:
         return {v.model.ref: v.model for v in ([named] if named else self._variants.values()) if v.model}
 
     def prompt_defaults(self, agent: str) -> dict[str, object]:
-        """Return the defaults that shaped the recorded requests, and that a newer run would have otherwise."""
+        """Return the recorded run's defaults that shape its prompts, since a new run's may differ."""
         return {"read_agents_md": self._manifest.order.agent_defaults.get(agent, {}).get("read_agents_md")}
 
     def attach(self, variant: Variant, ignored: tuple[re.Pattern[str], ...]) -> Variant:
         if not agent_for(variant).metered:
-            raise self._error(f"cannot answer {variant.name}, whose calls would pass Proctor by. Give it a --model.")
+            raise self._error(
+                f"cannot answer {variant.name}, whose model calls would not go through Proctor. Give it a --model."
+            )
         if variant.model is None:
             return variant
         recorded = self._counterpart(variant)
@@ -75,7 +77,9 @@ def refuse_uncovered(manifest: Manifest, tasks: Sequence[Task]) -> None:
         return
     for task in tasks:
         if any(grader_for(spec).models for step in task.steps for spec in step.graders):
-            raise BadInput(f"task {task.id} cannot be replayed, as its judge would call a model. --exclude it.")
+            raise BadInput(
+                f"task {task.id} cannot be replayed, as its judge would call a model. Leave it out with --exclude."
+            )
     for key in manifest.trials():
         if recording := recordings.get(key.variant):
             _require_work(RunDirectory(recording.files.root), key._replace(variant=recording.variant))
@@ -95,7 +99,7 @@ def _require_work(run: RunDirectory, key: TrialKey) -> None:
 
 
 def _set_up(variant: Variant) -> dict[str, object]:
-    """Return the settings that decide the replies, but are no part of a recorded request."""
+    """Return the settings that affect a model's replies, but are not part of a recorded request."""
     model = variant.model
     return {"agent": variant.agent, "model": model and model.ref} | {
         key: getattr(model, key, None) for key in _SHAPES_REPLIES

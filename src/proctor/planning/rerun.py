@@ -20,8 +20,8 @@ from proctor.planning.variants import Resolved
 
 RERUN_MAY_CHANGE = ("out", "repeats", "seed", "sandbox", "precheck", "providers", *stored.RESUME_MAY_CHANGE)
 
-# A variant may have been mended since, as long as its name still describes it.
-_MENDED: tuple[Rule, ...] = (
+# A variant may have been fixed since, as long as its name still describes it.
+_SAME_VARIANT: tuple[Rule, ...] = (
     lambda pair: pair.is_edited,
     lambda pair: pair.has_same_name,
     lambda pair: pair.has_like_name and pair.has_same_choices,
@@ -58,7 +58,10 @@ def _as_one(plans: Sequence[Plan], additions: Sequence[Addition]) -> Plan:
 
 
 def _groups(run: Manifest, trials: Sequence[TrialKey]) -> Iterator[tuple[int, int, list[TrialKey]]]:
-    """Yield each segment's number and a count of repeats, with trials that cross some tasks with some variants."""
+    """Split trials into groups that can each be planned as tasks times variants times repeats.
+
+    Yields each group's segment number, its count of repeats and its trials.
+    """
     latest = {key[:2]: number for number, segment in enumerate(run.as_segments()) for key in segment.trials}
     repeats = Counter(key[:2] for key in trials)
     tasks = defaultdict(set)
@@ -83,13 +86,16 @@ def _plan(
     found = match(
         [planned.variant for planned in part.variants],
         [_named(item, name).variant for name, item in present.items()],
-        _MENDED,
+        _SAME_VARIANT,
         drift.changed_defaults(other.order for other in part.as_segments()),
     )
     twins = {pair.old.name: present[name] for name, pair in found.items()}
     wanted = [planned.variant.name for planned in chosen.variants]
     if gone := [name for name in wanted if name not in twins]:
-        raise BadInput(f"the run's settings no longer give {some(gone)}. Put that back, or choose with --variant.")
+        raise BadInput(
+            f"the run's settings no longer give {some(gone)}. "
+            "Restore those settings, or choose other variants with --variant."
+        )
     names = {twins[name].variant.name: name for name in wanted}
     # The new run remembers the choice, for `resume`.
     loaded = replace(loaded, request=renewed(loaded.request, {"variant": [*names]}))

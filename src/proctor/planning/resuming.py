@@ -52,7 +52,9 @@ def plan_resume(
         )
         refused = [f"{more}; {_HINT}" for more in growth if not run.has_grown]
         drift.refuse("the run cannot be resumed", [*drift.changes_since(kept, plan.manifest, twins), *refused])
-        lacking += growth + [f"the suite has {count(len(new_tasks), 'new task')} ({some(new_tasks)})"] * bool(new_tasks)
+        lacking += growth
+        if new_tasks:
+            lacking.append(f"the suite has {count(len(new_tasks), 'new task')} ({some(new_tasks)})")
         present |= {planned.variant.name: twins[planned.variant.name].new for planned in kept.variants}
         held |= {task.id: task for task in plan.manifest.tasks if held[task.id].problem}
         same = {
@@ -104,7 +106,10 @@ def limited(plan: Plan, trials: Collection[TrialKey]) -> Plan:
 
 
 def relocated(variants: Iterable[PlannedVariant], present: Mapping[str, Variant]) -> tuple[PlannedVariant, ...]:
-    """Point stored variants to where their files lie today. `present` has their twins, by the stored names."""
+    """Return the stored variants with the present paths of their files.
+
+    `present` has the same variants as they were just resolved, by their stored names.
+    """
 
     def moved(planned: PlannedVariant) -> PlannedVariant:
         old = planned.variant
@@ -117,14 +122,14 @@ def relocated(variants: Iterable[PlannedVariant], present: Mapping[str, Variant]
 def _plan_again(
     run: Manifest, segment: Segment, part: Manifest, planner: Planner, suite: Suite | None
 ) -> tuple[Plan, list[str]]:
-    """Plan a segment's own tasks. Also returns the ids of the others that its request now gives, and the run lacks."""
+    """Plan a segment's own tasks again. Also returns the ids of its request's new tasks, which the run lacks."""
     # The same sandbox, whatever `auto` would choose today.
     loaded = stored.load_part(renewed(segment.order, {"sandbox": segment.sandbox}), part, planner, suite)
     if not loaded.chosen():
         drift.refuse("the run cannot be resumed", (f"task {task.id} is gone" for task in part.tasks))
     unusable = {task.id for task in part.tasks if task.problem}
     if any(task.environment.image for task in loaded.chosen() if task.id in unusable):
-        # A mended task may be the first to need a container.
+        # A fixed task may be the first to need a container.
         loaded = replace(loaded, settings=loaded.settings.model_copy(update={"sandbox": "auto"}))
     variants = resolve_variants(loaded)
     known = set(stored.suite_task_ids(run))
@@ -144,7 +149,7 @@ def _twins(segment: Segment, part: Manifest, fresh: Manifest, ignored: Set[str])
 
 
 def _beyond(segment: Segment, fresh: Manifest, twins: Mapping[str, Candidate]) -> Iterator[str]:
-    """Yield how a request's variants and repeats are no longer those of its segment."""
+    """Yield a message for each new variant in a request, and for a change in its repeats."""
     paired = {pair.new.name for pair in twins.values()}
     names = (planned.variant.name for planned in fresh.variants if planned.tasks != ())
     yield from (f"variant {name} is new" for name in names if name not in paired)

@@ -28,7 +28,7 @@ class Fitted:
     plan: Plan
     segment: Segment
     identity: str
-    """The same for all plans that share a segment."""
+    """A key that is equal for all plans that share a segment."""
 
 
 class RunIndex:
@@ -44,7 +44,7 @@ class RunIndex:
         self._trials = 0
 
     def fit(self, plan: Plan) -> Fitted:
-        """Name a plan's variants apart from the run's others, or raise `BadInput` if it cannot join the run."""
+        """Give a plan's variants names that are unique in the run, or raise `BadInput` if it cannot join the run."""
         if self._trials:
             self._refuse_conflicts(plan)
         names = {planned.variant.name: self._name_for(planned.variant, plan) for planned in plan.manifest.variants}
@@ -54,7 +54,7 @@ class RunIndex:
         return Fitted(_with_names(plan, renamed), segment, segment.model_dump_json())
 
     def addition_for(self, fitted: Fitted) -> Addition:
-        """Return the plan's trials, with repeats that follow those in the run. `add` then makes them count."""
+        """Return a plan's trials, with repeat numbers that follow those in the run. Pass the result to `add`."""
         manifest = fitted.plan.manifest
         trials = [key._replace(repeat=key.repeat + self._repeats[key[:2]]) for key in manifest.trials()]
         if self._trials + len(trials) > MAX_TRIALS:
@@ -102,7 +102,7 @@ class RunIndex:
 
 
 def needs_other_sandbox(present: str | None, wanted: str | None) -> bool:
-    """Say whether `wanted` must become the run's sandbox. As in a single plan, one that runs images wins."""
+    """Say whether `wanted` must replace the run's sandbox. As in a single plan, one that runs images wins."""
     if wanted is None or wanted == present:
         return False
     return present is None or SANDBOXES.load(wanted).runs_images

@@ -94,9 +94,9 @@ class VariantSettings(Settings):
 class Layer:
     values: Mapping[str, Any]
     where: str = ""
-    """Its source, for errors."""
+    """The layer's source, which starts its error messages."""
     base: Path | None = None
-    """Where its relative paths start."""
+    """The folder at which its relative paths start."""
     amended: frozenset[str] = frozenset()
     """The tables of which it sets only some keys. The others stay as earlier layers have them."""
 
@@ -114,7 +114,10 @@ class Layer:
 
 
 def merge(model: type[M], layers: Sequence[Layer]) -> M:
-    """Build a model from its own keys in each layer. Each is checked alone, so that an error names its source."""
+    """Build a settings model from the layers, where a later one wins.
+
+    Each layer is validated alone, so that an error names its source.
+    """
     values: dict[str, Any] = {}
     written: dict[str, Any] = {}
     for layer in layers:
@@ -131,7 +134,10 @@ def merge(model: type[M], layers: Sequence[Layer]) -> M:
 
 
 def make_request(source: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> RunRequest:
-    """Return what the user asked for. `source` is a suite, an experiment file, or None for a suite that is loaded."""
+    """Build a request from a source and flags.
+
+    The source is a suite, an experiment file, or None for a loaded suite.
+    """
     if isinstance(source, str) and is_url(source):
         source, flags = None, {**flags, "suite": source}
     return without_logins(_request_for(None if source is None else Path(source), flags))
@@ -224,7 +230,7 @@ def storable_flags(flags: Mapping[str, Any]) -> dict[str, JsonValue]:
 
 
 def for_history(flags: Mapping[str, Any]) -> dict[str, JsonValue]:
-    """Return flags as a run's history has them, which is with no login in the suite's URL."""
+    """Return flags to store in a run's history, without any login in the suite's URL."""
     return without_logins(RunRequest(directory=Path(), flags=storable_flags(flags))).flags
 
 

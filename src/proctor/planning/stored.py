@@ -30,9 +30,10 @@ class _Located(Settings):
 def plan_regrade(
     stored: Manifest, flags: Mapping[str, Any], planner: Planner, suite: Suite | None, only: Set[str] | None = None
 ) -> Plan:
-    """Return the stored plan with the tasks' present graders, or refuse if the agents were given something else.
+    """Return the stored plan with the tasks' present graders.
 
-    With `only`, the other tasks are not read, and stay in the manifest as they are.
+    Raises `BadInput` if a task's prompt or input has changed. With `only`, the other tasks are not read, and stay in
+    the manifest as they are.
     """
     refuse_other_flags(flags, REGRADE_MAY_CHANGE)
     requests: list[RunRequest] = []
@@ -104,7 +105,7 @@ def with_present_requests(stored: Manifest, flags: Mapping[str, Any]) -> Manifes
 
 
 def located_segments(stored: Manifest) -> list[Segment]:
-    """Return the segments. A merged one whose files are not on this machine takes those of one whose files are."""
+    """Return a run's segments. A merged one whose files are on another machine gets the paths of a local one."""
     segments = list(stored.as_segments())
     suites = [_suite_if_here(segment.order) for segment in segments] if stored.has_grown else []
     here = next(((segment.order, suite) for segment, suite in zip(segments, suites, strict=False) if suite), None)

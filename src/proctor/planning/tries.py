@@ -1,4 +1,4 @@
-"""Which tasks and variants can have further tries."""
+"""Checking that a variant and its tasks can have more than one try."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ def refuse_impossible_tries(agent: Agent, tasks: Sequence[Task]) -> None:
 
 def _obstacle(agent: Agent, task: Task) -> str | None:
     if agent.model_use != "never" and not agent.continues_conversations:
-        return f"the {agent.variant.agent} agent cannot go on with a conversation"
+        return f"the {agent.variant.agent} agent cannot continue a conversation"
     if agent.variant.takeover:
         return "a handoff is judged by the outcome of a single try"
     if task.is_resumable:

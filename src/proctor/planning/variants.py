@@ -62,7 +62,7 @@ class Resolved:
     """Its [[variants]] table with its levels' settings, which may filter the tasks."""
     levels: Mapping[str, str] = field(default_factory=dict)
     tag: str | None = None
-    """That of the only tasks that it takes, for one of the suite's own variants."""
+    """For one of the suite's own variants, the tag of the tasks that it runs."""
 
     def tasks_among(self, tasks: Iterable[Task], chosen: Container[str]) -> list[Task]:
         return [task for task in tasks if task.id in chosen and (self.tag is None or self.tag in task.tags)]
@@ -112,7 +112,7 @@ def resolve(
 
 
 class _Candidate(NamedTuple):
-    """A variant that has its name, and whose files have not been read."""
+    """A variant that has its name, but whose files have not been read yet."""
 
     name: str
     entry: "_VariantTable"
@@ -121,7 +121,7 @@ class _Candidate(NamedTuple):
     own: SuiteVariant | None = None
 
     def as_version(self, own: SuiteVariant, *, is_alone: bool) -> "_Candidate":
-        """Cross it with one of the suite's own variants, whose name goes first."""
+        """Combine the variant with one of the suite's own variants, whose name goes first."""
         name = own.name if is_alone else f"{own.name} {self.name}"
         return self._replace(name=name, levels={**self.levels, SUITE_FACTOR: own.name}, own=own)
 
@@ -131,7 +131,10 @@ class _Candidate(NamedTuple):
 
 
 def _named_picks(entries: Sequence["_VariantTable"], levels: str) -> Iterator[tuple[str, "_VariantTable", _Pick]]:
-    """Name the variants that have the same levels. A name ends in those, and needs no more if only one has them."""
+    """Yield a name for each variant of one combination of levels, with its table and its pick.
+
+    Each name ends in the levels. If only one variant has those, they are its whole name.
+    """
     picks = [(entry, pick) for entry in entries for pick in entry.picks]
     unnamed = list(dict.fromkeys(pick for entry, pick in picks if not entry.name))
     for entry, pick in picks:
@@ -269,7 +272,7 @@ class _VariantTable:
             kind: type[Agent] = AGENTS.load(agent)
             choices = merge(Choices, self._layers(agent, None))
             if kind.model_use == "required" and not choices.model:
-                fix = "Add --model provider/name, or sim/perfect to rehearse."
+                fix = "Add --model provider/name, or sim/perfect for a simulated run."
                 if any("command" in layer.values for layer in given):
                     fix = "To run the command instead, add --agent command."
                 raise self._error(f"the {agent} agent needs a model. {fix}")
@@ -299,7 +302,10 @@ class _VariantTable:
 def _as_own(variant: Variant, own: SuiteVariant, suite: Suite) -> Variant:
     """Add the skills that the suite tests to those that the user gives every variant."""
     if both := sorted({skill.name for skill in variant.skills} & {task.skill for task in suite.tasks}):
-        raise BadInput(f"`skills` has {both[0]}, which the suite itself gives or holds back. Take it out.")
+        raise BadInput(
+            f"`skills` has {both[0]}, which the suite tests by giving it to some variants and not to others. "
+            "Remove it from `skills`."
+        )
     tested = own.skills if AGENTS.load(variant.agent).model_use != "never" else ()
     skills = (*variant.skills, *(skill.model_copy(update={"is_tested": True}) for skill in tested))
     turns = min(filter(None, [variant.max_turns, own.max_turns]), default=None)

@@ -77,7 +77,7 @@ def test_each_skill_is_given_alone_and_models_are_paired_with_themselves(models)
     assert all("Says alpha" not in text for text in models.asked("judge") if "RULES" in text)
     assert any("not blind" in note for note in report.notes)
     assert "--set variant=NAME" in refusal(proctor.export, "run", "skill-benchmark", "b.json")
-    assert "Take it out" in refusal(proctor.dry_run, "skills", skills="skills/one", **models.settings)
+    assert "Remove it from `skills`" in refusal(proctor.dry_run, "skills", skills="skills/one", **models.settings)
 
 
 def test_an_outage_and_a_broken_judge_are_errors_that_resume_and_regrade_mend(models):
