@@ -95,7 +95,7 @@ def read_config(file: Path, directory: Path) -> Config:
     given |= _flags_in(validate(_Keys, given, file).solve_args, file)
     unread = [*(key for key in given if key not in (*_Keys.model_fields, *_SAME_NAME)), *beside]
     if len(unread) == len(given) + len(beside):
-        raise BadInput(f"{file}: is no suite, and has none of NatureBench's keys. docs/migrating.md lists them.")
+        raise BadInput(f"{file}: is no suite, and has none of NatureBench's keys. See docs/reference/migrating.md.")
     keys = validate(_Keys, given, file)
     _refuse_other_commands(keys, file, directory)
     if keys.shared_gpu_device is not None and not keys.shared_gpu_task_file:
@@ -174,7 +174,10 @@ def _agent(keys: _Keys) -> Json:
 def _refuse_other_commands(keys: _Keys, file: Path, directory: Path) -> None:
     """Refuse the keys that ask for something other than a run, with the command that does it."""
     if keys.download_only:
-        raise BadInput(f"{file}: download_only is set, and Proctor downloads no data into data_dir. See docs/gpus.md.")
+        raise BadInput(
+            f"{file}: download_only is set, and Proctor downloads no data into data_dir. "
+            "See docs/guides/scored-tasks.md."
+        )
     words = []
     for flag, names, listing in (
         ("--task", keys.resume_tasks, keys.resume_task_file),
