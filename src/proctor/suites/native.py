@@ -310,7 +310,7 @@ def _prepare(folder: Path, settings: TaskFile, trees: dict[str, Tree]) -> Prepar
 
 @cache
 def _shared_environment() -> Environment:
-    """Return one shared default environment, which saves memory in a suite of thousands of tasks."""
+    """Most tasks have the default one, and a suite may have thousands."""
     return Environment()
 
 
