@@ -1,4 +1,4 @@
-"""The check before money is spent: that each task's reference passes, and that doing nothing fails."""
+"""The precheck, which tests before any money is spent that each reference passes and that doing nothing fails."""
 
 import asyncio
 from collections import defaultdict
@@ -55,7 +55,9 @@ class Prechecks:
         notes = []
         if not asked and (with_images := [task.id for task in tasks if task.environment.image]):
             tasks = [task for task in tasks if not task.environment.image]
-            notes.append(f"The precheck left out the tasks with an image: {some(with_images)}. --precheck tries them.")
+            notes.append(
+                f"The precheck left out the tasks with an image: {some(with_images)}. Add --precheck to check them too."
+            )
         if tasks:
             notes += await _try(tasks, plan, planner, passed)
         for note in notes:
@@ -92,7 +94,7 @@ async def _try(tasks: list[Task], plan: Plan, planner: Planner, passed: PassedTa
 
 
 async def _in_doubt(tasks: list[Task], planner: Planner) -> list[Task]:
-    """Return the tasks that need whole trials. For a small edit, it is enough that the untouched files fail."""
+    """Return the tasks that need full trials. A small edit task needs none if its untouched files fail."""
     doubtful = []
     async with AsyncExitStack() as stack:
         resources = Resources(stack)
@@ -107,7 +109,7 @@ async def _in_doubt(tasks: list[Task], planner: Planner) -> list[Task]:
 
 
 def _is_small_edit(task: Task) -> bool:
-    """Say whether a task is graded by its reference's files alone, with nothing that could keep those from passing."""
+    """Say whether a task is small and graded only by its expected files, so that its reference is sure to pass."""
     step, *others = task.steps
     has_extras = bool(others or task.install or task.extensions or step.given)
     is_plain = not has_extras and task.environment == default_environment()
@@ -140,14 +142,14 @@ async def _fails_untouched(task: Task, planner: Planner, resources: Resources) -
 def _refuse(probed: dict[str, list[Finding]], asked: bool) -> None:
     # An error may pass, and can never count as a failure, so by itself it stops no run.
     lines = [
-        f"\n  {task}: {found.detail}"
+        f"{task}: {found.detail}"
         for task, findings in probed.items()
         for found in findings
         if isinstance(found, Problem) and (asked or found.kind != "error")
     ]
     if lines:
-        more = f"\n  and {len(lines) - _NAMED_PROBLEMS} more" if lines[_NAMED_PROBLEMS:] else ""
+        listed = some(lines, _NAMED_PROBLEMS, "\n  ")
         raise BadInput(
-            f"nothing was spent, as some tasks would measure nothing:{''.join(lines[:_NAMED_PROBLEMS])}{more}\n"
+            f"nothing was spent, as some tasks would measure nothing:\n  {listed}\n"
             "Fix them (`proctor check` says more), --exclude them, or run anyway with --no-precheck."
         )

@@ -34,7 +34,7 @@ class SourceFile:
     bom: bool
     crlf: bool
     flaw: str | None
-    """Why no task may show it. Its words still count as uses of a name."""
+    """Why no task may include the file, or None. Its words still count as uses of a name."""
 
     @property
     def suffix(self) -> str:
@@ -45,12 +45,12 @@ class SourceFile:
         return bool(_TEST.search(self.path))
 
     def saved(self, data: bytes) -> bytes:
-        """A version of the text, with the file's own line ends and byte-order mark."""
+        """Return a version of the text with the file's own line ends and byte-order mark."""
         return (codecs.BOM_UTF8 if self.bom else b"") + (data.replace(b"\n", b"\r\n") if self.crlf else data)
 
 
 def read_sources(root: Path, suffixes: Collection[str], skipped: Counter[str]) -> list[SourceFile]:
-    """In order of path. `skipped` counts, by reason, the files that cannot be used."""
+    """Return the source files under a folder, sorted by path. `skipped` counts the unusable ones by reason."""
     prefix, rules = _rules_above(root)
     files = []
     for path in _walk(root, prefix, rules):
@@ -87,30 +87,26 @@ def _flaw(name: str, raw: bytes, data: bytes) -> str | None:
     return "generated" if max(map(len, data.split(b"\n"))) > _MAX_LINE else None
 
 
-def _ignoring(rules: dict[str, bytes]) -> Ignore:
-    return Ignore(rules)
-
-
 def _rules_in(folder: Path, prefix: str) -> dict[str, bytes]:
     path = folder / ".gitignore"
     return {f"{prefix}.gitignore": path.read_bytes()} if os.path.isfile(path) and os.access(path, os.R_OK) else {}
 
 
 def _rules_above(root: Path) -> tuple[str, dict[str, bytes]]:
-    """The root's path in its repository, and the .gitignore files on the way there."""
+    """Return the root's path within its repository, and the .gitignore files of the folders above it."""
     top = next((folder for folder in (root, *root.parents) if os.path.exists(folder / ".git")), root)
     prefix, rules = "", dict[str, bytes]()
     for part in root.relative_to(top).parts:
         rules |= _rules_in(top / prefix, prefix)
         prefix += f"{part}/"
     # Whoever names an ignored folder means to use it.
-    return ("", {}) if _ignoring(rules).covers(f"{prefix}file") else (prefix, rules)
+    return ("", {}) if Ignore(rules).covers(f"{prefix}file") else (prefix, rules)
 
 
 def _walk(folder: Path, prefix: str, rules: dict[str, bytes], ignore: Ignore | None = None) -> Iterator[Path]:
     if (own := _rules_in(folder, prefix)) or not ignore:
         rules = rules | own
-        ignore = _ignoring(rules)
+        ignore = Ignore(rules)
     for entry in list(os.scandir(folder)) if os.access(folder, os.R_OK | os.X_OK) else ():
         is_folder = entry.is_dir(follow_symlinks=False)
         if ignore.skips(prefix + entry.name, is_folder=is_folder):

@@ -27,12 +27,13 @@ def problems(plan: Plan) -> Iterator[str]:
 
 def judge_problems(plan: Plan) -> Iterator[str]:
     specs = (spec for task in plan.tasks.values() for step in task.steps for spec in step.graders)
-    models = {model.ref: model for spec in specs for model in grader_for(spec).models}
+    # Two judges may give the same model different prices.
+    models = {(model.ref, prices.is_priced(model)): model for spec in specs for model in grader_for(spec).models}
     can_skip = any(map(is_scored, plan.manifest.tasks))
     has_flags = can_skip or any(task.skill for task in plan.tasks.values())
     for model in models.values():
         for name in providers.connect(model.provider, plan.settings.providers).unset_variables:
-            others = ", or name another with --judge-model" * has_flags
+            others = ", or name another with --judge-model" if has_flags else ""
             others = ", name another with --judge-model, or add --skip-judge" if can_skip else others
             yield f"{name} is not set, and the judge {model.ref} needs it. Export it{others}."
         if plan.settings.max_cost and not prices.is_priced(model):
@@ -45,12 +46,12 @@ def judge_problems(plan: Plan) -> Iterator[str]:
 
 def refuse(found: Iterable[str]) -> None:
     """Raise one `BadInput` that lists these problems, if there are any."""
-    if message := "\n".join(found):
+    if message := "\n".join(dict.fromkeys(found)):
         raise BadInput(message)
 
 
 def circumstances(plan: Plan) -> dict[str, JsonValue]:
-    """Return what may differ from one command on a run to the next, for its history."""
+    """Return the settings that may differ from one command on a run to the next, to be stored in its history."""
     settings = plan.settings
     return {
         "version": VERSION,

@@ -9,6 +9,7 @@ from proctor.core.errors import BadInput
 from proctor.core.machine import MachineSettings
 from proctor.core.manifest import Addition, Segment
 from proctor.core.variant import Variant
+from proctor.planning import joining
 from proctor.planning.plan import MAX_TRIALS, Plan
 from proctor.sandboxes import SANDBOXES
 
@@ -27,7 +28,7 @@ class Fitted:
     plan: Plan
     segment: Segment
     identity: str
-    """The same for all plans that share a segment."""
+    """A key that is equal for all plans that share a segment."""
 
 
 class RunIndex:
@@ -43,7 +44,7 @@ class RunIndex:
         self._trials = 0
 
     def fit(self, plan: Plan) -> Fitted:
-        """Name a plan's variants apart from the run's others, or raise `BadInput` if it cannot join the run."""
+        """Give a plan's variants names that are unique in the run, or raise `BadInput` if it cannot join the run."""
         if self._trials:
             self._refuse_conflicts(plan)
         names = {planned.variant.name: self._name_for(planned.variant, plan) for planned in plan.manifest.variants}
@@ -53,7 +54,7 @@ class RunIndex:
         return Fitted(_with_names(plan, renamed), segment, segment.model_dump_json())
 
     def addition_for(self, fitted: Fitted) -> Addition:
-        """Return the plan's trials, with repeats that follow those in the run. `add` then makes them count."""
+        """Return a plan's trials, with repeat numbers that follow those in the run. Pass the result to `add`."""
         manifest = fitted.plan.manifest
         trials = [key._replace(repeat=key.repeat + self._repeats[key[:2]]) for key in manifest.trials()]
         if self._trials + len(trials) > MAX_TRIALS:
@@ -101,7 +102,7 @@ class RunIndex:
 
 
 def needs_other_sandbox(present: str | None, wanted: str | None) -> bool:
-    """Say whether `wanted` must become the run's sandbox. As in a single plan, one that runs images wins."""
+    """Say whether `wanted` must replace the run's sandbox. As in a single plan, one that runs images wins."""
     if wanted is None or wanted == present:
         return False
     return present is None or SANDBOXES.load(wanted).runs_images
@@ -111,8 +112,5 @@ def _with_names(plan: Plan, renamed: Mapping[str, str]) -> Plan:
     """Return a plan in which some variants have new names."""
     if not renamed:
         return plan
-    variants = []
-    for planned in plan.manifest.variants:
-        name = renamed.get(planned.variant.name, planned.variant.name)
-        variants.append(planned.model_copy(update={"variant": planned.variant.model_copy(update={"name": name})}))
+    variants = (joining.renamed(p, renamed.get(p.variant.name, p.variant.name)) for p in plan.manifest.variants)
     return replace(plan, manifest=plan.manifest.model_copy(update={"variants": tuple(variants)}))

@@ -34,7 +34,7 @@ _LIKE_THE_REFERENCE = {
     "and change no behaviour that it leaves alone. Style, names, comments, manuals and tests do not matter.",
 }
 _MARKS = {"environment": "Dockerfile", "solution": "solve.sh"}
-"""Without these, such a folder is no part of the task."""
+"""The file that each of these folders must hold to count as part of the task."""
 
 _OH_MY_PI_TIMEOUT = 120
 _OH_MY_PI_TOOLS = "read,replace,write,ls"
@@ -114,10 +114,15 @@ class NativeReader(Reader):
         if not any(_is_task(f) or any((f / name).is_dir() for name in ("input", "expected")) for f in folders):
             experiment = self.root / "experiment.toml"
             other = f" To run the experiment, name its file: {experiment}" if experiment.is_file() else ""
-            raise BadInput(f"{self.root}: holds no tasks. Each is a folder with prompt.md and input/.{other}")
+            raise BadInput(
+                f"{self.root}: holds no tasks in a format that Proctor knows. "
+                f"In its own format, each task is a folder with prompt.md and input/.{other}"
+            )
         # The tasks of a suite often mount the same large folder.
         scan, commits = cache(Tree.scan), Commits(self.scratch)
-        tasks = tuple(self.unwanted(f.name) or _read_task(f, defaults, scan, commits, self.wants) for f in folders)
+        tasks = self._read_each(
+            folders, lambda f: self.unwanted(f.name) or _read_task(f, defaults, scan, commits, self.wants)
+        )
         if options.judge_model:
             tasks = _with_judge(tasks, options.judge_model)
         # It depends on the whole suite, so that choosing tasks never changes a variant.

@@ -1,4 +1,4 @@
-"""Running a commit's tests before and after its change, as the grader will, to find those that decide."""
+"""Running a commit's tests before and after its change, as the grader will, to find the deciding tests."""
 
 import math
 import posixpath
@@ -56,7 +56,10 @@ class TestRunner:
     async def measure(
         self, candidate: Candidate, patches: Patches, recipes: Iterable[Recipe], flaky: set[str]
     ) -> Measured:
-        """Find the deciding tests by the first recipe that works, or raise `Dropped`. It adds to `flaky`."""
+        """Find a commit's deciding tests with the first recipe that works, or raise `Dropped`.
+
+        Any flaky tests that it finds are added to `flaky`.
+        """
         failures: list[Dropped] = []
         uninstallable = set()
         for recipe in recipes:
@@ -149,24 +152,27 @@ class TestRunner:
 
 
 class _WrongRecipe(Dropped):
-    """The next recipe may do better."""
+    """A reason to drop a commit that the next recipe may avoid."""
 
 
 def _passed(runs: Collection[Run]) -> set[str]:
     """Return the tests that pass in all of these runs."""
-    return set.intersection(*({n for n, check in run.results.items() if check.status == "passed"} for run in runs))
+    return set.intersection(*(set(run.passed) for run in runs))
 
 
 def _unsteady(runs: Collection[Run]) -> set[str]:
-    """Return the tests that pass in one run and fail in another. One that a run lacks may just have a changing name."""
+    """Return the tests that pass in one run and fail in another.
+
+    A test that is missing from a run does not count, as its name may just vary.
+    """
     failed = {name for run in runs for name, check in run.results.items() if check.status == "failed"}
-    return failed & {name for run in runs for name in _passed([run])}
+    return failed & {name for run in runs for name in run.passed}
 
 
 def _fixed(candidate: Candidate, before: Collection[Run], after: Collection[Run]) -> list[str]:
     # A doctest comes with the real change, so no other answer would have it.
     modules = [posixpath.splitext(path)[0].removesuffix("/__init__").replace("/", ".") for path in candidate.sources]
-    names = _passed(after).difference(*(_passed([run]) for run in before))
+    names = _passed(after).difference(*(run.passed for run in before))
     in_source = tuple(f"{module}::" for module in modules) + tuple(f"{path}::" for path in candidate.sources)
     return sorted(name for name in names if not name.startswith(in_source))
 

@@ -8,20 +8,19 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
 
-from proctor.graders.base import NO_TRANSCRIPT, Evidence
+from proctor.graders.base import NO_TRANSCRIPT, SKILL_TOOL, Evidence
 from proctor.graders.behaviour.actions import Action, ActionReader
 from proctor.graders.behaviour.calls import invocations
 from proctor.graders.behaviour.globs import matcher
 from proctor.graders.behaviour.order import EditOrder
 from proctor.graders.behaviour.patterns import matches
 
-_SKILL_TOOL = re.compile(r"(?i)(.*_)?skills?")
 _WILDCARD = re.compile(r"[*?\[]")
 
 
 class Answer(NamedTuple):
     holds: bool | None
-    """None if the record cannot tell."""
+    """Whether the rule holds, or None if the record cannot tell."""
     detail: str
 
 
@@ -29,7 +28,7 @@ NOT_STORED = Answer(None, "not all of the agent's changes were stored")
 
 
 class Conduct:
-    """What the agent did up to the end of a step."""
+    """Answers questions about what the agent did up to the end of a step."""
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
@@ -38,7 +37,7 @@ class Conduct:
 
     @property
     def gap(self) -> str | None:
-        """Why the agent's actions are unknown, if they are."""
+        """The reason why the agent's actions are unknown, or None if they are known."""
         if not self._transcript.calls:
             return NO_TRANSCRIPT
         if not (self._calls or any(call.tools for call in self._transcript.calls)):
@@ -156,7 +155,7 @@ def _plain_name(name: str) -> str:
 
 def _loads_skill(action: Action, name: str) -> bool:
     call = action.call
-    if _SKILL_TOOL.fullmatch(call.name):
+    if SKILL_TOOL.fullmatch(call.name):
         given = call.texts("skill", "name", "skill_name", "command")
         return not call.failed and any(re.split(r"[:/]", text.strip())[-1] == name for text in given)
     for path in action.effect.reads:

@@ -1,4 +1,4 @@
-"""Files that hold a test runner's settings among a project's others. Only the runner's part is put back."""
+"""Restoring a test runner's settings in a file that has other settings too, such as pyproject.toml."""
 
 import configparser
 import json
@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from proctor.core.trees import Blob, Change
-from proctor.graders.command.commands import Commands
+from proctor.graders.command.commands import TOX, Commands
 
 _RUNNER_KEYS = ("jest", "mocha", "ava", "tap", "vitest")
 _TEST_SCRIPT = re.compile(r"(?:pre|post)?(test\b.*)")
@@ -21,9 +21,9 @@ _UNREADABLE = (ValueError, TypeError, AttributeError, RecursionError, configpars
 
 class _Format(NamedTuple):
     settings: Callable[[str], object]
-    """The runner's part of a text."""
+    """Returns the runner's settings from a file's text."""
     merge: Callable[[str, str], str]
-    """The second text, with the runner's part of the first."""
+    """Returns the second text, with the runner's settings taken from the first."""
 
 
 def text_in(blob: Blob | None) -> str:
@@ -34,7 +34,10 @@ def text_in(blob: Blob | None) -> str:
 
 
 def with_settings_restored(change: Change, commands: Commands) -> Blob | None:
-    """The file as it is to be graded: all as it was, if the runner's part cannot be put back alone."""
+    """Return a changed file with the test runner's settings put back as they were.
+
+    If they cannot be put back alone, it returns the whole original file.
+    """
     name = posixpath.basename(change.path)
     if not (form := _format_of(name, commands)):
         return change.after
@@ -105,10 +108,10 @@ def _merge_package(commands: Commands, old: str, new: str) -> str:
 def _format_of(name: str, commands: Commands) -> _Format | None:
     match name:
         case "pyproject.toml":
-            runners = "pytest|tox" if _uses_tox(commands) else "pytest"
+            runners = "pytest|tox" if TOX.search(commands.text) else "pytest"
             return _Format(partial(_pyproject, runners), _sections(rf"tool\.(?:{runners})\b"))
         case "setup.cfg" | "tox.ini":
-            header = "tool:pytest|pytest|tox:|testenv" if _uses_tox(commands) else "tool:pytest|pytest"
+            header = "tool:pytest|pytest|tox:|testenv" if TOX.search(commands.text) else "tool:pytest|pytest"
             return _Format(partial(_ini, header), _sections(header))
         case "Cargo.toml":
             return _Format(_cargo, _sections(r"test\b"))
@@ -117,7 +120,3 @@ def _format_of(name: str, commands: Commands) -> _Format | None:
                 lambda text: (_runners(text), _test_scripts(commands, text)), partial(_merge_package, commands)
             )
     return None
-
-
-def _uses_tox(commands: Commands) -> bool:
-    return bool(re.search(r"\btox\b(?!\.)", commands.text))

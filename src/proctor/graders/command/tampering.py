@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from proctor.core.trees import Blob, Change
 from proctor.graders.base import Evidence
-from proctor.graders.command.commands import MAKE, Commands, paths_named_in
+from proctor.graders.command.commands import MAKE, TOX, Commands, paths_named_in
 from proctor.graders.command.runner_settings import text_in, with_settings_restored
 
 _HOOKS = re.compile(
@@ -23,10 +23,7 @@ _HOOKS = re.compile(
     )""",
     re.VERBOSE,
 )
-_HOOKS_BY_RUNNER = {
-    re.compile(r"\btox\b(?!\.)"): re.compile(r"(.*/)?tox\.(ini|toml)"),
-    re.compile(r"\bnox\b"): re.compile(r"(.*/)?noxfile\.py"),
-}
+_HOOKS_BY_RUNNER = {TOX: re.compile(r"(.*/)?tox\.(ini|toml)"), re.compile(r"\bnox\b"): re.compile(r"(.*/)?noxfile\.py")}
 # These are ordinary work as often as not.
 _BUILD_FILES_BY_RUNNER = {
     re.compile(r"\bcargo\b"): re.compile(r"(.*/)?build\.rs"),
@@ -55,7 +52,10 @@ _IMPORTED_BY_RUNNERS = (sys.stdlib_module_names | _RUNNER_MODULES | _PYTEST_IMPO
 
 
 class Screened(NamedTuple):
-    """Each field maps paths to what would stand there in place of the agent's version."""
+    """The agent's changes, sorted by their risk to the tests.
+
+    Each field maps a path to the content that replaces the agent's version.
+    """
 
     hooks: dict[str, Blob | None]
     """Hooks and runner settings, which are always put back."""
@@ -64,11 +64,14 @@ class Screened(NamedTuple):
     set_aside: dict[str, Blob | None]
     """The agent's own tests and installed runners. They are honest, but would run with the hidden tests."""
     without_other_work: dict[str, Blob | None]
-    """Undoes all the other work. A new file that a doubtful one names is emptied, so a hook can still call it."""
+    """The replacements that undo all the other work.
+
+    A new file that a doubtful one names is emptied and not removed, so that a hook can still call it.
+    """
 
 
 class Screen:
-    """Sorts one step's changes by what they can do to a command's tests."""
+    """Sorts one step's changes by how they could affect the tests that a command runs."""
 
     def __init__(self, evidence: Evidence, commands: Commands, allowed: Sequence[str]) -> None:
         task, step = evidence.task, evidence.step

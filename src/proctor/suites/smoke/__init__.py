@@ -67,14 +67,15 @@ class SmokeReader(Reader):
         cases = read_cases(manifest)
         july = options.dialect == "july" if options.dialect else any(case.outputRoot for case in cases)
         skill = _skill(options, manifest)
-        tasks = []
-        for case in cases:
+
+        def task_of(case: SmokeCase) -> Task:
             unread = Task(id=case.id, steps=(), tier=case.tier)
-            tasks.append(_task(case, manifest, skill, july=july) if self.wants(unread) else unread)
+            return _task(case, manifest, skill, july=july) if self.wants(unread) else unread
+
         return Suite(
             name=manifest.resolve().parent.name if self.root.name == _MANIFEST else self.name,
             format="smoke",
-            tasks=tuple(tasks),
+            tasks=self._read_each(cases, task_of),
             defaults={"agent": "claude-code"},
             agent_defaults={"claude-code": {**_CLAUDE_CODE}, "builtin": {**_BUILTIN}},
             new_run_defaults={"claude-code": {"model": default_model(), "subagent_turns": _SUBAGENT_TURNS}},
@@ -168,7 +169,7 @@ def _grader(case: SmokeCase, root: str, program: str) -> GraderSpec:
 
 
 def _bullets(program: str) -> Iterator[tuple[str, str, str]]:
-    """The section, the name and the rest of each bullet that starts with a name in backticks."""
+    """Yield the section, the name and the remaining text of each bullet that starts with a name in backticks."""
     section = ""
     for line in re.sub(r"\n[ \t]+(?=[^\s*-])", " ", program).split("\n"):
         if line.startswith("#"):
@@ -178,7 +179,7 @@ def _bullets(program: str) -> Iterator[tuple[str, str, str]]:
 
 
 def _phrases(output: str, bullets: list[tuple[str, str, str]]) -> dict[str, list[str]]:
-    """An output's pass phrase, and those of a test's assertions that need no judgement."""
+    """Return the phrases that an output must contain and must lack, as the program's bullets state them."""
     contains, lacks = list[str](), list[str]()
     for section, rest in ((section, rest) for section, name, rest in bullets if name == output):
         asserted = re.findall(r"^contains (?:the (?:exact )?phrase )?`([^`]+)`\.?$", rest)
