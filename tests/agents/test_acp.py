@@ -123,8 +123,8 @@ def test_an_agent_that_never_gets_to_work_is_an_error(small, suite, settings, sa
 
 def test_an_unknown_agent_must_be_told_where_its_instructions_go(small, suite):
     write_files(".", {"rules.md": RULE})
-    assert "Say where it looks, with instructions_file" in refusal(small, instructions="rules.md")
-    assert "is not in the agent's home" in refusal(small, instructions="rules.md", instructions_file="AGENTS.md")
+    assert "Set instructions_file and skills_folder" in refusal(small, instructions="rules.md")
+    assert "is not inside the agent's home" in refusal(small, instructions="rules.md", instructions_file="AGENTS.md")
     assert "has nothing to run" in refusal(small, command=" ")
 
     command = "grep -q shanty ~/.small/RULES.md && python3 -S /opt/a.py"

@@ -24,14 +24,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Assignment:
-    """One step of one attempt. Only `prompt` and the workspace are meant for the model's eyes."""
+    """All that an agent gets for one step of one attempt. Only `prompt` and the workspace may reach the model."""
 
     task: Task
     step: int
     """The index under which the journal keeps this work. A further try has the next one."""
     prompt: str
     continues: bool
-    """Whether to go on with the conversation so far."""
+    """Whether to continue the conversation so far."""
     sandbox: Sandbox
     gateway: Gateway
     journal: Journal
@@ -39,24 +39,27 @@ class Assignment:
     endpoint: Callable[[], Awaitable["Endpoint"]]
     """Opens the gateway to the sandbox's processes, until the step ends."""
     tries: int = 1
-    """How many the attempt is allowed."""
+    """The number of tries that the attempt is allowed."""
 
 
 class Agent(ABC):
-    """Works on a task. It is made once for each attempt, and during planning, where it may raise `BadInput`."""
+    """The base class of agents.
+
+    An instance is made for each attempt. One is also made during planning, where it may raise `BadInput`.
+    """
 
     Options: ClassVar[type[Settings]] = Settings
     """The settings that only this agent has. Each needs a default."""
     defaults: ClassVar[Mapping[str, JsonValue]] = {}
-    """Variant settings that hold unless the suite or the user gives others."""
+    """Default variant settings, which the suite or the user can override."""
     model_use: ClassVar[Literal["never", "optional", "required"]] = "required"
     takes_tools: ClassVar[bool] = False
     continues_conversations: ClassVar[bool] = False
-    """Whether it heeds `Assignment.continues`. Without that, it is refused further tries."""
+    """Whether the agent supports `Assignment.continues`. If not, a run with several tries is refused."""
     resumes_from_transcript: ClassVar[bool] = False
     """Whether it can continue an earlier attempt's conversation from the journal."""
     customization_advice: ClassVar[str] = "Give that setting only to the variants of other agents."
-    """What a user can do about a customization that it does not take."""
+    """The advice in the error for instructions, skills or MCP servers that the agent does not support."""
 
     def __init__(self, variant: Variant) -> None:
         self.variant = variant
@@ -74,7 +77,7 @@ class Agent(ABC):
 
     @property
     def session_folder(self) -> str | None:
-        """The folder in its home that holds its saved conversations and no credential, if it has one."""
+        """The folder in the agent's home that holds its saved conversations and no credential, if there is one."""
         return None
 
     @property
@@ -83,7 +86,10 @@ class Agent(ABC):
 
     @property
     def takes(self) -> Collection[Customization]:
-        """Which of a variant's instructions, skills and MCP servers it can use. Any other is refused."""
+        """The kinds of customization that the agent supports: instructions, skills or MCP servers.
+
+        Others are refused.
+        """
         return ()
 
     @property
@@ -92,19 +98,19 @@ class Agent(ABC):
 
     @property
     def metered(self) -> bool:
-        """Whether the gateway sees all that it spends."""
+        """Whether all of the agent's model calls go through the gateway."""
         return self.model_use == "never" or self.variant.model is not None
 
     def reported_spend(self) -> Spend:
-        """Return what an agent that is not metered says that its last step used."""
+        """Return the usage that the agent itself reported for its last step. It is used when `metered` is false."""
         return UNKNOWN_SPEND
 
     def facts(self) -> dict[str, str]:
-        """Return the versions and hashes of what it is made of. A run does not resume once they differ."""
+        """Return the versions and hashes of the agent's program and files. A run does not resume if they change."""
         return {}
 
     def check(self, task: Task) -> None:
-        """Raise `BadInput` for a task that it cannot take."""
+        """Raise `BadInput` for a task that the agent cannot work on."""
         return
 
     def call_limit(self, task: Task) -> int | None:
@@ -112,7 +118,7 @@ class Agent(ABC):
         return self.variant.max_turns or task.max_turns
 
     def add_customizations(self, skills: Sequence[Skill], mcp_servers: Mapping[str, McpServer]) -> None:
-        """Take a task's skills and servers, before `customize`. The variant's own of the same name stay."""
+        """Add a task's skills and MCP servers, before `customize`. The variant's own win where names clash."""
         by_name = {skill.name: skill for skill in (*skills, *self.variant.skills)}
         added = {"skills": tuple(by_name.values()), "mcp_servers": {**mcp_servers, **self.variant.mcp_servers}}
         self.variant = self.variant.model_copy(update=added)
@@ -122,10 +128,10 @@ class Agent(ABC):
 
     @abstractmethod
     def describe(self) -> str:
-        """Return the command that it runs, or what it does in place of one."""
+        """Return the agent's command, or a few words on what it does if it has none."""
 
     async def customize(self, sandbox: Sandbox) -> None:
-        """Put the variant's instructions and skills where it looks for them, once, before the first step."""
+        """Install the variant's instructions and skills where the agent reads them, once, before the first step."""
         return
 
     async def prepare(self, assignment: Assignment) -> None:
@@ -134,4 +140,7 @@ class Agent(ABC):
 
     @abstractmethod
     async def work(self, assignment: Assignment) -> Stop:
-        """Do one step. It is cancelled at a limit. Any error but the gateway's makes the trial an error."""
+        """Work on one step, and return why the agent stopped.
+
+        The call is cancelled when a limit is reached. Any exception but the gateway's makes the trial an error.
+        """

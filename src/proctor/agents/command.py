@@ -71,7 +71,7 @@ class CommandAgent(ExternalAgent):
 
 
 async def _has_worked(assignment: Assignment) -> bool:
-    """An agent can exit as a shell does, so its exit code alone must not spare it a failure."""
+    """Say whether the agent did any work, since its own exit code may look like a shell's failure to start it."""
     if assignment.step or assignment.task.is_resumable or assignment.gateway.spent.calls:
         return True
     return await has_changed_files(assignment)

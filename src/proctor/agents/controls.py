@@ -1,7 +1,7 @@
 """The two controls of a suite: one agent that must pass every task, and one that must pass none."""
 
 from proctor.agents.base import Agent, Assignment
-from proctor.agents.processes import logged
+from proctor.agents.processes import run_logged
 from proctor.core.errors import BadInput, Fault
 from proctor.core.records import Stop
 from proctor.core.task import Task
@@ -46,8 +46,7 @@ class Oracle(Noop):
         if not step.has_reference:
             return Stop()
         command, stdin = await solving(assignment.sandbox, step)
-        async with logged(assignment, command) as running:
-            stop = await running.finish(stdin)
+        stop = await run_logged(assignment, command, stdin)
         if step.patch and stop.reason == "crashed":
             raise Fault(f"solution.patch does not apply: {stop.detail}", retry=False)
         return stop

@@ -1,4 +1,4 @@
-"""What agents share in finding instructions and skills in a sandbox."""
+"""Helpers that install skills in a sandbox and read a repository's instruction file."""
 
 from collections.abc import Iterable
 from contextlib import suppress

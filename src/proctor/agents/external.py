@@ -1,4 +1,4 @@
-"""What all agents share that run as a process: their executable, variables, mounts and profile."""
+"""The base class of agents that run as a process, with their executable, variables, mounts and profile."""
 
 import asyncio
 import os
@@ -43,7 +43,9 @@ class MountSettings(Settings):
     def _is_absolute(cls, target: str | None) -> str | None:
         path = PurePosixPath(target or "")
         if target is not None and (not path.is_absolute() or ".." in path.parts or not path.name):
-            raise ValueError(f"{target!r} is no place for a mount. Write an absolute path such as /opt/agent.")
+            raise ValueError(
+                f"{target!r} is not a valid target for a mount. Write an absolute path such as /opt/agent."
+            )
         return target
 
     @property
@@ -68,11 +70,11 @@ class ExternalAgent(Agent):
     Options: ClassVar[type[Settings]] = ExternalOptions
     options: ExternalOptions
     instructions_file: str | None = None
-    """The file in its home that it reads for instructions, beside those of the repository."""
+    """The file in the agent's home that it reads for instructions, in addition to the repository's."""
     repo_files: tuple[str, ...] = ()
     """The instruction files that it reads at the top of a repository. It takes the first that exists."""
     skills_folder: str | None = None
-    """The folder in its home in which it finds skills."""
+    """The folder in the agent's home where it finds skills."""
     takes_mcp_servers: ClassVar[bool] = False
     _in_container = False
 
@@ -89,7 +91,7 @@ class ExternalAgent(Agent):
         return ()
 
     def own_program(self, *, in_container: bool) -> Program:
-        """What runs when the variant names no executable."""
+        """Return the program to run when the variant names no executable."""
         return Program((), ())
 
     @property
@@ -118,14 +120,14 @@ class ExternalAgent(Agent):
             await sandbox.home.write_many([(self.instructions_file, Blob(text))])
 
     def facts(self) -> dict[str, str]:
-        """Takes the snapshots, which trials find again by these hashes."""
+        """Snapshot the mounts, and return their hashes, by which trials find the snapshots again."""
         executable = self.options.executable
         if executable and not executable.is_file():
             raise BadInput(f"the executable {executable} is not a file. Write its path.")
         facts = {}
         for mount in self._wanted_mounts():
             if not mount.source.exists():
-                raise BadInput(f"{mount.source}, to be mounted, does not exist. Check the path.")
+                raise BadInput(f"the mount's source {mount.source} does not exist. Check the path.")
             if Path.home().is_relative_to(mount.source):
                 raise BadInput(f"{mount.source} holds your home folder and its keys. Mount a folder within it.")
             if mount.snapshot:
@@ -133,7 +135,10 @@ class ExternalAgent(Agent):
         if executable:
             entry = self._frozen(executable, facts)
             if not entry.exists():
-                raise BadInput(f"the executable {executable} is left out of its mount. Exclude less.")
+                raise BadInput(
+                    f"the executable {executable} is left out of its mount. "
+                    "Remove the `exclude` pattern that matches it."
+                )
             if not programs.shebang(entry) and not os.access(entry, os.X_OK):
                 raise BadInput(f"{executable} cannot be run. Give it a #! line, or chmod +x.")
         return facts
@@ -154,7 +159,7 @@ class ExternalAgent(Agent):
         return self._program().mounts
 
     def located(self, sandbox: Sandbox) -> list[str]:
-        """The start of its command line, as the sandbox sees it."""
+        """Return the words that start the agent's program, with paths as the sandbox sees them."""
         program = self._program()
         return [_locate(word, program.mounts, sandbox) if isinstance(word, Path) else word for word in program.argv]
 
@@ -163,10 +168,10 @@ class ExternalAgent(Agent):
         for tool in tools:
             if tool not in known and not tool.startswith("mcp"):
                 said = unknown(f"{self.variant.agent} tool", tool, known)
-                raise BadInput(f"{said} A variant's profile can add others.")
+                raise BadInput(f"{said} To use another tool, declare it in the variant's `profile`.")
 
     async def checked(self, working: Awaitable[Stop], assignment: Assignment) -> Stop:
-        """Raises if the model never had its chance, since the set-up is then at fault."""
+        """Await the agent's work, and raise `Fault` if it never called the model, since the set-up is then to blame."""
         gateway, calls_before = assignment.gateway, assignment.gateway.spent.calls
         try:
             stop = await working
@@ -193,7 +198,7 @@ class ExternalAgent(Agent):
         return False
 
     def _check_offer(self, wanted: Sequence[str], assignment: Assignment) -> None:
-        """Its tools may depend on the model's name, so a listed one may never have reached the model."""
+        """Report wanted tools that the agent never offered to the model. Its tools may depend on the model's name."""
         seen = (event for event in assignment.journal.events() if isinstance(event, ToolsSeen))
         offered = {tool.name for event in seen for tool in event.tools}
         if missing := [tool for tool in wanted if tool not in offered]:

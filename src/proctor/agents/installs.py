@@ -52,7 +52,7 @@ def folder_of(name: str, version: str, target: Platform) -> Path:
 
 
 def installed(name: str) -> dict[str, list[str]]:
-    """The platforms of each version in the cache, oldest version first."""
+    """Return the platforms of each version of a CLI in the cache, oldest version first."""
     found: dict[str, list[str]] = {}
     for folder in sorted((cache_folder() / "agents" / name).glob("*/*")):
         if folder.name in _CONDA:
@@ -69,7 +69,7 @@ def runtime_in(folder: Path, release: Release) -> Path | None:
 
 
 def install(name: str, version: str, target: Platform) -> Path:
-    """Fetch it unless it is there. A folder gets its name only once it is whole."""
+    """Download a CLI unless it is in the cache, and return its folder. The folder appears only once it is complete."""
     release, folder = release_of(name), folder_of(name, version, target)
     if folder.exists():
         return folder
@@ -109,7 +109,7 @@ def _npm(packages: list[str], target: Platform, folder: Path) -> None:
 def _runtime(package: str, target: Platform, folder: Path) -> None:
     line = ["micromamba", "create", "--yes", "--override-channels", "--channel", "conda-forge"]
     line += ["--platform", _CONDA[str(target)], "--prefix", str(folder / "runtime"), package]
-    _run(line, f"It fetches a {package.partition('=')[0]} that runs in any container. Install it.")
+    _run(line, f"Install it, so that Proctor can download a {package.partition('=')[0]} that runs in any container.")
 
 
 def _pip(package: str, target: Platform, folder: Path) -> None:
@@ -130,6 +130,6 @@ def _run(line: list[str], fix: str) -> None:
 
 
 def _first(folder: Path, pattern: str) -> Path | None:
-    """The shortest name is the plain build, beside those for musl and for older processors."""
+    """Return the shortest path that matches. It is the plain build, not one for musl or for older processors."""
     found = min(folder.glob(pattern), key=lambda path: len(str(path)), default=None)
     return found and found.resolve()

@@ -21,7 +21,7 @@ class Running:
     complaints: BothEnds
 
     async def until(self, awaited: Awaitable[object]) -> None:
-        """Or until the process exits."""
+        """Wait until `awaited` is done or the process exits."""
         waits = [asyncio.ensure_future(awaited), asyncio.ensure_future(self.process.wait())]
         try:
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
@@ -43,21 +43,21 @@ class Running:
 async def logged(
     assignment: Assignment, command: Command, listener: Sink | None = None, logs: Logs | None = None
 ) -> AsyncIterator[Running]:
-    """Start an agent's process, with its output in the attempt's logs. A `listener` hears its stdout too."""
+    """Start an agent's process, with its output in the attempt's logs. A `listener` also receives its stdout."""
     complaints = BothEnds(1000)
     logs = logs or assignment.journal.log
     with logs("stdout.log") as stdout, logs("stderr.log") as stderr:
 
-        def say(data: bytes) -> None:
+        def on_stdout(data: bytes) -> None:
             stdout.write(data)
             if listener:
                 listener(data)
 
-        def complain(data: bytes) -> None:
+        def on_stderr(data: bytes) -> None:
             stderr.write(data)
             complaints.write(data)
 
-        process = await assignment.sandbox.start(command, say, complain)
+        process = await assignment.sandbox.start(command, on_stdout, on_stderr)
         try:
             yield Running(process, complaints)
         except BaseException:
@@ -73,7 +73,7 @@ async def run_logged(assignment: Assignment, command: Command, stdin: bytes = b"
 
 
 class JsonLines:
-    """Reads a stream of JSON objects, one a line. Other lines are passed over."""
+    """Parses a stream of JSON objects, one per line, and skips other lines."""
 
     def __init__(self, heard: Callable[[Json], None]) -> None:
         self._heard = heard

@@ -33,12 +33,12 @@ _MINI_METADATA = "lib/python3*/site-packages/mini_swe_agent-*.dist-info"
 @dataclass(frozen=True)
 class Program:
     argv: tuple[Path | str, ...]
-    """Each `Path` is the host's, and lies under one of the mounts or in the system's folders."""
+    """The command line. Each `Path` is on the host, under one of the mounts or in a system folder."""
     mounts: tuple[Mount, ...]
 
 
 def choose_version(name: str, wanted: str | None) -> str | None:
-    """The version in the cache that a variant gets: the one it names, else the pinned one, else the newest."""
+    """Return the cached version that a variant gets: the one it names, else the pinned one, else the newest."""
     versions, pinned = installs.installed(name), release_of(name).pinned
     if wanted and wanted not in versions:
         raise BadInput(f"{name} {wanted} is not installed. Run `proctor agents install {name}@{wanted}`.")
@@ -56,7 +56,10 @@ def from_cache(name: str, version: str, *, in_container: bool) -> Program:
         # The workspace's own modules and Python variables must not reach the agent's interpreter.
         return Program((runtime, *(["-I"] if release.runtime == "python" else []), entry), (mount,))
     if release.runtime and in_container:
-        raise BadInput(f"{name} has no runtime for a container. Remove {folder}, install micromamba, then {name}.")
+        raise BadInput(
+            f"{name} has no runtime for a container. "
+            f"Remove {folder}, install micromamba, then run `proctor agents install {name}@{version}`."
+        )
     return from_file(entry, (mount,))
 
 
@@ -78,7 +81,7 @@ def from_path(name: str, *, in_container: bool = False) -> Program:
 
 
 def from_file(file: Path, mounts: Sequence[Mount], in_container: bool = False) -> Program:
-    """A script is started through its interpreter, so that the sandbox's PATH stays the task's own."""
+    """Return the program for a file. A script is started through its interpreter, so the sandbox's PATH stays as is."""
     words = shebang(file)
     # A container has interpreters of its own, and the host's would not run there.
     if in_container or not words or words[0] == "/bin/sh":
@@ -93,8 +96,7 @@ def from_file(file: Path, mounts: Sequence[Mount], in_container: bool = False) -
 def is_installed(file: Path) -> bool:
     """Say whether a file is part of an installed program, and so would not work as a copy by itself."""
     in_environment = any((file.parent.parent / marker).exists() for marker in ("pyvenv.cfg", "conda-meta"))
-    is_system = any(map(file.is_relative_to, _SYSTEM))
-    return is_system or in_environment or "node_modules" in file.parts or _is_interpreter(file)
+    return _is_system(file) or in_environment or "node_modules" in file.parts or _is_interpreter(file)
 
 
 def from_installed(file: Path) -> Program:
@@ -132,7 +134,7 @@ def own_python(*, in_container: bool) -> Program:
 
 @cache
 def version_of(file: Path) -> str:
-    """From its package if it has one, since some CLIs take seconds to start."""
+    """Return a program's version. It is read from its package if it has one, since some CLIs take seconds to start."""
     for folder in file.parents:
         if "node_modules" in folder.parts:
             with suppress(OSError, ValueError, KeyError):
@@ -149,7 +151,7 @@ def whereabouts(name: str) -> list[str]:
 
 
 def try_out(name: str) -> str:
-    """Start the CLI that a variant would get, and say which it is."""
+    """Check that the CLI which a variant would get starts, and return its version and source in words."""
     version = choose_version(name, None)
     if version and str(Platform.of(container=False)) not in installs.installed(name)[version]:
         return f"{version}, for containers only"
@@ -160,7 +162,7 @@ def try_out(name: str) -> str:
 
 @cache
 def _behind_shim(interpreter: Path) -> Path:
-    """Version managers put a stand-in on PATH, which needs the user's home to find the real one."""
+    """Return the real interpreter behind a version manager's shim, which would need the user's home to find it."""
     question = _OWN_PATH.get(interpreter.name.rstrip("0123456789."))
     if not question or not (interpreter.parent.name == "shims" or ".volta" in interpreter.parts):
         return interpreter
@@ -175,7 +177,7 @@ def _is_interpreter(file: Path) -> bool:
 
 
 def _ask(argv: Sequence[Path | str], question: str) -> str:
-    """With an empty home, so that it sees none of the user's settings or keys."""
+    """Run a program with one flag and return its output. Its home is empty, so it sees no settings or keys."""
     with tempfile.TemporaryDirectory() as home:
         variables = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home, "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
         try:
@@ -198,12 +200,12 @@ def shebang(file: Path) -> list[str]:
 
 
 def _package_of(file: Path) -> Path:
-    """Package managers lift dependencies to the outermost node_modules."""
+    """Return the outermost node_modules above a file, where its dependencies are installed, or else the file."""
     return next((folder for folder in reversed(file.parents) if folder.name == "node_modules"), file)
 
 
 def _runtime_of(interpreter: Path) -> Iterator[Path]:
-    """Never its whole prefix, which may be the user's home."""
+    """Yield the paths that an interpreter needs. Its whole prefix is not among them, as that may be the user's home."""
     if (interpreter.parents[1] / "pyvenv.cfg").exists():
         yield interpreter.parents[1]
         link = interpreter
@@ -218,7 +220,11 @@ def _runtime_of(interpreter: Path) -> Iterator[Path]:
 
 
 def _in_place(*paths: Path) -> Iterator[Mount]:
-    return (Mount(p.resolve(), str(p)) for p in dict.fromkeys(paths) if not any(map(p.is_relative_to, _SYSTEM)))
+    return (Mount(p.resolve(), str(p)) for p in dict.fromkeys(paths) if not _is_system(p))
+
+
+def _is_system(path: Path) -> bool:
+    return any(map(path.is_relative_to, _SYSTEM))
 
 
 def _covered(path: str, mounts: Sequence[Mount]) -> bool:

@@ -13,7 +13,7 @@ class Release(NamedTuple):
     package: str
     pinned: str
     entry: str
-    """A pattern for the file that starts it, within an install."""
+    """A glob for the CLI's executable, relative to its install folder."""
     runtime: Runtime | None = None
 
 

@@ -23,7 +23,7 @@ def path_of(digest: str, source: Path) -> Path:
 
 
 def take(source: Path, exclude: Sequence[str]) -> str:
-    """Copy a file or folder into the cache unless an equal one is there, and give its hash."""
+    """Copy a file or folder into the cache unless an identical copy is there, and return its hash."""
     try:
         names = _names(source, exclude)
         digest = _hash(source, names)
@@ -51,7 +51,7 @@ def take(source: Path, exclude: Sequence[str]) -> str:
 
 
 def leaves_out(name: Path, exclude: Sequence[str]) -> bool:
-    """Whether a relative path, or a folder above it, is no part of a snapshot."""
+    """Say whether a snapshot excludes this relative path, or a folder above it."""
     return any(_excluded(part, exclude) for part in (name, *name.parents) if part.name)
 
 
@@ -85,7 +85,7 @@ def _walk(root: Path, folder: Path, exclude: Sequence[str]) -> Iterator[Path]:
 
 
 def is_proctors(folder: Path) -> bool:
-    """A run directory holds solved work, and changes while the run goes on."""
+    """Say whether a folder is a run directory or Proctor's cache. A run holds solved work, and keeps changing."""
     manifest = folder / "manifest.json"
     if manifest.is_file():
         text = manifest.read_bytes()

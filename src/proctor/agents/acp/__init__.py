@@ -33,13 +33,13 @@ _CLIS = {
     "claude-code-acp": "claude-code",
     "codex-acp": "codex",
 }
-"""By the name of a program, the CLI whose settings it reads and whose tools it has."""
+"""Maps a program's name to the agent CLI whose settings and tools it uses."""
 
 
 def _in_home(path: str) -> str:
     inner = PurePosixPath(path.removeprefix("~/"))
     if not path.startswith("~/") or inner.is_absolute() or ".." in inner.parts or not inner.parts:
-        raise ValueError(f"{path!r} is not in the agent's home. Write a path that starts with ~/.")
+        raise ValueError(f"{path!r} is not inside the agent's home folder. Write a path that starts with ~/.")
     return path
 
 
@@ -61,7 +61,7 @@ class AcpAgent(CommandAgent):
     options: AcpOptions
     takes_mcp_servers = True
     continues_conversations = True
-    customization_advice = "Say where it looks, with instructions_file and skills_folder, such as ~/.agents/skills."
+    customization_advice = "Set instructions_file and skills_folder to the paths it reads, such as ~/.agents/skills."
 
     def __init__(self, variant: Variant) -> None:
         super().__init__(variant)

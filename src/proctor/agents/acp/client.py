@@ -1,4 +1,4 @@
-"""What an ACP agent may ask of its client: permissions, files and terminals. All of it happens in the sandbox."""
+"""Answers an ACP agent's requests for permissions, files and terminals, all inside the sandbox."""
 
 import asyncio
 from contextlib import suppress
@@ -22,17 +22,17 @@ _IN_FOLDER = 'cd -- "$0" && exec "$@"'
 
 
 class SandboxClient:
-    """Its methods and their arguments have the names that the library calls."""
+    """The ACP client. Its methods and their arguments have the names that the ACP library calls."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.is_cancelled = False
-        """Once the agent has met a limit, nothing more is done for it."""
+        """Whether the agent has reached a limit. Its further requests are then refused."""
         self._sandbox = sandbox
         self._terminals: dict[str, _Terminal] = {}
         self._numbers = count(1)
 
     async def session_update(self, **_: Any) -> None:
-        """Do nothing, as the gateway keeps the record and stdout.log has these."""
+        """Ignore a progress update, since the gateway records the conversation and stdout.log has the updates."""
 
     async def request_permission(
         self, options: list[schema.PermissionOption], **_: Any
@@ -96,7 +96,7 @@ class SandboxClient:
         self._terminals.pop(terminal_id, None)
 
     async def _on_file(self, script: str, path: str, stdin: bytes = b"") -> Finished:
-        """Reach a file with a command, so that the agent gets all that its own processes would, and no more."""
+        """Read or write a file with a shell script, so that the agent has the same access as its own processes."""
         self._refuse_if_cancelled()
         finished = await self._sandbox.run(Command(("sh", "-c", script, path)), stdin=stdin, limit=MAX_FILE_BYTES)
         if finished.exit_code == _MISSING:

@@ -55,10 +55,13 @@ class Session:
         ]
 
     async def run(self, earlier: str | None) -> Stop:
-        """Give the agent its prompt. `earlier` is the session of the step before. Raises `Fault` if none opens."""
-        heard: asyncio.Queue[Json | None] = asyncio.Queue()
-        async with logged(self._assignment, self._command, JsonLines(heard.put_nowait).write) as running:
-            transport = _Transport(running.process, heard)
+        """Start the agent, send it the prompt, and return why it stopped.
+
+        `earlier` is the id of the previous step's session. Raises `Fault` if no session opens.
+        """
+        incoming: asyncio.Queue[Json | None] = asyncio.Queue()
+        async with logged(self._assignment, self._command, JsonLines(incoming.put_nowait).write) as running:
+            transport = _Transport(running.process, incoming)
             async with acp.connect_to_agent(cast(acp.Client, self._client), transport) as agent:
                 self.id = await self._start(agent, running, earlier)
                 stop = await self._prompt(agent, running, self.id)
@@ -75,7 +78,11 @@ class Session:
                 offer = await agent.initialize(acp.PROTOCOL_VERSION, CAPABILITIES, proctor)
                 if offer.protocol_version != acp.PROTOCOL_VERSION:
                     theirs = f"version {offer.protocol_version} of ACP"
-                    raise Fault(f"the agent speaks {theirs}, and Proctor {acp.PROTOCOL_VERSION}", retry=False)
+                    raise Fault(
+                        f"the agent speaks {theirs}, but Proctor speaks version {acp.PROTOCOL_VERSION}. "
+                        "Use a release of the agent that supports it",
+                        retry=False,
+                    )
                 stage = "opened no ACP session"
                 return await self._open(agent, offer, earlier)
         except asyncio.CancelledError:
@@ -86,18 +93,18 @@ class Session:
             cause = f"no answer within the start_timeout of {self._start_timeout:g} s"
         except _FAILURES as error:
             cause = await _explained(error, running)
-        fix = "Check that it has its flag for ACP, and that its files are mounted"
+        fix = "Check that the command includes the agent's flag for ACP mode, and that its files are mounted"
         raise Fault(f"the command {stage} ({cause}). {fix}", retry=False)
 
     async def _open(self, agent: ClientSideConnection, offer: schema.InitializeResponse, earlier: str | None) -> str:
         if self._assignment.tries > 1 and not _resumer(agent, offer):
-            raise Fault("the ACP agent cannot go on with a session, as a further try must. Add --tries 1", retry=False)
+            raise Fault("the ACP agent cannot resume a session, which a further try needs. Add --tries 1", retry=False)
         if self._auth_method:
             await agent.authenticate(self._auth_method)
         if self._assignment.continues:
             if earlier and await self._resume(agent, offer, earlier):
                 return earlier
-            text = "The ACP agent could not go on with its session, so it began a new one."
+            text = "The ACP agent could not resume its session, so it began a new one."
             self._assignment.gateway.note(CAVEAT, {"text": text})
         folder = self._assignment.sandbox.workspace.path
         try:
@@ -137,24 +144,28 @@ class Session:
             raise
         finally:
             turn.cancel()
-        return Stop(reason=_STOPS[reason]) if reason in _STOPS else Stop(reason="crashed", detail="it gave up its turn")
+        return (
+            Stop(reason=_STOPS[reason])
+            if reason in _STOPS
+            else Stop(reason="crashed", detail="the agent cancelled its turn")
+        )
 
 
 class _Transport:
     """Carries messages to and from a process in the sandbox. The library's own would start it on the host."""
 
-    def __init__(self, process: Process, heard: asyncio.Queue[Json | None]) -> None:
-        self._process, self._heard = process, heard
+    def __init__(self, process: Process, incoming: asyncio.Queue[Json | None]) -> None:
+        self._process, self._incoming = process, incoming
         self._sending = asyncio.Lock()
         self._exit = asyncio.create_task(process.wait())
-        self._exit.add_done_callback(lambda _: heard.put_nowait(None))
+        self._exit.add_done_callback(lambda _: incoming.put_nowait(None))
 
     async def send(self, message: Json) -> None:
         async with self._sending:
             await self._process.send(json.dumps(message, default=str).encode() + b"\n")
 
     async def receive(self) -> Json | None:
-        return await self._heard.get()
+        return await self._incoming.get()
 
     async def close(self) -> None:
         self._exit.cancel()
@@ -162,7 +173,7 @@ class _Transport:
 
 
 def _resumer(agent: ClientSideConnection, offer: schema.InitializeResponse) -> Callable[..., Awaitable[object]] | None:
-    """Return the request by which the agent goes on with a session, if it offers one."""
+    """Return the ACP request that resumes a session, if the agent supports one."""
     able = offer.agent_capabilities or schema.AgentCapabilities()
     if able.session_capabilities and able.session_capabilities.resume:
         return agent.resume_session
@@ -170,11 +181,13 @@ def _resumer(agent: ClientSideConnection, offer: schema.InitializeResponse) -> C
 
 
 def _key_method(offer: schema.InitializeResponse) -> str:
-    """Choose the way to log in that takes a key from the environment, since no other works unattended."""
+    """Return the login method that takes an API key from the environment, since no other works unattended."""
     methods = [method.id for method in offer.auth_methods or ()]
     with_key = [method for method in methods if re.search(r"(?i)api.?key", method)]
     if not with_key and len(methods) != 1:
-        raise Fault(f"the agent wants a login. Set auth_method to one of: {', '.join(methods) or 'none'}", retry=False)
+        raise Fault(
+            f"the agent requires a login. Set auth_method to one of: {', '.join(methods) or 'none'}", retry=False
+        )
     return (with_key or methods)[0]
 
 
@@ -183,7 +196,7 @@ async def _explained(error: Exception, running: Running) -> str:
         said = f"{error} {json.dumps(error.data)}" if error.data else str(error)
         return storable(clip(said, 1000))
     if isinstance(error, ValidationError):
-        return f"its answer is no {error.title}"
+        return f"its answer is not a valid {error.title}"
     with suppress(TimeoutError):
         return (await asyncio.wait_for(running.finish(), _SECONDS_TO_EXIT)).detail or "it exited without an answer"
     return "what it sent is not JSON-RPC"

@@ -1,4 +1,4 @@
-"""What the adapters share: finding the CLI, its settings files and its session, and running it."""
+"""The base class of agent CLI adapters, which finds a CLI, writes its settings files and runs it."""
 
 import json
 import os
@@ -41,7 +41,7 @@ class LaunchContext:
     endpoint: "Endpoint"
     home: str
     session: str | None
-    """The file of the conversation to go on with."""
+    """The session file of the conversation to continue."""
     prompt: str
     servers: Mapping[str, Command] = field(default_factory=dict)
     """The command of each MCP server."""
@@ -57,7 +57,7 @@ class Launch:
     arguments: Sequence[str]
     variables: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, Json] = field(default_factory=dict)
-    """JSON or YAML files in the home, laid over what the variant installed there."""
+    """JSON or YAML files in the home folder, merged over those that the variant installed there."""
     files: Mapping[str, bytes] = field(default_factory=dict)
     stdin: str = ""
 
@@ -71,9 +71,9 @@ class Cli(ExternalAgent):
 
     name: ClassVar[str]
     sessions: ClassVar[str]
-    """A shell pattern in the home. The first match is the main conversation."""
+    """A glob for the CLI's session files in the home folder. The first match is the main conversation."""
     rehearsal_model: ClassVar[str] = "simulated"
-    """The name that it is told for a sim/ model."""
+    """The model name that the CLI is given when the model is simulated."""
 
     def __init__(self, variant: Variant) -> None:
         super().__init__(variant)
@@ -86,7 +86,7 @@ class Cli(ExternalAgent):
     def launch(self, context: LaunchContext) -> Launch: ...
 
     def acp_launch(self, context: LaunchContext) -> Launch:
-        """Return the variables and files with which it works as an ACP agent, whose arguments are the user's."""
+        """Return the variables and files that the CLI needs as an ACP agent. The user supplies the arguments."""
         return self.launch(context)
 
     @property
@@ -140,7 +140,10 @@ class Cli(ExternalAgent):
         return await run_logged(assignment, command, stdin.encode())
 
     async def _session(self, assignment: Assignment) -> str | None:
-        """A new conversation removes the old ones, so the home alone says which one to go on with."""
+        """Return the session file to continue, if any.
+
+        A new conversation removes the old files, so the one that remains is always the latest.
+        """
         action = '[ ! -s "$file" ] || { printf %s "$file"; break; }' if assignment.continues else 'rm -f "$file"'
         line = f'for file in "$1"/{self.sessions}; do {action}; done'
         found = await assignment.sandbox.run(Command(("sh", "-c", line, "sh", assignment.sandbox.home.path)))
@@ -163,7 +166,7 @@ def flag(name: str, value: str | Sequence[str] | None) -> list[str]:
 
 
 def as_text(prompt: str) -> str:
-    """A CLI takes a prompt that starts with one of these signs for a command of its own."""
+    """Put a heading before a prompt that starts with `/` or `!`, which a CLI would take for its own command."""
     return f"Task:\n{prompt}" if prompt.lstrip().startswith(("/", "!")) else prompt
 
 

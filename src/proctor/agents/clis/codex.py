@@ -66,12 +66,19 @@ class Codex(Cli):
         self._login = Login(self.options.login / "auth.json", ".codex/auth.json") if self.options.login else None
         self._spend = UNKNOWN_SPEND
         if not self._login and not variant.model:
-            raise BadInput("the codex agent needs a model. Add --model provider/name, or sim/perfect to rehearse.")
+            raise BadInput(
+                "the codex agent needs a model. Add --model provider/name, or sim/perfect for a simulated one."
+            )
         if self._login and (variant.model or not self.options.cli_model):
-            raise BadInput("with a login, Codex calls the model itself. Set cli_model, such as gpt-5.5, and no model.")
+            raise BadInput(
+                "with a login, Codex calls the model itself. "
+                "Name the model in cli_model, such as gpt-5.5, and leave `model` unset."
+            )
         for limit in ("tools", "max_trial_tokens", "max_trial_cost", "require_edit") if self._login else ():
             if getattr(variant, limit):
-                raise BadInput(f"{limit} needs the gateway, which a login passes by. Remove one of the two.")
+                raise BadInput(
+                    f"{limit} needs the gateway, which Codex bypasses when it uses a login. Remove {limit} or login."
+                )
 
     @classmethod
     def secrets(cls, variant: Variant) -> list[str]:
@@ -88,9 +95,12 @@ class Codex(Cli):
     def check(self, task: Task) -> None:
         super().check(task)
         if self._login and (self.variant.network or task.environment.network) == "none":
-            raise BadInput('a login must reach its vendor. Set network = ["chatgpt.com", "auth.openai.com"].')
+            raise BadInput('with a login, Codex must reach OpenAI. Set network = ["chatgpt.com", "auth.openai.com"].')
         if self._login and any(extension.prompts_again for extension in task.extensions):
-            raise BadInput("taking a login back ends the sandbox, so Codex cannot be sent back. Set continuations = 0.")
+            raise BadInput(
+                "with a login, the sandbox ends when Codex stops, so Codex cannot be prompted again. "
+                "Set continuations = 0."
+            )
 
     def reported_spend(self) -> Spend:
         return self._spend
@@ -148,7 +158,7 @@ class Codex(Cli):
         return Stop(reason=stop.reason, detail=self._login.scrub_text(stop.detail))
 
     async def _count(self, assignment: Assignment, totals: Json | None) -> None:
-        """Codex counts from the start of the conversation, and takes cached tokens for input."""
+        """Work out this step's usage from Codex's totals, which span the conversation and include cached input."""
         home = assignment.sandbox.home
         if totals and totals.get("input_tokens"):
             before = json.loads(await home.read(_USAGE_SO_FAR) or b"{}")

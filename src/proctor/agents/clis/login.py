@@ -1,4 +1,4 @@
-"""A subscription's login file: lent to a trial's home, and kept out of everything that is stored."""
+"""Copies a subscription's login file into a trial's home, and keeps its tokens out of all that is stored."""
 
 import json
 from collections import defaultdict
@@ -34,7 +34,10 @@ class Login:
 
     @asynccontextmanager
     async def lent(self, assignment: Assignment) -> AsyncIterator[Logs]:
-        """The CLI may renew its tokens, so its logs are held back until the new ones are known too."""
+        """Put the login file in the sandbox inside the block, then remove it and scrub the logs and the workspace.
+
+        The CLI may renew its tokens, so its logs are written only once the new ones are known too.
+        """
         sandbox = assignment.sandbox
         held: dict[str, BothEnds] = defaultdict(lambda: BothEnds(_HELD_BYTES))
         await sandbox.home.write_many([(self._target, Blob(json.dumps(self._content).encode()))])

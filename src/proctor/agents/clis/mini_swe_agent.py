@@ -71,7 +71,10 @@ class MiniSweAgent(Cli):
         if _EARLIER in command.variables:
             *python, _ = self.located(assignment.sandbox)
             if not python or not PurePosixPath(python[0]).name.startswith("python"):
-                raise Fault("to resume, mini-swe-agent must be a Python script. Use `proctor agents install`.")
+                raise Fault(
+                    "this mini-swe-agent cannot continue a conversation, as it is not a Python script. "
+                    "Run `proctor agents install mini-swe-agent`."
+                )
             command = replace(command, argv=[*python, "-c", _RESUME, *command.argv[len(python) :]])
         stop = await super().converse(assignment, command, stdin)
         if stop.reason != "finished":
@@ -83,7 +86,7 @@ class MiniSweAgent(Cli):
 
 
 def _as_yaml(config: Json) -> bytes:
-    """Not JSON, whose escapes for emoji YAML reads as broken characters."""
+    """Encode a configuration as YAML. JSON would not do, as YAML misreads its escapes for emoji."""
     import yaml
 
     return yaml.safe_dump(config).encode()

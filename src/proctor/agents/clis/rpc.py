@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.2
 
 class RpcCli(Cli):
     def models(self, context: LaunchContext) -> Json:
-        """Its file of providers. It speaks the protocol of the model's own."""
+        """Return the CLI's provider settings, which point at the gateway and use the model's own protocol."""
         model = self.variant.model
         assert model
         api, path = _APIS.get(model.provider, ("openai-completions", "/v1"))
@@ -33,13 +33,13 @@ class RpcCli(Cli):
         return {"providers": {"proctor": provider | {"models": [entry]}}}
 
     def awaited_mcp_tools(self, assignment: Assignment) -> int:
-        """Return how many MCP tools it must have before it is prompted, if it does not wait for them itself."""
+        """Return how many MCP tools to wait for before the prompt, for a CLI that does not wait for them itself."""
         return 0
 
     async def converse(self, assignment: Assignment, command: Command, stdin: str) -> Stop:
         prompt = _Prompt()
-        async with logged(assignment, command, JsonLines(prompt.hear).write) as running:
-            await running.until(prompt.see_through(running, stdin, self.awaited_mcp_tools(assignment)))
+        async with logged(assignment, command, JsonLines(prompt.on_event).write) as running:
+            await running.until(prompt.send_and_wait(running, stdin, self.awaited_mcp_tools(assignment)))
             if not prompt.over.is_set():
                 stop = await running.finish()
                 return Stop(reason="crashed", detail=stop.detail or "it exited in the middle of the prompt")
@@ -48,7 +48,7 @@ class RpcCli(Cli):
 
 
 class _Prompt:
-    """`agent_end` is not always the end: a retry or a compaction may follow it."""
+    """Sends one prompt and tracks when it is done. A retry or a compaction may still follow `agent_end`."""
 
     def __init__(self) -> None:
         self.over = asyncio.Event()
@@ -58,7 +58,7 @@ class _Prompt:
         self._state: object = None
         self._turning = True
 
-    async def see_through(self, running: Running, message: str, mcp_tools: int) -> None:
+    async def send_and_wait(self, running: Running, message: str, mcp_tools: int) -> None:
         if mcp_tools:
             await self._await_tools(running, mcp_tools)
         await running.process.send(json.dumps({"id": "prompt", "type": "prompt", "message": message}).encode() + b"\n")
@@ -71,7 +71,7 @@ class _Prompt:
                 return
 
     async def _await_tools(self, running: Running, count: int) -> None:
-        """Wait until its state names this many MCP tools. One that never comes shows in the trial's caveats."""
+        """Wait until the CLI lists this many MCP tools. A tool that never appears is noted in the trial's caveats."""
 
         async def has_all() -> bool:
             await self._ask_for_state(running)
@@ -92,7 +92,7 @@ class _Prompt:
         await running.process.send(b'{"id":"state","type":"get_state"}\n')
         await self._answered.wait()
 
-    def hear(self, event: Json) -> None:
+    def on_event(self, event: Json) -> None:
         kind = event.get("type")
         if kind == "response" and event.get("id") == "state":
             self._state = event.get("data")

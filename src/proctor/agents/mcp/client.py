@@ -80,7 +80,7 @@ class McpTools:
 
 
 class _Server:
-    """One server's process and session. The session must end in the task that began it, so it has its own."""
+    """One MCP server's process and session. The session has its own asyncio task, as it must end where it began."""
 
     client: Client
 
@@ -88,18 +88,18 @@ class _Server:
         self.name = name
         self.tools: list[types.Tool] = []
         self._command, self._sandbox = command, assignment.sandbox
-        self._complaints = BothEnds(2000)
+        self._stderr = BothEnds(2000)
         self._is_ready = asyncio.Event()
         self._running: tuple[Process, asyncio.Task[None]] | None = None
 
     async def start(self) -> None:
         writer, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](math.inf)
 
-        def hear(message: Json) -> None:
+        def on_message(message: Json) -> None:
             with suppress(ValidationError, anyio.ClosedResourceError, anyio.BrokenResourceError):
                 writer.send_nowait(SessionMessage(types.jsonrpc_message_adapter.validate_python(message)))
 
-        process = await self._sandbox.start(self._command, JsonLines(hear).write, self._complaints.write)
+        process = await self._sandbox.start(self._command, JsonLines(on_message).write, self._stderr.write)
         session = asyncio.create_task(self._serve(process, _transport(process, incoming, writer)))
         self._running, ready = (process, session), asyncio.create_task(self._is_ready.wait())
         # A failure after the start shows in the calls that follow it.
@@ -110,7 +110,7 @@ class _Server:
             ready.cancel()
         if not self._is_ready.is_set():
             cause = _first_error(session.exception()) if session.done() else f"no answer in {_SECONDS_TO_START} s"
-            said = self._complaints.value().decode(errors="replace").strip()
+            said = self._stderr.value().decode(errors="replace").strip()
             raise Fault(f"the MCP server {self.name} did not start ({cause}). {said}".strip(), retry=False)
 
     async def close(self) -> None:

@@ -29,7 +29,7 @@ _BRIDGE = Path(__file__).with_name("bridge.py")
 
 
 def require_library() -> None:
-    """Import the client while no trial's clock runs, as that is slow."""
+    """Import the MCP client, or raise `BadInput`. The import is slow, so it happens while no trial's clock runs."""
     try:
         importlib.import_module("proctor.agents.mcp.client")
     except ImportError:
@@ -37,7 +37,7 @@ def require_library() -> None:
 
 
 def mounts(variant: Variant, *, in_container: bool) -> tuple[Mount, ...]:
-    """Return what the sandbox must show of this machine for the servers to start."""
+    """Return the mounts that the variant's MCP servers need in order to start."""
     found: list[Mount] = []
     for server in variant.mcp_servers.values():
         found += _program(server, in_container=in_container).mounts
@@ -69,13 +69,13 @@ async def connect(variant: Variant, assignment: Assignment) -> "McpTools":
 
 
 async def try_out(variant: Variant, assignment: Assignment) -> None:
-    """Start and end the servers before the first step. An agent that starts them itself would hide a broken one."""
+    """Start and stop the servers before the first step, since an agent that starts them would hide a broken one."""
     if variant.mcp_servers and not assignment.step:
         await (await connect(variant, assignment)).close()
 
 
 def _script(name: str, server: McpServer, sandbox: Sandbox) -> str:
-    """Return the script that starts a server. In their own settings, agents would each expand `$` and `!` otherwise."""
+    """Return a shell script that starts a server. Agents differ in how they expand `$` and `!` in their settings."""
     folder, variables = f"{sandbox.home.path}/{_FOLDER}/{name}", server.variables
     words = [f"{folder}/{word}" if n in server.file_words else word for n, word in enumerate(server.command)]
     start = _program(server, in_container=sandbox.runs_images).argv or words[:1]

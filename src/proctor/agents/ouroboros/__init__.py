@@ -91,7 +91,7 @@ class Ouroboros(ExternalAgent):
         self._checkout = self.options.checkout
         self._disabled = (*self.options.base_disabled_tools, *self.options.disabled_tools)
         self.require_known((*(variant.tools or ()), *self._disabled))
-        self._said: Json = {}
+        self._last_event: Json = {}
 
     def own_profile(self) -> Profile:
         return _PROFILE
@@ -122,7 +122,7 @@ class Ouroboros(ExternalAgent):
         return f"ouroboros {self.variant.facts.get('version')} ({self._checkout / 'server.py'})"
 
     async def prepare(self, assignment: Assignment) -> None:
-        """The server starts here, off the clock."""
+        """Start the Ouroboros server, while the agent's clock is stopped."""
         sandbox, ready = assignment.sandbox, asyncio.Event()
         if assignment.continues:
             assignment.gateway.note(CAVEAT, {"text": "ouroboros cannot resume a conversation, so it began a new one."})
@@ -134,12 +134,12 @@ class Ouroboros(ExternalAgent):
         python, checkout = self.located(sandbox)
         command = Command([python, "-I", f"{sandbox.home.path}/{_FOLDER}/driver.py", checkout], self.options.variables)
 
-        def hear(event: Json) -> None:
-            self._said = event
+        def on_event(event: Json) -> None:
+            self._last_event = event
             ready.set()
 
         async with AsyncExitStack() as stack:
-            self._running = await stack.enter_async_context(logged(assignment, command, JsonLines(hear).write))
+            self._running = await stack.enter_async_context(logged(assignment, command, JsonLines(on_event).write))
             await self._running.until(ready.wait())
             if not ready.is_set():
                 raise Fault(f"ouroboros did not start: {(await self._running.finish()).detail}", retry=False)
@@ -148,13 +148,13 @@ class Ouroboros(ExternalAgent):
     async def work(self, assignment: Assignment) -> Stop:
         disabled = sorted({*self._disabled, *(() if self.options.web else _WEB_TOOLS.split())})
         task = {"description": assignment.prompt, "disabled_tools": disabled}
-        return await self.checked(self._see_through(task), assignment)
+        return await self.checked(self._run_task(task), assignment)
 
-    async def _see_through(self, task: Json) -> Stop:
+    async def _run_task(self, task: Json) -> Stop:
         async with self._until_done:
             stop = await self._running.finish(json.dumps(task).encode())
-        if stop.reason == "finished" and (status := self._said.get("status")) != "completed":
-            stop = Stop(reason="crashed", detail=f"its task ended as {status}: {self._said.get('result')!s:.500}")
+        if stop.reason == "finished" and (status := self._last_event.get("status")) != "completed":
+            stop = Stop(reason="crashed", detail=f"its task ended as {status}: {self._last_event.get('result')!s:.500}")
         return stop
 
     async def _settings(self, assignment: Assignment) -> dict[str, str]:

@@ -1,6 +1,7 @@
-"""Runs in the sandbox, on Ouroboros's own Python, and so imports only the standard library.
+"""Starts the Ouroboros server and gives it one task.
 
-It starts the server and prints a line, reads one task from stdin, and prints a line on how that ended.
+It prints a line when the server is ready, reads the task from stdin, and prints a line on how that ended. It runs in
+the sandbox on Ouroboros's own Python, so it imports only the standard library.
 """
 
 import json
@@ -64,7 +65,7 @@ class Server:
 
 
 def _make_repository() -> None:
-    """It takes no other kind of workspace."""
+    """Make the workspace a git repository, which Ouroboros requires."""
     if not Path(".git").exists():
         git = ["git", "-c", "user.name=proctor", "-c", "user.email=proctor@localhost"]
         for words in (["init", "-q"], ["add", "-A"], ["commit", "-q", "--allow-empty", "-m", "Start"]):

@@ -37,7 +37,10 @@ def anchored(number: int, line: str) -> str:
 
 
 def check(anchors: Iterable[Anchor], lines: Sequence[str]) -> None:
-    """A stale anchor is never moved: one line in 256 has its hash by chance."""
+    """Raise `ToolError` unless each anchor matches its line.
+
+    A stale anchor is never moved to another line, since one line in 256 has the same hash by chance.
+    """
     stale = []
     for anchor in sorted(set(anchors)):
         if not 1 <= anchor.number <= len(lines):

@@ -53,7 +53,7 @@ async def _carry_out(context: ToolContext, section: envelope.Section) -> str:
         return f"Added {path}."
     text, loosely = await asyncio.to_thread(_updated, to_lines(await context.read(path)), section.hunks)
     await context.edit(path, text)
-    return f"Updated {path}{', ignoring trailing whitespace' * loosely}."
+    return f"Updated {path}{', ignoring trailing whitespace' if loosely else ''}."
 
 
 def _updated(lines: list[str], hunks: Sequence[Hunk]) -> tuple[str, bool]:

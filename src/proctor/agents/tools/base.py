@@ -18,7 +18,7 @@ ToolFunction = Callable[..., Awaitable[str] | str]
 
 
 class ToolError(ProctorError):
-    """The model's mistake. It reads the message, and nothing is written."""
+    """A mistake in a tool call. The model is shown the message, and the call's writes are discarded."""
 
 
 class Arguments(BaseModel):
@@ -86,7 +86,7 @@ def _decoded(value: object, schema: dict[str, Any]) -> object:
 
 
 def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
-    """Without references, titles or nullable unions, which cost tokens and which some servers refuse."""
+    """Return a schema without references, titles or nullable unions, which cost tokens and some servers refuse."""
     plain = {key: value for key, value in schema.items() if key != "title" and value is not None}
     options = [option for option in plain.pop("anyOf", ()) if option != {"type": "null"}]
     if len(options) == 1:

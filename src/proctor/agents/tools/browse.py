@@ -1,4 +1,4 @@
-"""Tools that only look."""
+"""The tools that read a file and list a folder."""
 
 from typing import Annotated
 
@@ -50,7 +50,7 @@ def _label(context: ToolContext, number: int, line: str) -> str:
 async def ls(context: ToolContext, path: str = ".") -> str:
     """List a folder. The names of folders end with a slash."""
     entries = await context.list(path)
-    names = [entry.name + "/" * entry.is_folder for entry in entries[:MAX_ENTRIES]]
+    names = [f"{entry.name}/" if entry.is_folder else entry.name for entry in entries[:MAX_ENTRIES]]
     if len(entries) > MAX_ENTRIES:
         names.append(f"[{len(entries) - MAX_ENTRIES} more entries]")
     return "\n".join(names) or "[The folder is empty.]"

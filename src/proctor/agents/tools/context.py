@@ -1,4 +1,4 @@
-"""What one tool call works with. Its writes are held back, and reach the workspace only if it succeeds."""
+"""A tool call's access to the workspace. Its writes are buffered, and are applied only if the call succeeds."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -38,7 +38,7 @@ class ToolContext:
         self.anchors = anchors
         """Whether an edit tool needs `read` to show each line's hash."""
         self.numbers = numbers
-        """Whether one needs each line's number."""
+        """Whether an edit tool needs `read` to show each line's number."""
         self._sandbox = sandbox
         self._workspace = sandbox.workspace
         self._may_run = may_run
@@ -52,25 +52,25 @@ class ToolContext:
         return data is not None and Document.decode(data) is not None
 
     async def peek(self, path: str) -> str | None:
-        """A file's text as it is on disk, or None. Nothing is kept, so a tool may look through many."""
+        """Return a file's text as it is on disk, or None. Nothing is cached, so a tool may scan many files."""
         data = await self._workspace.read(path)
         document = None if data is None else Document.decode(data)
         return document.text if document else None
 
     async def read(self, path: str) -> str:
-        """A text file, with LF line ends and no byte-order mark."""
+        """Return a file's text, with LF line ends and no byte-order mark."""
         document = Document.decode(await self._existing(path))
         if document is None:
             raise ToolError(f"{path} is not a text file.")
         return document.text
 
     async def write(self, path: str, text: str) -> None:
-        """An existing file keeps its line ends, byte-order mark and final newline."""
+        """Write a file. An existing one keeps its line ends, byte-order mark and final newline."""
         file = await self._file(path)
         file.now = (Document.decode(file.now or b"") or Document()).encode(text)
 
     async def edit(self, path: str, text: str) -> None:
-        """Write to an existing file. To change nothing is an error, lest the model think that it did."""
+        """Write to an existing file. An edit that changes nothing raises `ToolError`, so that the model notices."""
         before = await self._existing(path)
         await self.write(path, text)
         if await self._existing(path) == before:
@@ -95,8 +95,7 @@ class ToolContext:
         """Run a shell command in the sandbox. It does not see writes that this call has held back."""
         if not self._may_run:
             raise Fault("a tool that runs commands must be declared with runs_commands=True", retry=False)
-        shell = 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
-        return await self._sandbox.run(Command(("sh", "-c", shell, line)), timeout=timeout, limit=limit, merge=True)
+        return await self._sandbox.run(Command.bash(line), timeout=timeout, limit=limit, merge=True)
 
     async def commit(self) -> None:
         changed = {path: file for path, file in self._files.items() if file.now != file.on_disk}

@@ -1,4 +1,4 @@
-"""A text file as tools see it, with LF line ends and no mark, and the way back to its own bytes."""
+"""Converts between a text file's bytes and the text that tools see, with LF line ends and no byte-order mark."""
 
 import codecs
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Document:
 
     @classmethod
     def decode(cls, data: bytes) -> Self | None:
-        """None for a binary file. Bytes that are not UTF-8 survive as they are."""
+        """Decode a file, or return None if it is binary. Bytes that are not UTF-8 are preserved."""
         mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
         try:
             raw = data[len(mark) :].decode(_MARKS.get(mark, "utf-8"), "surrogateescape")
@@ -34,7 +34,10 @@ class Document:
         return self.raw.replace("\r\n", "\n")
 
     def encode(self, text: str) -> bytes:
-        """`text` with this file's mark, line ends and final newline. A new file is written as given."""
+        """Encode `text` with this file's byte-order mark, line ends and final newline.
+
+        A new file is written as given.
+        """
         if self.raw:
             text = text.removeprefix("\ufeff")
             # A line that ends in CR CR LF is seen with a CRLF, which is then no line end to drop.
@@ -50,7 +53,10 @@ class Document:
         return self.mark + text.encode(_MARKS.get(self.mark, "utf-8"), "surrogateescape")
 
     def _with_own_line_ends(self, text: str) -> str:
-        """Untouched lines keep theirs, and new ones take that of the line that they displace."""
+        """Restore the file's line ends.
+
+        Untouched lines keep theirs, and a new line takes that of the line it replaces.
+        """
         raw, new = split_lines(self.raw), split_lines(text)
         last_ended = len(raw) - 1 - (not self.raw.endswith("\n"))
         pieces: list[str] = []

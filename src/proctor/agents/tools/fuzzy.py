@@ -40,7 +40,7 @@ class Windows:
         return [start for start, score in enumerate(self._scores) if score >= threshold]
 
     def matching(self, threshold: float) -> list[int]:
-        """Windows that are also nested alike come first. Failing those, a near miss may be nested otherwise."""
+        """Return the starts of the windows that match, preferring those that also have the same nesting."""
         want = _with_depth(self._wanted)
         scores = {
             start: _mean(_with_depth(self._lines[start : start + len(want)]), want)
@@ -50,7 +50,7 @@ class Windows:
         return nested_alike or (self.reaching(threshold) if max(scores.values(), default=0) >= _NEAR else [])
 
     def nearest(self) -> str | None:
-        """Words on the best window, unless even that is far off."""
+        """Describe the closest window for the model, or return None if even that is far off."""
         best = max(self._scores, default=0)
         if best < _WORTH_SHOWING:
             return None
@@ -66,9 +66,9 @@ class Windows:
 
 
 def fitted(lines: Sequence[str], start: int, old: Sequence[str], new: Sequence[str]) -> list[Splice]:
-    """The change from `old` to `new`, made where `old` was found.
+    """Return the splices that turn `old` into `new` at the place where `old` was found.
 
-    Lines that are only quoted keep the file's own text, so a loose match never fixes or harms them.
+    Lines that are only quoted keep the file's own text, so a loose match never changes them.
     """
     only_indents = [line.strip() for line in old] == [line.strip() for line in new]
     placed = new if only_indents else _reindented(old, lines[start : start + len(old)], new)
@@ -79,7 +79,7 @@ def fitted(lines: Sequence[str], start: int, old: Sequence[str], new: Sequence[s
 
 
 def _reindented(quoted: Sequence[str], found: Sequence[str], new: Sequence[str]) -> Sequence[str]:
-    """`new`, indented the way that turns `quoted` into `found`, if one way does so for every line."""
+    """Return `new`, re-indented by the rule that turns `quoted` into `found`, if one rule fits every line."""
     pairs = [(indent_of(q), indent_of(f)) for q, f in zip(quoted, found, strict=True) if q.strip() and f.strip()]
     if all(given == real for given, real in pairs):
         return new

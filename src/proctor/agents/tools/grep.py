@@ -61,7 +61,7 @@ def _compile(pattern: str, ignore_case: bool) -> regex.Pattern[str]:
 
 
 def _search(pattern: regex.Pattern[str], text: str, seconds: float, anchors: bool) -> tuple[list[str], float]:
-    """The rows, and the processor time spent: waiting on a busy machine must not fail a search."""
+    """Return the matching rows and the CPU time spent. Wall time would let a busy machine fail a search."""
     rows, began = list[str](), time.thread_time()
     for number, line in enumerate(to_lines(text), 1):
         if (left := seconds - (time.thread_time() - began)) <= 0:
@@ -69,7 +69,7 @@ def _search(pattern: regex.Pattern[str], text: str, seconds: float, anchors: boo
         if match := pattern.search(line, timeout=left, concurrent=True):
             skip = max(match.start() - _SHOWN_BEFORE_MATCH, 0) if shortened(line) != line else 0
             label = f"{Anchor.of(number, line)}|" if anchors else f"{number}:"
-            rows.append(f"{label} {'[...] ' * bool(skip)}{shortened(line[skip:])}")
+            rows.append(f"{label} {'[...] ' if skip else ''}{shortened(line[skip:])}")
             if len(rows) > MAX_MATCHES:
                 break
     return rows, time.thread_time() - began

@@ -11,12 +11,12 @@ from proctor.core.threads import without_warnings
 
 Force = Annotated[bool, Field(description="Go ahead with a change that was refused as unsafe.")]
 _LEAST_SHARE = 0.7
-_WAY_OUT = "If that is meant, send the call again with force=true."
+_ADVICE = "If that is meant, send the call again with force=true."
 
 
 def check_shrink(path: str, before: str, after: str) -> None:
     if len(after) < _LEAST_SHARE * len(before):
-        raise ToolError(f"{path} would shrink from {len(before)} to {len(after)} characters. {_WAY_OUT}")
+        raise ToolError(f"{path} would shrink from {len(before)} to {len(after)} characters. {_ADVICE}")
 
 
 def check_syntax(path: str, text: str) -> None:
@@ -28,4 +28,4 @@ def check_syntax(path: str, text: str) -> None:
         elif path.endswith(".json"):
             json.loads(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise ToolError(f"{path} would not parse: {error}. {_WAY_OUT}") from None
+        raise ToolError(f"{path} would not parse: {error}. {_ADVICE}") from None

@@ -78,7 +78,7 @@ async def hashline(context: ToolContext, path: str, edits: Annotated[list[Anchor
     for item in dict.fromkeys(edit.replace for edit in edits if edit.replace):
         text, *_ = await asyncio.to_thread(swap, text, item.old_text, item.new_text, context.settings, every=item.all)
     await context.edit(path, text)
-    notes = [note for splice, removals in splices.items() for note in (*removals, *_doubts(splice, lines))]
+    notes = [note for splice, removals in splices.items() for note in (*removals, *_likely_mistakes(splice, lines))]
     return "\n".join([f"Edited {path}.", *notes])
 
 
@@ -109,8 +109,8 @@ def _splice(span: _Span, lines: Sequence[str]) -> tuple[Splice, list[str]]:
     return Splice(span.first.number - (not span.inserts), span.last.number, tuple(new)), notes
 
 
-def _doubts(splice: Splice, lines: Sequence[str]) -> Iterator[str]:
-    """Common slips. Each could be meant, so it is pointed out and not undone."""
+def _likely_mistakes(splice: Splice, lines: Sequence[str]) -> Iterator[str]:
+    """Yield a note on each likely mistake in a splice. It may be intended, so it is reported and not undone."""
     start, end, new = splice
     if not new:
         return

@@ -1,4 +1,4 @@
-"""What the line-based edit tools share: lines without their ends, showing them, and splicing new ones in."""
+"""Helpers for the line-based edit tools, which split text into lines, show them and splice new ones in."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ _MAX_SHOWN_WIDTH = 300
 
 
 class Splice(NamedTuple):
-    """Lines `start:end`, counted from 0, give way to `lines`."""
+    """A replacement of the lines `start:end`, counted from 0, by `lines`."""
 
     start: int
     end: int
@@ -19,7 +19,7 @@ class Splice(NamedTuple):
 
 
 def to_lines(text: str) -> list[str]:
-    """A last newline ends a line, and starts none."""
+    """Split text into lines without their ends. A final newline does not add an empty line."""
     return text.removesuffix("\n").split("\n") if text else []
 
 
@@ -32,7 +32,7 @@ def with_lf(text: str) -> str:
 
 
 def spliced(lines: Sequence[str], splices: Iterable[Splice]) -> list[str]:
-    """All splices count in the same `lines`. Insertions at one place keep their order."""
+    """Apply splices whose positions all refer to the original `lines`. Insertions at one place keep their order."""
     result: list[str] = []
     position = 0
     for splice in sorted(splices, key=lambda splice: splice[:2]):
@@ -54,12 +54,13 @@ def shortened(line: str) -> str:
 def excerpt(lines: Sequence[str], start: int, end: int) -> str:
     indexes = range(max(start, 0), min(end, len(lines)))
     rows = [f"{index + 1}\t{shortened(lines[index])}" for index in indexes[:_MAX_SHOWN_LINES]]
-    return "\n".join(rows + ["[...]"] * (len(indexes) > _MAX_SHOWN_LINES))
+    return "\n".join([*rows, "[...]"] if len(indexes) > _MAX_SHOWN_LINES else rows)
 
 
 def at_lines(starts: Sequence[int]) -> str:
     numbers = ", ".join(str(start + 1) for start in starts[:MAX_LISTED])
-    return f"at line{'s' * (len(starts) > 1)} {numbers}{' and later' * (len(starts) > MAX_LISTED)}"
+    more = " and later" if len(starts) > MAX_LISTED else ""
+    return f"at {'lines' if len(starts) > 1 else 'line'} {numbers}{more}"
 
 
 def previews(lines: Sequence[str], starts: Sequence[int]) -> str:

@@ -54,7 +54,7 @@ class Locator:
         self._fuzzy = fuzzy
 
     def place(self, hunk: Hunk, cursor: int) -> Place:
-        """`cursor` is where the previous hunk ended."""
+        """Return where a hunk applies, or raise `ToolError`. `cursor` is where the previous hunk ended."""
         if hunk.hint is not None and hunk.hint > len(self._lines):
             raise ToolError(f"its header points past the end of the file, which has {len(self._lines)} lines.")
         anchor = self._anchor(hunk, cursor)
@@ -62,7 +62,7 @@ class Locator:
             unanchored = len(self._lines) if hunk.hint is None else hunk.hint
             return Place(unanchored if anchor is None else anchor + 1, [], hunk.new)
         for cut, old, new in self._forms(hunk.old, hunk.new):
-            for found in self._ladder(old, _HUNK_SIMILARITY):
+            for found in self._matches(old, _HUNK_SIMILARITY):
                 if starts := [start for start in found if anchor is None or start + len(old) > anchor]:
                     hinted = len(self._lines) - len(old) if hunk.at_end else None
                     hinted = hinted if hunk.hint is None else hunk.hint + cut
@@ -83,12 +83,15 @@ class Locator:
         return starts[0]
 
     def _anchor(self, hunk: Hunk, cursor: int) -> int | None:
-        """The innermost anchor's line. Beside a line number it may be git's own guess, and so may fail."""
+        """Return the line of the hunk's innermost anchor, if it has one.
+
+        An anchor beside a line number may be git's own guess, so it is ignored if it does not match.
+        """
         line = None
         for text in hunk.anchors:
             scope = range(len(self._lines)) if line is None else self._scope(line)[1:]
-            rungs = ([start for start in found if start in scope] for found in self._anchor_ladder(text))
-            starts = next(filter(None, rungs), [])
+            by_strictness = ([start for start in found if start in scope] for found in self._anchor_matches(text))
+            starts = next(filter(None, by_strictness), [])
             starts = [start for start in starts if start >= cursor] or starts
             if hunk.hint is not None and (len(starts) != 1 or not hunk.old):
                 return None
@@ -102,7 +105,10 @@ class Locator:
         return line
 
     def _scope(self, anchor: int) -> range:
-        """A line and those indented under it. Brackets between them, as in a long signature, end nothing."""
+        """Return the range of a line and those indented under it.
+
+        A bracket, as in a long signature, does not end it.
+        """
         depth = len(indent_of(self._lines[anchor]))
         for index in range(anchor + 1, len(self._lines)):
             line = self._lines[index]
@@ -110,12 +116,12 @@ class Locator:
                 return range(anchor, index)
         return range(anchor, len(self._lines))
 
-    def _anchor_ladder(self, text: str) -> Iterator[list[int]]:
+    def _anchor_matches(self, text: str) -> Iterator[list[int]]:
         yield starts_of([line.strip() for line in self._lines], [text])
         yield starts_of(self._lines, [text], operator.contains)
-        yield from self._ladder([text], _ANCHOR_SIMILARITY)
+        yield from self._matches([text], _ANCHOR_SIMILARITY)
 
-    def _ladder(self, wanted: Sequence[str], threshold: float) -> Iterator[list[int]]:
+    def _matches(self, wanted: Sequence[str], threshold: float) -> Iterator[list[int]]:
         forms: tuple[Callable[[str], str], ...] = (str, str.rstrip, str.strip, folded, _uncommented)
         for form in forms:
             yield starts_of(list(map(form, self._lines)), list(map(form, wanted)))
@@ -125,7 +131,7 @@ class Locator:
             yield Windows(self._lines, wanted).reaching(threshold)
 
     def _forms(self, old: list[str], new: list[str]) -> Iterator[tuple[int, list[str], list[str]]]:
-        """The hunk, then with less context. The number is how many lines were cut from its top."""
+        """Yield the hunk, then versions with less context, each with the number of lines cut from its top."""
         if _is_numbered(old) and not any(map(_PASTED_NUMBER.match, self._lines)):
             old, new = ([_unnumbered(line) for line in side] for side in (old, new))
         yield 0, old, new
@@ -138,7 +144,7 @@ class Locator:
 
 
 def _uncommented(line: str) -> str:
-    """Another comment leader is as good, but a comment never stands for code."""
+    """Normalize a line's comment marker, so that any marker matches another but a comment never matches code."""
     return folded(_COMMENT_LEADER.sub("# ", line))
 
 

@@ -77,7 +77,7 @@ def _patched(text: str, hunks: list[unified.Hunk], settings: ToolSettings) -> tu
 
 
 def _is_bare(hunk: unified.Hunk) -> bool:
-    """Whether it is only one text and its replacement, which may be parts of lines."""
+    """Say whether a hunk is only a text and its replacement, with no context. These may be parts of lines."""
     placed = hunk.anchors or hunk.hint is not None or hunk.at_end or hunk.side(" ")
     return not placed and any(hunk.old) and any(hunk.new)
 

@@ -45,7 +45,7 @@ async def replace(
     await context.edit(path, text)
     if len(starts) > 1:
         return f"Replaced {len(starts)} occurrences in {path}."
-    done = f"Edited {path} {at_lines(starts)}{', where the text nearly matched' * loosely}."
+    done = f"Edited {path} {at_lines(starts)}{', where the text nearly matched' if loosely else ''}."
     if context.settings.fuzzy:
         return done
     return f"{done}\n{excerpt(to_lines(text), starts[0] - 2, starts[0] + len(to_lines(new_text)) + 2)}"
@@ -80,7 +80,7 @@ def checked_pair(old: str, new: str) -> tuple[str, str]:
 
 
 def occurrences(text: str, old: str, *, overlapping: bool) -> list[int]:
-    """The line, counted from 0, on which each one starts."""
+    """Return the line, counted from 0, on which each occurrence of `old` starts."""
     starts, line, position, found = [], 0, 0, text.find(old)
     while found >= 0:
         line += text.count("\n", position, found)
@@ -97,8 +97,8 @@ def _swap_loosely(text: str, old: list[str], new: list[str], settings: ToolSetti
         need = f"A match must be {settings.fuzzy_threshold:.0%} alike" if settings.fuzzy else "It must match exactly"
         hint = windows.nearest() or f"Nothing is like it. The file begins:\n{text[:_HEAD_CHARACTERS]}"
         # A message that ends in the file's text can pass for a success.
-        way_out = "Nothing was changed. Send the call again with the text as the file has it."
-        raise ToolError(f"the text to replace was not found. {need}. {hint}\n{way_out}")
+        advice = "Nothing was changed. Send the call again with the text as the file has it."
+        raise ToolError(f"the text to replace was not found. {need}. {hint}\n{advice}")
     if any(not every or later < earlier + len(old) for earlier, later in pairwise(starts)):
         raise ToolError(
             f"the text to replace was not found exactly, and {len(starts)} places are like it, {at_lines(starts)}. "

@@ -30,7 +30,7 @@ class Toolbox:
     def __init__(
         self, names: Sequence[str], files: Sequence[Path], settings: ToolSettings, extra: Sequence[Tool] = ()
     ) -> None:
-        """`extra` tools are offered without being named, unless a file has its own of that name."""
+        """Load the named tools. `extra` tools are always offered, unless a user's file defines one of the same name."""
         own = (tool for path in files for tool in _tools_in(path, read_text(path)))
         added = {tool.name: tool for tool in (*extra, *own)}
         names = [*names, *(tool.name for tool in extra)]

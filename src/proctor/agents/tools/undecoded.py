@@ -1,4 +1,4 @@
-"""Bytes that are not UTF-8: a model sees each as U+FFFD, and they are put back when it quotes them."""
+"""Shows bytes that are not UTF-8 to a model as U+FFFD, and restores them when the model quotes them."""
 
 import re
 from collections import defaultdict

@@ -21,10 +21,10 @@ class Hunk:
     """Where the old lines are said to start, counted from 0."""
     at_end: bool = False
     rows: list[str] = field(default_factory=list)
-    """Each begins with a space, `-` or `+`, or is empty."""
+    """The hunk's lines. Each begins with a space, `-` or `+`, or is empty."""
 
     def side(self, signs: str) -> list[str]:
-        """Empty rows at the end only set the hunk apart from what follows."""
+        """Return the lines with one of these signs, without the sign. Empty rows at the end are only separators."""
         rows = list(self.rows)
         while rows and not rows[-1]:
             rows.pop()
