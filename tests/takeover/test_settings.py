@@ -25,7 +25,7 @@ PAIR = {"model": "openai/small", "teacher": "openai/big", "prefix_limit": 0}
         ({"force_takeover_at": 1}, "greater than or equal to 2"),
         ({"force_takeover_at": 2, "takeover": "P3"}, "never hands off"),
         ({"triggers": "lop"}, "Did you mean 'loop'"),
-        ({"triggers": "near_limit"}, "needs a limit"),
+        ({"triggers": "near_limit"}, "needs a prefix limit"),
         ({"triggers": "turn"}, "Set takeover_turn"),
         ({"takeover_turn": [5, 3]}, "a range such as"),
         ({"teacher_thinking": "hard"}, "teacher: thinking"),

@@ -1,4 +1,4 @@
-"""Which trials may become training data."""
+"""Deciding which trials may become training data."""
 
 import json
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ DROPS = {
     "no_change": "it changed no file",
     "touched_tests": "it changed a test",
     "untested": "no tests ran after its last edit",
-    "repetitive": "it made one call three times running",
+    "repetitive": "it made the same tool call three times in a row",
 }
 
 
@@ -65,7 +65,7 @@ def handoff_of(record: TrialRecord) -> Handoff | None:
 
 
 def verified_prefix(folder: Path, handoff: Handoff | None, transcript: Transcript) -> tuple[View, Json] | None:
-    """The request at the handoff and its receipt. Raises `ValueError` unless receipts and journal agree."""
+    """Return the request at the handoff and its receipt. Raises `ValueError` unless receipts and journal agree."""
     try:
         state = json.loads((folder / receipts.STATE).read_bytes())
         _require(state["handoff_request_index"] == (handoff and handoff.request_index))

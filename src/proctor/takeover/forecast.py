@@ -1,6 +1,6 @@
-"""Where other trigger settings would have handed off, found by playing a stored P3 run to the live triggers.
+"""Predicts where other trigger settings would have handed off, by replaying a stored P3 run to the triggers.
 
-Until its handoff a P2 trial is a P3 trial, so the stored requests and workspace states are all that it takes.
+Until its handoff a P2 trial is the same as a P3 trial, so the stored requests and workspace states are enough.
 """
 
 from collections import Counter, deque
@@ -31,14 +31,14 @@ Outcome = Literal["handoff", "alone", "stopped", "unknown"]
 
 
 class ForecastSettings(TriggerRules):
-    """Those that are given replace the run's."""
+    """The trigger settings to try. Those that are given replace the run's."""
 
     prefix_limit: int | None = Field(default=None, ge=0)
 
 
 class Prediction(Value):
     outcome: Outcome
-    """`alone` is no handoff, and `stopped` is the prefix limit."""
+    """`alone` means that there is no handoff, and `stopped` that the prefix limit ends the trial."""
     request_index: int | None = None
     prefix_tokens: int | None = None
     trigger: Trigger | None = None
@@ -54,7 +54,7 @@ class TrialForecast(Prediction):
 
 
 class VariantForecast(Value):
-    """Each trial counts once: handed off, alone, stopped or unknown."""
+    """The forecast for one variant. Each trial counts once: handed off, alone, stopped or unknown."""
 
     name: str
     settings: ForecastSettings
@@ -85,11 +85,11 @@ class _Row(Value):
     triggers: tuple[Trigger, ...]
     at: datetime
     only_tests: bool | None = None
-    """Version 0.1 did not store it."""
+    """Whether every changed file was a test. Version 0.1 did not store it."""
 
 
 class _Unknown(Exception):
-    """What is stored does not tell. The message says why."""
+    """The stored trial is not enough for a forecast. The message says why."""
 
 
 def forecast(directory: RunDirectory, given: ForecastSettings) -> Forecast:
@@ -98,11 +98,13 @@ def forecast(directory: RunDirectory, given: ForecastSettings) -> Forecast:
     for planned in directory.manifest.variants:
         name, takeover = planned.variant.name, planned.variant.takeover
         if not (takeover and takeover.kind == "P3"):
-            notes.append(f"{name} is left out, as it is no P3 variant.")
+            notes.append(f"{name} is left out, as it is not a P3 variant (a student that works alone).")
             continue
         settings = _settings(takeover, given)
         if settings.takeover_turn and len(set(settings.takeover_turn)) > 1:
-            notes.append(f"The drawn turns hold only for a run with this one's seed and the variant name {name}.")
+            notes.append(
+                f"The random takeover turns apply only to a run with the same seed and the variant name {name}."
+            )
         own = (record for record in records if record.variant == name)
         variants.append(_summary(name, settings, [_trial(directory, planned, record, settings) for record in own]))
     if not variants:
@@ -156,7 +158,7 @@ def _predict(
     attempt, folder, takeover = record.attempts[-1], directory.last_attempt(record), planned.variant.takeover
     assert takeover
     if attempt.continues:
-        raise _Unknown("it went on from an earlier attempt")
+        raise _Unknown("it continued an earlier attempt")
     try:
         rows = list(map(_Row.model_validate_json, folder.read_log(receipts.EVALUATIONS).splitlines()))
     except (OSError, ValueError):
@@ -207,7 +209,7 @@ class _Playback:
         return None
 
     def _was_judged(self, call: Call, following: Call | None) -> bool:
-        """Whether a call reached the router. One that a limit of the trial refused did not, and left no row."""
+        """Say whether a call reached the router. One that a limit of the trial refused did not, and left no row."""
         if call.ended and call.ended.model:
             return True
         return bool(self._rows) and (following is None or self._rows[0].at <= following.asked.at)

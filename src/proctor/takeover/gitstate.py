@@ -33,7 +33,10 @@ async def is_checkout(sandbox: Sandbox) -> bool:
 
 
 async def of_checkout(sandbox: Sandbox) -> GitState | None:
-    """Measure inside the sandbox, since git's diff depends on the repository. None without git or Python there."""
+    """Return the git state of a checkout, or None if the sandbox lacks git or Python.
+
+    It is measured inside the sandbox, since git's diff depends on the repository.
+    """
     script = Command(("python3", "-I", "-S", "-c", inspect.getsource(githash)))
     finished = await sandbox.run(script, timeout=_SECONDS)
     with suppress(ValidationError):
@@ -42,7 +45,7 @@ async def of_checkout(sandbox: Sandbox) -> GitState | None:
 
 
 async def of_changes(changes: Sequence[Change]) -> GitState | None:
-    """Measure as if the starting files were the only commit of a repository. None without git on this machine."""
+    """Return the git state as if the starting files were a repository's only commit, or None if git is missing."""
     with suppress(OSError, subprocess.SubprocessError):
         return await asyncio.to_thread(_of_changes, changes)
     return None

@@ -1,4 +1,4 @@
-"""The student's decisions, kept apart from the agent's own history, which it may resend, fork or compact."""
+"""Tracks the student's decisions across requests, even if the agent resends, forks or compacts its history."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _NOISE = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 _SAME_PROMPT = 90
-"""The similarity, of 100, from which two system prompts are one agent's. Some carry a date or a hash."""
+"""The similarity, out of 100, at which two system prompts count as one agent's. Some carry a date or a hash."""
 
 
 def without_noise(result: str) -> str:
@@ -74,10 +74,10 @@ class ToolDecision:
 class Arrival:
     index: int
     thread: Thread | None
-    """None for a side request, such as one for a title or a summary."""
+    """The request's conversation. None for a side request, such as one for a title or a summary."""
     is_new: bool = False
     decisions: tuple[ToolDecision, ...] = ()
-    """Those whose results have come since the last request."""
+    """The decisions whose results have arrived since the last request."""
 
 
 class _Awaited(NamedTuple):
@@ -86,7 +86,7 @@ class _Awaited(NamedTuple):
     calls: list[ToolCall]
 
     def made(self, calls: list[ToolCall]) -> bool:
-        """Clients send calls back with other ids, or with defaults added to their arguments."""
+        """Say whether these are the awaited calls. Clients may change their ids, or add default arguments."""
         pairs = zip(self.calls, calls, strict=False)
         return len(calls) == len(self.calls) and all(
             (a.id, a.name) == (b.id, b.name) or a.gist == b.gist for a, b in pairs
@@ -131,7 +131,7 @@ class History:
             self._awaited.append(_Awaited(arrival.thread, arrival.index, reply.tool_calls))
 
     def is_main(self, arrival: Arrival) -> bool:
-        """Whether the request is the agent's own, with its tools, and no sub-agent's."""
+        """Say whether the request comes from the main agent with its tools, and not from a sub-agent."""
         thread = arrival.thread
         if thread is None or not thread.tools:
             return False
@@ -146,7 +146,10 @@ class History:
         return self._threads[opening]
 
     def _compacted_into(self, fresh: Thread) -> Thread | None:
-        """A new opening with the same prompt and tools is a compaction, unless a call may have started a sub-agent."""
+        """Return the thread that `fresh` continues after a compaction, if there is one.
+
+        A new opening with the same prompt and tools is a compaction, unless a call may have started a sub-agent.
+        """
         from rapidfuzz.fuzz import ratio
 
         if any(self._profile.tool(call.name).kind == "other" for entry in self._awaited for call in entry.calls):
@@ -186,7 +189,7 @@ class History:
 
 
 def _last_turn(request: Request) -> list[Message]:
-    """The last assistant message, with any that come right before it: some protocols split a reply."""
+    """Return the last assistant message and any right before it, since some protocols split a reply."""
     turn: list[Message] = []
     for message in reversed(request.messages):
         if message.role == "assistant":

@@ -1,4 +1,4 @@
-"""Who was given each call, what each phase has spent, and the caps on that."""
+"""Records whether the student or the teacher got each call, and enforces the caps on what each spends."""
 
 from proctor.core.errors import RunStopped
 from proctor.core.journal import CallAsked, CallEnded, Journal, Noted
@@ -11,7 +11,7 @@ from proctor.gateway.guards import COST_LIMIT, TURN_LIMIT
 
 
 class Ledger:
-    """It reads each call's spend from the journal, so the phases always add up to the attempt."""
+    """Tracks each phase's spend. It reads the journal, so the phases always add up to the attempt."""
 
     def __init__(self, rules: TakeoverRules, journal: Journal) -> None:
         self._journal = journal
@@ -32,12 +32,15 @@ class Ledger:
         return next(event.call for event in reversed(self._journal.events()) if isinstance(event, CallAsked))
 
     def admit(self, call: int, phase: Phase) -> None:
-        """Raises `Refused` at the phase's cap."""
+        """Assign a call to a phase, or raise `Refused` if that phase has reached its cap."""
         spent, (turns, cost) = self.spent(phase), self._limits[phase]
         if turns and spent.calls + list(self._under_way.values()).count(phase) >= turns:
             raise Refused(TURN_LIMIT, f"the {phase}'s limit of {turns} turns is reached")
         if cost and spent.calls and not spent.usage:
-            raise RunStopped(f"the {phase}'s provider reports no token usage, so its cost cap cannot be kept.")
+            raise RunStopped(
+                f"the {phase}'s provider reports no token usage, so its cost cap cannot be enforced. "
+                f"Remove max_{phase}_cost."
+            )
         if cost and (spent.cost_usd or 0) >= cost:
             raise Refused(COST_LIMIT, f"the {phase}'s limit of ${cost:g} is reached")
         self._under_way[call] = phase

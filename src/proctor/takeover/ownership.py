@@ -6,7 +6,7 @@ from proctor.core.conversation import Message, Request
 from proctor.core.profile import Profile
 
 _SHORTEST_QUOTE = 30
-"""A shorter line of a reply may well be in another task's prompt too."""
+"""The fewest characters that count as a quote of a reply. A shorter line may be in another task's prompt too."""
 
 ANOTHER_AGENT = (
     "this proxy serves one agent on one task, and the request seems to be another's. Start a proxy for each, "
@@ -19,9 +19,10 @@ BEGUN_ELSEWHERE = (
 
 
 class Ownership:
-    """After its first, each of an agent's requests holds something that the models have told it.
+    """Recognizes the requests of the proxy's one agent.
 
-    That is an earlier reply, a summary of its conversation, or the prompt that it gave a sub-agent.
+    Each request after the first holds something that the models have told the agent: an earlier reply, a summary of its
+    conversation, or the prompt that it gave a sub-agent.
     """
 
     def __init__(self, profile: Profile) -> None:
@@ -35,7 +36,7 @@ class Ownership:
         self._taken_up: set[str] = set()
 
     def objection(self, request: Request) -> str | None:
-        """Say why the request is not this agent's, or else take note of it."""
+        """Return why the request is not this agent's, or else record it and return None."""
         turns = [message for message in request.messages if message.role == "assistant"]
         if any(mark in self._marks for turn in turns for mark in _marks_of(turn)):
             first_calls = self._first_calls.intersection(call.id for turn in turns for call in turn.tool_calls)
@@ -73,7 +74,7 @@ class Ownership:
 
 
 def _marks_of(turn: Message) -> list[object]:
-    """Return what a turn is known by. Some clients send a call back with another id, or with other arguments."""
+    """Return the values that identify a turn. Some clients send a call back with another id or other arguments."""
     calls = turn.tool_calls
     return [*filter(None, [turn.text.strip(), *(call.id for call in calls)]), *(call.gist for call in calls)]
 

@@ -27,13 +27,16 @@ _UNFAITHFUL = ("INCOMPLETE_RESPONSE", "SUMMARY_IS_NOT_RAW_REASONING", "OPAQUE_RE
 
 class Fork(NamedTuple):
     place: int
-    """That of the failed trial's first reply which no passing trial gave."""
+    """The index of the failed trial's first reply that no passing trial gave."""
     rivals: list[int]
     """The passing trials that were sent the same request there."""
 
 
 def fork_of(failed: Sequence[Turn], passed: Sequence[Sequence[Turn]]) -> Fork:
-    """Follow the trials' turns side by side. Raises `Masked` if they never answer one request differently."""
+    """Find where a failed trial first replied differently from the passing ones to the same request.
+
+    Raises `Masked` if there is no such request.
+    """
     rivals = list(range(len(passed)))
     for place, turn in enumerate(failed):
         request, reply = request_key(turn), content_key([turn.reply])

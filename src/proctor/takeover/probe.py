@@ -24,18 +24,18 @@ class WorkspaceState(Value):
     only_tests: bool = Field(default=False, exclude=True)
     """Whether every changed file is a test."""
     git: gitstate.GitState | None = Field(default=None, exclude=True)
-    """The takeover proxy's measure of it, which exports need and no trigger reads."""
+    """The state as the takeover proxy hashes it with git. Exports need it, and no trigger reads it."""
 
 
 class Probe:
     def __init__(self, workspace: Workspace, sandbox: Sandbox | None = None) -> None:
         self._workspace = workspace
         self._checkout = sandbox
-        """The sandbox, unless its workspace turns out to have begun as no git checkout."""
+        """The sandbox, or None if its workspace did not begin as a git checkout."""
         self._known: dict[str, WorkspaceState] = {}
 
     async def state(self) -> WorkspaceState | None:
-        """None when the agent has made the workspace too large to hash, which never passes for unchanged."""
+        """Return the workspace's state, or None if it is too large to hash. None never counts as unchanged."""
         if self._checkout and not self._known and not await gitstate.is_checkout(self._checkout):
             self._checkout = None
         try:

@@ -18,7 +18,7 @@ Routing = Literal["student", "handoff", "stop_prefix_limit"]
 
 
 class Measurement(NamedTuple):
-    """Of one request. The token figures are None without a tokenizer."""
+    """What was measured at one request. The token figures are None without a tokenizer."""
 
     request_index: int
     workspace: WorkspaceState | None
@@ -103,7 +103,7 @@ class Receipts:
         )
 
     def ended(self, reason: str, detail: str, phase: Phase) -> None:
-        """Only the first report is kept."""
+        """Record how the attempt ended. Only the first report is kept."""
         if not self._state["terminal"]:
             self._update(terminal={"reason": reason, "phase": phase, "detail": detail, "at": now().isoformat()})
 

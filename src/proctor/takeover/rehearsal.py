@@ -11,7 +11,10 @@ _MARK = "teacher_"
 
 @dataclass(frozen=True)
 class Afresh:
-    """Simulated models find their place by the ids of their calls, so the teacher's must not be the student's."""
+    """Wraps a simulated teacher so that its tool call ids differ from the student's.
+
+    A simulated model reads those ids to find its place in a task.
+    """
 
     simulated: Upstream
 
@@ -22,7 +25,7 @@ class Afresh:
 
 
 def _swapped(message: Message) -> Message:
-    """Ids with the mark lose it, and the others gain it."""
+    """Toggle the teacher's prefix on every tool call id in a message."""
 
     def swap(part: Part) -> Part:
         if not isinstance(part, ToolCall | ToolResult):

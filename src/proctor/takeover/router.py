@@ -27,22 +27,22 @@ from proctor.takeover.view import View, digest, view_of
 
 @dataclass(frozen=True)
 class TakeoverContext:
-    """The attempt that is routed."""
+    """What the router needs to know about one attempt."""
 
     takeover: Takeover
     routes: Mapping[Phase, Route]
     profile: Profile
     workspace: Workspace | None
-    """None for a proxy that is not shown the agent's files."""
+    """The agent's workspace. None for a proxy that has no access to the agent's files."""
     journal: Journal
     clock: Clock
     prefix: Callable[[View], list[int]] | None
-    """The student's token ids for a request."""
+    """Returns the student's token ids for a request."""
     identity: Mapping[str, object]
-    """It names the trial in the handoff's receipt, and seeds a random turn."""
+    """Names the trial in the handoff's receipt, and seeds the random takeover turn."""
     steps: int = 1
     sandbox: Sandbox | None = None
-    """Given if it may start processes."""
+    """The attempt's sandbox, if it may start processes."""
 
 
 class _Turn(NamedTuple):
@@ -94,7 +94,7 @@ class TakeoverRouter:
                 return self._context.routes[self.phase]
 
     def withholds(self, reply: Reply) -> bool:
-        """Told of each reply. True if the student gave up, and the teacher is to answer the same request."""
+        """Record a reply, and say whether the student gave up, so that the teacher must answer the same request."""
         turn = _STUDENT_TURN.get()
         if turn is None or self.phase == "teacher":
             return False
@@ -128,7 +128,7 @@ class TakeoverRouter:
             # A side request is no decision, but the limit holds for all that the student is sent.
             measured = await self._measure(request, arrival.index)
             if self._triggers.is_over_limit(measured.tokens):
-                self._stop_for_good(measured, [], is_first=False)
+                self._stop_at_prefix_limit(measured, [], is_first=False)
         if arrival.thread and arrival.index in self._measured and self.phase == "student":
             _STUDENT_TURN.set(_Turn(arrival, self._measured[arrival.index]))
 
@@ -140,7 +140,7 @@ class TakeoverRouter:
         return Measurement(index, state, digest(view), len(ids), digest(ids))
 
     def _fired_by(self, arrival: Arrival, step: int, measured: Measurement) -> list[Trigger]:
-        """In order of precedence."""
+        """Return the triggers that a new request sets off, in order of precedence."""
         index = arrival.index
         triggers = self._triggers.on_request(arrival, step, measured.workspace, measured.tokens)
         if index == self._rules.force_takeover_at:
@@ -151,7 +151,7 @@ class TakeoverRouter:
     def _act(self, measured: Measurement, triggers: list[Trigger], call: int) -> None:
         self._fired |= dict.fromkeys(trigger.kind for trigger in triggers)
         if self._triggers.is_over_limit(measured.tokens):
-            self._stop_for_good(measured, triggers, is_first=measured.request_index == 1)
+            self._stop_at_prefix_limit(measured, triggers, is_first=measured.request_index == 1)
         if triggers and self._kind == "P2":
             others = tuple(trigger.kind for trigger in triggers[1:])
             self._handoff = Handoff(
@@ -161,7 +161,7 @@ class TakeoverRouter:
             self._context.journal.append(Noted(topic=HANDOFF, data=self._handoff.model_dump(mode="json")))
         self._receipts.evaluated(measured, triggers, "handoff" if self._handoff else "student")
 
-    def _stop_for_good(self, measured: Measurement, triggers: list[Trigger], *, is_first: bool) -> NoReturn:
+    def _stop_at_prefix_limit(self, measured: Measurement, triggers: list[Trigger], *, is_first: bool) -> NoReturn:
         self._receipts.stopped(PREFIX_LIMIT, measured, triggers)
         self._receipts.evaluated(measured, triggers, "stop_prefix_limit")
         size = f"holds {measured.tokens:,} tokens, over the prefix limit of {self._context.takeover.prefix_limit:,}"

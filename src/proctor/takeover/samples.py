@@ -54,7 +54,7 @@ def completion_row(turn: Turn) -> Json:
 
 
 def sharegpt_row(turn: Turn) -> Json:
-    """Its two sides must alternate, so neighbours on one side are merged."""
+    """Return a turn as a ShareGPT row. Its two sides must alternate, so consecutive messages of one side are merged."""
     messages = turn.whole["messages"]
     opening = next(index for index, message in enumerate(messages) if message["role"] != "system")
     sides = groupby(messages[opening:], lambda message: message["role"] == "assistant")
@@ -90,7 +90,7 @@ def _model_side(messages: list[Json]) -> Json:
 class Conversation(NamedTuple):
     last: Turn
     trained: frozenset[int]
-    """The places of the messages that carry loss."""
+    """The indexes of the messages that carry loss."""
 
     def openai_row(self) -> Json:
         messages, tools = self._flagged("weight", int), self.last.prompt["tools"]
@@ -108,7 +108,7 @@ class Conversation(NamedTuple):
 
 
 def conversations(turns: Sequence[Turn]) -> Iterator[Conversation]:
-    """A turn shares a later one's row only if that holds it exactly as it was asked and answered."""
+    """Group turns into conversations. A turn joins a later one's row only if that holds it exactly as it happened."""
     growing: list[Conversation] = []
     for turn in turns:
         earlier = next((other for other in reversed(growing) if _extends(turn, other.last)), None)

@@ -14,7 +14,7 @@ from proctor.gateway import prices
 TEACHER_PREFIX = "teacher_"
 _DEFAULT_LIMIT = 15_000
 _LIMITED_AGENTS = ("builtin", "command")
-"""The others' first request alone is over the default limit."""
+"""The agents that have a prefix limit by default. The others' first request alone would exceed it."""
 
 
 def _folder_or_hub_id(text: str, info: ValidationInfo) -> str:
@@ -66,7 +66,10 @@ def takeover_of(
     teacher = None if kind == "P3" else teacher
     for model, cap in ((None if kind == "P1" else student, rules.max_student_cost), (teacher, rules.max_teacher_cost)):
         if model and cap and not prices.is_priced(model):
-            raise BadInput(f"{model.ref} has no known price, so its cost cap cannot be kept. Give it a price.")
+            raise BadInput(
+                f"{model.ref} has no known price, so its cost cap cannot be enforced. "
+                "Set its `price`, or `teacher_price` for the teacher."
+            )
     limit = None if kind == "P1" else _limit(choice, agent)
     # P1 judges no request, so it needs no limit.
     check_triggers(rules, has_limit=kind == "P1" or bool(limit))
@@ -82,9 +85,12 @@ def takeover_of(
 
 def check_triggers(rules: TriggerRules, *, has_limit: bool) -> None:
     if "turn" in rules.triggers and not rules.takeover_turn:
-        raise BadInput("the turn trigger needs its request. Set takeover_turn to a number, or a range such as [2, 10].")
+        raise BadInput(
+            "the turn trigger needs to know at which request to hand off. "
+            "Set takeover_turn to a number, or a range such as [2, 10]."
+        )
     if "near_limit" in rules.triggers and not has_limit:
-        raise BadInput("the near_limit trigger needs a limit. Add --prefix-limit N and --tokenizer DIR|HUB_ID.")
+        raise BadInput("the near_limit trigger needs a prefix limit. Add --prefix-limit N and --tokenizer DIR|HUB_ID.")
 
 
 def _limit(choice: TakeoverChoice, agent: str) -> int | None:

@@ -48,12 +48,15 @@ def is_test_file(path: str) -> bool:
 
 
 def runs_tests(command: str) -> bool:
-    """Whether a test runner is among the programs that it starts. Naming one, as `cat tox.ini` does, is not enough."""
+    """Say whether a command starts a test runner. Only naming one, as `cat tox.ini` does, is not enough."""
     return any(map(_starts_runner, _simple_commands(command)))
 
 
 def is_failed_run(command: str, output: str, *, call_failed: bool) -> bool:
-    """Whether a command mentions a runner and prints a summary of failures, or starts one alone and fails."""
+    """Say whether a command ran tests that failed.
+
+    It must mention a runner and print a summary of failures, or start only a runner and exit with an error.
+    """
     starts = runs_tests(command)
     if not (starts or _MENTION.search(command)):
         return False

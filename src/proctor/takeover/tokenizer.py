@@ -51,7 +51,7 @@ class Tokenizer:
     @classmethod
     @asynccontextmanager
     async def open(cls, source: str) -> AsyncIterator["Tokenizer"]:
-        """Load it in a thread, so that no other trial's clock runs on meanwhile."""
+        """Load the tokenizer in a thread, so that it does not block other trials while their clocks run."""
         yield await asyncio.to_thread(cls, source)
 
     def render(self, view: View, switches: Mapping[str, Any], *, generation_prompt: bool = True) -> str:
@@ -88,14 +88,14 @@ def _from_hub(source: str) -> dict[str, Path]:
             # Older models keep their template in the configuration.
             if name != _TEMPLATE:
                 raise BadInput(
-                    f"the tokenizer {source!r} is no folder, and the Hugging Face Hub did not give its {name} "
+                    f"the tokenizer {source!r} is not a folder, and the Hugging Face Hub did not return its {name} "
                     f"({type(error).__name__}). Check the id and HF_TOKEN, or name a folder."
                 ) from None
     return files
 
 
 def switches_for(model: Model | None) -> dict[str, Any]:
-    """The template's variables, as a server sets them for this model."""
+    """Return the chat template's variables, as a server sets them for this model."""
     given = model.extra.get("chat_template_kwargs") if model else None
     return {"enable_thinking": not model or model.thinking != "off", **(given if isinstance(given, dict) else {})}
 
@@ -126,7 +126,7 @@ def _vocabulary(path: Path) -> Any:
 
 
 def _sources(given: object) -> dict[str, str]:
-    """By name. A model has one template, or a list of named ones."""
+    """Return the chat templates by name. A model has one template, or a list of named ones."""
     listed = given if isinstance(given, list) else [{"name": "default", "template": given}]
     entries = (entry for entry in listed if isinstance(entry, dict) and isinstance(entry.get("template"), str))
     return {str(entry.get("name")): str(entry["template"]) for entry in entries}
@@ -147,7 +147,7 @@ def _compiled(sources: dict[str, str], where: Path) -> dict[str, jinja2.Template
 
 
 class _GenerationMarks(Extension):
-    """`{% generation %}` marks the assistant's text for trainers, and renders as its contents."""
+    """Renders `{% generation %}` blocks, which mark the assistant's text for trainers, as their contents."""
 
     tags = {"generation"}
 
@@ -157,7 +157,7 @@ class _GenerationMarks(Extension):
 
 
 def _to_json(value: object, ensure_ascii: bool = False, **layout: Any) -> str:
-    """Jinja's own filter sorts keys and escapes HTML, which no server does."""
+    """Encode JSON as servers do. Jinja's own filter would sort keys and escape HTML."""
     return json.dumps(value, ensure_ascii=ensure_ascii, **layout)
 
 

@@ -19,7 +19,7 @@ TriggerEvidence = dict[str, JsonValue]
 
 
 class Triggers:
-    """Every trigger of one attempt. The live router and the forecast from a stored run both ask it."""
+    """Evaluates all triggers for one attempt. Both the live router and the forecast from a stored run use it."""
 
     def __init__(
         self, rules: TriggerRules, limit: int | None, profile: Profile, identity: Mapping[str, object]
@@ -37,7 +37,7 @@ class Triggers:
     def on_request(
         self, arrival: Arrival, step: int, state: WorkspaceState | None, tokens: int | None
     ) -> list[Trigger]:
-        """Return those that a new request sets off, in order of precedence."""
+        """Return the triggers that a new request sets off, in order of precedence."""
         rules, index, limit = self._rules, arrival.index, self._limit
         self._first_of_step.setdefault(step, index)
         triggers = self._symptoms.detect(arrival, state)
@@ -78,7 +78,7 @@ class Symptoms:
         """The decisions since the workspace last changed."""
 
     def detect(self, arrival: Arrival, state: WorkspaceState | None) -> list[Trigger]:
-        """In order of precedence."""
+        """Return the loop, wrong_step and stall triggers that a new request sets off, in order of precedence."""
         self._states[arrival.index] = state.sha256 if state else None
         still = self.is_unchanged(state, arrival.index - 1)
         before = len(self._quiet)
@@ -146,7 +146,7 @@ class Symptoms:
         return is_failed_run(command, action.result.text, call_failed=self._profile.failed(action.result))
 
     def _stall(self, before: int, state: WorkspaceState) -> TriggerEvidence | None:
-        """Once for each full window, so that a long stall is not logged at every request."""
+        """Return the evidence of a stall, once for each full window, so that it is not logged at every request."""
         window = self._rules.stall_window
         if len(self._quiet) // window <= before // window:
             return None
@@ -155,7 +155,7 @@ class Symptoms:
 
 
 def command_of(call: ToolCall, profile: Profile) -> str:
-    """Empty for a call that runs none."""
+    """Return the shell command of a tool call, or an empty string if it runs none."""
     tool = profile.tool(call.name)
     command = (call.parsed() or {}).get(tool.argument("command")) if tool.kind == "shell" else None
     return shlex.join(map(str, command)) if isinstance(command, list) else command if isinstance(command, str) else ""

@@ -26,14 +26,14 @@ MASKS = {
     "TEMPLATE_DROPS_CALLS": "the chat template does not render tool calls; give a chat_template that does",
     "FORMAT_CANNOT_HOLD": "the format has no place for this order of messages",
 }
-"""From the strongest reason to the weakest."""
+"""The reasons why a turn carries no loss, from the strongest to the weakest."""
 
 
 @dataclass(frozen=True)
 class Turn:
     call: Call
     author: Phase | None
-    """None in a run without takeover."""
+    """Whether the student or the teacher wrote the turn. None in a run without takeover."""
     prompt: View
     reply: Json
     flaws: tuple[str, ...]

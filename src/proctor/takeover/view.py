@@ -11,7 +11,7 @@ from proctor.gateway.codecs.shared import json_arguments
 
 
 class View(TypedDict):
-    """In the shape of Chat Completions, which chat templates and trainers take. Images are left out."""
+    """A request in the shape of Chat Completions, which chat templates and trainers take. Images are left out."""
 
     messages: list[Json]
     tools: list[Json]
@@ -34,7 +34,7 @@ def view_of(messages: Iterable[Message], tools: Sequence[ToolSpec] = ()) -> View
 
 
 def with_parsed_arguments(message: Json) -> Json:
-    """Chat templates take a call's arguments as an object. Text that is none stays as it is."""
+    """Return a message with its calls' arguments parsed, as chat templates need. Invalid JSON stays as text."""
 
     def parsed(call: Json) -> Json:
         try:
