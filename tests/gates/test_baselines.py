@@ -103,7 +103,7 @@ def test_a_stored_run_is_gated_on_its_cost(served, proctor):
         ("main", {"max_cost_increase": 1}, "Add --baseline"),
         ("main", {"baseline": "./main"}, "its own baseline"),
         ("main", {"repeats": 2}, "Leave out repeats"),
-        ("main", {"tier": "advisory"}, "no task is left"),
+        ("main", {"tier": "advisory"}, "no task matches both"),
     ]:
         gate = api.ci(source, **given)
         assert gate.exit_code == 2 and cause in gate.reason

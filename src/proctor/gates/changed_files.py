@@ -1,4 +1,4 @@
-"""Whether a change concerns a gate. In any doubt, it does."""
+"""Deciding whether a change affects a gate. In doubt, the gate runs."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from proctor.planning.checkout import repository_root
 from proctor.planning.loading import LoadedSuite
 
 _LIST_SYNTAX = re.compile(r"""[][\s;|"'\ufeff]+""")
-"""Other tools list files with these around them, and a list that was misread must not skip a gate."""
+"""The separators that other tools put around file names. A list that is misread must not skip a gate."""
 
 
 class GateDecision(NamedTuple):
@@ -26,7 +26,10 @@ class GateDecision(NamedTuple):
 def decide(
     request: RunRequest, loaded: LoadedSuite, given: Sequence[str] | None, patterns: Sequence[str]
 ) -> GateDecision:
-    """Decide whether a change concerns the gate. `given` replaces the event's files, and `patterns` adds paths."""
+    """Decide whether a gate should run.
+
+    `given` replaces the event's changed files, and `patterns` adds watched paths.
+    """
     event, root = github.GitHubEvent.current(), repository_root(request.directory)
     if event and event.is_manual:
         return GateDecision(True, "it was started by hand")
@@ -34,10 +37,10 @@ def decide(
         return GateDecision(True, "there is no GitHub event")
     changed = event.changed_files(root) if event and given is None else given
     if changed is None:
-        return GateDecision(True, "the changed files cannot be told from this event and checkout")
+        return GateDecision(True, "the changed files cannot be determined from this event and checkout")
     names = tuple(map(plain_name, changed))
     if given and any("\\" in name for name in names):
-        return GateDecision(True, "a changed file's name is escaped, so it cannot be told", names)
+        return GateDecision(True, "a changed file's name is escaped, so its path is unknown", names)
     paths = [path for path in _used_paths(request, loaded) if path.is_relative_to(root)]
     watched = {plain_name(path.relative_to(root).as_posix()) for path in paths} | {*map(plain_name, patterns)}
     if not watched and given is None:

@@ -24,7 +24,7 @@ def read_suite(request: RunRequest) -> LoadedSuite:
 
 
 def plan_of(request: RunRequest) -> Plan:
-    """Plan a run to look at. Its trials cannot be run, as unpacked files are gone again."""
+    """Return a run's plan for inspection only. Its trials cannot run, as the suite's unpacked files are removed."""
     run_id = secrets.token_hex(6)
     with scratch_folder(run_id) as scratch:
         return Planner(run_id, scratch).plan(load(request, scratch))
@@ -39,7 +39,9 @@ def in_tier(suite: str, among: Sequence[Task | PlannedTask], tier: str) -> list[
         raise BadInput(unknown("tier", tier, _TIERS))
     if tasks := [task.id for task in among if tier in ("all", task.tier)]:
         return tasks
-    raise BadInput(f"{suite}: no task is left by --tier {tier} and the filters. Widen them.")
+    raise BadInput(
+        f"{suite}: no task matches both --tier {tier} and the task filters. Choose another tier, or remove a filter."
+    )
 
 
 def dependabot_lacks_keys(request: RunRequest) -> bool:

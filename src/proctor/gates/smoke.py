@@ -117,7 +117,7 @@ def _write_case(run: RunDirectory, record: TrialRecord, result: TaskResult, fold
 
 
 def _write_files(files: Mapping[str, Blob], folder: Path) -> list[str]:
-    """Write files, none as a program. Return those whose paths are too long here, which must not cost the verdict."""
+    """Write files without execute permission. Return the paths that are too long to write, which are skipped."""
     too_long = []
     for name, blob in files.items():
         try:
@@ -130,7 +130,7 @@ def _write_files(files: Mapping[str, Blob], folder: Path) -> list[str]:
 
 
 def _regular_files(changes: Iterable[Change]) -> dict[str, Blob]:
-    """Return the files that changes leave. An agent's link could lead whoever uploads the folder to any file."""
+    """Return the regular files that the changes leave. A link is dropped, as an upload could follow it to any file."""
     inside = (change for change in changes if ".." not in change.path.split("/"))
     return {change.path: change.after for change in inside if change.after and change.after.kind != "link"}
 

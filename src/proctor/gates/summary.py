@@ -23,7 +23,10 @@ def skipped(reason: str, changed_files: tuple[str, ...] | None = None) -> Gate:
 
 
 def claim_folder(settings: RunSettings) -> Path | None:
-    """Refuse a folder that is in use, but clear the verdict of a gate that ran nothing."""
+    """Return the output folder, or raise `BadInput` if it is in use.
+
+    The verdict of a gate that ran nothing is removed.
+    """
     if not (out := settings.out):
         return None
     with suppress(OSError, ValueError):
