@@ -59,7 +59,7 @@ class Evidence:
             "\nWhat the agent did:",
             *([clip(self._without_hidden(event), _PIECE) for event in events] or ["(not recorded)"]),
             f"\nResult: {record.status}" + (f" ({CAUSES[cause]})" if cause else ""),
-            *[tries] * (len(verdicts) > steps),
+            *([tries] if len(verdicts) > steps else []),
             *(f"Failed check: {self._finding(grade, task)}" for grade in grades),
             f"Model calls: {spend.calls}. Cost: {dollars(spend.cost_usd)}.",
         ]
@@ -131,5 +131,5 @@ def _read(file: Path) -> str:
 
 
 def _lines(text: str) -> Counter[str]:
-    """Return the lines that are long enough to give something away."""
+    """Count the lines that are long enough to reveal hidden content."""
     return Counter(line for line in map(str.strip, text.split("\n")) if len(line) >= _SHORTEST_LINE)

@@ -1,4 +1,4 @@
-"""The test that gives the verdict: of the search's best text, or of the text without each of its sections."""
+"""The final test on held-out tasks, of the search's best text or of the text without each of its sections."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class Tested(NamedTuple):
 
 def of_best(study: Study, search: Search, trials: Trials, max_cost: float | None) -> Tested:
     if not search.best:
-        why = f"The search found no text to beat the original, and ended as {search.ended}. The test tasks are unused."
+        why = f"No text beat the original. The search ended because {search.ended}. The test tasks are unused."
         return Tested(study.target.text, _undecided(why))
     text = search.candidates[search.best].text
     (outcome,), errors = _test(study, {"best": text}, trials, max_cost)
@@ -28,7 +28,10 @@ def of_best(study: Study, search: Search, trials: Trials, max_cost: float | None
 
 
 def of_sections(study: Study, trials: Trials, max_cost: float | None) -> Tested:
-    """The best text lacks only the most harmful section, since no text that lacks two was tried."""
+    """Test the text without each of its sections in turn.
+
+    The best text lacks only the most harmful section, since no text that lacks two was tried.
+    """
     whole = study.target.text
     texts = {f"without-section-{number}": section.rest for number, section in enumerate(study.sections, 1)}
     outcomes, errors = _test(study, texts, trials, max_cost)
@@ -46,7 +49,10 @@ def of_sections(study: Study, trials: Trials, max_cost: float | None) -> Tested:
 
 
 def _test(study: Study, texts: Mapping[str, str], trials: Trials, max_cost: float | None) -> tuple[list[Outcome], int]:
-    """Run the texts beside the original. Going on with a stored test runs only its trials that have no verdict."""
+    """Test the texts against the original, and return their outcomes and the number of errors.
+
+    Resuming a stored test runs only its trials that have no verdict.
+    """
     step = trials.finished(TEST)
     if not (step and all(row.decided for row in step.rows)):
         left = None if max_cost is None else max_cost - trials.cost(besides=TEST)

@@ -1,4 +1,4 @@
-"""The files that tie a folder to one optimization, and to one meeting with the test tasks."""
+"""The files that tie a folder to one optimization, and ensure that its test tasks are used only once."""
 
 import os
 from pathlib import Path
@@ -28,12 +28,15 @@ def revisions_in(out: Path) -> tuple[Revision, ...]:
 
 
 def begun_in(out: Path, study: Study) -> Begun | None:
-    """Return what the folder was begun with, or None if it is vacant. Raises `BadInput` if it is of no use."""
+    """Return the settings that the folder was started with, or None if it is empty.
+
+    Raises `BadInput` if the folder cannot be used for this optimization.
+    """
     if study.target.file.is_relative_to(out):
         raise BadInput(f"{out}: holds the target, which is never overwritten. Choose another --out.")
     suite = study.plan.settings.suite
     if suite and out.is_relative_to(suite) and not out.is_relative_to(suite / DEFAULT_RUNS_FOLDER):
-        raise BadInput(f"{out}: lies inside the suite, where it would pass for a task. Choose another --out.")
+        raise BadInput(f"{out}: lies inside the suite, where it would be read as a task. Choose another --out.")
     if not (out / _BEGUN).exists():
         names = os.listdir(out) if out.is_dir() else []
         if out.is_file() or any(name != _BEGUN + PARTIAL_SUFFIX and not is_clutter(name) for name in names):
@@ -42,7 +45,7 @@ def begun_in(out: Path, study: Study) -> Begun | None:
     begun = _read_begun(out)
     if changed := [key for key, value in study.identity.items() if begun.identity.get(key) != value]:
         raise BadInput(
-            f"{out}: cannot go on, as these have changed since it began: {', '.join(changed)}. "
+            f"{out}: cannot be resumed, as these have changed since it began: {', '.join(changed)}. "
             "Put them back, or choose another --out."
         )
     return begun
@@ -57,11 +60,11 @@ def write_begun(out: Path, begun: Begun) -> None:
 
 
 def closed_search(out: Path) -> Search | None:
-    """Return the search whose best text was sent to the test. No other may follow it there."""
+    """Return the search whose best text was sent to the test, if there is one. No further search may follow it."""
     if (out / _SEARCH).exists():
         return validate(Search, read_json(out / _SEARCH), out / _SEARCH)
     if (out / "runs" / "test").exists():
-        raise BadInput(f"{out / _SEARCH}: is gone, and the test tasks have been used. Restore it.")
+        raise BadInput(f"{out / _SEARCH}: is missing, and the test tasks have been used. Restore the file.")
     return None
 
 

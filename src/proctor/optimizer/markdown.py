@@ -14,7 +14,7 @@ _TITLE_CHARACTERS = 50
 class Section(NamedTuple):
     title: str
     rest: str
-    """The text without it."""
+    """The whole text without this section."""
 
 
 def last_fenced_block(text: str) -> str | None:

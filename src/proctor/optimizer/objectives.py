@@ -66,7 +66,7 @@ def can_give_verdict(tasks: int, comparisons: int, settings: OptimizeSettings) -
 def outcomes(
     rows: Sequence[TrialRow], names: Sequence[str], tasks: Sequence[PlannedTask], settings: OptimizeSettings
 ) -> list[Outcome]:
-    """Compare each of these variants with the original. They share one risk of a false alarm."""
+    """Compare each of these variants with the original, corrected for the number of comparisons."""
     original = tallies(row for row in rows if row.variant == ORIGINAL)
     matchups = []
     for name in names:
@@ -108,7 +108,7 @@ def _on_cost(pair: Pair, max_loss: float) -> Outcome:
     elif gap.p >= ALPHA:
         why = "That could be chance."
     elif gap.difference > 0:
-        verdict, why = "worse", "It is clearly dearer."
+        verdict, why = "worse", "It clearly costs more."
     elif pair.interval[0] <= -max_loss:
         why = f"It is cheaper, but may have lost up to {points(-pair.interval[0])} points of pass rate."
     else:

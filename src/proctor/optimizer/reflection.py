@@ -48,13 +48,13 @@ class Reflection(Value):
     model: str
     prompt: str
     reply: str | None
-    """None if the call failed."""
+    """The model's reply, or None if the call failed."""
     finish: str | None
     spend: Spend
 
 
 def reflecting_model(ref: str, request: RunRequest) -> tuple[LoneModel, list[str]]:
-    """Resolve the model from its own [models] table, as the other settings are the agent's. Also returns notes."""
+    """Return the reflecting model and any notes on it. It is set up by its own [models] table, not by the agent's."""
 
     def named(**settings: object) -> LoneModel:
         experiment = {key: value for key, value in request.experiment.items() if key not in ModelSettings.model_fields}
@@ -104,14 +104,17 @@ class Reflector:
         return next((call for call in self._calls if call.round == number and call.reply is not None), None)
 
     async def ask(self, number: int, prompt: str) -> Reflection:
-        """Raises `RunStopped` if the model gives no reply."""
+        """Send a round's prompt to the reflecting model, and store the call.
+
+        Raises `RunStopped` if there is no reply.
+        """
         model, text, finish = self._lone.model, None, None
         async with self._lone.gateway() as gateway:
             try:
                 reply = await gateway.call(Request(messages=(Message.of("user", prompt),), stream=model.stream))
                 text, finish = storable(reply.message.text), reply.finish
             except UpstreamError as error:
-                raise RunStopped(f"{model.ref} failed: {error}\nRun the same command again to go on.") from None
+                raise RunStopped(f"{model.ref} failed: {error}\nRun the same command again to resume.") from None
             finally:
                 call = Reflection(
                     round=number, model=model.ref, prompt=prompt, reply=text, finish=finish, spend=gateway.spent

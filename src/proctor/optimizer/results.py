@@ -31,7 +31,7 @@ class OptimizationPlan(Value):
     max_cost: float | None
     notes: tuple[str, ...]
     obstacles: tuple[str, ...]
-    """What would keep the real command from starting."""
+    """The problems that would keep the optimization from starting."""
 
 
 class Score(Value):
@@ -41,12 +41,12 @@ class Score(Value):
     """The mean of the tasks' scores on the objective."""
     pass_rate: float | None
     cost_usd: float | None
-    """Of a trial."""
+    """The mean cost of a trial."""
     unknown: int
 
 
 class Candidate(Value):
-    """A text that the search met. Number 0 is the original."""
+    """A text that the search considered. Number 0 is the original."""
 
     number: int
     parent: int | None
@@ -55,7 +55,7 @@ class Candidate(Value):
     """Whether it was kept, or why not."""
     parent_train: Score | None = None
     train: Score | None = None
-    """On the same few tasks as `parent_train`."""
+    """The score on the same few tasks as `parent_train`."""
     validation: Score | None = None
 
 
@@ -63,7 +63,7 @@ class Search(Value):
     candidates: tuple[Candidate, ...]
     best: int
     ended: str
-    """Why it went no further."""
+    """Why the search ended."""
 
 
 class Outcome(Value):
@@ -71,7 +71,7 @@ class Outcome(Value):
 
     verdict: Verdict
     difference: float | None
-    """The text's figure less the original's: a rate, or dollars for a trial. None if nothing was tested."""
+    """The text's figure minus the original's: a rate, or dollars per trial. None if nothing was tested."""
     interval: Interval | None
     p: float | None
     sentence: str
@@ -91,7 +91,7 @@ class Optimization(Outcome):
     objective: str
     target: str
     text: str
-    """The best one."""
+    """The best text."""
     diff: str
     original_length: int
     length: int
@@ -102,6 +102,6 @@ class Optimization(Outcome):
     errors: int
     """Test trials that ended without a verdict."""
     trial_spend: Spend
-    """The agent's and the judges'."""
+    """What the agent and the judges spent."""
     reflection_spend: Spend
     notes: tuple[str, ...]

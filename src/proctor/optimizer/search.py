@@ -26,7 +26,7 @@ from proctor.reports.numbers import dollars
 _TEXT = "text"
 _KEPT, _UNFINISHED, _NO_BETTER = "kept", "the search ended first", "no better than its parent"
 _COST_MARGIN = 1.25
-"""Test tasks may be dearer than those seen so far."""
+"""The factor by which test trials may cost more than those seen so far."""
 _NO_TRIALS = "the cap on trials leaves only the test's share"
 _NO_MONEY = "the cost cap leaves only the test's share"
 
@@ -40,7 +40,7 @@ class _Ended(BaseException):
 
 @dataclass
 class Searcher:
-    """gepa's adapter."""
+    """Runs the search, as the adapter that gepa calls."""
 
     study: Study
     trials: Trials
@@ -58,7 +58,10 @@ class Searcher:
         self._usual_cost: float | None = None
 
     def search(self) -> Search:
-        """Raises `RunStopped` for an outage, so that the test is kept for a finished search."""
+        """Run the search and return its candidates.
+
+        Raises `RunStopped` for an outage, so that the test tasks are kept for a finished search.
+        """
         adapter: Any = self
         try:
             optimize(
@@ -143,7 +146,7 @@ class Searcher:
         return Candidate(number=number, parent=parent, text=new, outcome=outcome, parent_train=self._score(step))
 
     def _reflect(self, text: str, step: Step) -> Reflection:
-        """Ask about one trial of each task, a failed one if there is any."""
+        """Ask the reflecting model for a better text, showing one trial of each task, a failed one if there is any."""
         results = zip(step.records, (objectives.result_of(row, self._settings) for row in step.rows), strict=True)
         known = [(passed, record) for record, passed in results if passed is not None]
         shown = {record.task: record for _, record in sorted(known, key=lambda pair: not pair[0])}
@@ -152,7 +155,10 @@ class Searcher:
         self._afford("", [list(shown), self._splits.validation], self.reflector.likely_cost(prompt))
         call = self.ask(self._round, prompt)
         if self.max_cost is not None and call.spend.usage is None:
-            raise RunStopped(f"{call.model} reports no token usage, so the cost cap cannot be kept.")
+            raise RunStopped(
+                f"{call.model} reports no token usage, so the cost cap cannot be enforced. "
+                "Choose another --reflect-model."
+            )
         return call
 
     def _validate(self, candidate: Candidate) -> Step:
@@ -203,7 +209,7 @@ class Searcher:
         return None
 
     def _best(self) -> Candidate:
-        """Return the best on the validation tasks. Of equals, the shortest that has beaten its parent is taken."""
+        """Return the best candidate on the validation tasks. A tie goes to the shortest that has beaten its parent."""
         ranks = {c.number: (c.validation.value, c.number > 0, -len(c.text)) for c in self._candidates if c.validation}
         return self._candidates[max(ranks, key=lambda number: ranks[number], default=0)]
 
@@ -215,7 +221,8 @@ class Searcher:
 
     def _used(self) -> str:
         cost = self.trials.cost() + self.reflector.cost
-        return f"{self.trials.count():,} of {self.max_trials:,} trials used" + f", {dollars(cost)}" * bool(cost) + "."
+        used = f"{self.trials.count():,} of {self.max_trials:,} trials used"
+        return f"{used}, {dollars(cost)}." if cost else f"{used}."
 
 
 def _is_live(candidate: Candidate) -> bool:

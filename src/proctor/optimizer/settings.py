@@ -29,7 +29,7 @@ class OptimizeSettings(Settings):
     @classmethod
     def _is_known(cls, given: str) -> str:
         if given not in ("pass_rate", "cost") and not given.startswith(CHECK_PREFIX):
-            raise ValueError(f"{given!r} is no objective. Write pass_rate, cost or {CHECK_PREFIX}NAME.")
+            raise ValueError(f"{given!r} is not an objective. Write pass_rate, cost or {CHECK_PREFIX}NAME.")
         return given
 
     @property

@@ -33,7 +33,7 @@ TASKS_PER_ROUND = 4
 _DEFAULT_ROUNDS = 10
 _LEAST_GROWTH = 2000
 _LONGEST_DESCRIPTION = 1024
-"""Agents cut or refuse a skill's description that is longer."""
+"""The longest description of a skill that agents accept, in characters."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Study:
 
     settings: OptimizeSettings
     plan: Plan
-    """Of the original, on all the tasks."""
+    """The plan of the original text on all the tasks."""
     suite: Suite
     target: Target
     splits: Splits
@@ -62,8 +62,8 @@ class Study:
     def trials_for(self, rounds: int) -> int:
         """Return the most trials that the test and a search of so many rounds take."""
         validation = self.trials_on(self.splits.validation)
-        dearest = sorted(self.splits.train, key=lambda task: self.trials_on([task]))[-TASKS_PER_ROUND:]
-        return self.test_trials + validation + rounds * (2 * self.trials_on(dearest) + validation)
+        most_repeated = sorted(self.splits.train, key=lambda task: self.trials_on([task]))[-TASKS_PER_ROUND:]
+        return self.test_trials + validation + rounds * (2 * self.trials_on(most_repeated) + validation)
 
     @property
     def default_max_trials(self) -> int:
@@ -103,7 +103,10 @@ def plan_study(request: RunRequest, file: Path, settings: OptimizeSettings, plan
     plan, notes = _plan(loaded, item, target, settings, planner)
     parts = sections(target.text) if settings.sections else []
     if settings.sections and len(parts) < 2:
-        raise BadInput(f"{file}: has fewer than two sections or paragraphs. Compare it with none by `proctor run`.")
+        raise BadInput(
+            f"{file}: has fewer than two sections or paragraphs. "
+            "Use `proctor run` to compare variants with and without it."
+        )
     splits = _split(list(plan.tasks), loaded.settings.seed, only_test=settings.sections)
     _refuse_too_few(len(plan.tasks), len(parts) or 1, settings)
     notes += _notes(plan, target, splits, len(parts) or 1, settings)
@@ -179,7 +182,7 @@ def refuse_broken(problems: Mapping[str, str]) -> None:
 
 
 def _split(tasks: Sequence[str], seed: int, *, only_test: bool) -> Splits:
-    """Give the test half of the tasks, since it alone decides, and the search a quarter for each of its uses."""
+    """Split the tasks into test, validation and train. The test alone gives the verdict, so it gets half of them."""
     drawn = sorted(tasks, key=lambda task: hashlib.sha256(f"{seed} {task}".encode()).digest())
     test = len(drawn) if only_test else len(drawn) // 2
     held_out = test + (len(drawn) - test) // 2
@@ -193,7 +196,7 @@ def _split(tasks: Sequence[str], seed: int, *, only_test: bool) -> Splits:
 def _refuse_too_few(tasks: int, comparisons: int, settings: OptimizeSettings) -> None:
     in_test = next(n for n in counting(1) if objectives.can_give_verdict(n, comparisons, settings))
     if tasks < (needed := in_test if settings.sections else 2 * in_test):
-        other_fix = ", or raise --max-loss" * (settings.objective == "cost")
+        other_fix = ", or raise --max-loss" if settings.objective == "cost" else ""
         raise BadInput(
             f"too few tasks for a verdict, so nothing was spent: there are {tasks}, and it takes at least {needed}, "
             f"of which the test gets {in_test}. Add tasks, as `proctor generate --kind history` does{other_fix}."
@@ -204,12 +207,12 @@ def _notes(plan: Plan, target: Target, splits: Splits, comparisons: int, setting
     tasks = len(splits.test)
     if settings.objective != "cost" and (wins := objectives.least_wins(tasks, comparisons)):
         yield (
-            f"With {count(tasks, 'test task')}, a verdict takes a gap of about {math.ceil(100 * wins / tasks)} points "
+            f"With {count(tasks, 'test task')}, a verdict needs a gap of about {math.ceil(100 * wins / tasks)} points "
             f"({wins} tasks won and none lost), and more where results are noisy."
         )
     searched = {task.given_hash for task in plan.manifest.tasks if task.id not in splits.test}
     if twins := [task.id for task in plan.manifest.tasks if task.id in splits.test and task.given_hash in searched]:
-        yield f"These test tasks are copies of tasks that the search uses, so a gain may be memory: {some(twins)}."
+        yield f"These test tasks are copies of tasks in the search, so a gain may be overfitting: {some(twins)}."
     variant, roots = plan.manifest.variants[0].variant, [task.input.root for task in plan.tasks.values() if task.input]
     has_own = any((root / target.name).exists() for root in roots)
     if has_own and variant.repo_instructions and target.use.key == "instructions":

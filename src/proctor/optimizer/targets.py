@@ -26,10 +26,10 @@ class Use:
     """How a variant uses a file."""
 
     role: str
-    """In words, for the reflecting model."""
+    """The file's purpose in words, for the reflecting model."""
     key: str
     value: Any
-    """That of the setting, in which the file or its skill's folder is a `Path`."""
+    """The setting's value, in which the file or its skill's folder is a `Path`."""
     skill: Skill | None = None
 
 

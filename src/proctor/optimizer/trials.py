@@ -23,7 +23,7 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 class Runner(Protocol):
-    """Both return why trials were left undone, if something stopped them."""
+    """Starts and resumes runs. Both methods return why trials were left undone, if something stopped them."""
 
     def start(self, suite: Suite, settings: Mapping[str, Any], watcher: Watcher) -> str | None: ...
 
@@ -64,11 +64,11 @@ class Trials:
 
     @property
     def caveats(self) -> list[str]:
-        """Where the trials had less than Proctor promises."""
+        """The distinct caveats of all trials, such as a weaker sandbox."""
         return sorted({caveat for record in self._records() for caveat in trial_row(record).caveats})
 
     def usual_cost(self, prefix: str = "") -> float | None:
-        """Return the mean cost of a finished trial, in the steps whose names begin so."""
+        """Return the mean cost of a finished trial, in the steps whose names start with `prefix`."""
         records = (r for name, own in self._begun.items() if name.startswith(prefix) for r in own)
         costs = [cost_of(record) for record in records if record.decided]
         return sum(costs) / len(costs) if costs else None
@@ -85,7 +85,7 @@ class Trials:
         return None if is_open else Step(directory, records, rows)
 
     def run(self, name: str, texts: Mapping[str, str], tasks: Sequence[str], max_cost: float | None) -> Step:
-        """Give a verdict to each trial of a step that lacks one. `texts` has the text of each variant, by its name."""
+        """Run the trials of a step that have no verdict. `texts` maps each variant's name to its text."""
         study, path = self._study, self._out / "runs" / name
         if max_cost is not None and max_cost <= 0:
             raise OutOfMoney("the cost cap is reached. Run the same command with a higher --max-cost.")
@@ -112,7 +112,7 @@ class Trials:
             errors.most_common(1)[0][0] if errors else "the check or the cost is unknown. `proctor regrade` may help"
         )
         why = stopped or f"most trials in {path} have no result: {cause.rstrip('.')}."
-        raise RunStopped(f"{why}\nThat counts against no text. Run the same command again to go on.")
+        raise RunStopped(f"{why}\nThat counts against no text. Run the same command again to resume.")
 
     def _records(self, besides: str = "") -> list[TrialRecord]:
         return [record for name in sorted(self._begun) if name != besides for record in self._begun[name]]
