@@ -112,14 +112,14 @@ def test_it_runs_by_hand_outside_ci_and_in_any_doubt(repo):
     assert repo.gate("workflow_dispatch", {}, changed_files=["README.md"]).trigger == "it was started by hand"
     doubts = [("push", {"before": before, "after": head}) for before in ("0" * 40, "1" * 40, "--stat")]
     for event in [*doubts, ("schedule", {}), ("pull_request", [])]:
-        assert "cannot be told" in repo.gate(*event).trigger
+        assert "cannot be determined" in repo.gate(*event).trigger
 
 
 def test_a_shallow_clone_runs_unless_the_push_lists_its_files(repo, monkeypatch, tmp_path):
     head = repo.commit({"README.md": "x"})
     repo.git("clone", "-q", "--depth", "1", repo.folder.as_uri(), str(tmp_path / "shallow"))
     monkeypatch.chdir(tmp_path / "shallow")
-    assert "cannot be told" in repo.gate("pull_request", pull_request(repo.first, head)).trigger
+    assert "cannot be determined" in repo.gate("pull_request", pull_request(repo.first, head)).trigger
     push = {"before": repo.first, "after": head, "commits": [{"added": ["README.md"], "modified": [], "removed": []}]}
     assert repo.gate("push", push).status == "skip"
     assert repo.gate("push", push | {"forced": True}).status == "pass"
@@ -150,3 +150,8 @@ def test_dependabot_is_skipped_only_if_it_has_no_key(repo, model, monkeypatch):
     for name, value in model.env.items():
         monkeypatch.setenv(name, value)
     assert repo.gate("pull_request", event, agent="builtin", model="openai/m").status == "pass"
+
+
+def test_a_single_path_is_not_read_as_its_characters(repo):
+    assert repo.gate(changed_files="skill/new").trigger == "skill/new changed"
+    assert repo.gate(changed_files=["src/tool.py"], watch="src").trigger == "src/tool.py changed"

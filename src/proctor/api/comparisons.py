@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from proctor.analysis.comparison import Comparison, Side, across, within
-from proctor.api.runs import AnyPath, Run, load
+from proctor.api.runs import AnyPath, Run, as_list, as_run, path_of
 from proctor.core.errors import BadInput
 from proctor.core.userfiles import matching
 from proctor.reports.oh_my_pi import is_markdown, read_report
@@ -18,13 +18,13 @@ def compare(run: Run | AnyPath, other: Run | AnyPath | None = None, *, variants:
     """
     sides = _sides([given for given in (run, other) if given is not None])
     known = [variant.name for side in sides for variant in side.variants]
-    chosen = matching("variant", [variants] if isinstance(variants, str) else variants, known)
+    chosen = matching("variant", as_list(variants), known)
     sides = [_narrowed(side, chosen) for side in sides]
     return within(*sides) if len(sides) == 1 else across(*sides)
 
 
 def _sides(given: Sequence[Run | AnyPath]) -> list[Side]:
-    paths = [(item.path if isinstance(item, Run) else Path(item).expanduser()).resolve() for item in given]
+    paths = [path_of(item).resolve() for item in given]
     if len(set(paths)) < len(paths):
         raise BadInput(f"{paths[0]}: is named twice. Name it once to compare its own variants.")
     has_twins = len({path.name for path in paths}) < len(paths)
@@ -36,7 +36,7 @@ def _sides(given: Sequence[Run | AnyPath]) -> list[Side]:
             report = read_report(path, (task.id for side in sides.values() for task in side.report.unbatched().tasks))
             sides[path] = Side(label, report, report.variants, {}, is_imported=True)
         else:
-            run = item if isinstance(item, Run) else load(item)
+            run = as_run(item)
             sides[path] = Side(label, run.report, run.variants, RunDirectory(run.path).providers())
     return [sides[path] for path in paths]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from proctor.api.loop import finish
-from proctor.api.runs import AnyPath, Run, load, take_loaded_suite
+from proctor.api.runs import AnyPath, Run, as_run, take_loaded_suite
 from proctor.core.errors import BadInput
 from proctor.core.text import printable
 from proctor.core.watcher import Watcher
@@ -36,8 +36,11 @@ def shell(
     from proctor.runner.shell import Visit, shell
 
     if grade and command is not None:
-        raise BadInput("--grade runs the grader's command. For your own beside the hidden tests, use --tests.")
-    stored = run if isinstance(run, Run) else load(run)
+        raise BadInput(
+            "--grade runs the grader's command, so it takes no other. "
+            "To run your own command with the hidden tests in place, use --tests."
+        )
+    stored = as_run(run)
     key, suite = one_trial(stored.manifest, task, variant, repeat), take_loaded_suite(settings)
     return finish(lambda: shell(RunDirectory(stored.path), key, Visit(command, tests, grade), settings, suite, _say))
 
@@ -57,10 +60,10 @@ def rerun(
     from proctor.runner import scrubbing
     from proctor.runner.new_run import NewRun
 
-    stored = (run if isinstance(run, Run) else load(run)).manifest
+    stored = as_run(run).manifest
     scrubbing.refuse_scrubbed(stored)
     if not tasks:
-        raise BadInput("name the tasks to run again. '*' is all of them.")
+        raise BadInput("name the tasks to run again. Use '*' for all of them.")
     trials, suite = chosen_trials(stored, tasks, variants), take_loaded_suite(settings)
     flags = settings | {"out": (path := Path(os.path.abspath(Path(out).expanduser())))}
     plan = partial(plan_rerun, stored, trials, flags, suite)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from proctor.api.runs import AnyPath, Run, load
+from proctor.api.runs import AnyPath, Run, as_run
 from proctor.core.errors import BadInput
 from proctor.core.userfiles import validate
 from proctor.reports.exports import Source, format_named
@@ -14,7 +14,7 @@ def export(run: Run | AnyPath, format: str, out: AnyPath, **options: Any) -> str
     """Write a run in another format, and return a sentence on what was written."""
     if out == "-":
         raise BadInput("an export cannot go to stdout. Name a file or a folder in place of -.")
-    loaded, chosen = run if isinstance(run, Run) else load(run), format_named(format)
+    loaded, chosen = as_run(run), format_named(format)
     settings = validate(chosen.options, options, f"the {format} format")
     directory, target = RunDirectory(loaded.path), Path(out).expanduser().resolve()
     if directory.owns(target):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from proctor.api.runs import AnyPath, Run, load
+from proctor.api.runs import AnyPath, Run, as_run
 from proctor.core.userfiles import validate
 from proctor.store.directory import RunDirectory
 from proctor.takeover.forecast import Forecast, ForecastSettings, forecast
@@ -10,5 +10,4 @@ from proctor.takeover.forecast import Forecast, ForecastSettings, forecast
 
 def handoffs(run: Run | AnyPath, **settings: Any) -> Forecast:
     """Say where a P3 run's trials would have been handed off with these trigger settings. No model is called."""
-    loaded = run if isinstance(run, Run) else load(run)
-    return forecast(RunDirectory(loaded.path), validate(ForecastSettings, settings, "handoffs"))
+    return forecast(RunDirectory(as_run(run).path), validate(ForecastSettings, settings, "handoffs"))

@@ -11,7 +11,7 @@ from proctor.analysis.report import Report, from_rows
 from proctor.analysis.skill_gates import refuse_uncheckable
 from proctor.analysis.skills import roles_of
 from proctor.api import runs, session
-from proctor.api.runs import AnyPath
+from proctor.api.runs import AnyPath, as_list
 from proctor.core.errors import BadInput, ProctorError
 from proctor.core.manifest import Manifest
 from proctor.core.skill_evals import CONTROLS
@@ -50,6 +50,7 @@ def ci(
     `suite` may also be a stored run, which is judged as it stands. Bad input is not raised: it gives a gate that failed
     with exit code 2.
     """
+    changed_files, watch = None if changed_files is None else as_list(changed_files), as_list(watch)
     out, invocation = None, Invocation(tier, force, changed_files)
     limits = {"min_task_rate": min_task_rate, "min_pass_rate": min_pass_rate, "max_cost_increase": max_cost_increase}
     limits |= {"min_score": min_score, "min_gain": min_gain}
@@ -100,7 +101,7 @@ def ci(
 
 def gate_tasks(suite: AnyPath, *, tier: str = "all", **settings: Any) -> list[str]:
     """Return the ids of the tasks that `ci` would run."""
-    if is_run(Path(suite)):
+    if is_run(Path(suite).expanduser()):
         manifest = runs.load(suite).manifest
         return in_tier(manifest.suite, manifest.tasks, tier)
     return tasks_in_tier(read_suite(make_request(suite, settings)), tier)
@@ -108,7 +109,7 @@ def gate_tasks(suite: AnyPath, *, tier: str = "all", **settings: Any) -> list[st
 
 def gate_settings(suite: AnyPath, *, tier: str = "all", **settings: Any) -> dict[str, Any]:
     """Return the settings of the run that `ci` would start."""
-    if is_run(Path(suite)):
+    if is_run(Path(suite).expanduser()):
         raise BadInput(f"{suite}: is a stored run, and gating it starts nothing. Leave --dry-run out.")
     return _narrowed(settings, tier, gate_tasks(suite, tier=tier, **settings))
 
@@ -131,7 +132,7 @@ def _judge_stored(
         raise BadInput(f"{path}: is a stored run, which is judged as it stands. Leave out {', '.join(unused)}.")
     run = runs.load(path)
     if baseline and Path(baseline).expanduser().resolve() == path.resolve():
-        raise BadInput(f"{path}: is its own baseline, so it could never fall short. Name an earlier run.")
+        raise BadInput(f"{path}: is its own baseline, so it could never show a regression. Name an earlier run.")
     report = run.report
     if report.sequential:
         raise BadInput(f"{path}: {_NEEDS_ALL_TRIALS} Gate a run that was started without it.")
@@ -165,5 +166,5 @@ def _refuse_useless(baseline: Report | None, plan: Manifest, thresholds: Thresho
 def _baseline(path: AnyPath) -> Report:
     report = runs.load(path).report
     if not report.passed + report.failed:
-        raise BadInput(f"{path}: has no verdict, so it is no baseline. Name a finished run.")
+        raise BadInput(f"{path}: has no verdict, so it cannot be a baseline. Name a finished run.")
     return report

@@ -27,7 +27,7 @@ MAX_COUNT = 10_000
 class Generated:
     path: Path
     tasks: int
-    """Fewer than were asked for if the source holds no more."""
+    """The number of tasks written. It is lower than requested if the source yields no more."""
     skipped: Mapping[str, int]
     """Files that could not be used, by reason. Only those that were tried count as unparsable.
 
@@ -85,7 +85,7 @@ def _from_code(
     if not root.is_dir():
         raise BadInput(f"{source}: is not a folder. Name the folder that holds the code.")
     if target.is_relative_to(root):
-        raise BadInput(f"{out}: lies inside {source}, which is never changed. Choose an --out beside it.")
+        raise BadInput(f"{out}: lies inside {source}, which Proctor never changes. Choose an --out outside it.")
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise BadInput(f"{out}: is not an empty folder. Choose another --out, or remove it.")
     skipped = Counter[str]()
@@ -97,7 +97,8 @@ def _from_code(
         )
     _write(target, suite_files(drafts, seed))
     shortfall = f"That is fewer than the {count:,} asked for: no more were found in {source}."
-    lines = [f"Wrote {text.count(len(drafts), 'task')} to {out}.", shortfall * (len(drafts) < count), left_out(skipped)]
+    wrote = f"Wrote {text.count(len(drafts), 'task')} to {out}."
+    lines = [wrote, shortfall if len(drafts) < count else "", left_out(skipped)]
     return Generated(target, len(drafts), dict(skipped), "\n".join(filter(None, lines)))
 
 

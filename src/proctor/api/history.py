@@ -33,7 +33,7 @@ from proctor.trial.spec import Services
 async def generate(
     source: str, target: Path, wanted: int, flags: Mapping[str, Any], say: Callable[[str], None]
 ) -> tuple[Funnel, list[str]]:
-    """Bring the suite in `target` up to the source's newest commit. Returns the funnel, and a summary in lines."""
+    """Update the suite in `target` to the source's newest commit. Return the commit counts and the summary's lines."""
     given = Layer({key: value for key, value in flags.items() if value is not None})
     settings, others = merge(HistorySettings, [given]), given.without(HistorySettings.model_fields)
     if not settings.model:
@@ -76,7 +76,7 @@ def _local_repository(source: str, target: Path) -> Path:
     if not root.is_dir():
         raise BadInput(f"{source}: is not a folder. Name a git repository, by its path or its URL.")
     if target.is_relative_to(root):
-        raise BadInput(f"{target}: lies inside {source}, which is never changed. Choose an --out beside it.")
+        raise BadInput(f"{target}: lies inside {source}, which Proctor never changes. Choose an --out outside it.")
     try:
         inner = os.fsdecode(git(root, "rev-parse", "--show-cdup")).strip()
     except GitFailed as error:

@@ -13,7 +13,7 @@ T = TypeVar("T")
 def finish(begin: Callable[[], Coroutine[Any, Any, T]], *, ends_at_interrupt: bool = False) -> T:
     """Run a coroutine on a thread of its own. Ctrl-C cancels it, and waits while it cleans up.
 
-    One that `ends_at_interrupt` takes that for its normal end, and still has a result.
+    With `ends_at_interrupt`, Ctrl-C is the coroutine's normal end, and its result is still returned.
     """
     result: Future[T] = Future()
     running: Future[asyncio.Task[Any]] = Future()

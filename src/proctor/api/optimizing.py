@@ -44,7 +44,7 @@ def optimize(
     progress: Callable[[str], None] | None = None,
     **settings: Any,
 ) -> Optimization:
-    """Search for a better text than `target`, and test the best against it once. The same call goes on after a stop.
+    """Search for a better text than `target`, and test the best against it once. Call it again to resume.
 
     It takes the flags of `proctor optimize` and the settings of an experiment. Raises `BadInput` before anything is
     spent, and `RunStopped` if an outage or the cost cap leaves it without a verdict.
@@ -115,7 +115,7 @@ class _Job:
             errors=tested.errors,
             trial_spend=trials.spend,
             reflection_spend=reflector.spend if reflector else NO_SPEND,
-            notes=(*self.plan.notes, *[errors] * bool(tested.errors), *trials.caveats),
+            notes=(*self.plan.notes, *([errors] if tested.errors else []), *trials.caveats),
         )
         output.write(result, whole, self.out)
         return result
@@ -178,10 +178,10 @@ def _planned(experiment: AnyPath, target: AnyPath, out: AnyPath, flags: Mapping[
         max_trials = settings.max_trials or (begun.max_trials if begun else study.default_max_trials)
         max_cost = study.plan.settings.max_cost or (begun.max_cost if begun else None)
         if max_trials < (least := study.trials_for(1)):
+            with_search = f", and with one round of the search it is {least:,}" if model else ""
             raise BadInput(
-                f"--max-trials {max_trials} is too few, so nothing was spent: the test takes {study.test_trials:,}"
-                + f", and with one round of the search it is {least:,}" * bool(model)
-                + ". Raise it."
+                f"--max-trials {max_trials} is too few, so nothing was spent: "
+                f"the test takes {study.test_trials:,}{with_search}. Raise it."
             )
         plan = OptimizationPlan(
             target=study.target.name,
@@ -204,7 +204,10 @@ def _refuse_wrong_mode(settings: OptimizeSettings) -> None:
     if settings.sections == bool(settings.reflect_model):
         raise BadInput("give either --reflect-model, to search for a better text, or --sections, to test each section.")
     if settings.sections and settings.objective == "cost":
-        raise BadInput("--sections shows each section's tokens anyway. Give it the objective pass_rate or check:NAME.")
+        raise BadInput(
+            "--sections cannot have the objective cost, and always shows each section's tokens. "
+            "Use the objective pass_rate or check:NAME."
+        )
 
 
 def _obstacles(study: Study, model: LoneModel | None, max_cost: float | None, out: Path) -> Iterator[str]:
@@ -219,6 +222,6 @@ def _obstacles(study: Study, model: LoneModel | None, max_cost: float | None, ou
     yield from (f"{name} is not set, and {ref} needs it. Export it." for name in model.connection.unset_variables)
     if max_cost and not prices.is_priced(model.model):
         yield (
-            f"{ref} has no known price, so a cost cap cannot be kept. Give dollars per million tokens under "
+            f"{ref} has no known price, so a cost cap cannot be enforced. Give dollars per million tokens under "
             f'[models."{ref}"]: price = {{input=1.0, output=4.0}}.'
         )

@@ -26,7 +26,7 @@ def serve_takeover(
     own = validate(ProxySettings, {key: given.pop(key) for key in ProxySettings.model_fields if key in given}, "")
     request = make_request(Path(experiment) if experiment else None, given)
     if experiment and not request.experiment_file:
-        raise BadInput(f"{experiment}: is no experiment file. Name a .toml file, or give the settings as flags.")
+        raise BadInput(f"{experiment}: is not an experiment file. Name a .toml file, or give the settings as flags.")
     record, folder = finish(lambda: serve_proxy(request, own, say, warn), ends_at_interrupt=True)
     say(proxy_summary(record, folder))
     return record

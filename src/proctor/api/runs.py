@@ -25,7 +25,7 @@ AnyPath = str | os.PathLike[str]
 
 
 class Run:
-    """A run directory. Its report is worked out once, so load it again to follow a run that is going on."""
+    """A stored run. Its report is computed once, so load it again to follow a run that is in progress."""
 
     def __init__(self, path: AnyPath, stopped: str | None = None) -> None:
         self._directory = RunDirectory(Path(path).expanduser())
@@ -109,6 +109,19 @@ class Run:
         return record
 
 
+def as_run(run: Run | AnyPath) -> Run:
+    return run if isinstance(run, Run) else load(run)
+
+
+def path_of(run: Run | AnyPath) -> Path:
+    return run.path if isinstance(run, Run) else Path(run).expanduser()
+
+
+def as_list(given: Sequence[str]) -> Sequence[str]:
+    """Return a single string as a list of one, so that it is not read as its characters."""
+    return [given] if isinstance(given, str) else given
+
+
 def take_loaded_suite(settings: dict[str, Any]) -> Suite | None:
     """Remove from the settings a `suite` that is loaded, and return it. A path stays a setting."""
     suite: Suite | None = settings.pop("suite") if isinstance(settings.get("suite"), Suite) else None
@@ -120,7 +133,7 @@ def source_of(suite: AnyPath | Suite) -> tuple[str | None, Suite | None]:
     if isinstance(suite, Suite):
         return None, suite
     if not isinstance(suite, str | os.PathLike):
-        raise BadInput(f"name a suite by its path, or give one from `load_suite`, and not {suite!r:.80}.")
+        raise BadInput(f"{suite!r:.80} is not a suite. Name a suite by its path, or give one from `load_suite`.")
     return os.fspath(suite), None
 
 
@@ -138,8 +151,8 @@ def dry_run(suite: AnyPath | Suite, **settings: Any) -> CostedPreview:
 
 
 def extend(run: Run | AnyPath, *, watcher: Watcher | None = None, **settings: Any) -> Run:
-    """Add to a run what it lacks, as `Run.extend` does."""
-    return (run if isinstance(run, Run) else load(run)).extend(watcher=watcher, **settings)
+    """Run the variants, tasks and repeats that a run lacks, as `Run.extend` does."""
+    return as_run(run).extend(watcher=watcher, **settings)
 
 
 def merge(*runs: Run | AnyPath | Sequence[Run | AnyPath], out: AnyPath, planned_together: bool = False) -> Run:
@@ -147,8 +160,7 @@ def merge(*runs: Run | AnyPath | Sequence[Run | AnyPath], out: AnyPath, planned_
     from proctor.runner import merge as merging
 
     each = [run for given in runs for run in ([given] if isinstance(given, Run | str | os.PathLike) else given)]
-    paths = [run.path if isinstance(run, Run) else Path(run).expanduser() for run in each]
-    merging.merge(paths, Path(out).expanduser(), planned_together=planned_together)
+    merging.merge([*map(path_of, each)], Path(out).expanduser(), planned_together=planned_together)
     return Run(out)
 
 
