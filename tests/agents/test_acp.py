@@ -47,7 +47,7 @@ def test_a_real_agent_solves_a_task_with_its_tokens_counted(name, run, model, su
     model.script = in_turn(look_up, clis.edit(name), clis.shell(name, "env; python3 calc.py"))
     checks = '[[grade]]\ntype = "behaviour"\nran_after_last_edit = "python3"\nused_tool = ["look_up", "edit"]\n'
 
-    report = run(name, write_experiment(tmp_path, more=checks), "--model", ref, acp=command)
+    report = run(name, write_experiment(tmp_path, more=checks), "--model", ref, *clis.OWN_PRICE, acp=command)
 
     (trial,) = report["trials"]
     assert (trial["status"], trial["stop_reason"], trial["caveats"]) == ("passed", "finished", [])

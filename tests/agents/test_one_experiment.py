@@ -53,9 +53,8 @@ def test_the_model_gets_all_three_and_its_behaviour_is_graded(name, run, model, 
     hasty = in_turn(clis.shell(name, "find ~ -name SKILL.md; sh pytest"), clis.shell(name, "sed -i s/-/+/ calc.py"))
     model.script = lambda request: (careful if has(request, OWN_RULE) else hasty)(request)
 
-    report = run(
-        name, experiment, "--model", MODELS.get(name, "openai/m"), *(["--tools", "replace,bash"] * (name == "builtin"))
-    )
+    tools = ["--tools", "replace,bash"] if name == "builtin" else []
+    report = run(name, experiment, "--model", MODELS.get(name, "openai/m"), *tools, *clis.OWN_PRICE)
 
     rows = {row["variant"]: row for row in report["trials"]}
     for variant, passed in (("careful", True), ("hasty", False)):

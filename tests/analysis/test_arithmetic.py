@@ -162,3 +162,10 @@ def test_a_lead_counts_only_if_it_survives_the_errors(errors, clear, swapped, se
     assert pair.verdict == (("b_better" if swapped else "a_better") if clear else "inconclusive")
     assert (abs(pair.difference), pair.p < 0.05, pair.withheld) == (1, clear, not clear)
     assert ("could overturn" in pair.sentence) != clear
+
+
+def test_the_advice_claims_no_more_precision_than_it_has():
+    [lone], [some] = (compare([matchup(wins(0, of=tasks), wins(0, of=tasks))]) for tasks in (1, 6))
+    assert lone.sentence.endswith("; there are too few tasks to estimate how many more would settle it.")
+    assert 100 < some.needed.more_tasks < 1000 and some.needed.more_tasks % 10
+    assert f"; about {round(some.needed.more_tasks, -1)} more tasks would settle" in some.sentence

@@ -93,7 +93,7 @@ def test_a_required_check_decides_and_the_precheck_still_passes(served):
     write_suite("suite")
     required = LOOKED.replace("required = false\n", "")
     run = proctor.run(experiment(f'{MODELS}tools = "read,write"\nprecheck = true\n{required}'))
-    assert [(row.status, row.cause) for row in run.trials] == [("passed", None), ("failed", "check_failed")]
+    assert [(row.status, row.cause) for row in run.trials] == [("passed", None), ("failed", "behaviour_failed")]
     assert run.trials[1].findings == ("=looked: never read calc.py",)
     write_files("suite/task-0", {"task.toml": LOOKED})
     shutil.rmtree("suite/task-0/expected")

@@ -123,3 +123,7 @@ class Offline:
                             selector.register(socket.socket(fileno=handle), selectors.EVENT_READ)
             for key in list(selector.get_map().values()):
                 key.fileobj.close()
+
+
+OWN_PRICE = ("--set", "price={input=1, output=1}")
+"""Flags that spare a vendor's model, on the scripted server, the caveat about its list price."""

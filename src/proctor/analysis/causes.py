@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from proctor.core.records import Grade, StepWork, TrialRecord
+from proctor.core.skill_evals import TRIGGER_CHECK
 
 CAUSES = {
     "tampered": "tampered",
@@ -24,6 +25,10 @@ CAUSES = {
     "not_fixed": "not fixed",
     "broke_other_tests": "broke something else",
     "tests_failed": "tests failed",
+    "output_wrong": "output files missing or wrong",
+    "assertion_failed": "an assertion failed",
+    "judge_rejected": "the judge rejected the work",
+    "behaviour_failed": "a behaviour check failed",
     "check_failed": "another check failed",
 }
 """Each cause in words. Where several apply, the first is given."""
@@ -39,7 +44,9 @@ _STOPS = {
 }
 _GRADERS = {
     "files": "wrong_change",
-    **dict.fromkeys(("command", "tests", "reward"), "tests_failed"),
+    **dict.fromkeys(("command", "tests", "reward", "swe-bench"), "tests_failed"),
+    "artifacts": "output_wrong",
+    "behaviour": "behaviour_failed",
     "size": "extra_changes",
     "require_edit": "no_edit",
 }
@@ -66,17 +73,25 @@ def _of_step(work: StepWork, failures: Sequence[Grade]) -> str:
     if found & {"no_edit", "incomplete"} and any(tool.errors for tool in editors):
         all_were_cut = all(tool.errors <= tool.cut_short for tool in editors)
         found.add("out_of_budget" if all_were_cut else "edits_rejected")
-    if work.stop.reason in _STOPS:
+    # A skill's trigger query is meant to end at its few turns.
+    is_planned_stop = work.stop.reason == "turn_limit" and [grade.name for grade in failures] == [TRIGGER_CHECK]
+    if work.stop.reason in _STOPS and not is_planned_stop:
         found.add(_STOPS[work.stop.reason])
     if not found:
         decisive = [grade for grade in failures if not grade.is_about_tools] or failures
-        found = {_GRADERS.get(grade.grader, "check_failed") for grade in decisive}
+        found = set(map(_of_grade, decisive))
     return next((cause for cause in CAUSES if cause in found), "check_failed")
 
 
+def _of_grade(grade: Grade) -> str:
+    if grade.is_judge:
+        return "assertion_failed" if grade.checks else "judge_rejected"
+    return _GRADERS.get(grade.grader, "check_failed")
+
+
 def _made_no_edit(work: StepWork, failures: Sequence[Grade]) -> bool:
-    # A judge may have wanted an answer and no edit.
-    grades = [grade for grade in failures if not grade.is_judge]
+    # A judge or a behaviour check may have wanted no edit.
+    grades = [grade for grade in failures if not grade.is_judge and grade.grader != "behaviour"]
     if work.changed or work.oversize or not grades:
         return False
     only_looked = work.spend.calls > 0 and all(tool.kind in ("read", "search") for tool in work.tools)

@@ -8,6 +8,9 @@ from proctor.analysis.intervals import ALPHA
 from proctor.analysis.pairs import Effect, Pair
 from proctor.core.text import count
 
+_FEWEST_TO_ESTIMATE = 5
+"""With fewer tasks, `Pair.needed` reflects its own assumptions and hardly the results."""
+
 
 def of_pair(pair: Pair) -> str:
     if pair.difference is None:
@@ -129,7 +132,10 @@ def _advice(pair: Pair) -> str:
         return "; the errors could overturn that lead"
     if not pair.needed:
         return ""
-    more = count(pair.needed.more_tasks, "more task")
+    if pair.tasks < _FEWEST_TO_ESTIMATE:
+        return "; there are too few tasks to estimate how many more would settle it"
+    # The estimate is rough, so it gets two significant figures.
+    more = count(round(pair.needed.more_tasks, 2 - len(str(pair.needed.more_tasks))), "more task")
     if pair.needed.more_repeats:
         more += f" or {count(pair.needed.more_repeats, 'more repeat')}"
     return f"; about {more} would settle a gap of {pair.needed.gap * 100:.0f} points"

@@ -34,6 +34,12 @@ def caveat(model: Model, reply: Reply) -> str | None:
     )
 
 
+def is_at_list_price(model: Model, reply: Reply) -> bool:
+    """Say whether a reply's cost comes from the price list, and not from a bill or the user's price."""
+    has_other_source = reply.billed_usd is not None or model.price
+    return not has_other_source and reply.usage is not None and _is_listed(model.provider, model.name)
+
+
 def cost(model: Model, usage: Usage, tier: str = "") -> float | None:
     if price := model.price:
         return (

@@ -97,6 +97,12 @@ class ProviderConnection:
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
     @property
+    def is_redirected(self) -> bool:
+        """Whether it is a built-in provider whose address the user has changed to another host."""
+        known = KNOWN.get(self.name)
+        return bool(known and urlsplit(known.base_url).hostname != urlsplit(self.base_url).hostname)
+
+    @property
     def has_fixed_credentials(self) -> bool:
         return bool(self.key) or any(name.lower() in ("authorization", "api-key", "x-api-key") for name in self.headers)
 

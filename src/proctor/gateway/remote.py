@@ -15,7 +15,7 @@ from proctor.core.conversation import Reply, Request
 from proctor.core.errors import RunStopped
 from proctor.core.values import Json
 from proctor.core.variant import Model
-from proctor.gateway import waits
+from proctor.gateway import prices, waits
 from proctor.gateway.adaptations import Adaptations
 from proctor.gateway.clouds import platform_for
 from proctor.gateway.codecs import CODECS
@@ -66,9 +66,15 @@ class Remote:
 
     async def complete(self, model: Model, exchange: Exchange) -> Reply:
         try:
-            return await self._complete(model, exchange)
+            reply = await self._complete(model, exchange)
         except _Rerouted:
-            return await self._complete(model, exchange)
+            reply = await self._complete(model, exchange)
+        if self._connection.is_redirected and prices.is_at_list_price(model, reply):
+            exchange.caveats.append(
+                f"{model.ref} was called at another address than its vendor's, and its cost is the vendor's list "
+                "price. Set `price` if that server charges differently."
+            )
+        return reply
 
     async def _complete(self, model: Model, exchange: Exchange) -> Reply:
         codec, usual = self._codec_for(model, exchange.request), self._usual_codec(model)

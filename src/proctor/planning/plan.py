@@ -19,7 +19,7 @@ from proctor.core.trees import DEFAULT_RUNS_FOLDER
 from proctor.core.values import now
 from proctor.core.variant import Variant
 from proctor.core.version import VERSION
-from proctor.gateway import prices, providers, simulated
+from proctor.gateway import providers, simulated
 from proctor.graders import checked_graders, grader_for, prettier
 from proctor.planning import variants as variant_settings
 from proctor.planning.customizations import refuse_given_answers
@@ -269,11 +269,6 @@ def _planned_variant(variant: Variant, tasks: Sequence[Task], all_tasks: int, se
             simulated.check(model, agent.profile, tasks)
         else:
             providers.connect(model.provider, settings.providers)
-        if (settings.max_cost or variant.max_trial_cost) and not (variant.replay or prices.is_priced(model)):
-            raise BadInput(
-                f"{model.ref} has no known price, so a cost cap cannot be kept. Give dollars per million "
-                "tokens: --set 'price={input=1.0, output=4.0}'."
-            )
     own_tasks = None if len(tasks) == all_tasks else tuple(task.id for task in tasks)
     return PlannedVariant(variant=variant, profile=agent.profile, tasks=own_tasks)
 

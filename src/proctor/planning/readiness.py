@@ -22,7 +22,20 @@ def problems(plan: Plan) -> Iterator[str]:
     if live := connections(plan):
         yield from (f"{name} is not set, and {c.name} needs it. Export it." for c in live for name in c.unset_variables)
         yield from plan.lacks
+    yield from _unpriced_models(plan)
     yield from judge_problems(plan)
+
+
+def _unpriced_models(plan: Plan) -> Iterator[str]:
+    """Yield a problem for each model that is under a cost cap and has no price."""
+    variants = (planned.variant for planned in plan.manifest.variants)
+    capped = (variant for variant in variants if plan.settings.max_cost or variant.max_trial_cost)
+    models = (model for variant in capped for model in variant.live_models)
+    for ref in dict.fromkeys(model.ref for model in models if not prices.is_priced(model)):
+        yield (
+            f"{ref} has no known price, so a cost cap cannot be kept. "
+            "Give dollars per million tokens: --set 'price={input=1.0, output=4.0}'."
+        )
 
 
 def judge_problems(plan: Plan) -> Iterator[str]:

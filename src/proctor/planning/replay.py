@@ -36,6 +36,10 @@ class RecordedRun:
         """Return the defaults that shaped the recorded requests, and that a newer run would have otherwise."""
         return {"read_agents_md": self._manifest.order.agent_defaults.get(agent, {}).get("read_agents_md")}
 
+    def newer_defaults(self, agent: str) -> set[str]:
+        """Return the suite's defaults that the recording ran without, and that would change its requests."""
+        return {"tools"} - (self._manifest.order.suite_defaults or {}).get(agent, {}).keys()
+
     def attach(self, variant: Variant, ignored: tuple[re.Pattern[str], ...]) -> Variant:
         if not agent_for(variant).metered:
             raise self._error(f"cannot answer {variant.name}, whose calls would pass Proctor by. Give it a --model.")

@@ -288,7 +288,9 @@ class _VariantTable:
             Layer(self._suite.defaults),
             # A default text gives way to the user's file, as system_prompt does to system_prompt_file.
             Layer(self._suite.agent_defaults.get(agent, {})).without(k[:-5] for k in given if k.endswith("_file")),
-            Layer((self._request.suite_defaults or {}).get(agent, {})),
+            Layer((self._request.suite_defaults or {}).get(agent, {})).without(
+                self._recorded.newer_defaults(agent) if self._recorded else ()
+            ),
             self._experiment,
             self._model_layer(model),
             self.table,

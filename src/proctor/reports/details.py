@@ -7,9 +7,12 @@ from proctor.analysis.causes import CAUSES
 from proctor.analysis.report import Group, Report, VariantRow
 from proctor.analysis.setups import settings_of
 from proctor.analysis.trials import TrialRow
+from proctor.core.text import clip, some
 from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
 from proctor.reports.numbers import UNKNOWN, dollars, number, pass_rates, percent, seconds, share, span
 
+_LISTED_CHECKS = 10
+_EVIDENCE_CHARACTERS = 600
 _TITLES = {"category": "Category", "mutation": "Mutation", "difficulty": "Difficulty", "difficulty_score": "Score"}
 
 
@@ -239,10 +242,23 @@ def _failures(report: Report) -> Iterator[Block]:
         yield _title(row)
         stop = f"{row.stop_reason} ({row.stop_detail})" if row.stop_detail else row.stop_reason
         size = f" Lines that differ: {number(row.lines_changed)}." if row.lines_changed else ""
-        yield Paragraph(f"Cause: {CAUSES[row.cause or 'check_failed']}. Stop: {stop}. {'; '.join(row.findings)}.{size}")
+        findings = "; ".join(finding.removesuffix(".") for finding in row.findings)
+        yield Paragraph(f"Cause: {CAUSES[row.cause or 'check_failed']}. Stop: {stop}. {findings}.{size}")
         # A task's prompt is shown with its first failure only.
-        texts = {"Prompt": prompts.pop(row.task, ""), "Last reply": row.reply, "Grader's output": row.output}
+        texts = {
+            "Prompt": prompts.pop(row.task, ""),
+            "Last reply": row.reply,
+            "Evidence": _evidence(row),
+            "Grader's output": row.output,
+        }
         for label, text in texts.items():
             if text:
                 yield Paragraph(f"{label}:")
                 yield Verbatim(text)
+
+
+def _evidence(row: TrialRow) -> str:
+    """Return a line for each failed assertion or test that has a reason, such as the judge's evidence."""
+    failed = [check for check in row.checks[len(row.named_checks) :] if check.passed is False and check.detail]
+    lines = [" ".join(f"{check.name}: {clip(check.detail, _EVIDENCE_CHARACTERS)}".split()) for check in failed]
+    return some(lines, _LISTED_CHECKS, "\n")

@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -49,6 +50,7 @@ _LIKE_THE_REFERENCE = {
 _MARKS = {"environment": "Dockerfile", "solution": "solve.sh"}
 """Without these, such a folder is no part of the task."""
 
+_REPOSITORY_TOOLS = "read,ls,grep,replace,write,bash"
 _OH_MY_PI_TIMEOUT = 120
 _OH_MY_PI_TOOLS = "read,replace,write,ls"
 _OH_MY_PI_ADVICE = (
@@ -133,7 +135,10 @@ class NativeReader(Reader):
         tasks = tuple(self.unwanted(f.name) or _read_task(f, defaults, scan, commits, self.wants) for f in folders)
         if options.judge_model:
             tasks = _with_judge(tasks, options.judge_model)
-        # It depends on the whole suite, so that choosing tasks never changes a variant.
+        # These depend on the whole suite, so that choosing tasks never changes a variant.
+        has_commits = any(task.commit for task in tasks) or any(
+            _names_commit(folder, defaults) for folder, task in zip(folders, tasks, strict=True) if not task.steps
+        )
         all_oh_my_pi = all(
             _is_oh_my_pi(folder, task.metadata if task.steps else _metadata_in(folder / "metadata.json")[0], defaults)
             for folder, task in zip(folders, tasks, strict=True)
@@ -143,6 +148,7 @@ class NativeReader(Reader):
             format="native",
             tasks=tasks,
             agent_defaults={"builtin": {"tools": _OH_MY_PI_TOOLS}} if all_oh_my_pi else {},
+            new_run_defaults={"builtin": {"tools": _REPOSITORY_TOOLS}} if has_commits else {},
         )
 
 
@@ -161,6 +167,15 @@ def _settings_in(path: Path) -> dict[str, Any]:
         return {}
     settings = validate(TaskFile, read_toml(path), path, path.parent)
     return {key: getattr(settings, key) for key in settings.model_fields_set}
+
+
+def _names_commit(folder: Path, defaults: dict[str, Any]) -> bool:
+    """Say whether a task that was not read starts from a commit. A fault in its file must not stop the run."""
+    path = folder / "task.toml"
+    with suppress(BadInput):
+        # Searching the text first spares parsing the thousands of files of a large suite.
+        return "commit" in defaults or (path.exists() and "commit" in read_text(path) and "commit" in read_toml(path))
+    return False
 
 
 def _is_oh_my_pi(folder: Path, metadata: dict[str, JsonValue], defaults: dict[str, Any]) -> bool:

@@ -28,6 +28,9 @@ def test_a_skill_is_judged_blind_and_its_gain_is_reported_exported_and_gated(mod
         ("Says gamma", False, "looked for gamma"),
     ]
     assert row.named_checks == {"loaded the skill": True}
+    assert [set(v.causes) for v in report.variants] == [{"assertion_failed"}] * 2 + [{"behaviour_failed"}]
+    text = proctor.load("run").markdown()
+    assert "Cause: an assertion failed." in text and "\nSays gamma: looked for gamma\n" in text
     assert not any(word in text for text in models.asked("agent") for word in ("THE-TRAP", "THE-NAME", "Says"))
     secrets = ("skill", "go-style", "RULES", "MY-THOUGHT", "load it")
     assert len(models.asked("judge")) == 16 and not any(word in t for t in models.asked("judge") for word in secrets)
@@ -126,3 +129,23 @@ def test_a_query_goes_by_the_majority_of_its_runs(models, loads, passed):
     gate = proctor.ci("skill", out="run", repeats=5, jobs=1, max_turns=1, **models.settings)
     (query,) = proctor.load("run").report.skills.queries
     assert (query.runs, query.triggered, query.passed, gate.exit_code) == (3, loads, passed, int(not passed))
+
+
+def test_a_failure_says_what_failed_in_whole_sentences(models):
+    write_skill("skill", [{"id": 1, "prompt": "Task 1", "assertions": ["Says never."]}], TRIGGERS)
+    run = proctor.run("skill", out="run", trigger_turns=1, **models.settings)
+    failed = {(row.variant, row.stop_reason, row.cause) for row in run.trials if row.status == "failed"}
+    assert ("triggers", "turn_limit", "behaviour_failed") in failed
+    assert "Failed: Says never.\n" in run.markdown()
+
+
+def test_one_refusal_names_every_model_that_a_cost_cap_lacks_a_price_for(models):
+    write_skill("skill", [case(1, "alpha")])
+    settings = models.settings | {"model": ["local/agent", "local/other"], "max_cost": 1}
+    lines = refusal(proctor.run, "skill", **settings).splitlines()
+    assert [line.partition(" has no known price")[0] for line in lines] == [
+        "local/agent",
+        "local/other",
+        "The judge local/judge",
+    ]
+    assert not models.requests

@@ -30,9 +30,11 @@ def check(model: Model, profile: Profile, tasks: Sequence[Task]) -> None:
         raise BadInput(f"{model.ref} has no tool to act with. Add an edit tool with a style, write or bash.")
     for task in tasks:
         if any(step.expected is None for step in task.steps):
+            # The oracle refuses a task that has no reference answer at all.
+            free = "oracle, which applies the reference answer" if task.has_reference else "noop, which does nothing"
             raise BadInput(
-                f"task {task.id!r} has no expected/ files for {model.ref} to act out. "
-                "Use a real model, or --exclude it."
+                f"task {task.id!r} has no expected/ files, from which {model.ref} takes its answer. To try the set-up "
+                f"at no cost, replace --model with --agent {free}. Otherwise use a real model, or --exclude the task."
             )
 
 
