@@ -72,7 +72,7 @@ def test_edited_files_are_compared_and_stay_with_their_own_variant():
     manifest["tasks"] = [task | {"parts": {}} for task in manifest["tasks"]]
     Path("before/manifest.json").write_text(json.dumps(manifest))
     comparison = api.compare("before", "after")
-    assert comparison.changed_tasks == ("task-1",) and any("too old to name" in note for note in comparison.notes)
+    assert comparison.changed_tasks == ("task-1",) and any("too old to say" in note for note in comparison.notes)
 
 
 def test_a_stored_run_is_gated_on_its_cost(served, proctor):

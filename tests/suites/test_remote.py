@@ -112,7 +112,7 @@ def test_a_run_keeps_its_commit_after_the_branch_moves_and_the_cache_is_pruned(p
 
     (entry,) = json.loads(proctor("cache", "list", "--json").stdout)
     assert (entry["suite"], entry["in_use"]) == (f"{server.url}/bench.git@{repository.first}#tasks", False)
-    assert "and 1 suite(s)" in proctor("cache", "prune").stdout and not entries(cache)
+    assert "and 1 suite," in proctor("cache", "prune").stdout and not entries(cache)
     shutil.rmtree("out/trials")
     run = library.load("out").resume().extend(tasks="*").regrade()
     assert [(row.task, row.status) for row in run.trials] == [("a", "passed"), ("b", "passed")]

@@ -1,4 +1,4 @@
-"""What a gate can compare with its baseline: which variants pair, and what each costs."""
+"""Pairing a gate's variants with those of its baseline, and the mean cost of each."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean

@@ -53,7 +53,10 @@ _GRADERS = {
 
 
 def cause_of(record: TrialRecord) -> str | None:
-    """Return why the trial failed: tampering in any step, else the first failed step's cause. None if it did not."""
+    """Return the key of `CAUSES` for a failed trial, or None for any other.
+
+    Tampering in any step comes first. Otherwise the cause is that of the first step that failed.
+    """
     attempt, grading = record.attempt, record.grading
     if record.status != "failed" or not attempt or not grading:
         return None

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from proctor.analysis.intervals import ALPHA, Interval, Sample, holm, rate_interval
-from proctor.analysis.matchups import Matchup
+from proctor.analysis.intervals import Interval, Sample, holm, rate_interval
+from proctor.analysis.matchups import Matchup, verdict_of
 from proctor.analysis.pairs import Verdict
 from proctor.analysis.tallies import Tally
 from proctor.analysis.trials import TrialRow
@@ -87,7 +87,7 @@ def check_tallies(rows: Iterable[TrialRow], tasks: Iterable[PlannedTask]) -> dic
 
 
 def check_matchups(tallies: Tallies, matchups: Iterable[Matchup]) -> list[Matchup]:
-    """Return the same comparisons, of a check in place of the verdict."""
+    """Return the same comparisons, with a check's results in place of the trials' verdicts."""
     found = []
     for matchup in matchups:
         if matchup.a in tallies and matchup.b in tallies:
@@ -97,7 +97,10 @@ def check_matchups(tallies: Tallies, matchups: Iterable[Matchup]) -> list[Matchu
 
 
 def check_result(name: str, tallies: Tallies, variants: Iterable[str], matchups: Iterable[Matchup]) -> CheckResult:
-    """`matchups` are those of the verdict, which say what is compared with what, and on which tasks."""
+    """Return a check's rate for each variant, and its paired differences.
+
+    `matchups` are those of the pass rate. They say which variants are compared, and on which tasks.
+    """
     own = check_matchups(tallies, matchups)
     ps = [matchup.worst_p for matchup in own]
     corrected = [min(1.0, p * len(ps)) for p in ps] if any(matchup.sequential for matchup in own) else holm(ps)
@@ -144,7 +147,7 @@ def _pair(matchup: Matchup, p: float) -> CheckPair:
         difference=round(lead / len(tasks), 12) + 0.0 if tasks else None,
         interval=matchup.interval() if tasks else None,
         p=p if tasks else None,
-        verdict="inconclusive" if p >= ALPHA else "a_better" if lead > 0 else "b_better",
+        verdict=verdict_of(p, matchup.differences),
         tasks=len(tasks),
         unknown=matchup.errors,
     )

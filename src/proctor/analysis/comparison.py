@@ -1,4 +1,4 @@
-"""What `proctor compare` says, within a run or across two."""
+"""The result of `proctor compare`, within one run or across two."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -48,7 +48,7 @@ class Comparison(Value):
 
 
 class Side(NamedTuple):
-    """One of two runs."""
+    """One of the two runs being compared, with its chosen variants."""
 
     label: str
     report: Report
@@ -65,7 +65,10 @@ class Side(NamedTuple):
 
 
 def within(side: Side) -> Comparison:
-    """Choosing variants after seeing them earns no smaller correction, so the pairs are the report's own."""
+    """Compare the chosen variants of one run.
+
+    The pairs are the report's own, so choosing variants after seeing the results never shrinks the correction.
+    """
     settings = {variant.name: settings_of(variant.settings) for variant in side.variants}
     pairs = [pair for pair in side.report.pairs if pair.a in settings and pair.b in settings]
     if not pairs and side.is_imported:
@@ -92,7 +95,10 @@ def within(side: Side) -> Comparison:
 
 
 def across(a: Side, b: Side) -> Comparison:
-    """Each variant meets its counterpart in the other run. If none has one, each of one meets each of the other."""
+    """Compare each variant with its counterpart in the other run, on the tasks that did not change.
+
+    If no variant has a counterpart, every variant of one run is compared with every variant of the other.
+    """
     if has_import := a.is_imported or b.is_imported:
         a, b = (side._replace(report=side.report.unbatched()) for side in (a, b))
     tasks_a, tasks_b = ({task.id: task for task in side.report.tasks} for side in (a, b))
@@ -162,7 +168,7 @@ def _reinstalled(both: Sequence[tuple[PlannedTask, PlannedTask]]) -> dict[str, s
             # Version 0.1 did not hash a task's parts. An edited skill of a suite changes all of its tasks at once.
             parts = x.parts or y.parts
             if "install" in parts if parts else all_changed:
-                found[x.id] = "Changed, in parts that a run is too old to name, and compared as if only a skill had"
+                found[x.id] = "Assumed to differ only in a skill, as one run is too old to say which parts changed"
     return found
 
 

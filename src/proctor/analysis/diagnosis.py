@@ -1,4 +1,4 @@
-"""What a failed step's changes and tool calls show. It is worked out once, at grading, so that reports stay quick."""
+"""Diagnosing a failed step from its changes and tool calls. It is done once, at grading, to keep reports quick."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -24,20 +24,23 @@ class FileVersions(NamedTuple):
 
 
 def looped(calls: Sequence[ToolCall]) -> bool:
-    """Whether they end in one call, or one short round of calls, made again and again with the same arguments."""
+    """Say whether the calls end in a loop: one call, or a short round of them, repeated with the same arguments."""
     last = [(call.name, call.arguments) for call in calls[-_LOOP_ROUNDS * _LONGEST_ROUND :]]
     rounds = (n for n in range(1, _LONGEST_ROUND + 1) if len(last) >= n * _LOOP_ROUNDS)
     return any(last[-n * _LOOP_ROUNDS :] == last[-n:] * _LOOP_ROUNDS for n in rounds)
 
 
 def broke_syntax(files: Iterable[FileVersions]) -> bool:
-    """A file counts only if its right or earlier form passes the same check, so a dialect is no alarm."""
+    """Say whether a changed file no longer parses.
+
+    A file counts only if its expected or earlier version parses, so an unknown dialect raises no false alarm.
+    """
     changed = ((f.path, f.wanted or f.start, f.found) for f in files if f.found != f.start)
     return any(sound and found and not parses(path, found) and parses(path, sound) for path, sound, found in changed)
 
 
 def miss(files: Sequence[FileVersions]) -> str:
-    """How the work differs from the reference, given every file that either one changes."""
+    """Return the cause that describes how the work differs from the reference, given every file that either changes."""
     if all(file.found == file.start for file in files):
         return "no_edit"
     wrong = [file for file in files if not _only_formatted(file)]
@@ -76,7 +79,7 @@ def _slips(file: FileVersions) -> Iterable[str]:
 
 
 def _touch(one: Sequence[int], other: Sequence[int]) -> bool:
-    """Whether two spans of lines overlap. An empty one, where lines are absent, also touches its neighbours."""
+    """Say whether two spans of lines overlap. An empty span, where lines are absent, also touches its neighbours."""
     overlap = min(one[1], other[1]) - max(one[0], other[0])
     return overlap > 0 or (overlap == 0 and (one[0] == one[1] or other[0] == other[1]))
 
@@ -86,5 +89,5 @@ def _lines(data: bytes | None) -> list[bytes]:
 
 
 def _essence(data: bytes | None) -> bytes | None:
-    """Without what a formatter may change: white space, the kind of quote, last commas and semicolons."""
+    """Remove what a formatter may change: white space, the kind of quote, and trailing commas and semicolons."""
     return data and b"".join(_OPTIONAL_PUNCTUATION.sub(b"", data).translate(_QUOTES).split())

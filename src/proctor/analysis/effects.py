@@ -78,7 +78,7 @@ def _effects(
 
 
 def weight_of(factor: str) -> float:
-    """Return a factor's share of the risk of a false alarm, beside the other factors'."""
+    """Return a factor's weight in the correction for multiple comparisons."""
     return _STRATUM_WEIGHT if factor in _STRATA else 1
 
 

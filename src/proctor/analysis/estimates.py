@@ -1,4 +1,4 @@
-"""What a planned run will cost, going by an earlier one."""
+"""Estimating a planned run's cost and time from an earlier run."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from proctor.gateway import prices
 
 
 class Estimate(Value):
-    """For all of one variant's trials. None is unknown."""
+    """The estimated cost and time of all of one variant's trials. None means unknown."""
 
     variant: str
     basis: str | None = None
@@ -82,7 +82,7 @@ def _estimate(variant: Variant, trials: Counter[str | None], earlier: Report) ->
 
 
 def _most_alike(variant: Variant, earlier: Sequence[VariantRow]) -> VariantRow | None:
-    """Another agent's tokens, or a simulated model's, say too little about this one's."""
+    """Return the most similar earlier variant. It must have the same agent, and be simulated only if this one is."""
 
     def likeness(row: VariantRow) -> tuple[bool, ...]:
         old = row.settings

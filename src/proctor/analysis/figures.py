@@ -80,7 +80,7 @@ class Figures(Value):
 
 
 def figures(rows: Sequence[TrialRow], ended: Mapping[str, Tally]) -> Figures:
-    """`ended` is the tallies of the same rows."""
+    """Return the counts, rates and spend of some trials. `ended` has the tallies of the same rows."""
     statuses = Counter(row.status for row in rows)
     tasks = [tally for tally in ended.values() if tally.decided]
     rates = {task: tally.rate for task, tally in ended.items() if tally.decided}
@@ -132,7 +132,7 @@ def _rate_with_errors(tasks: Sequence[Tally]) -> tuple[float, float]:
 
 
 def _by_try(decided: Sequence[TrialRow]) -> dict[int, float]:
-    """Each task weighs the same, as it does in the pass rate, which the last of these equals."""
+    """Return the pass rate after each number of tries. Tasks weigh equally, so the last equals the pass rate."""
     most = max((row.tries_allowed for row in decided), default=1)
     if most == 1:
         return {}
@@ -143,7 +143,7 @@ def _by_try(decided: Sequence[TrialRow]) -> dict[int, float]:
 
 
 def _chances(tasks: Sequence[Tally]) -> tuple[dict[int, float], dict[int, float]]:
-    """pass@k and pass^k without bias: the share of all choices of k among a task's verdicts."""
+    """Return unbiased estimates of pass@k and pass^k, over all choices of k among each task's verdicts."""
     most = max((task.decided for task in tasks), default=0)
     at_least_one, every_one = {}, {}
     for k in (k for k in range(1, most + 1) if k <= 5 or k in (10, 100, most)):
@@ -159,7 +159,7 @@ def _per_solved(spent: Sequence[float | None], tasks: Sequence[Tally]) -> float 
 
 
 def _whole_spends(rows: Sequence[TrialRow]) -> Iterable[Spend]:
-    """One sum for each kind of knowledge, since adding thousands of values one by one is slow."""
+    """Yield one summed spend for each combination of unknown parts, since adding thousands one by one is slow."""
     kinds = defaultdict(list)
     for row in rows:
         kinds[row.usage is None, row.cost_usd is None, row.usage_complete].append(row)

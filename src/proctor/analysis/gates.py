@@ -1,4 +1,4 @@
-"""From a run's report to a gate's verdict. Its JSON is summary.json."""
+"""Deciding whether a run passes a CI gate. The result is stored as summary.json."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -63,7 +63,7 @@ class TaskResult(Value):
 
 
 class VariantResult(Value):
-    """Over one variant's required tasks."""
+    """One variant's result over its required tasks."""
 
     name: str
     pass_rate: float | None
@@ -102,7 +102,7 @@ def judge(report: Report, thresholds: Thresholds, baseline: Report | None, stopp
     shares = [_Share(report, variant, thresholds, paired) for variant in gated(report)]
     results = tuple(result for share in shares for result in share.results())
     variants = tuple(share.overall() for share in shares)
-    label = {share.name: f"{share.name}: " * (len(shares) > 1) for share in shares}
+    label = {share.name: f"{share.name}: " if len(shares) > 1 else "" for share in shares}
     if failures := [label[share.name] + failure for share in shares for failure in share.failures()]:
         code, reason = 1, some(failures, between="; ")
     elif stopped or not report.complete:
@@ -133,7 +133,7 @@ def _could_fail(report: Report, thresholds: Thresholds, baseline: Baseline) -> b
 
 
 class _Share:
-    """One variant's trials, beside the baseline's.
+    """The gate's rules, applied to one variant's trials and to those of its baseline.
 
     So that an outage can never fail a gate, the run's errors count as passes, and the baseline's as failures.
     """
@@ -224,7 +224,10 @@ class _Share:
         if self._earlier and (new := [task for task in self._required if task not in self._before]):
             yield f"The baseline has no verdict on {some(new)}, so thresholds alone apply there."
         if self._is_blind:
-            yield "No result could show a drop from this baseline, so thresholds apply where it passed. Add repeats."
+            yield (
+                "There are too few trials to show a drop from this baseline, so the tasks that always passed in it "
+                "must meet the thresholds instead. Add repeats."
+            )
         elif self._compared and least_chance_for_one(self._compared, self._variants) >= ALPHA:
             yield "With so few repeats, one broken task cannot be told from noise. Add repeats, or --min-task-rate."
 
@@ -271,7 +274,7 @@ class _Share:
         return None
 
     def _least_rate(self, task: str) -> float:
-        """Every trial must pass, unless something else judges the task."""
+        """Return the pass rate that a task needs. It is 1 unless a threshold or the baseline judges the task."""
         if self._thresholds.min_task_rate is not None:
             return self._thresholds.min_task_rate
         of_scores = () if self._is_query(task) else (self._thresholds.min_score, self._thresholds.min_gain)

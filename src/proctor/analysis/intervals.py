@@ -11,7 +11,7 @@ Interval = tuple[float, float]
 
 
 class Sample(NamedTuple):
-    """All that the methods need of one number for each task. Repeats never add to n."""
+    """The count, sum and sum of squares of one number per task. Repeats never add to n."""
 
     n: int
     total: float
@@ -42,53 +42,59 @@ class Sample(NamedTuple):
         return self.mean - reach, self.mean + reach
 
     def t_test(self) -> float:
-        """The two-sided p-value for a mean of 0."""
+        """Return the two-sided p-value for a mean of 0."""
         if not self.standard_error:
             return float(self.total == 0)
         return t_tails(self.mean / self.standard_error, self.freedom)
 
 
 class Padded(Sample):
-    """A sample with imagined tasks added."""
+    """A sample with pseudo-observations added, which keeps its interval honest on a small suite."""
 
     @property
     def freedom(self) -> int:
-        """Set by simulation: padding already guards a small suite, and a large one needs 2 standard errors for skew."""
+        """The degrees of freedom, chosen by simulation.
+
+        Padding already protects a small suite, and a large one needs 2 standard errors to allow for skew.
+        """
         return min(2 * self.n, 60)
 
 
 def padded_rates(rates: Sample) -> Padded:
-    """With two imagined tasks that always pass and two that always fail, for the kinds that a small suite missed."""
+    """Add two tasks that always pass and two that always fail, for the kinds of task that a small suite missed."""
     return Padded(rates.n + 4, rates.total + 2, rates.squares + 2)
 
 
 def padded_differences(differences: Sample, size: float = 1) -> Padded:
-    """With one imagined task that each side wins, by default outright."""
+    """Add one task that each side wins by `size`."""
     return Padded(differences.n + 2, differences.total, differences.squares + 2 * size**2)
 
 
 def rate_interval(rates: Sample) -> Interval:
-    """The 95% interval for the mean of the tasks' pass rates."""
+    """Return the 95% interval for the mean of the tasks' pass rates."""
     return _around(rates.mean, padded_rates(rates).t_interval(), least=0.0)
 
 
 def difference_interval(differences: Sample) -> Interval:
-    """The 95% interval for the mean of the tasks' differences in pass rate."""
+    """Return the 95% interval for the mean of the tasks' differences in pass rate."""
     return _around(differences.mean, padded_differences(differences).t_interval(), least=-1.0)
 
 
 def difference_p(differences: Sample) -> float:
-    """Below 0.05 exactly when `difference_interval` leaves out 0."""
+    """Return the p-value for no difference. It is below 0.05 exactly when `difference_interval` excludes 0."""
     return padded_differences(differences).t_test()
 
 
 def pooled_p(differences: Sequence[float], width: int) -> float:
-    """As `difference_p`, where each task's difference is the mean over `width` pairs of variants."""
+    """Return the p-value for no difference, where each task's difference is a mean over `width` pairs of variants."""
     return _padded_pool(differences, width).t_test()
 
 
 def pooled_interval(differences: Sequence[float], width: int) -> Interval:
-    """As `difference_interval`, but if `pooled_p` rules out 0, the end nearer to 0 is that test's own."""
+    """Return the 95% interval for pooled differences.
+
+    It is `difference_interval`, except that if `pooled_p` rules out 0, the end nearer to 0 comes from that test.
+    """
     sample = Sample.of(differences)
     low, high = difference_interval(sample)
     tested_low, tested_high = _around(sample.mean, _padded_pool(differences, width).t_interval(), least=-1.0)
@@ -96,16 +102,19 @@ def pooled_interval(differences: Sequence[float], width: int) -> Interval:
 
 
 def _padded_pool(differences: Sequence[float], width: int) -> Padded:
-    """Many pairs seldom flip together, so an imagined task is as large as the usual flip, and at least one pair's."""
+    """Pad pooled differences with tasks as large as the median flip, and at least as large as one pair's flip.
+
+    Many pairs seldom flip together, so padding with whole flips would be too cautious.
+    """
     flips = [size for size in map(abs, differences) if size > 1e-9]
     return padded_differences(Sample.of(differences), max(median(flips or [1]), 1 / width))
 
 
 def spend_interval(differences: Sequence[float]) -> Interval:
-    """The 95% interval for the mean of the tasks' differences in cost, tokens or time, given at least two.
+    """Return the 95% interval for the mean of two or more tasks' differences in cost, tokens or time.
 
-    A small suite tends to miss the few tasks that hold much of the spend. So the end further from 0 allows for an
-    imagined task with twice the largest difference.
+    A small suite tends to miss the few tasks that hold much of the spend. So the end further from 0 allows for one more
+    task, with twice the largest difference.
     """
     sample = Sample.of(differences)
     low, high = sample.t_interval()
@@ -115,7 +124,7 @@ def spend_interval(differences: Sequence[float]) -> Interval:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's correction: the chance of any false alarm among them all stays at the level that they are read at."""
+    """Apply Holm's correction, which keeps the chance of any false alarm among the tests at their common level."""
     family = Family(p_values, [1] * len(p_values))
     return [family.corrected(test, p) for test, p in enumerate(p_values)]
 
@@ -143,7 +152,7 @@ class Family:
 
 
 def t_tails(t: float, freedom: int) -> float:
-    """The chance that Student's t lies further from 0, by the finite series for whole degrees of freedom."""
+    """Return the two-sided tail probability of Student's t, by the finite series for whole degrees of freedom."""
     angle, odd = math.atan2(abs(t), math.sqrt(freedom)), freedom % 2
     shrink, term, series = math.cos(angle) ** 2, math.cos(angle) if odd else 1.0, 0.0
     for power in range(odd, freedom - 1, 2):
@@ -160,7 +169,7 @@ def t_critical(freedom: int) -> float:
 
 
 def boundary(holds: Callable[[float], bool], low: float, high: float) -> float:
-    """Where `holds` turns from true to false, on the way from `low` to `high`."""
+    """Find by bisection where `holds` turns from true to false, between `low` and `high`."""
     for _ in range(40):
         middle = (low + high) / 2
         low, high = (middle, high) if holds(middle) else (low, middle)

@@ -103,7 +103,7 @@ def compare(matchups: Sequence[Matchup]) -> tuple[Pair, ...]:
 def _pair(matchup: Matchup, corrected: Callable[[float], float], share: float, gaps: Mapping[str, Gap | None]) -> Pair:
     tasks, differences = matchup.decided, matchup.differences
     p = corrected(matchup.worst_p)
-    verdict = _verdict(p, differences)
+    verdict = verdict_of(p, differences)
     withheld = verdict == "inconclusive" and corrected(matchup.p(differences)) < ALPHA
     difference, interval = (round(fmean(differences), 12) + 0.0, matchup.interval()) if tasks else (None, None)
     needed = None
@@ -150,7 +150,7 @@ def _corrected(matchup: Matchup, family: Family, test: int, p: float) -> float:
     return min(1.0, p / family.share(test)) if matchup.is_sequential else family.corrected(test, p)
 
 
-def _verdict(p: float, differences: Sequence[float]) -> Verdict:
+def verdict_of(p: float, differences: Sequence[float]) -> Verdict:
     return "inconclusive" if p >= ALPHA else "a_better" if sum(differences) > 0 else "b_better"
 
 

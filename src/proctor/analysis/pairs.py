@@ -31,7 +31,10 @@ class Gap(Value):
 
 
 class Pair(Value):
-    """Every figure is over the tasks in which both have a verdict, and every `p` is corrected for the other pairs."""
+    """The comparison of two variants.
+
+    Every figure is over the tasks in which both have a verdict, and every `p` is corrected for the other pairs.
+    """
 
     a: str
     b: str

@@ -17,7 +17,10 @@ Sides = tuple[Tally, Tally]
 
 @dataclass(frozen=True)
 class Pooled(Matchup):
-    """A task's difference is the mean over the pairs that both have it, so a gap in the matrix favours no level."""
+    """Two levels of a factor, compared over several pairs of variants.
+
+    A task's difference is the mean over the pairs that have it, so a missing variant favours neither level.
+    """
 
     pairs: Sequence[Matchup] = field(kw_only=True)
 
@@ -54,7 +57,7 @@ class Pooled(Matchup):
 
     @property
     def width(self) -> int:
-        """How many variants each side's mean is of, or the fewer of the two."""
+        """The number of variants that the smaller side averages over."""
         return min(len({pair.a for pair in self.pairs}), len({pair.b for pair in self.pairs}))
 
     def p(self, differences: Sequence[float]) -> float:

@@ -1,4 +1,4 @@
-"""How much more evidence an open comparison needs."""
+"""Estimating how many more tasks or repeats an inconclusive comparison needs."""
 
 import math
 from bisect import bisect_left
@@ -16,7 +16,7 @@ _MOST_REPEATS = 50
 
 
 class Needed(Value):
-    """What would give an 80% chance of a verdict, if the true difference is `gap`. Either one is enough."""
+    """The further tasks, or else repeats, for an 80% chance of a verdict if the true difference is `gap`."""
 
     gap: float
     """The size of the difference seen, and at least 5 points."""
@@ -47,5 +47,5 @@ def needed(tasks: Sequence[tuple[Tally, Tally]], alpha: float, *, sequential: bo
 
 
 def _noise(tally: Tally) -> float:
-    """The variance of a task's rate that comes from having few repeats."""
+    """Return the variance of a task's pass rate that comes from having few repeats."""
     return tally.rate * (1 - tally.rate) / (tally.decided - 1)

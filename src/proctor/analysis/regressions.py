@@ -1,7 +1,7 @@
-"""Whether a run passes less often than a baseline did, by more than chance would.
+"""Testing whether a run passes less often than its baseline, by more than chance explains.
 
-A gate asks about these very tasks, so trials are the unit here, and not tasks as in `compare`. The tests are exact:
-if nothing has changed, each task's passes fall on the two runs like GPUs from one deck.
+A gate asks about these very tasks, so the unit is the trial, and not the task as in `compare`. The tests are exact: if
+nothing has changed, each task's passes are split between the two runs at random (hypergeometric).
 """
 
 import math
@@ -13,14 +13,14 @@ from proctor.analysis.tallies import Tally
 
 
 class Counts(NamedTuple):
-    """One task in both runs."""
+    """One task's passes and trials in this run, with its tally in the baseline."""
 
     passed: int
     trials: int
     before: Tally
 
     def chances(self) -> list[float]:
-        """Of each number of passes in this run, given the two runs' total."""
+        """Return the probability of each number of passes in this run, given the two runs' total."""
         both, passes = self.trials + self.before.decided, self.passed + self.before.passed
         hands = math.comb(both, self.trials)
         return [
@@ -47,13 +47,13 @@ def chances_of_drop(tasks: Mapping[str, Counts], variants: int) -> Chances:
 
 
 def can_show_a_drop(tasks: Mapping[str, Counts], variants: int) -> bool:
-    """Whether there are trials enough for a run that fails every one of them to be called a regression."""
+    """Say whether there are enough trials that failing all of them would count as a regression."""
     worst = chances_of_drop({task: counts._replace(passed=0) for task, counts in tasks.items()}, variants)
     return min(worst.overall, *worst.by_task.values()) < ALPHA
 
 
 def _convolve(total: list[float], chances: list[float]) -> list[float]:
-    """The chances of each sum of two counts."""
+    """Return the distribution of the sum of two independent counts."""
     sums = [0.0] * (len(total) + len(chances) - 1)
     for start, chance in enumerate(chances):
         if chance:
@@ -63,6 +63,6 @@ def _convolve(total: list[float], chances: list[float]) -> list[float]:
 
 
 def least_chance_for_one(tasks: Mapping[str, Counts], variants: int) -> float:
-    """The p-value of a task that went from always passing to always failing."""
+    """Return the corrected p-value of one task that went from always passing to always failing."""
     hands = max(math.comb(counts.trials + counts.before.decided, counts.trials) for counts in tasks.values())
     return 2 * variants * len(tasks) / hands

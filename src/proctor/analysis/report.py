@@ -318,7 +318,7 @@ _BREAKDOWNS: dict[str, Callable[[PlannedTask], object]] = {
 
 
 def _resumed(entry: HistoryEntry) -> Iterable[str]:
-    """Yield a command's own notes, and the tasks that got another go once their scores were known."""
+    """Yield the notes on one command in a run's history, such as the scored tasks that it ran again."""
     if isinstance(notes := entry.details.get("notes"), list):
         yield from map(str, notes)
     if isinstance(afresh := entry.details.get("afresh"), list):

@@ -18,7 +18,7 @@ _TRACK_SIZES = {"all": 90, "naturebench-25": 25}
 
 
 class ScoredCase(NamedTuple):
-    """One trial. `g` is its best aggregate, whatever the judge said."""
+    """One scored trial. `g` is its best aggregate score, whatever the judge said."""
 
     task: str
     state: CaseState
@@ -30,7 +30,7 @@ class ScoredCase(NamedTuple):
 
 
 class ScoredFigures(Value):
-    """Rates are percentages of all planned trials, which `task_count` counts."""
+    """The leaderboard's figures. Rates are percentages of all planned trials, which `task_count` counts."""
 
     task_count: int
     scored_count: int
@@ -65,7 +65,7 @@ class Series(Value):
 
 
 class ScoredReport(Value):
-    """One variant's."""
+    """One variant's figures on scored tasks, overall and by domain."""
 
     metric_version: str = "naturebench-public-v1"
     overall: ScoredFigures
@@ -82,7 +82,7 @@ def is_scored(task: PlannedTask) -> bool:
 
 
 def track_gaps(tasks: int, track: str | None) -> list[str]:
-    """The leaderboard's rates are over a whole track, which is all of NatureBench unless another is named."""
+    """Return a warning if the run has fewer tasks than its leaderboard track, by default all of NatureBench."""
     size = _TRACK_SIZES.get(track or "all", 0)
     return [f"Incomplete: only {tasks} of the track's {size} tasks."] if tasks < size else []
 
@@ -96,7 +96,7 @@ def case_of(row: TrialRow) -> ScoredCase:
 
 
 def scored_report(rows: Iterable[TrialRow], tasks: Iterable[PlannedTask]) -> ScoredReport | None:
-    """From one variant's trials. None if it has no scored task."""
+    """Return the figures of one variant's trials, or None if it has no scored task."""
     domains = {task.id: found.domain for task in tasks if (found := ScoredMetadata.of(task.metadata))}
     scored = [row for row in rows if row.task in domains]
     if not scored:
@@ -164,7 +164,7 @@ def series_of(row: TrialRow) -> Series:
 
 
 def _rate(cases: Sequence[ScoredCase], reaches: Callable[[float], bool]) -> tuple[float, Interval]:
-    """With the task as the unit, so that repeats do not narrow the interval."""
+    """Return the percentage of trials that reach a score, and its interval. Repeats do not narrow the interval."""
     by_task = defaultdict(list)
     for case in cases:
         by_task[case.task].append(reaches(case.counted))

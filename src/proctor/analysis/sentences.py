@@ -23,7 +23,7 @@ def of_pair(pair: Pair) -> str:
 
 
 def of_pairs(pairs: Sequence[Pair]) -> str:
-    """One sentence for all of them."""
+    """Return one sentence that ranks the variants of these pairs."""
     if len(pairs) == 1:
         return pairs[0].sentence
     if not (measured := [pair for pair in pairs if pair.difference is not None]):
@@ -77,7 +77,7 @@ def of_run(effects: Sequence[Effect], pairs: Sequence[Pair]) -> str:
 
 
 def of_separate_pairs(pairs: Sequence[Pair]) -> str:
-    """One sentence for pairs that are no ranking, such as each variant against its earlier self."""
+    """Return one sentence for pairs that form no ranking, such as each variant against its earlier run."""
     if len(pairs) == 1:
         return pairs[0].sentence
     settled = [_ranked(pair) for pair in _settled(pairs)]
@@ -91,6 +91,11 @@ def of_separate_pairs(pairs: Sequence[Pair]) -> str:
 def p_value(p: float) -> str:
     # Rounding must not carry a p across the threshold.
     return "<0.001" if p < 0.001 else f"{min(p, 0.049):.3f}" if p < ALPHA else f"{p:.2f}"
+
+
+def p_clause(p: float) -> str:
+    """Return a p-value as it stands in a sentence: `p = 0.02`, or `p < 0.001`."""
+    return f"p = {p_value(p)}".replace("= <", "< ")
 
 
 def _settled(pairs: Sequence[Pair]) -> list[Pair]:
@@ -108,8 +113,7 @@ def _ranked(pair: Pair) -> tuple[str, str]:
 def _evidence(pair: Pair) -> str:
     assert pair.interval and pair.p is not None
     low, high = sorted(end * (100 if _ranked(pair)[0] == pair.a else -100) for end in pair.interval)
-    p = p_value(pair.p)
-    test = f"p < {p[1:]}" if p.startswith("<") else f"p = {p}"
+    test = p_clause(pair.p)
     # The interval is of this pair alone, so it can leave out 0 while the corrected p does not.
     if pair.errors and pair.difference:
         test += f" with {count(pair.errors, 'error')} counted against the lead"

@@ -1,7 +1,8 @@
-"""A test that may be read after every task, and the trials that it still needs.
+"""A sequential test that may be read after every task, and early stopping by it.
 
-A gambler starts with 1 and bets on each task's difference. If the variants tie, the game is fair, and the chance of
-ever reaching 1/alpha is at most alpha. Whole tasks are bet on, since the repeats of one are not independent.
+It is a test by betting. A bettor starts with 1 and bets on each task's difference. If the variants tie, the game is
+fair, and the chance of ever reaching 1/alpha is at most alpha. The bets are on whole tasks, since the repeats of one
+task are not independent.
 """
 
 import math
@@ -33,7 +34,7 @@ def sequential_p(differences: Differences) -> float:
 
 
 def sequential_interval(differences: Differences) -> Interval:
-    """The true differences that no bet has ruled out. It holds at 95% at whatever moment the run stops."""
+    """Return the 95% interval for the mean difference, which is valid whenever the run stops."""
 
     def bound(side: int) -> float:
         return side * boundary(lambda mean: _log_wealth(differences, side, mean) > -math.log(ALPHA), -1.0, 1.0)
@@ -42,7 +43,7 @@ def sequential_interval(differences: Differences) -> Interval:
 
 
 def _log_wealth(differences: Differences, side: int, mean: float) -> float:
-    """Of the half of the money that bets on `side * difference` being above `mean`."""
+    """Return the log wealth of the half of the money that bets on `side * difference` being above `mean`."""
     returns = [((1 + side * difference) / (1 + mean) - 1, tasks) for difference, tasks in differences.items()]
     logs = [sum(tasks * math.log1p(stake * gain) for gain, tasks in returns) for stake in STAKES]
     most = max(logs)
@@ -66,7 +67,7 @@ def refuse_without_pairs(manifest: Manifest) -> None:
 
 @dataclass
 class Duel:
-    """One pair's test, over the finished start of the order that the tasks are run in."""
+    """One pair's sequential test, over the finished tasks at the start of the run's order."""
 
     alpha: float
     seen: int = 0
@@ -75,7 +76,7 @@ class Duel:
     settled: bool = False
 
     def add(self, least: float, most: float) -> None:
-        """Bet on a task whose errors leave its difference between these two. Each side gets the worse for it."""
+        """Bet on a task whose errors leave its difference between `least` and `most`. Each side gets its worst case."""
         self.seen += 1
         self.worst_for_a[least] += 1
         self.worst_for_b[most] += 1
@@ -84,7 +85,7 @@ class Duel:
 
 
 class EarlyStopping:
-    """Follows a run's verdicts. What it says depends on them alone, and never on which trial ended first."""
+    """Decides from a run's verdicts which variants need more trials, whatever order the trials ended in."""
 
     def __init__(self, manifest: Manifest) -> None:
         self._statuses: dict[tuple[str, str], dict[int, Status]] = defaultdict(dict)
@@ -100,7 +101,7 @@ class EarlyStopping:
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
-        """Those that share a task."""
+        """The pairs of variants that share a task."""
         return list(self._tasks)
 
     def note(self, key: TrialKey, status: Status) -> None:
@@ -111,12 +112,12 @@ class EarlyStopping:
         repeats[key.repeat] = status
 
     def needs(self, variant: str) -> bool:
-        """False once all of the variant's comparisons are settled."""
+        """Say whether a variant needs more trials. It needs none once all of its comparisons are settled."""
         pairs = [pair for pair in self._tasks if variant in pair]
         return not pairs or not all(self._duel(pair).settled for pair in pairs)
 
     def tested(self, pair: tuple[str, str]) -> list[str]:
-        """The tasks up to the one that settled the pair, or else up to the first that is unfinished."""
+        """Return the tasks up to the one that settled the pair, or else up to the first unfinished one."""
         return self._tasks[pair][: self._duel(pair).seen]
 
     def _duel(self, pair: tuple[str, str]) -> Duel:

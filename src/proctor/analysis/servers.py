@@ -1,4 +1,4 @@
-"""The report's notes on servers that did not do what the user took them to do."""
+"""The report's notes on signs of a misconfigured model server."""
 
 import re
 from collections import Counter, defaultdict
@@ -47,7 +47,7 @@ def server_notes(rows: Sequence[TrialRow]) -> Iterator[str]:
 
 
 def _served_by(rows: Sequence[TrialRow]) -> dict[tuple[str, str], Counter[str]]:
-    """For each variant and model asked for, the number of trials in which each model answered."""
+    """Count the trials in which each model answered, for each variant and requested model."""
     served: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for row in rows:
         if isinstance(found := row.facts.get(SERVED_BY), dict):
@@ -62,6 +62,6 @@ def _last_part(name: str) -> str:
 
 
 def _family(name: str) -> tuple[list[str], list[str]]:
-    """A name's words and its numbers. Vendors and resellers put the version before or after the size."""
+    """Return a name's words and its numbers apart, since vendors put the version before or after the size."""
     plain = _RELEASE.sub("", _last_part(name))
     return sorted(re.findall(r"[a-z]+", plain)), re.findall(r"\d+", plain)

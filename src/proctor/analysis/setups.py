@@ -9,7 +9,7 @@ from proctor.core.variant import Variant
 
 
 def settings_of(variant: Variant) -> dict[str, str]:
-    """Every setting that has a value, by the name that an experiment gives it."""
+    """Return every setting that has a value, as text, under the name that an experiment gives it."""
     model = variant.model.model_dump(mode="json", exclude={"provider", "name"}) if variant.model else {}
     own = {"name", "agent", "model", "options", "facts", "install", "replay", *CUSTOMIZATIONS}
     settings: dict[str, Any] = {

@@ -14,11 +14,14 @@ _ROUNDING = 1e-9
 def refuse_uncheckable(roles: Collection[str], min_score: float | None, min_gain: float | None) -> None:
     """Raise `BadInput` for a gate that could not fail. `roles` are those of a run's variants in a skill's evals."""
     if (min_score is not None or min_gain is not None) and WITH_SKILL not in roles:
-        raise BadInput(f"--min-score and --min-gain are for a skill's cases, run as {WITH_SKILL}. Leave them out.")
+        raise BadInput(
+            f"--min-score and --min-gain apply to the {WITH_SKILL} variant of a skill's evals, and this run has none. "
+            "Leave them out."
+        )
     if min_gain is not None and not {WITHOUT_SKILL, OLD_SKILL} & set(roles):
-        raise BadInput(f"--min-gain needs {WITHOUT_SKILL} or {OLD_SKILL} to compare with. Widen --variant.")
+        raise BadInput(f"--min-gain needs {WITHOUT_SKILL} or {OLD_SKILL} to compare with. Add one to --variant.")
     if roles and set(roles) <= CONTROLS:
-        raise BadInput(f"only {WITH_SKILL} and {TRIGGERS} are gated, and the run has neither. Widen --variant.")
+        raise BadInput(f"only {WITH_SKILL} and {TRIGGERS} are gated, and the run has neither. Add one to --variant.")
 
 
 def score_failures(report: Report, variant: str, min_score: float | None, min_gain: float | None) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""What a run of skill evals shows: the skill's gain, the assertions that measure nothing, and when it is loaded."""
+"""The results of a skill's evals: its gain, the assertions that do not discriminate, and its trigger rates."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ from statistics import fmean
 from proctor.analysis.intervals import Interval
 from proctor.analysis.matchups import Matchup, compare
 from proctor.analysis.pairs import Gap, Pair, Verdict
-from proctor.analysis.sentences import p_value
+from proctor.analysis.sentences import p_clause
 from proctor.analysis.tallies import Tally, tallies
 from proctor.analysis.trials import CheckRow, TrialRow
 from proctor.core.manifest import Manifest, PlannedTask
@@ -73,7 +73,7 @@ class Query(Value):
 
 
 class TriggerRate(Value):
-    """Over one skill's queries of one kind."""
+    """How often a skill was loaded for the queries that should trigger it, or for those that should not."""
 
     variant: str
     skill: str
@@ -98,7 +98,7 @@ class SkillReport(Value):
 
     @property
     def verdict(self) -> str:
-        """The answer in words, which is empty if there is none but the pass rates."""
+        """The skill's gains and trigger results in words. It is empty if there are neither."""
         decided = [
             query for query in self.queries if query.passed is not None and self.roles[query.variant] == TRIGGERS
         ]
@@ -109,7 +109,10 @@ class SkillReport(Value):
 
 
 def skill_report(manifest: Manifest, rows: Sequence[TrialRow], matchups: Iterable[Matchup]) -> SkillReport | None:
-    """Return None for a run that has no skill evals. `matchups` say on which tasks two variants are compared."""
+    """Return the results of a skill's evals, or None if the run has none.
+
+    `matchups` say on which tasks two variants are compared.
+    """
     if not (roles := roles_of(manifest)):
         return None
     evals = evals_of(manifest.tasks)
@@ -188,8 +191,9 @@ def _sentence(pair: Pair, errors: int) -> str:
     if pair.difference is None or pair.interval is None or pair.p is None:
         return f"{pair.a} and {pair.b} cannot be compared yet, as no case is finished for both."
     low, high = (end * 100 for end in pair.interval)
-    test = f"p = {p_value(pair.p)}".replace("= <", "< ")
-    test += f" with {count(errors, 'error')} counted against the lead" * bool(errors and pair.difference)
+    test = p_clause(pair.p)
+    if errors and pair.difference:
+        test += f" with {count(errors, 'error')} counted against the lead"
     kind = "sequential 95% interval" if pair.method == "sequential" else "95% interval"
     finding = {"a_better": "is better than", "b_better": "is worse than"}.get(
         pair.verdict, "is not clearly different from"

@@ -1,4 +1,4 @@
-"""What follows from a run's having grown in stages, by `extend` or `merge`."""
+"""The timing of a run that grew by `extend` or `merge`, which decides its tests and notes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ class Timing(NamedTuple):
 
     @property
     def grew_after_result(self) -> bool:
-        """Whoever saw that result may have added trials because of it, and a fixed test would then err too often."""
+        """Whether trials were planned after a result was known, which would make a fixed-size test err too often."""
         return bool(self.first_result and self.last_plan and self.last_plan > self.first_result)
 
 
@@ -58,12 +58,13 @@ class Stages:
         return Timing(min(_latest_by_task(results), default=None), max(_latest_by_task(planned), default=None))
 
     def notes(self, *, sequential: bool) -> Iterator[str]:
-        """`sequential` says whether the growth has changed the test of any comparison."""
+        """Yield warnings about the run's growth. `sequential` says whether it changed any comparison's test."""
         if sequential or any(self.timing(name).grew_after_result for name in list(self._planned)):
-            tests = "Comparisons that gained trials use the sequential test, which allows for that. " * sequential
+            tests = "Comparisons that gained trials use the sequential test, which allows for that. "
             yield (
-                f"The run was extended after it had results. {tests}The intervals of single pass rates and of cost, "
-                "and a gate's tests, hold only if those results did not decide how much to add."
+                f"The run was extended after it had results. {tests if sequential else ''}The intervals of single pass "
+                "rates and of cost, and a gate's tests, hold only if those results did not decide how much "
+                "to add."
             )
         alike = defaultdict(list)
         for name, stages in self._stages.items():
@@ -71,7 +72,7 @@ class Stages:
         if len(alike) > 1:
             spans = [f"{some(names)} ran {self._span(names)}" for names in alike.values()]
             yield (
-                "The variants ran at different times, so a change in a provider's model or load can pass for a "
+                "The variants ran at different times, so a change in a provider's model or load can look like a "
                 f"difference between them: {some(spans, _NAMED_STAGES, '; ')}."
             )
 

@@ -18,7 +18,10 @@ class ByTrigger(Value):
 
 
 class Funnel(Value):
-    """Each started trial counts once: passed alone, failed alone, stopped, handed off, or undecided."""
+    """Where a takeover variant's trials went.
+
+    Each started trial counts once: passed alone, failed alone, stopped, handed off, or undecided.
+    """
 
     kind: TakeoverKind
     teacher: str | None
@@ -44,7 +47,7 @@ class Funnel(Value):
 
 
 def funnel(variant: Variant, rows: Sequence[TrialRow]) -> Funnel | None:
-    """Of one variant's trials. None for a variant without takeover."""
+    """Return the funnel of one variant's trials, or None for a variant without takeover."""
     if not (takeover := variant.takeover):
         return None
     started = [(row, TakeoverProgress.of(row.facts) or TakeoverProgress()) for row in rows if row.attempts]

@@ -9,7 +9,10 @@ from proctor.analysis.trials import TrialRow
 
 
 class Tally(NamedTuple):
-    """The means are over the last attempts of the trials with a verdict, and None if any of them is unknown."""
+    """One variant's counts and mean spend on one task.
+
+    The means are over the last attempts of the trials with a verdict, and None if any of them is unknown.
+    """
 
     passed: int
     failed: int
@@ -38,7 +41,7 @@ class Tally(NamedTuple):
 
 
 def tallies(rows: Iterable[TrialRow]) -> dict[str, Tally]:
-    """By task, for those in which any trial has ended."""
+    """Return the tally of each task in which any trial has ended."""
     by_task = defaultdict(list)
     for row in rows:
         if row.status != "pending":
@@ -61,6 +64,6 @@ def _tally(ended: Sequence[TrialRow]) -> Tally:
 
 
 def mean_of_all(values: Sequence[float | None]) -> float | None:
-    """None if any is unknown, since the known ones may be the cheap ones."""
+    """Return the mean, or None if any value is unknown, since the known ones may be the cheap ones."""
     known = [value for value in values if value is not None]
     return fmean(known) if known and len(known) == len(values) else None

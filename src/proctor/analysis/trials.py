@@ -46,7 +46,7 @@ class CheckRow(Value):
 
 
 class TrialRow(Value):
-    """`usage` and `cost_usd` cover all attempts. Everything else is about the last one."""
+    """One trial in a report. `usage` and `cost_usd` cover all attempts, and the rest is about the last one."""
 
     task: str
     variant: str
@@ -119,7 +119,7 @@ class TrialRow(Value):
 
     @property
     def observed(self) -> bool:
-        """False for an agent that works without the gateway, whose turns and tool calls are unknown."""
+        """Whether the gateway saw the agent's calls. Otherwise its turns and tool calls are unknown."""
         return bool(self.last_attempt.usage or self.last_attempt.calls)
 
 

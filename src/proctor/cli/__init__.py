@@ -1,1 +1,1 @@
-"""Flags in, calls to the Python API, exit code out."""
+"""The command line, which turns flags into calls to the Python API, and results into exit codes."""

@@ -1,4 +1,4 @@
-"""Flags that several commands share. Each sets the experiment key of its name, and is checked as that is."""
+"""Flags that several commands share. Each sets the experiment's key of the same name, and is validated like it."""
 
 from collections.abc import Callable
 from datetime import date
@@ -11,7 +11,9 @@ from proctor.core.errors import BadInput
 F = TypeVar("F", bound=Callable[..., Any])
 
 jobs = click.option("--jobs", "-j", type=int, metavar="N", help="Trials at a time.  [default: 8]")
-retries = click.option("--retries", type=int, metavar="N", help="Further attempts after a fault.  [default: 2]")
+retries = click.option(
+    "--retries", type=int, metavar="N", help="Retries after an error that is not the agent's.  [default: 2]"
+)
 max_cost = click.option("--max-cost", type=float, metavar="USD", help="Cap the whole run's cost.")
 sandbox = click.option("--sandbox", metavar="NAME", help="auto, bubblewrap, docker or none.  [default: auto]")
 compare = click.option("--compare", metavar="HOW", help="Compare files as bytes, as lines, or after prettier.")
@@ -48,22 +50,26 @@ _LIMITS = (
 )
 _SAMPLING = (
     click.option("--thinking", metavar="LEVEL", help="off, minimal, low, medium, high or xhigh."),
-    click.option("--temperature", type=float),
+    click.option("--temperature", type=float, help="The sampling temperature."),
     click.option("--max-output-tokens", type=int, metavar="N", help="Cap each reply."),
 )
 _TAKEOVER = (
     click.option("--teacher", metavar="PROVIDER/NAME", help="The model that takes over from a --model in trouble."),
-    click.option("--teacher-thinking", metavar="LEVEL", help="The teacher's own; --thinking is the student's."),
+    click.option(
+        "--teacher-thinking", metavar="LEVEL", help="The teacher's thinking level. --thinking sets the student's."
+    ),
     click.option("--takeover", metavar="P1|P2|P3", help="Teacher alone, handoff, or student alone.  [default: P2]"),
-    click.option("--tokenizer", metavar="DIR|HUB_ID", help="The student's, to count its prefix."),
+    click.option("--tokenizer", metavar="DIR|HUB_ID", help="The student's tokenizer, which counts its prefix."),
     click.option("--prefix-limit", type=int, metavar="N", help="Stop a student past N tokens; 0 is no limit."),
     click.option("--force-takeover-at", type=int, metavar="B", help="Hand off at request B, to test a set-up."),
 )
 _RUNNING = (
     out,
-    click.option("--agent", multiple=True, metavar="NAME", help="Repeatable.  [default: builtin]"),
-    click.option("--model", multiple=True, metavar="PROVIDER/NAME", help="Repeatable."),
-    click.option("--tools", multiple=True, metavar="LIST", help="Such as read,ls,replace,write. Repeatable."),
+    click.option("--agent", multiple=True, metavar="NAME", help="The agent to run. Repeatable.  [default: builtin]"),
+    click.option("--model", multiple=True, metavar="PROVIDER/NAME", help="The model to use. Repeatable."),
+    click.option(
+        "--tools", multiple=True, metavar="LIST", help="The agent's tools, such as read,ls,replace,write. Repeatable."
+    ),
     click.option("--command", metavar="CMD", help="The shell command that the command agent runs."),
     click.option("--repeats", type=int, metavar="N", help="Trials of each task and variant.  [default: 1]"),
     *_CHOOSING,
@@ -74,12 +80,16 @@ _RUNNING = (
     sandbox,
     click.option("--network", metavar="none|open|HOSTS", help="The agent's network, in place of the task's."),
     *_SAMPLING,
-    click.option("--stream/--no-stream", default=None, help="The built-in agent's replies.  [default: stream]"),
+    click.option(
+        "--stream/--no-stream", default=None, help="Whether the built-in agent streams its replies.  [default: stream]"
+    ),
     *_TAKEOVER,
-    click.option("--system-prompt", metavar="TEXT", help="In place of the built-in agent's own."),
+    click.option("--system-prompt", metavar="TEXT", help="Replace the built-in agent's system prompt."),
     click.option("--tool-file", "tool_files", multiple=True, metavar="FILE.py", help="Add or replace tools."),
     click.option("--fuzzy/--no-fuzzy", default=None, help="Let edit tools accept a near match."),
-    click.option("--fuzzy-threshold", type=float, metavar="0..1", help="How near.  [default: 0.95]"),
+    click.option(
+        "--fuzzy-threshold", type=float, metavar="0..1", help="The least similarity of a near match.  [default: 0.95]"
+    ),
     click.option("--require-edit", is_flag=True, default=None, help="Fail a trial that calls no edit tool."),
     click.option("--auto-format", is_flag=True, default=None, help="Run Prettier between the tasks of a batch."),
     compare,
@@ -89,12 +99,14 @@ _RUNNING = (
     click.option("--until-decided", is_flag=True, default=None, help="Stop once the comparison is settled."),
     click.option("--estimate-from", metavar="RUN", help="With --dry-run, estimate the cost from this run."),
     click.option("--mode", metavar="base|reproduce", help="For scored tasks: whether the agent gets the paper."),
-    click.option("--old-skill", metavar="DIR|REVISION", help="Compare a skill with this copy, in place of none."),
+    click.option(
+        "--old-skill", metavar="DIR|REVISION", help="Compare a skill with this older copy, and not with no skill."
+    ),
     judge_model,
     skip_judge,
     gpus,
     click.option("--replay", metavar="RUN", help="Answer from this run's replies, with no key and no cost."),
-    click.option("--seed", type=int, metavar="N", help="Fixes the trials' order and simulated slips."),
+    click.option("--seed", type=int, metavar="N", help="Fixes the trials' order and simulated models' mistakes."),
     click.option("--require-clean", is_flag=True, default=None, help="Refuse a dirty git checkout."),
     executor,
     ray_address,
@@ -124,6 +136,7 @@ def routing(function: F) -> F:
 
 
 def settings_from(flags: dict[str, Any]) -> dict[str, Any]:
+    """Turn parsed flags into settings. A flag wins over a `--set` of the same key."""
     settings = {key: value for key, value in flags.items() if value not in (None, ())}
     if "tools" in settings:
         settings["tools"] = [[name.strip() for name in names.split(",") if name.strip()] for names in flags["tools"]]

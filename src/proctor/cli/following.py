@@ -20,6 +20,7 @@ from proctor.reports.progress import ProgressDisplay
 
 
 def follow(act: Callable[[Watcher], Run], *, resumable: bool = True) -> Run:
+    """Do the work with a progress display, and say how to continue if it is interrupted."""
     progress = ProgressDisplay()
     try:
         return act(progress)
@@ -38,6 +39,7 @@ def say_interrupted(run: Path | None, *, resumable: bool = True) -> None:
 
 
 def conclude(run: Run, *last_words: str) -> NoReturn:
+    """Print a run's overview and the next command, and exit with the run's code."""
     terminal.show([*overview(run.report), *map(Paragraph, last_words)])
     hint("The whole report: proctor report", run.path)
     if run.stopped and not any(run.stopped in note for note in run.report.notes):
@@ -51,4 +53,5 @@ def conclude(run: Run, *last_words: str) -> NoReturn:
 
 
 def hint(text: str, *words: object) -> None:
+    """Print some text to standard error, followed by words quoted for a shell."""
     click.echo(f"{text} {printable(shlex.join(map(str, words)))}", err=True)

@@ -13,7 +13,7 @@ _PAIRS_OF_A_CHECK = 6
 def check_blocks(
     checks: Sequence[CheckResult], *, with_pairs: bool = True, every_pair: bool = False
 ) -> Iterator[Block]:
-    """Unless `every_pair` is set, a check with many pairs shows only the clearest."""
+    """Yield the checks' tables. Unless `every_pair` is set, a check with many pairs shows only the clearest."""
     if not checks:
         return
     yield Heading("Checks")

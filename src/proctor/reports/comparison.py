@@ -19,7 +19,10 @@ _SETTING_CHARACTERS = 80
 
 
 def comparison_blocks(comparison: Comparison, *, every_pair: bool = False) -> Iterator[Block]:
-    """A matrix gets its effects and many pairs get a line each, so that it fits on a screen, unless `every_pair`."""
+    """Yield a comparison's verdict and evidence.
+
+    To fit on a screen, a matrix shows its effects and many pairs get a line each, unless `every_pair` is set.
+    """
     pairs, has_effects = comparison.pairs, is_matrix(comparison.effects)
     yield Paragraph(comparison.verdict)
     yield from (Paragraph(note, warning=True) for note in comparison.notes)
@@ -54,7 +57,7 @@ def _each_pair(comparison: Comparison) -> Iterator[Block]:
 
 
 def pairs_table(pairs: Sequence[Pair]) -> Table:
-    """A line for each."""
+    """Return a table with one row for each pair."""
     rows = [
         (p.a, p.b, {"a_better": p.a, "b_better": p.b}.get(p.verdict, "not clear"), number(p.tasks), *rate_cells(p))
         for p in pairs
@@ -85,18 +88,21 @@ def _set_up(title: str, differences: Sequence[Difference]) -> Iterator[Block]:
 
 
 def _excerpts(a: str | None, b: str | None) -> Iterator[str]:
-    """Of long values, the part where they first differ."""
+    """Yield two settings' values. Long ones are cut to the part where they first differ."""
     alike = sum(takewhile(bool, map(str.__eq__, a or "", b or "")))
     start = alike - _SETTING_CHARACTERS // 4 if alike > _SETTING_CHARACTERS * 3 // 4 else 0
     end = start + _SETTING_CHARACTERS
     for value in (a, b):
-        yield "unset" if value is None else "..." * bool(start) + value[start:end] + "..." * (len(value) > end)
+        if value is None:
+            yield "unset"
+        else:
+            yield ("..." if start else "") + value[start:end] + ("..." if len(value) > end else "")
 
 
 def _flips(pair: Pair) -> Iterator[Block]:
     if not pair.flipped:
         return
     for_a = sum(flip.a > flip.b for flip in pair.flipped)
-    more = " The largest follow, and --json has all." * (len(pair.flipped) > _SHOWN_FLIPS)
+    more = " The largest follow, and --json has all." if len(pair.flipped) > _SHOWN_FLIPS else ""
     yield Paragraph(f"Tasks that flipped: {for_a:,} for a, {len(pair.flipped) - for_a:,} for b.{more}")
     yield Table(("Task", "a", "b"), [(f.task, percent(f.a), percent(f.b)) for f in pair.flipped[:_SHOWN_FLIPS]])

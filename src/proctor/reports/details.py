@@ -111,7 +111,7 @@ def _usage(variant: VariantRow) -> list[str]:
 
 
 def _by(report: Report, name: str) -> list[tuple[VariantRow, Group]]:
-    """Each value's variants side by side."""
+    """Return a breakdown's groups, ordered so that the variants of each value are side by side."""
     pairs = [(variant, group) for variant in report.variants for group in variant.by.get(name, ())]
     place = {value: index for index, value in enumerate(dict.fromkeys(group.value for _, group in pairs))}
     return sorted(pairs, key=lambda pair: place[pair[1].value])
@@ -149,7 +149,7 @@ def _breakdown(report: Report, name: str, title: str) -> Iterator[Block]:
 
 def _tasks(report: Report) -> Iterator[Block]:
     tasks = report.unbatched().tasks
-    files = {task.id: ", ".join(task.files[:2]) + ", ..." * (len(task.files) > 2) for task in tasks}
+    files = {task.id: ", ".join(task.files[:2]) + (", ..." if len(task.files) > 2 else "") for task in tasks}
     yield Heading("By task")
     yield Table(
         ("Task", "Files", "Variant", "Passed", "Edits OK", "Read/edit/write", "In", "Out", "Cost", "Time", "Indent"),

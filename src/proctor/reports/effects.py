@@ -15,7 +15,7 @@ _BETTER = {"a_better": "a", "b_better": "b", "inconclusive": "not clear"}
 
 
 def effect_blocks(effects: Sequence[Effect], *, whole: bool = False) -> Iterator[Block]:
-    """Unless `whole` is set, a factor with many levels shows only its leader against each of the others."""
+    """Yield the effects' tables. Unless `whole` is set, a factor with many levels shows only its leader's rows."""
     shown = effects if whole else leading(effects)
     rows = [(e.factor, e.a, e.b, _BETTER[e.verdict], number(e.tasks), *rate_cells(e)) for e in shown]
     header = ["Factor", "a", "b", "Better", "Tasks", "a - b, points", "95% interval", "p"]

@@ -17,7 +17,10 @@ _PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
 
 
 def log_line(text: str) -> str:
-    """GitHub obeys a line that starts with `::`, and `##[` anywhere in one."""
+    """Return text as one line that GitHub Actions cannot read as a command.
+
+    GitHub obeys a line that starts with `::`, and `##[` anywhere in a line.
+    """
     return re.sub("^::", ": :", " ".join(printable(text).split())).replace("##[", "## [")
 
 
@@ -38,7 +41,7 @@ def gate_blocks(gate: Gate) -> Iterator[Block]:
 
 
 def annotations(gate: Gate) -> Iterator[str]:
-    """The verdict comes first, as GitHub shows only ten of each level."""
+    """Yield GitHub annotations for a gate. The verdict comes first, as GitHub shows only ten of each level."""
     if gate.status != "pass":
         yield _annotation("error" if gate.status == "fail" else "notice", f"Proctor gate: {gate.status}", gate.reason)
     for result in gate.results:
@@ -48,7 +51,10 @@ def annotations(gate: Gate) -> Iterator[str]:
 
 
 def junit(gate: Gate) -> bytes:
-    """A test case for each task and variant, and one for the gate. An advisory task that fails counts as skipped."""
+    """Return JUnit XML with a case for each task and variant, and one for the gate.
+
+    An advisory task that fails counts as skipped.
+    """
     suite = ElementTree.Element("testsuite", name="proctor")
     for result in gate.results:
         kind = {"fail": "failure", "error": "error"}.get(result.status)

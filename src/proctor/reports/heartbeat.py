@@ -1,4 +1,4 @@
-"""Progress for a CI log: a line for each trial that ends, and one at a steady beat so that the job never looks hung."""
+"""Progress for a CI log: a line for each trial that ends, and one at intervals so that the job never looks hung."""
 
 import sys
 import threading

@@ -26,7 +26,7 @@ def _block(block: Block) -> str:
         case Heading():
             return f"{'#' * block.level} {escape(block.text)}"
         case Paragraph():
-            return "> " * block.warning + escape(block.text)
+            return f"> {escape(block.text)}" if block.warning else escape(block.text)
         case Verbatim():
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", block.text)), default=0))
             return f"{fence}text\n{printable(block.text).rstrip()}\n{fence}"

@@ -130,7 +130,7 @@ def read_report(path: Path, known_ids: Iterable[str] = ()) -> Report:
 def _from_json(path: Path) -> Json:
     given = read_json(path) if read_text(path).lstrip().startswith("{") else {}
     if not {"config", "tasks", "summary"} <= given.keys():
-        raise BadInput(f"{path}: is no report of oh-my-pi's edit benchmark. Name one, or the folder of a run.")
+        raise BadInput(f"{path}: is not a report of oh-my-pi's edit benchmark. Name one, or the folder of a run.")
     return given
 
 
@@ -196,7 +196,7 @@ def _variant(config: _Config) -> Variant:
 
 
 def _notes(stored: _Stored) -> Iterator[str]:
-    yield "It does not say which tasks shared a conversation. If any did, intervals and p-values may be too small."
+    yield "The report does not say which tasks shared a conversation. If any did, p-values may be too small."
     if stored.summary.ghost_runs:
         yield f"It left {count(stored.summary.ghost_runs, 'ghost run')} out of its own figures. Here they are failures."
     if stored.config.guided or stored.config.max_attempts > 1:

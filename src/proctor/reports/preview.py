@@ -39,7 +39,8 @@ def preview_blocks(preview: CostedPreview, spent: float = 0) -> Iterator[Block]:
     yield Table(("Setting", "Value"), [(k, "none" if v is None else str(v)) for k, v in settings.items()], labels=2)
     yield Table(("Grader", "Tasks"), [(grader, str(tasks)) for grader, tasks in preview.graders.items()])
     for variant in (planned.variant for planned in manifest.variants):
-        yield Heading(f"{variant.name}: {count(trials[variant.name], 'trial')}" + ", simulated" * variant.simulated)
+        simulated = ", simulated" if variant.simulated else ""
+        yield Heading(f"{variant.name}: {count(trials[variant.name], 'trial')}{simulated}")
         yield Verbatim(preview.commands[variant.name])
         yield Table(("Setting", "Value"), list(settings_of(variant).items()), labels=2)
     yield Heading("Tasks")
@@ -55,7 +56,7 @@ def _cost(preview: CostedPreview, spent: float) -> Iterator[Block]:
     if not preview.estimated_from:
         yield Paragraph("Unknown. Run a few tasks first, then name that run with --estimate-from.")
         return
-    header = ("Variant", "Going by", "Tasks seen", "Cost", "Range", "Agent time")
+    header = ("Variant", "Based on", "Tasks seen", "Cost", "Range", "Agent time")
     yield Table(header, list(map(_estimate_row, preview.estimates)), labels=2)
     total = sum(estimate.cost_usd or 0 for estimate in preview.estimates)
     unknown = [estimate.variant for estimate in preview.estimates if estimate.cost_usd is None]
@@ -64,7 +65,7 @@ def _cost(preview: CostedPreview, spent: float) -> Iterator[Block]:
         return
     rest = f", and an unknown sum for {', '.join(unknown)}" if unknown else ""
     what = "these trials" if preview.manifest.segments else "the whole plan"
-    yield Paragraph(f"About {dollars(total)} for {what}{rest}, going by {preview.estimated_from}.")
+    yield Paragraph(f"About {dollars(total)} for {what}{rest}, based on {preview.estimated_from}.")
     if isinstance(cap := preview.settings.get("max_cost"), float) and spent + total > cap:
         that = f"With the {dollars(spent)} spent so far, that" if spent else "That"
         yield Paragraph(f"{that} is above the cap of {dollars(cap)}, so the run may stop unfinished.", warning=True)
@@ -73,7 +74,7 @@ def _cost(preview: CostedPreview, spent: float) -> Iterator[Block]:
 def _estimate_row(estimate: Estimate) -> tuple[str, ...]:
     return (
         estimate.variant,
-        (estimate.basis or UNKNOWN) + ", repriced" * estimate.repriced,
+        (estimate.basis or UNKNOWN) + (", repriced" if estimate.repriced else ""),
         number(estimate.tasks_seen),
         dollars(estimate.cost_usd),
         " to ".join(map(dollars, estimate.cost_range)) if estimate.cost_range else UNKNOWN,

@@ -76,4 +76,4 @@ class ProgressDisplay(Watcher):
     def _write(self, text: str) -> None:
         # A paid run must outlast whatever reads its progress.
         with suppress(OSError):
-            print(_CLEAR_LINE * self._live + text, end="", file=sys.stderr, flush=True)
+            print(_CLEAR_LINE + text if self._live else text, end="", file=sys.stderr, flush=True)

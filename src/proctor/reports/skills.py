@@ -1,4 +1,4 @@
-"""The report's sections on a skill: its gain, the assertions that measure nothing, and its trigger rates."""
+"""The report's sections on a skill: its gain, the assertions that do not discriminate, and its trigger rates."""
 
 from collections.abc import Iterator, Sequence
 
@@ -42,7 +42,7 @@ def _gain_row(gain: Gain) -> tuple[str, ...]:
     tokens = UNKNOWN
     if gap := gain.tokens:
         ends = " ({:+,.0f} to {:+,.0f})".format(*gap.interval) if gap.interval else ""
-        tokens = f"{gap.difference:+,.0f}{ends}" + ", partly unknown" * (not gap.complete)
+        tokens = f"{gap.difference:+,.0f}{ends}" + ("" if gap.complete else ", partly unknown")
     return (
         gain.skill or "all skills",
         number(gain.cases),
@@ -77,7 +77,7 @@ def _triggers(found: SkillReport) -> Iterator[Block]:
             rate.skill,
             "should trigger" if rate.should_trigger else "should not",
             percent(rate.rate),
-            f"{rate.passed:,} of {rate.queries:,}" + f", {rate.undecided:,} undecided" * bool(rate.undecided),
+            f"{rate.passed:,} of {rate.queries:,}" + (f", {rate.undecided:,} undecided" if rate.undecided else ""),
         )
         for rate in found.triggers
     ]

@@ -19,7 +19,7 @@ class _Console(Console):
 
 
 def show(blocks: Iterable[Block]) -> None:
-    """Long lines are left whole, so that nothing is cut and piped output can be searched."""
+    """Print blocks to standard output. Long lines stay whole, so that piped output can be searched."""
     styled = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     console = _Console(file=sys.stdout, highlight=False, soft_wrap=True, color_system="auto" if styled else None)
     for block in blocks:

@@ -180,7 +180,7 @@ def test_each_variant_gets_a_report_without_its_errors_from_a_suite_that_moved()
     assert "--set variant=NAME" in refusal(exported, run)
     shutil.move("suite", "moved")
     assert "--set suite=PATH" in refusal(proctor.export, run, "oh-my-pi", "out")
-    assert "want of a verdict: 1 run" in proctor.export(run, "oh-my-pi", "out", suite="moved")
+    assert "having no verdict: 1 run" in proctor.export(run, "oh-my-pi", "out", suite="moved")
     reports = [json.loads(path.read_bytes()) for path in Path("out").iterdir()]
     assert {r["config"]["model"]: r["summary"]["totalRuns"] for r in reports} == {"m": 2, "down": 1}
     write_files("moved/fix_b-001", {"expected/b.ts": "other"})
@@ -243,7 +243,7 @@ def test_a_stored_markdown_report_gets_intervals_alone_and_beside_a_report_or_a_
         (stored_markdown([2, 2, 1, 0]).replace("1.5s", "soon"), "'Fix A 001' under Task Results"),
         (stored_markdown([2, 2, 1, 0]).replace("Fix B", "Fix A"), "more than once"),
         ('{"config": {}, "tasks": [], "summary": {}}', "config.provider: is missing"),
-        ("[1]", "is no report of oh-my-pi's"),
+        ("[1]", "is not a report of oh-my-pi's"),
     ],
     ids=range(6),
 )

@@ -75,8 +75,10 @@ def prune(days: int) -> None:
 
 
 def _totals(prepared: list[int], suites: list[int]) -> str:
+    from proctor.core.text import count
+
     size = _megabytes(sum(prepared + suites))
-    return f"{len(prepared)} prepared environment(s) and {len(suites)} suite(s), {size}."
+    return f"{count(len(prepared), 'prepared environment')} and {count(len(suites), 'suite')}, {size}."
 
 
 def _megabytes(size: int) -> str:

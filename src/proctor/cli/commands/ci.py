@@ -17,7 +17,7 @@ _GATE_FLAGS = ("baseline", *_THRESHOLDS, "changed_files", "watch", "force")
 
 
 def _file_list(_context: click.Context, _flag: click.Parameter, text: str | None) -> list[str] | None:
-    """An empty list is more likely a step that failed than a change of nothing."""
+    """Split a list of files. An empty one counts as not given, since it most likely comes from a failed step."""
     return [name.strip() for name in re.split("[,\n]", text or "") if name.strip()] or None
 
 
@@ -33,12 +33,23 @@ def _share(text: str) -> float:
 @click.option("--min-score", type=_RATE, metavar="0..1", help="The least share of a skill's assertions that pass.")
 @click.option("--min-gain", type=click.FloatRange(-1, 1), metavar="-1..1", help="A skill's least gain in that share.")
 @click.option("--baseline", metavar="RUN", help="Fail on a drop from this run that chance does not explain.")
-@click.option("--max-cost-increase", type=_share, metavar="SHARE", help="Over the baseline's cost: 0.2 or 20%.")
-@click.option("--changed-files", callback=_file_list, metavar="LIST", help="Comma-separated, in place of the event's.")
+@click.option(
+    "--max-cost-increase",
+    type=_share,
+    metavar="SHARE",
+    help="The rise allowed over the baseline's cost, as 0.2 or 20%.",
+)
+@click.option("--changed-files", callback=_file_list, metavar="LIST", help="Comma-separated; replaces the CI event's.")
 @click.option("--watch", multiple=True, metavar="GLOB", help="A further path whose change runs the gate. Repeatable.")
-@click.option("--force", is_flag=True, help="Run whatever has changed.")
+@click.option("--force", is_flag=True, help="Run the gate even if no watched file has changed.")
 @click.option("--list", "only_list", is_flag=True, help="Print the task ids as JSON, for a job matrix.")
-@click.option("--heartbeat", type=click.FloatRange(0.1, 86400), default=30, metavar="SECONDS", help="[default: 30]")
+@click.option(
+    "--heartbeat",
+    type=click.FloatRange(0.1, 86400),
+    default=30,
+    metavar="SECONDS",
+    help="Time between progress lines.  [default: 30]",
+)
 @flags.running
 @click.option("--dry-run", is_flag=True, help="Show the plan, and start nothing.")
 def command(source: str, tier: str, only_list: bool, heartbeat: float, dry_run: bool, **given: Any) -> None:
@@ -67,7 +78,7 @@ def command(source: str, tier: str, only_list: bool, heartbeat: float, dry_run: 
         terminal.show(preview_blocks(api.dry_run(source, **gates.gate_settings(source, tier=tier, **settings))))
     else:
         for name in settings.keys() & {"tier", *_GATE_FLAGS}:
-            raise click.UsageError(f"{name} is no setting. Give it as --{name.replace('_', '-')}.")
+            raise click.UsageError(f"{name} cannot be given with --set. Use --{name.replace('_', '-')}.")
         with Heartbeat(heartbeat) as watcher:
             try:
                 gate = gates.ci(source, tier=tier, watcher=watcher, **rules, **settings)

@@ -7,7 +7,7 @@ from proctor.cli import flags
 
 @click.command("export")
 @click.argument("run")
-@click.option("--format", "format_name", required=True, metavar="NAME", help="One of those above.")
+@click.option("--format", "format_name", required=True, metavar="NAME", help="One of the formats above.")
 @click.option("--out", required=True, metavar="PATH", help="The file or folder to write.")
 @click.option("--exclude-suite", multiple=True, metavar="PATH", help="Keep its tasks out of training data. Repeatable.")
 @click.option("--overwrite", is_flag=True, default=None, help="Replace an earlier export of training data.")

@@ -7,13 +7,19 @@ from proctor.cli import flags
 
 @click.command("extend")
 @click.argument("run")
-@click.option("--repeats", type=int, metavar="N", help="Trials of each task and variant, in all.")
+@click.option("--repeats", type=int, metavar="N", help="The new total of trials for each task and variant.")
 @click.option("--model", multiple=True, metavar="PROVIDER/NAME", help="Add this model. Repeatable.")
 @click.option("--agent", multiple=True, metavar="NAME", help="Add this agent. Repeatable.")
 @click.option("--tools", multiple=True, metavar="LIST", help="Add this set of tools. Repeatable.")
 @click.option("--task", "tasks", multiple=True, metavar="GLOB", help="These tasks, in place of the run's own choice.")
-@click.option("--task-set", multiple=True, metavar="FILE", help="The same, for the tasks listed in this file.")
-@click.option("--tag", "tags", multiple=True, metavar="TAG", help="The same, for the tasks with one of these tags.")
+@click.option("--task-set", multiple=True, metavar="FILE", help="The tasks in this file, in place of the run's choice.")
+@click.option(
+    "--tag",
+    "tags",
+    multiple=True,
+    metavar="TAG",
+    help="The tasks with one of these tags, in place of the run's choice.",
+)
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Add nothing for these tasks. Repeatable.")
 @flags.skip_refused
 @click.option("--precheck/--no-precheck", default=None, help="Check new tasks before any money is spent.")

@@ -13,12 +13,14 @@ from proctor.cli import flags
 @click.option("--kind", default="bugs", metavar="KIND", show_default=True, help="bugs, refactors or history.")
 @click.option("--count", default=20, metavar="N", show_default=True, help="How many tasks to make.")
 @click.option("--seed", default=42, metavar="N", show_default=True, help="The same seed gives the same tasks.")
-@click.option("--test", metavar="CMD", help="History: runs the tests, and writes $PROCTOR_TEST_REPORT.")
-@click.option("--prepare", metavar="CMD", help="History: installs the dependencies. '' for none.")
-@click.option("--since", metavar="REV|DATE", help="History: only the commits after it.")
+@click.option("--test", metavar="CMD", help="History: the command that runs the tests and writes $PROCTOR_TEST_REPORT.")
+@click.option("--prepare", metavar="CMD", help="History: the command that installs the dependencies, or '' for none.")
+@click.option("--since", metavar="REV|DATE", help="History: use only later commits.")
 @click.option("--model", metavar="PROVIDER/NAME", help="History: have this model write each prompt as an issue.")
-@click.option("--max-lines", type=int, metavar="N", help="History: the largest change of source.  [default: 300]")
-@click.option("--test-timeout", metavar="DURATION", help="History: for one run of the tests.  [default: 15m]")
+@click.option(
+    "--max-lines", type=int, metavar="N", help="History: the most source lines a commit may change.  [default: 300]"
+)
+@click.option("--test-timeout", metavar="DURATION", help="History: the limit for one run of the tests.  [default: 15m]")
 @click.option("--jobs", "-j", type=int, metavar="N", help="History: commits at a time.  [default: cores, up to 8]")
 @flags.set_any
 def command(source: str, out: str, kind: str, count: int, seed: int, **given: Any) -> None:

@@ -4,7 +4,7 @@ import click
 @click.command("merge")
 @click.argument("runs", nargs=-1, required=True, metavar="RUN...")
 @click.option("--out", required=True, metavar="DIR", help="The new run's directory.")
-@click.option("--planned-together", is_flag=True, help="No run was started because of another's result.")
+@click.option("--planned-together", is_flag=True, help="Declare that no run was started because of another's result.")
 def command(runs: tuple[str, ...], out: str, planned_together: bool) -> None:
     """Join runs from other days or machines into a new one.
 

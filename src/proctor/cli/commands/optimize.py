@@ -14,20 +14,24 @@ from proctor.cli.exits import Exit
 @click.option("--target", required=True, metavar="FILE", help="The text to improve. It is never changed.")
 @click.option("--part", metavar="body|description", help="Which part of a SKILL.md.  [default: body]")
 @click.option("--reflect-model", metavar="PROVIDER/NAME", help="The model that reads failures and writes new texts.")
-@click.option("--sections", is_flag=True, default=None, help="Leave out each section in turn, in place of a search.")
-@click.option("--out", required=True, metavar="DIR", help="A new folder, or one to go on with.")
+@click.option("--sections", is_flag=True, default=None, help="Test the text without each section, and do no search.")
+@click.option("--out", required=True, metavar="DIR", help="A new folder, or that of a search to resume.")
 @click.option("--objective", metavar="pass_rate|cost|check:NAME", help="What to improve.  [default: pass_rate]")
-@click.option("--max-loss", type=float, metavar="SHARE", help="For cost: the loss to rule out.  [default: 0.1]")
+@click.option(
+    "--max-loss", type=float, metavar="SHARE", help="For cost: the largest drop in pass rate allowed.  [default: 0.1]"
+)
 @click.option("--max-length", type=int, metavar="N", help="Cap the text's characters.")
-@click.option("--max-trials", type=int, metavar="N", help="Cap the trials, with the test's.  [default: ten rounds]")
+@click.option(
+    "--max-trials", type=int, metavar="N", help="Cap the trials, including the final test's.  [default: ten rounds]"
+)
 @flags.max_cost
 @click.option(
     "--show-output", multiple=True, metavar="NAME", help="Let the reflecting model read this grader's output."
 )
 @click.option("--seed", type=int, metavar="N", help="Fixes the splits and the search.  [default: 0]")
 @click.option("--variant", multiple=True, metavar="GLOB", help="The variant, if several use the target.")
-@click.option("--agent", metavar="NAME", help="In place of the experiment's.")
-@click.option("--model", metavar="PROVIDER/NAME", help="In place of the experiment's.")
+@click.option("--agent", metavar="NAME", help="Use this agent in place of the experiment's.")
+@click.option("--model", metavar="PROVIDER/NAME", help="Use this model in place of the experiment's.")
 @click.option("--repeats", type=int, metavar="N", help="Trials of each task and text.  [default: 1]")
 @flags.choosing
 @flags.judge_model
@@ -40,7 +44,7 @@ from proctor.cli.exits import Exit
 def command(source: str, target: str, out: str, dry_run: bool, **given: Any) -> None:
     """Improve instructions, a skill or a prompt, and test the gain on unseen tasks.
 
-    Run the same command again to go on after a stop.
+    Run the same command again to resume after a stop.
 
     \b
     Example:

@@ -7,8 +7,10 @@ from proctor.cli import flags
 
 @click.command("resume")
 @click.argument("run")
-@click.option("--task", "tasks", multiple=True, metavar="GLOB", help="Only these; scored ones even if they ended.")
-@click.option("--timeout", metavar="DURATION", help="A new limit on a scored task's time in all.")
+@click.option(
+    "--task", "tasks", multiple=True, metavar="GLOB", help="Only these tasks. Scored ones resume even if they ended."
+)
+@click.option("--timeout", metavar="DURATION", help="A new limit on a scored task's total time.")
 @click.option("--afresh", multiple=True, metavar="GLOB", help="Archive these scored tasks, and start them again.")
 @flags.jobs
 @flags.retries

@@ -12,13 +12,19 @@ from proctor.cli.exits import Exit
 @click.argument("experiment", metavar="[EXPERIMENT.toml]", required=False)
 @click.option("--out", required=True, metavar="DIR", help="A new folder for the journal and the receipts.")
 @click.option("--workspace", metavar="DIR", help="The agent's folder. Without it, most triggers are off.")
-@click.option("--port", type=int, metavar="N", help="On 127.0.0.1.  [default: any free one]")
-@click.option("--token-file", metavar="FILE", help="Made if it is missing.  [default: $PROCTOR_PROXY_TOKEN]")
+@click.option("--port", type=int, metavar="N", help="The port on 127.0.0.1.  [default: any free one]")
+@click.option(
+    "--token-file",
+    metavar="FILE",
+    help="The file with the agent's token, created if missing.  [default: $PROCTOR_PROXY_TOKEN]",
+)
 @click.option("--task-id", metavar="ID", help="Names the task in receipts and exports.  [default: --out's name]")
-@click.option("--agent", metavar="NAME", help="Whose tools the triggers look for.  [default: command]")
-@click.option("--any-conversation", is_flag=True, default=None, help="Take every request for the one agent's.")
-@click.option("--variant", metavar="NAME", help="The one to serve, if the experiment has several.")
-@click.option("--model", metavar="PROVIDER/NAME", help="The student.")
+@click.option("--agent", metavar="NAME", help="The agent whose tools the triggers look for.  [default: command]")
+@click.option(
+    "--any-conversation", is_flag=True, default=None, help="Treat every request as part of the agent's conversation."
+)
+@click.option("--variant", metavar="NAME", help="The variant to serve, if the experiment has several.")
+@click.option("--model", metavar="PROVIDER/NAME", help="The student model.")
 @flags.routing
 def command(experiment: str | None, **given: Any) -> None:
     """Serve a takeover to another runner's agent.

@@ -3,7 +3,9 @@ import click
 
 @click.command("view")
 @click.argument("run")
-@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="[default: any free port]")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="The port.  [default: any free one]"
+)
 @click.option("--open", "open_browser", is_flag=True, help="Open the pages in a browser.")
 def command(run: str, port: int, open_browser: bool) -> None:
     """Serve a run's pages on loopback, live while it runs.

@@ -24,10 +24,11 @@ _SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 
 
 def check(model: Model, profile: Profile, tasks: Sequence[Task]) -> None:
+    """Raise `BadInput` unless this simulated model exists, has a tool to edit with, and knows every task's answer."""
     if model.name not in SLIP_RATES:
         raise BadInput(unknown("simulated model", model.ref, (f"sim/{name}" for name in SLIP_RATES)))
     if not can_act(profile):
-        raise BadInput(f"{model.ref} has no tool to act with. Add an edit tool with a style, write or bash.")
+        raise BadInput(f"{model.ref} cannot edit files with these tools. Add a built-in edit tool, write or bash.")
     for task in tasks:
         if any(step.expected is None for step in task.steps):
             # The oracle refuses a task that has no reference answer at all.
@@ -39,7 +40,7 @@ def check(model: Model, profile: Profile, tasks: Sequence[Task]) -> None:
 
 
 class Simulated:
-    """It keeps no state: each request replays the script against the tool results that it holds."""
+    """The upstream of a `sim/` model. It keeps no state: each request replays the script against its tool results."""
 
     def __init__(self, task: Task, profile: Profile, seed: str) -> None:
         self._task = task

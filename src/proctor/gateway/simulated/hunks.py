@@ -1,4 +1,4 @@
-"""A file's change as hunks that can be applied one after another, and each edit style's words for them."""
+"""A file's change as hunks that apply one after another, and the tool arguments for them in each edit style."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ def hunks_between(old: list[str], new: list[str]) -> list[PlannedEdit]:
 
 
 def edits(style: EditStyle, path: str, hunks: Sequence[PlannedEdit], anchors: Mapping[int, str]) -> list[CallArguments]:
-    """The calls that make these hunks. `anchors` are hashline's, by line number."""
+    """Return the arguments of the calls that make these hunks. `anchors` are hashline's, by line number."""
     match style:
         case "replace":
             return [{"path": path, "old_text": h.quoted(h.old), "new_text": h.quoted(h.new)} for h in hunks]

@@ -130,7 +130,7 @@ class Actor:
 
 
 def _lines(blob: Blob | None) -> list[str] | None:
-    """As the tools show them. None where there is no text."""
+    """Return a file's lines as the tools show them, or None if it is absent or is not text."""
     try:
         text = blob.data.decode("utf-8-sig") if blob and blob.kind != "link" else None
     except UnicodeDecodeError:

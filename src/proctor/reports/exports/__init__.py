@@ -10,6 +10,7 @@ from typing import Any
 from proctor.analysis.report import Report
 from proctor.core.errors import BadInput, DamagedJournal
 from proctor.core.records import TrialRecord
+from proctor.core.text import count
 from proctor.core.userfiles import unknown
 from proctor.core.values import Settings
 from proctor.store.attempts import AttemptFolder
@@ -43,6 +44,14 @@ class Format:
 def require_empty(out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BadInput(f"{out}: is a file, or is not empty. Give --out a new or empty folder.")
+
+
+NO_VERDICT = "no trial has a verdict yet. Finish the run with `proctor resume`."
+
+
+def undecided_notes(number: int, noun: str = "trial") -> list[str]:
+    """Return a sentence on the trials that an export leaves out for having no verdict, if there are any."""
+    return [f"Left out for having no verdict: {count(number, noun)}."] if number else []
 
 
 def all_formats() -> dict[str, Format]:

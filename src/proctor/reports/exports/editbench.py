@@ -12,7 +12,7 @@ from proctor.core.manifest import PlannedTask, PlannedVariant
 from proctor.core.records import Grade, Spend
 from proctor.core.text import count
 from proctor.core.values import Json, Settings
-from proctor.reports.exports import Format, Source, require_empty
+from proctor.reports.exports import NO_VERDICT, Format, Source, require_empty, undecided_notes
 
 _BUILTIN_TOOLS = {"write": "write_file", "replace": "edit_text", "batch": "edit_batch"}
 _STATUSES = {"finished": "completed", "timeout": "timeout->cancelled", "crashed": "failed", "out_of_memory": "failed"}
@@ -28,7 +28,7 @@ def _write(source: Source, out: Path, options: Settings) -> str:
     variants = {planned.variant.name: planned for planned in source.directory.manifest.variants}
     decided = [row for row in report.trials if row.decided]
     if not decided:
-        raise BadInput("no trial has a verdict yet. Finish the run with `proctor resume`.")
+        raise BadInput(NO_VERDICT)
     runs = sorted(
         (_run(source, row, tasks[row.task], variants[row.variant]) for row in decided), key=lambda r: r["run"]
     )
@@ -38,9 +38,8 @@ def _write(source: Source, out: Path, options: Settings) -> str:
     out.mkdir(exist_ok=True)
     for name, content in (("runs.json", runs), ("summary.json", {key: _cell(cells[key]) for key in sorted(cells)})):
         (out / name).write_text(json.dumps(content, indent=2) + "\n", encoding="ascii")
-    undecided = len(report.trials) - len(decided)
-    left_out = f" Left out for want of a verdict: {count(undecided, 'trial')}." if undecided else ""
-    return f"Wrote {count(len(runs), 'trial')} to runs.json and summary.json in {out}.{left_out}"
+    written = f"Wrote {count(len(runs), 'trial')} to runs.json and summary.json in {out}."
+    return " ".join([written, *undecided_notes(len(report.trials) - len(decided))])
 
 
 def _run(source: Source, row: TrialRow, task: PlannedTask, planned: PlannedVariant) -> Json:

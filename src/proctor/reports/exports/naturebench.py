@@ -48,7 +48,10 @@ def write(source: Source, out: Path, options: LeaderboardOptions) -> str:
         r for r in source.report.trials if r.task in tasks and (r.variant, r.repeat) == (variant.name, options.repeat)
     ]
     if not rows:
-        raise BadInput(f"{source.directory.path}: {variant.name} has no scored trial with repeat {options.repeat}.")
+        raise BadInput(
+            f"{source.directory.path}: {variant.name} has no scored trial with repeat {options.repeat}. "
+            "Export a run of scored tasks, and count repeats from 0."
+        )
     require_empty(out)
     records = [source.directory.record(row.key) for row in rows]
     results = [result_of(record, variant.settings, tasks[record.task]) for record in records]
@@ -150,7 +153,7 @@ def _deviations(variant: VariantRow, rows: Sequence[TrialRow]) -> Iterator[str]:
 
 
 def _second_goes(source: Source) -> Iterator[str]:
-    """Name the tasks that were run again once their scores were known, and any history that may hide others."""
+    """Name the tasks that were run again once their scores were known, and any damaged history that may hide more."""
     history = source.directory.history()
     yield from (str(entry.details.get("reason")) for entry in history if entry.action == "damaged")
     for key, what in (("afresh", "Started afresh"), ("reopened", "Resumed after they had ended")):

@@ -13,7 +13,7 @@ from proctor.core.skill_evals import OLD_SKILL, WITH_SKILL, WITHOUT_SKILL, Skill
 from proctor.core.text import count, some
 from proctor.core.userfiles import unknown
 from proctor.core.values import Json, Settings
-from proctor.reports.exports import Format, Source
+from proctor.reports.exports import Format, Source, undecided_notes
 
 _FILE = "benchmark.json"
 _DELTA_PLACES = {"pass_rate": 2, "time_seconds": 1, "tokens": 0}
@@ -46,9 +46,7 @@ def _write(source: Source, out: Path, options: BenchmarkOptions) -> str:
     numbers = _numbers(cases)
     rows.sort(key=lambda row: (list(roles).index(row.variant), numbers[row.task], row.repeat))
     runs = [_run(row, roles[row.variant], numbers[row.task], cases[row.task]) for row in rows]
-    left_out = [f"Left out for want of a verdict: {count(len(planned) - len(rows), 'trial')}."] * (
-        len(rows) < len(planned)
-    )
+    left_out = undecided_notes(len(planned) - len(rows))
     benchmark = {
         "metadata": {
             "skill_name": ", ".join(skills),

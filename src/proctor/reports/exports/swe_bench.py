@@ -36,7 +36,8 @@ def _write(source: Source, out: Path, options: Settings) -> str:
         files = {out: next(iter(sets.values()))}
     else:
         raise BadInput(
-            f"{out}: can hold one patch for each instance, and the run has {len(sets)}. Give --out a folder."
+            f"{out}: one file holds one patch for each instance, and the run's variants and repeats make {len(sets)}. "
+            "Give --out a folder."
         )
     for path, predictions in files.items():
         lines = [predictions] if path.suffix == ".json" else predictions

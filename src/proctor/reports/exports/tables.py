@@ -51,11 +51,11 @@ def _columns(report: Report) -> dict[str, type]:
 
 def _factor_cells(variant: VariantRow) -> dict[str, str]:
     """Return a variant's levels, each under its factor's name, with a prefix if that name is taken."""
-    return {"factor:" * (factor in _TAKEN) + factor: level for factor, level in variant.levels.items()}
+    return {(f"factor:{factor}" if factor in _TAKEN else factor): level for factor, level in variant.levels.items()}
 
 
 def _diff_cells(source: Source, trial: TrialRow) -> dict[str, int | None]:
-    """Count from the stored work, so that a run of any release has these."""
+    """Return the size of a trial's diff. It is counted from the stored work, so that older runs have it too."""
     size, record = None, source.directory.record(trial.key)
     if record.attempt and record.has_work and not record.attempt.steps[-1].oversize:
         with suppress(Fault, OSError, ValueError, TarError):
@@ -115,9 +115,9 @@ def _flat_rows(source: Source) -> Iterator[dict[str, Any]]:
 
 
 def csv_cell(value: object) -> object:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    """Return a value for a CSV cell, with an apostrophe before text that a spreadsheet would run as a formula."""
     if isinstance(value, str):
-        return "'" * bool(_FORMULA.match(value)) + printable(value)
+        return f"'{printable(value)}" if _FORMULA.match(value) else printable(value)
     return value.isoformat() if isinstance(value, datetime) else value
 
 

@@ -29,7 +29,7 @@ def write(source: Source, out: Path, options: Settings) -> str:
     directory = source.directory
     variants = {planned.variant.name: planned.variant.takeover for planned in directory.manifest.variants}
     if not any(variants.values()):
-        raise BadInput(f"{directory.path}: has no takeover, so no receipts. Run with --teacher or --takeover P3.")
+        raise BadInput(f"{directory.path}: has no takeover variant to export. Run with --teacher or --takeover P3.")
     require_empty(out)
     out.mkdir(exist_ok=True)
     notes = [f"{name} is left out, as it has no takeover." for name, takeover in variants.items() if not takeover]

@@ -15,7 +15,7 @@ from proctor.core.values import Json, Settings, UserPath
 from proctor.graders import prettier
 from proctor.planning.plan import Plan, Planner
 from proctor.planning.stored import plan_regrade
-from proctor.reports.exports import Format, Source
+from proctor.reports.exports import NO_VERDICT, Format, Source, undecided_notes
 from proctor.reports.exports.oh_my_pi.runs import runs_of
 from proctor.reports.exports.oh_my_pi.totals import summary, task_totals
 from proctor.reports.oh_my_pi import display_name
@@ -44,7 +44,7 @@ def _write(source: Source, out: Path, options: ReportOptions) -> str:
         runs = thread.submit(asyncio.run, runs_of(source, plan.tasks, {v.name for v in variants})).result()
         reports = {v.name: _report(source, plan, v, runs[v.name]) for v in variants if v.name in runs}
     if not reports:
-        raise BadInput("no trial has a verdict yet. Finish the run with `proctor resume`.")
+        raise BadInput(NO_VERDICT)
     if len(variants) > 1:
         out.mkdir(exist_ok=True)
     for name, report in reports.items():
@@ -67,10 +67,11 @@ def _plan(source: Source, options: ReportOptions, scratch: Path) -> Plan:
     tasks = (member for task in plan.tasks.values() for member in task.unbatched)
     if others := [task.id for task in tasks if len(task.steps) > 1 or not task.steps[0].expected]:
         raise BadInput(
-            f"oh-my-pi's report is for tasks of one step with expected/, unlike {some(others)}. Choose another format."
+            f"oh-my-pi's report holds only tasks with one step and expected/ files, which rules out {some(others)}. "
+            "Choose another format."
         )
     if any((p.variant.tries or task.tries) > 1 for p in stored.variants for task in plan.tasks.values()):
-        raise BadInput("oh-my-pi's report has no place for further tries. Choose another format.")
+        raise BadInput("oh-my-pi's report cannot hold a run with more than one try per task. Choose another format.")
     if changed := [old.id for old, new in zip(stored.tasks, plan.manifest.tasks, strict=True) if old.hash != new.hash]:
         raise BadInput(f"{some(changed)} changed since the run was graded. Run `proctor regrade` first.")
     return plan
@@ -78,7 +79,7 @@ def _plan(source: Source, options: ReportOptions, scratch: Path) -> Plan:
 
 def _omissions(source: Source, variants: Sequence[VariantRow]) -> list[str]:
     open_trials = sum(figures.error + figures.pending for figures in (v.unbatched or v for v in variants))
-    return [f"Left out for want of a verdict: {count(open_trials, 'run')}."] * bool(open_trials) + source.omissions
+    return undecided_notes(open_trials, "run") + source.omissions
 
 
 def _report(source: Source, plan: Plan, variant: VariantRow, runs: Mapping[str, list[Json]]) -> Json:

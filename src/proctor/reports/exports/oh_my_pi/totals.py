@@ -1,4 +1,4 @@
-"""The sums and means of oh-my-pi's report. One with an unknown part is None."""
+"""The sums and means of oh-my-pi's report. A figure is None if any of its parts is unknown."""
 
 import math
 from collections.abc import Sequence

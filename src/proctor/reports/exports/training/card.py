@@ -1,4 +1,4 @@
-"""What lies beside a dataset: a card on what was kept and dropped, and the trainer settings that match."""
+"""The dataset card, which says what was kept and dropped, and the trainer settings that match the data."""
 
 import json
 from collections import Counter
@@ -116,7 +116,10 @@ class DatasetCard:
         yield Verbatim(_as_text(settings))
 
     def _trainer_settings(self, data: str) -> Json:
-        """Every trainer's default length is far below a student's prefix, and would cut the teacher's turn off."""
+        """Return the trainer's settings, with a length that fits the longest row.
+
+        Every trainer's default length is far below a student's prefix, and would cut the teacher's turn off.
+        """
         length = max(self.lengths, default=self.options["max_length"])
         if self.format == "dpo":
             # TRL tokenises these rows itself, and may count a little differently.

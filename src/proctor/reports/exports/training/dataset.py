@@ -109,7 +109,7 @@ class Dataset(ABC, Generic[Options]):
         """Yield the reasons for which this kind of dataset drops a trial."""
 
     def admit(self, record: TrialRecord) -> Trial | None:
-        """Return the trial if it may be used. Otherwise the card learns why not."""
+        """Return the trial if it may be used. Otherwise record the reason on the card, and return None."""
         if not (planned := self._planned.get(record.variant)):
             return None
         objection: str | None

@@ -73,7 +73,7 @@ def _tasks_of(source: str) -> list[PlannedTask]:
 
 
 def _has_content(task: PlannedTask) -> bool:
-    """A proxy's task is only a name, and a broken one may lack any part."""
+    """Say whether a task's content is known. A proxy's task is only a name, and a broken one may lack any part."""
     return bool(task.prompt) and not task.problem
 
 

@@ -39,7 +39,7 @@ class Examples(Dataset[TrainingOptions]):
             self.write_row(conversation.openai_row() if self.name == "openai" else conversation.axolotl_row(), [])
 
     def _row(self, turn: Turn, variant: Variant) -> tuple[Json | None, str | None]:
-        """The turn's own row, if its format has one for each turn, and the strongest reason to mask it."""
+        """Return the turn's row, if the format has one for each turn, and the strongest reason to mask it."""
         if turn.mask in ("STUDENT_TURN", "SIDE_REQUEST"):
             return None, turn.mask
         try:

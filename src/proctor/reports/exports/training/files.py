@@ -1,4 +1,4 @@
-"""The files of a dataset, which take the place of an earlier export only when asked, and only once all are written."""
+"""The files of a dataset. They replace an earlier export only when asked, and only once all are written."""
 
 import json
 import tempfile
@@ -25,7 +25,7 @@ class DatasetFiles(NamedTuple):
 
     @classmethod
     def at(cls, target: Path) -> "DatasetFiles":
-        """A folder gets train.jsonl. A file gets its companions under its own name."""
+        """Return the files for a target: train.jsonl in a folder, or a file whose stem starts the others' names."""
         if target.suffix.lower() in (".jsonl", ".json") and not target.is_dir():
             return cls(target, f"{target.stem}.")
         return cls(target / "train.jsonl", "")

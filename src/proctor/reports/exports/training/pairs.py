@@ -147,7 +147,7 @@ def _step_statuses(trial: Trial) -> list[str]:
 
 
 def _set_up(trial: Trial) -> Json:
-    """Under other limits or tool settings, the same reply might have passed."""
+    """Return the settings that two paired trials must share. Under other limits or tools, a reply might have passed."""
     return trial.planned.variant.model_dump(exclude={"name", "model", "takeover"})
 
 
