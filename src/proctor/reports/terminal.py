@@ -11,7 +11,7 @@ from proctor.reports.blocks import Block, Heading, Paragraph, Table, Verbatim
 
 
 def show(blocks: Iterable[Block]) -> None:
-    """Long lines are left whole, so that nothing is cut and piped output can be searched."""
+    """Print blocks to standard output. Long lines stay whole, so that piped output can be searched."""
     styled = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     for block in blocks:
         text = "\n".join(_lines(block))

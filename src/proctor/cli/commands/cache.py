@@ -83,10 +83,12 @@ def prune(days: int) -> None:
 
 
 def _totals(*sizes: list[int]) -> str:
+    from proctor.core.text import count
+
     prepared, suites, inputs, hashes = sizes
     size = _megabytes(sum(map(sum, sizes)))
-    others = f", {len(inputs)} input(s), {len(hashes)} hash(es)" if inputs or hashes else ""
-    return f"{len(prepared)} prepared environment(s){others} and {len(suites)} suite(s), {size}."
+    others = f", {count(len(inputs), 'input')}, {count(len(hashes), 'hash record')}" if inputs or hashes else ""
+    return f"{count(len(prepared), 'prepared environment')}{others} and {count(len(suites), 'suite')}, {size}."
 
 
 def _megabytes(size: int) -> str:
