@@ -11,7 +11,20 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import containers, conversation, gateway, large_file, library, model, overhead, peers, prepared, scaling, tree, workers
+from . import (
+    containers,
+    conversation,
+    gateway,
+    large_file,
+    library,
+    model,
+    overhead,
+    peers,
+    prepared,
+    scaling,
+    tree,
+    workers,
+)
 from .bench import Bench, Unsound, serving
 from .results import Result, hardware, table
 

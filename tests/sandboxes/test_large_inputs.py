@@ -119,7 +119,7 @@ def test_the_kept_copy_serves_later_runs_unless_it_is_damaged(proctor, cache, mo
     assert kept.read_text() == "old\n"
     (entry,) = json.loads(proctor("cache", "list", "--json").stdout)
     assert (entry["input"], entry["in_use"]) == (str(Path("suite/t/input").resolve()), False)
-    assert "1 input(s)" in proctor("cache", "prune").stdout
+    assert "1 input," in proctor("cache", "prune").stdout
     assert not kept.exists() and not any((cache / "hashes").iterdir())
     monkeypatch.setenv("PROCTOR_CACHE", "suite/t/prompt.md/no-folder")
     solve()

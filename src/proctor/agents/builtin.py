@@ -38,12 +38,15 @@ _STOPS = {"length": "output_limit", "refusal": "refused"}
 
 class BuiltinOptions(ToolSettings):
     system_prompt: str | None = None
+    """A system prompt in place of the agent's own."""
     system_prompt_file: UserPath | None = None
+    """A file that holds such a system prompt."""
     tool_files: UserPaths = ()
+    """Python files that add tools or replace them."""
     tool_descriptions: dict[str, UserPath] = Field(default={}, exclude_if=lambda files: not files)
-    """By a tool's name, the file whose text takes the place of its description."""
+    """For a tool's name, a file whose text replaces the tool's description."""
     read_agents_md: bool | None = Field(default=None, exclude_if=lambda reads: reads is None)
-    """Whether the workspace's AGENTS.md is read. New runs turn it on, in `RunRequest.agent_defaults`."""
+    """Whether the agent reads the workspace's `AGENTS.md`. A stored run goes on as it began."""
 
 
 class Builtin(Agent):

@@ -26,6 +26,7 @@ _USUAL_TOOLS = {
 
 class CommandAgentOptions(ExternalOptions):
     command: str = ""
+    """The shell command that starts the agent in the sandbox."""
 
 
 class CommandAgent(ExternalAgent):

@@ -33,10 +33,13 @@ VariableValue = Annotated[str, Field(pattern=r"^[^\x00]*$", coerce_numbers_to_st
 
 class MountSettings(Settings):
     source: UserPath
+    """The file or folder on this machine."""
     target: str | None = None
-    """The source's own path, unless this gives another."""
+    """Its path in the sandbox. By default the same path."""
     snapshot: bool = True
+    """Copy and hash it when the run starts, so that later edits cannot change the variant."""
     exclude: Texts = ()
+    """Patterns of files to leave out, relative to the source."""
 
     @field_validator("target")
     @classmethod
@@ -60,10 +63,13 @@ def _as_mounts(value: object) -> object:
 
 class ExternalOptions(Settings):
     executable: UserPath | None = None
+    """The program to run, in place of an installed one."""
     variables: dict[VariableName, VariableValue] = {}
+    """Environment variables for the agent. They are stored with the run, so put no secret here."""
     mounts: Annotated[tuple[MountSettings, ...], BeforeValidator(_as_mounts)] = ()
+    """Files or folders that the agent sees read-only, each a path or a table."""
     profile: Profile | None = None
-    """Laid over the agent's own."""
+    """What the agent's tools do, where that differs from what Proctor knows of the agent."""
 
 
 class ExternalAgent(Agent):

@@ -22,9 +22,13 @@ class Limits(Settings):
     """Resource limits of a container. None is no limit."""
 
     cpus: float | None = Field(default=None, ge=0.01)
+    """How many processors the container may use."""
     memory_mb: int | None = Field(default=None, ge=6)
+    """The most memory that it may use."""
     processes: int | None = Field(default=None, ge=16)
+    """The most processes and threads that it may have."""
     storage_mb: int | None = Field(default=None, gt=0)
+    """Its disk size. This is recorded and not enforced."""
 
 
 class Sizes(Settings):
@@ -35,15 +39,17 @@ class Sizes(Settings):
     """
 
     changes_mb: int = Field(default=256, gt=0)
+    """The most that is stored of the agent's new files. Edits to existing files are always stored."""
     changed_files: int = Field(default=20_000, gt=0)
+    """The most new files that are stored."""
     workspace_mb: int = Field(default=8192, gt=0)
     """The most that is copied out of a container to find the changes."""
     disk_mb: int = Field(default=32_768, gt=0)
-    """The total size of the sandbox's own files, including the input."""
+    """The most that the sandbox's own files may take, input included. Past it, commands are killed."""
     output_mb: int = Field(default=1024, gt=0)
-    """The most that one command may print."""
+    """The most that one command may print before it is killed."""
     processes: int = Field(default=8192, ge=16)
-    """The most processes and threads at once. A container's `limits.processes` takes its place."""
+    """The most processes and threads at once. In a container, `limits.processes` takes its place."""
 
 
 class SetUp(Strict):

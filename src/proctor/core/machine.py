@@ -26,27 +26,31 @@ class Pool(NamedTuple):
 
 class MachineSettings(Settings):
     gpus: GpuList = ()
-    """The GPUs that trials may lease, one trial to a GPU."""
+    """The GPUs that trials may lease, by index or UUID. Each serves one trial at a time."""
     shared_gpus: GpuList = ()
+    """GPUs that several trials use at once. Their memory is not divided."""
     shared_gpu_tasks: Names = ("*",)
-    """Globs of the tasks that take a slot on a shared GPU, if any is listed."""
+    """Globs of the tasks that use a shared GPU, if any is listed."""
     shared_gpu_task_file: UserPath | None = None
-    """A task set of such tasks. Loading adds them to the globs, in place of the default."""
+    """A file that lists the tasks that use a shared GPU, in place of the default of all tasks."""
     shared_gpu_slots: int = Field(default=5, ge=1)
+    """How many trials may use one shared GPU at a time."""
     gpu_busy_mb: int = Field(default=2000, ge=0)
-    """A GPU with more memory in use is passed over. With 0, no GPU counts as busy."""
+    """Skip a GPU that has more memory than this in use. With 0, no GPU counts as busy."""
     gpu_busy_percent: int = Field(default=80, ge=0, le=100)
+    """Skip a GPU whose utilisation is higher than this."""
     gpu_lease_folder: UserPath = Path("/tmp/proctor-gpus")
-    """Not under TMPDIR, since all the runs on a machine must agree on it."""
+    """Where leases are recorded. It ignores `TMPDIR`, since all the runs on a machine must use the same one."""
     gpu_device_folder: UserPath = Path("/dev")
+    """Where the machine has its GPU device files, such as `nvidia0`."""
     min_free_mb: int = Field(default=2048, ge=0)
-    """On each disk that a run of long tasks writes to, before it starts."""
+    """The free space that a run of long tasks needs, before it starts, on each disk that it writes to."""
     overlay_min_files: int = Field(default=5000, ge=1)
-    """An input with this many files is shared through an overlay, where the machine can."""
+    """Trials share an input of this many files through an overlay mount, where the machine allows it."""
     pull_ahead: int = Field(default=2, ge=0)
-    """How many images are pulled before a trial needs them."""
+    """How many container images are pulled before a trial needs them."""
     remove_images: bool = False
-    """Whether an image that the run pulled is removed after its last trial."""
+    """Remove each image that the run pulled, after its last trial."""
 
     def pool_for(self, task_id: str) -> Pool:
         if self.shared_gpus and any(fnmatchcase(task_id, glob) for glob in self.shared_gpu_tasks):

@@ -14,12 +14,13 @@ EditStyle = Literal["replace", "patch", "hashline", "batch", "apply_patch", "lin
 
 class ToolProfile(Settings):
     kind: ToolKind
+    """What the tool does. Tool statistics, causes of failure and takeover triggers depend on it."""
     style: EditStyle | None = None
     """Which form of arguments an edit tool takes, so that a simulated model can call it."""
     arguments: dict[str, str] = {}
-    """This tool's own names for the built-in tools' arguments, such as `path = "file_path"`."""
+    """This tool's names for the built-in tools' arguments, such as `path = "file_path"`."""
     fixed: dict[str, JsonValue] = {}
-    """Further arguments that it requires, with values that a simulated model may send."""
+    """Further arguments that the tool requires, with values that a simulated model may send."""
 
     @property
     def changes_files(self) -> bool:
@@ -34,8 +35,9 @@ _UNKNOWN_TOOL = ToolProfile(kind="other")
 
 class Profile(Settings):
     tools: dict[str, ToolProfile] = {}
+    """The agent's tools by name, each a table."""
     error_pattern: str | None = r"\A\s*Error:"
-    """Found in the result of a failed call, where the protocol has no flag for it."""
+    """A regular expression that marks a tool's result as a failure, where the protocol has no flag for that."""
 
     def tool(self, name: str) -> ToolProfile:
         return self.tools.get(name, _UNKNOWN_TOOL)

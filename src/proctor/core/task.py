@@ -57,7 +57,9 @@ class GraderSpec(Value):
 
 class InstallSettings(Settings):
     source: UserPath
+    """The file or folder to copy."""
     target: str
+    """Where it goes: a path in the workspace, or one under `~/`."""
 
 
 class Install(Value):

@@ -24,26 +24,36 @@ class Price(Settings):
     """US dollars per million tokens. Cached tokens cost as much as input unless they are priced."""
 
     input: float = Field(ge=0)
+    """US dollars for a million input tokens."""
     output: float = Field(ge=0)
+    """US dollars for a million output tokens."""
     cache_read: float | None = Field(default=None, ge=0)
+    """US dollars for a million tokens read from the cache. By default the input price."""
     cache_write: float | None = Field(default=None, ge=0)
+    """US dollars for a million tokens written to the cache. By default the input price."""
 
 
 class Provider(Settings):
     """A server of models. Only the names of the variables that hold its secrets are ever stored."""
 
     base_url: str | None = None
+    """The server's address, without `/chat/completions`."""
     api_key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    """The name of the environment variable that holds the key. A provider of your own needs none."""
     protocol: str | None = None
+    """`chat`, `responses`, `messages` or `gemini`. By default `chat`, or that of a provider that Proctor knows."""
     http_retries: int = Field(default=5, ge=0)
+    """How often a call is sent again after an outage."""
     concurrency: int | None = Field(default=None, ge=1)
-    """The most calls at a time. With or without it, a 429 lowers the number for a while."""
+    """The most calls at a time. With or without it, a 429 reply lowers the number for a while."""
     idle_timeout: Duration = 600
+    """How long the server may be silent before a call is given up."""
     headers: dict[str, str] = {}
-    """Sent with each request. `${NAME}` in a value stands for that variable."""
+    """Headers for each request. `${NAME}` stands for an environment variable, whose value is never stored."""
     query: dict[str, str] = {}
+    """Query parameters for each request, with `${NAME}` as in `headers`."""
     cloud: Cloud | None = None
-    """Whose routes and credentials it takes."""
+    """The cloud whose routes and credentials to use with this `base_url`."""
 
     @property
     def variables(self) -> list[str]:
@@ -79,13 +89,17 @@ class Provider(Settings):
 
 class ModelSettings(Settings):
     thinking: Thinking | None = None
+    """How much the model reasons. Proctor translates the level for each protocol."""
     temperature: float | None = Field(default=None, ge=0)
+    """The sampling temperature. It is sent only when set."""
     max_output_tokens: int | None = Field(default=None, gt=0)
+    """The most tokens in each reply."""
     stream: bool = False
-    """Whether the built-in agent asks for streamed replies. New runs turn it on, in `RunRequest.agent_defaults`."""
+    """Whether the built-in agent asks for streamed replies. A stored run goes on as it began."""
     extra: dict[str, JsonValue] = {}
     """Further fields for each request."""
     price: Price | None = None
+    """The model's price, in place of the listed one. A model on your own server has no cost without it."""
 
 
 class Model(ModelSettings):
@@ -111,15 +125,21 @@ class TriggerRules(Settings):
     """When the student hands off."""
 
     triggers: Names = TRIGGERS[:3]
+    """The signs of trouble that cause a handoff."""
     loop_repeats: int = Field(default=1, ge=1)
+    """How often a call must be repeated, with the same result, before `loop` fires."""
     loop_spans_undone_edits: bool = False
+    """Count a call as repeated even if files were changed and changed back in between."""
     wrong_steps: int = Field(default=1, ge=1)
+    """How many failed tool calls or test runs make `wrong_step` fire."""
     spare_new_tests: bool = False
-    """Whether a red test run is no wrong step while only tests have changed."""
+    """Do not count a failed test run while the student has changed only tests."""
     stall_window: int = Field(default=20, ge=1)
+    """After how many turns without a changed file `stall` fires."""
     near_limit_share: float = Field(default=0.9, gt=0, le=1)
+    """The share of `prefix_limit` at which `near_limit` fires."""
     takeover_turn: tuple[int, int] | None = None
-    """The first and the last request from which the `turn` trigger draws one."""
+    """The request at which `turn` fires, or the first and last from which one is drawn."""
 
     @field_validator("triggers")
     @classmethod
@@ -144,10 +164,15 @@ class TakeoverRules(TriggerRules):
     """The triggers, a forced handoff, and how much each phase may spend."""
 
     force_takeover_at: int | None = Field(default=None, ge=2)
+    """Hand off at this request, to test a set-up. Training exports leave such trials out."""
     max_student_turns: int | None = Field(default=None, ge=1)
+    """Stop the agent after this many calls to the student."""
     max_teacher_turns: int | None = Field(default=None, ge=1)
+    """Stop the agent after this many calls to the teacher."""
     max_student_cost: float | None = Field(default=None, gt=0)
+    """Stop the agent when the student has cost this many US dollars."""
     max_teacher_cost: float | None = Field(default=None, gt=0)
+    """Stop the agent when the teacher has cost this many US dollars."""
 
 
 class Takeover(Value):

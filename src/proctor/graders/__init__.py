@@ -33,7 +33,9 @@ class SharedOptions(Settings):
     """The settings that every grader has."""
 
     name: str | None = Field(default=None, pattern=r"^[^\x00-\x1f]*\S[^\x00-\x1f]*$", max_length=200)
+    """A name under which the grader's result is also reported as a check."""
     required: StrictBool = True
+    """With `false`, the result is reported and does not decide the verdict."""
 
 
 def grader_for(spec: GraderSpec) -> Grader:

@@ -39,12 +39,17 @@ _Path = Annotated[str, AfterValidator(_inside)]
 
 class FileRule(Settings):
     path: _Path
+    """The file's path, which may hold `*` or `**`."""
     contains: Texts = ()
+    """Texts that the file must hold."""
     lacks: Texts = ()
+    """Texts that the file must not hold."""
     regex: Texts = ()
+    """Regular expressions that must match in the file."""
     json_schema: dict[str, Any] | None = None
+    """A JSON Schema that the file must satisfy."""
     any: bool = False
-    """Whether any match may satisfy the rule, and not just the first."""
+    """Let any file that matches the path satisfy the rule, and not only the first."""
 
     @field_validator("regex")
     @classmethod
@@ -75,17 +80,21 @@ def _as_rules(value: object) -> object:
 
 class ArtifactsOptions(Settings):
     runs: _Path | None = None
-    """A folder of run folders. Paths then start in the latest."""
+    """A folder of run folders. The other paths then start in the latest of them, and not in the workspace."""
     files: Annotated[tuple[FileRule, ...], BeforeValidator(_as_rules)] = ()
+    """Files that must exist and not be blank, each a path or a table of rules."""
     absent: Texts = ()
+    """Paths that must not exist."""
     required_markers: Texts = ()
+    """Texts with which a line must start, in the agent's output or in a file that `markers_in` matches."""
     markers_in: Texts = ("**",)
-    """The files in which a required marker counts."""
+    """Globs of the files in which a required marker counts."""
     forbidden_markers: Texts = ()
+    """Texts with which no line may start, in the agent's output or in a file that it wrote."""
     fail_on: Texts = ()
-    """Stop reasons that fail the step, whatever it left."""
+    """Stop reasons, such as `timeout`, that fail the task whatever the agent left."""
     by_time: bool = False
-    """Whether the task's hook writes `LATEST`. Otherwise the greatest name is the latest."""
+    """Take the run folder that `.latest` names, as the smoke format does. Otherwise the greatest name is the latest."""
 
     @model_validator(mode="after")
     def _can_fail(self) -> Self:

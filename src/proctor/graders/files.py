@@ -25,6 +25,7 @@ _NAMED_FILES = 200
 
 class FilesOptions(Settings):
     compare: FileComparison = "bytes"
+    """`bytes` is exact. `lines` ignores line endings and trailing blanks. `prettier` ignores formatting."""
     own: tuple[str, ...] | None = None
     """In a batch, this step's files. Any other counts only if this step changed it."""
 

@@ -70,8 +70,9 @@ class JudgeFailed(NoVerdict):
 
 class Assertion(Settings):
     text: str = Field(pattern=r"\S")
+    """The statement, which is also the check's name."""
     detail: str = ""
-    """Extra guidance for the judge, which is not part of the check's name."""
+    """More for the judge to go by. It is no part of the check's name."""
 
     @model_validator(mode="before")
     @classmethod
@@ -81,21 +82,25 @@ class Assertion(Settings):
 
 class JudgeOptions(ModelSettings):
     rubric: str = Field(default="", pattern=r"\S")
+    """A description of valid work, by which the judge decides."""
     assertions: tuple[Assertion, ...] = ()
-    """In place of a rubric. Each is a check, the score is the share that pass, and all must pass."""
+    """Statements to judge one by one, in place of a rubric. Each is reported as a check, and all must hold."""
     blind_to: str | None = Field(default=None, pattern=r"\S")
-    """A skill, by name, of which the evidence for assertions must show no sign."""
+    """The name of a skill to hide from the judge of assertions."""
     model: str = "openai/gpt-5.5"
+    """The judge's model, as `provider/name`."""
     max_output_tokens: int | None = Field(default=4096, gt=0)
+    """The most tokens in the judge's reply."""
     timeout: Duration = 600
-    """For each try."""
+    """The time limit for each call to the judge."""
     retries: int = Field(default=2, ge=0)
+    """How often the judge is asked again after an outage, a timeout, a full context or an unclear reply."""
     trace: bool = False
-    """Whether it sees the agent's messages and tool calls."""
+    """Also show the judge the agent's messages and tool calls."""
     reference: bool = False
-    """Whether it sees the task's reference, as a patch."""
+    """Also show the judge the task's reference solution, as a patch."""
     documents: dict[str, str] = {}
-    """Further texts for it to read, by title."""
+    """Further texts to show the judge, by title."""
     scored: bool = False
     """Whether it judges how the best submission came about, from the submissions, the trace and the source."""
 

@@ -20,7 +20,7 @@ class TestsGraderOptions(RunOptions):
     fail_to_pass: Texts = ()
     """The tests that the work must make pass, each as `classname::name`."""
     pass_to_pass: Texts = ()
-    """The tests that must still pass. With neither list, all those count that pass for the reference."""
+    """The tests that must still pass. With neither list, all the tests count that pass for the reference."""
 
 
 class TestsGrader(RunningGrader):

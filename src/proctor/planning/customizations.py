@@ -38,13 +38,15 @@ _Paths = Annotated[tuple[UserPath, ...], BeforeValidator(_as_paths)]
 
 class McpServerSettings(Settings):
     command: Annotated[tuple[VariableValue, ...], BeforeValidator(_as_words), Field(min_length=1)]
+    """The command that starts the server, as one line or as a list of words."""
     args: tuple[VariableValue, ...] = ()
-    """Further words of the command, as agents' own settings files have them."""
+    """Further words of the command."""
     env: dict[VariableName, VariableValue] = {}
+    """The server's environment variables. They are stored with the run, so put no secret here."""
     files: UserPaths = ()
-    """What it needs beside the files that its command names."""
+    """Files and folders that the server needs, besides those that its command names."""
     directory: UserPath = Field(default=Path(), validate_default=True)
-    """Where the paths in its command start."""
+    """Where the relative paths in the command start. By default the experiment file's folder."""
 
     @model_validator(mode="before")
     @classmethod
@@ -66,9 +68,13 @@ class McpServerSettings(Settings):
 
 class CustomizationSettings(Settings):
     instructions: _Paths = ()
+    """A text file such as an `AGENTS.md`, or several to join. The agent gets it beside the repository's own."""
     skills: _Paths = ()
+    """Skills to give the agent: a skill's folder or a folder of skills, or a list of them."""
     mcp_servers: dict[Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,31}$")], McpServerSettings] = {}
+    """MCP servers to start in the sandbox, each an `[mcp_servers.NAME]` table."""
     repo_instructions: bool = True
+    """With `false`, the repository's own instruction files are hidden from the agent."""
 
 
 def read_customizations(settings: CustomizationSettings, agent: type[Agent]) -> dict[str, Any]:

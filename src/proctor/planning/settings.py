@@ -34,41 +34,59 @@ _KEY_PART = re.compile(r""" *(?:"([^"]+)"|'([^']+)'|([^."']+)) *(?:\.(?!$)|$)"""
 
 class RunSettings(MachineSettings):
     suite: UserPath | None = None
+    """The tasks to run: a folder, an archive, a data file, a git URL, or `starter`."""
     format: str | None = None
+    """The suite's format. By default Proctor recognises it from the files."""
     out: UserPath | None = None
+    """The run directory, which must be new or empty, and outside the suite. By default a new one in `proctor-runs/`."""
     repeats: int = Field(default=1, ge=1)
+    """How many trials each variant gets on each task."""
     seed: int = 0
+    """Fixes the order of the trials and a simulated model's mistakes. It is never sent to a model."""
     sandbox: str = "auto"
+    """`bubblewrap`, `docker` or `none`. `auto` takes Docker for tasks with an image, and otherwise bubblewrap."""
     compare: FileComparison | None = None
-    """How files are compared, in place of each task's own way."""
+    """How the `files` grader compares files, in place of each task's own setting."""
     grade: tuple[GraderSpec, ...] = ()
-    """Graders for every task, besides its own."""
+    """Graders for every task, in addition to its own."""
     skip_refused: bool = False
-    """Whether tasks that cannot run are left out, so that the others run."""
+    """Leave out the tasks that cannot run, and name them in the report. Otherwise nothing starts."""
     batch: bool = False
+    """Give the agent 3 to 5 tasks in each conversation."""
     precheck: bool | None = None
-    """None checks where that is cheap and money is at stake."""
+    """Check the tasks before anything is spent. By default this is done with a real model, where it is cheap."""
     until_decided: bool = False
+    """Stop as soon as the comparison is settled."""
     estimate_from: UserPath | None = None
+    """The run from which a dry run estimates the cost. By default the newest similar one."""
     require_clean: bool = False
+    """Refuse to run unless the current directory is in a git checkout with no uncommitted changes."""
     jobs: int = Field(default=8, ge=1, le=4096)
+    """How many trials run at a time."""
     workers: int | Literal["auto"] = "auto"
     """How many processes run trials on this machine, Proctor's own included. `auto` adds more if it is short of CPU."""
     executor: Literal["local", "ray"] = "local"
+    """Whether trials run on this machine or on a Ray cluster."""
     ray_address: str | None = None
+    """The `HOST:PORT` of the Ray cluster's head."""
     replay: UserPath | None = None
-    """A run whose recorded replies stand in for the models."""
+    """A run whose recorded replies answer the model calls, so that no key is needed."""
     retries: int = Field(default=2, ge=0)
+    """How many further attempts a trial gets after an infrastructure error. A failed trial is never retried."""
     max_cost: float | None = Field(default=None, gt=0)
+    """The most that the run may spend, in US dollars, over all attempts and resumes."""
     providers: dict[str, Provider] = {}
+    """Model servers by name, each a `[providers.NAME]` table."""
     models: dict[str, ModelSettings] = {}
+    """Settings for single models, each a `[models."provider/name"]` table."""
     reflect_model: str | None = None
-    """Only `optimize` calls it. A run accepts it and its [models] table, so that one file serves both."""
+    """The model with which `proctor optimize` writes new texts. A run accepts it and never calls it."""
     variants: tuple[dict[str, Any], ...] = ()
+    """One `[[variants]]` table for each set-up to compare, with an optional `name` and any variant keys."""
     factors: dict[str, dict[str, dict[str, Any]]] = {}
-    """For each factor, the settings of each of its levels."""
+    """Things to vary, each a `[factors.NAME]` table that gives the variant keys of each of its levels."""
     variant: Texts = Field(default=(), min_length=1)
-    """Names or globs of the only variants to run."""
+    """Run only the variants with these names or globs."""
 
     @field_validator("workers", mode="before")
     @classmethod
@@ -89,14 +107,23 @@ class VariantSettings(Settings):
     """The settings of every agent. Agents, models and task filters have further ones."""
 
     require_edit: bool = False
+    """Fail a trial in which the agent calls no edit tool."""
     auto_format: bool = False
+    """Run Prettier on the workspace between the tasks of a batch."""
     timeout: Duration | None = None
+    """The agent's time for each step, in place of the task's. Set-up, grading and outages do not count."""
     max_turns: int | None = Field(default=None, ge=1)
+    """The most model calls in each step, sub-agents included. The built-in agent's default is 50."""
     tries: int | None = Field(default=None, ge=1)
+    """How many tries the agent has, in place of the task's number. A failed grade is sent back to it."""
     max_trial_tokens: int | None = Field(default=None, ge=1)
+    """The most tokens that one trial may use."""
     max_trial_cost: float | None = Field(default=None, gt=0)
+    """The most that one trial may cost, in US dollars."""
     network: Network | None = None
+    """The agent's network, in place of the task's: `none`, `open`, or a list of hosts."""
     install: tuple[InstallSettings, ...] = ()
+    """Further files to copy into the sandbox."""
 
 
 @dataclass(frozen=True)

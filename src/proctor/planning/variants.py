@@ -35,8 +35,11 @@ class Choices(Settings):
     """The settings that can have several values, each of which makes a variant."""
 
     agent: Texts = Field(default=("builtin",), min_length=1)
+    """The agent. A list gives one variant for each."""
     model: Texts = ()
+    """The model, as `provider/name`. A list gives one variant for each."""
     tools: Annotated[tuple[Names, ...], BeforeValidator(_as_tool_sets)] = ()
+    """The only tools that the model is offered, such as `"read,replace"`. Several sets give one variant for each."""
 
 
 class _Named(Settings):
@@ -47,6 +50,7 @@ class Replaying(Settings):
     replay_ignore: Annotated[
         tuple[re.Pattern[str], ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
     ] = ()
+    """Regular expressions for text that may differ between a recording and its replay."""
 
 
 class _Pick(NamedTuple):

@@ -19,12 +19,15 @@ class TaskFilter(Settings):
     """The settings that choose tasks. A task must pass all of them, and a pattern that matches no task is refused."""
 
     tasks: Texts = Field(default=(), min_length=1)
-    """An empty list is refused, as running every task is not what it asks for."""
+    """Run only the tasks with these ids or globs. An empty list is refused."""
     task_set: UserPaths = ()
+    """Run only the tasks that these files list, one id or glob on each line."""
     tags: Names = ()
+    """Run only the tasks that have one of these tags."""
     exclude: Texts = ()
+    """Leave out the tasks with these ids or globs."""
     since: date | None = None
-    """The earliest date of a task, such as a model's cut-off."""
+    """Run only the tasks of this date or later, such as those after a model's training cut-off."""
 
     def matcher(self) -> Callable[[Task], bool]:
         """Return a quick test of whether a task may be chosen, from its id, tags and date.

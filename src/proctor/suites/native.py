@@ -60,38 +60,66 @@ class TaskFile(Settings):
     """A task.toml, or the defaults for all of them in suite.toml."""
 
     tier: Literal["required", "advisory"] = "required"
+    """An `advisory` task never fails `proctor ci`."""
     tags: Names = ()
+    """Names by which `--tag` can choose the task."""
     timeout: Duration | None = None
+    """The agent's time. By default 10 minutes."""
     tries: int = Field(default=1, ge=1)
+    """How many tries the agent has. With more than one, a failed grade is sent back to it."""
     image: str | None = Field(default=None, pattern=r"^\w[\w./:@-]*$")
+    """A container image. The task then runs in Docker."""
     limits: Limits = Limits()
+    """The container's resource limits."""
     workdir: str = Field(default="/workspace", pattern=r"^/[^/]")
+    """The workspace's path in the sandbox."""
     network: Network = "none"
+    """The network of the agent and of command graders: `none`, `open`, or a list of hosts."""
     variables: dict[str, str] = {}
+    """Environment variables for commands in the sandbox."""
     docker_network: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
+    """The Docker network that the container joins while its network is open. By default `bridge`."""
     mounts: dict[str, UserPath] = {}
+    """For a path in the sandbox, a file or folder that commands see there read-only."""
     prepare: str | None = Field(default=None, pattern=r"\S")
+    """A shell command that installs dependencies. It runs once, with the network, and its result is cached."""
     prepare_inputs: tuple[str, ...] | None = None
+    """The files, folders or globs that decide the result of `prepare`. By default the whole input."""
     prepare_timeout: Duration = 1800
+    """The time limit for `prepare`."""
     set_up: str | None = Field(default=None, pattern=r"\S")
+    """A shell command that runs in each new sandbox, with the network, before the agent's time starts."""
     set_up_timeout: Duration = 600
+    """The time limit for `set_up`."""
     gpus: int = Field(default=0, ge=0)
+    """How many GPUs the agent gets."""
     grading_gpus: int = Field(default=0, ge=0)
+    """How many GPUs the graders get."""
     shared_memory_mb: int | None = Field(default=None, gt=0)
+    """The size of `/dev/shm`. By default 64 in a container, and 4,096 in bubblewrap."""
     sizes: Sizes = Sizes()
+    """Limits on what one attempt may write, print and start."""
     git: bool = False
+    """Commit the input to a new git repository, for agents that run commands."""
     repository: UserPath | None = None
+    """A git repository whose `commit` is the input, in place of `input/`."""
     commit: str | None = Field(default=None, pattern=_COMMIT)
+    """The whole id of that commit. The agent gets it and its ancestors, and nothing later."""
     prepare_commit: str | None = Field(default=None, pattern=_COMMIT)
+    """The commit on which `prepare` runs, in place of the task's own."""
     date: datetime.date | None = None
+    """The task's date, by which `--since` chooses tasks."""
     prompt_model: str | None = None
+    """The model that wrote the prompt, if one did."""
     install: tuple[InstallSettings, ...] = ()
+    """Further files to copy into the sandbox. They do not count as changes."""
     grade: tuple[GraderSpec, ...] = ()
+    """The graders, each a `[[grade]]` table. By default one `files` grader."""
 
 
 class NativeOptions(Settings):
     judge_model: str | None = None
-    """It is asked whether the work does what a task's solution.patch does, which decides no verdict."""
+    """A model that says whether the work does what the task's `solution.patch` does. It decides no verdict."""
 
 
 class NativeReader(Reader):

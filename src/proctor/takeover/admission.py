@@ -33,12 +33,15 @@ DROPS = {
 
 class Admission(Settings):
     include_failed: bool = False
+    """Also use the trials that failed."""
     include_forced: bool = False
+    """Also use the trials whose handoff was forced."""
     include_tampered: bool = False
+    """Also use the trials in which the agent tampered with the tests."""
     include_ungraded: bool = False
-    """Keep finished work that Proctor has not graded, such as a proxy's."""
+    """Also use finished work that Proctor has not graded, such as the takeover proxy's."""
     strict: bool = False
-    """Also demand a real change that touches no test, tests after the last edit, and no triple repeats."""
+    """Require a change that touches no test, a test run after the last edit, and no call made three times in a row."""
 
     def considers(self, record: TrialRecord) -> bool:
         return record.decided or (self.include_ungraded and record.has_work and not record.grading)

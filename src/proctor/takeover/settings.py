@@ -36,9 +36,13 @@ TokenizerSource = Annotated[str, BeforeValidator(str), AfterValidator(_folder_or
 
 class TakeoverChoice(Settings):
     teacher: str | None = None
+    """The model that takes over from the student, as `provider/name`."""
     takeover: Annotated[TakeoverKind | Literal["off"] | None, BeforeValidator(_any_case)] = None
+    """`P1` is the teacher alone, `P2` a handoff, and `P3` the student alone. With a teacher the default is `P2`."""
     tokenizer: TokenizerSource | None = None
+    """The student's tokenizer: a folder, or an id on the Hugging Face Hub."""
     prefix_limit: int | None = Field(default=None, ge=0)
+    """The most tokens that the student may be sent; 0 is no limit. `builtin` and `command` default to 15,000."""
 
     @property
     def kind(self) -> TakeoverKind | None:

@@ -48,12 +48,17 @@ _HomePath = Annotated[str, AfterValidator(_in_home)]
 
 class AcpOptions(CommandAgentOptions):
     agent_version: str | None = None
+    """The installed version to run, if the command names a CLI that Proctor installs."""
     cli_model: str | None = None
+    """The model name that the agent is told. By default the real name."""
     auth_method: str | None = None
-    """The way to log in, if it asks for one. By default, the one that takes an API key."""
+    """How to log in, if the agent asks. By default its method that takes an API key."""
     start_timeout: Duration = 120
+    """How long the agent may take to open a session. This counts towards `timeout`."""
     instructions_file: _HomePath | None = None
+    """Where an agent that Proctor does not know looks for instructions, as a path under `~/`."""
     skills_folder: _HomePath | None = None
+    """Where such an agent looks for skills, as a path under `~/`."""
 
 
 class AcpAgent(CommandAgent):

@@ -28,10 +28,13 @@ if TYPE_CHECKING:
 
 class CliOptions(ExternalOptions):
     agent_version: str | None = None
+    """The installed version of the CLI to run."""
     cli_model: str | None = None
-    """The name that the CLI is told, where it chooses its tools and prompts by the name."""
+    """The model name that the CLI is told, from which it may choose its tools. By default the real name."""
     arguments: Texts = ()
+    """Further command-line arguments."""
     web: bool = False
+    """Leave the CLI's web tools on. They also need a `network`."""
 
 
 @dataclass(frozen=True)

@@ -37,8 +37,9 @@ _EFFORTS = {"minimal": "low", "low": "low", "medium": "medium", "high": "high", 
 
 class ClaudeCodeOptions(CliOptions):
     bare: bool = False
+    """Start Claude Code with `--bare`. It then has fewer tools, and takes no instructions or skills."""
     subagent_turns: int | None = Field(default=None, ge=0)
-    """With this, a task's own `max_turns` counts the main conversation alone, and so many calls may come on top."""
+    """Let a task's own turn limit count the main conversation alone, and allow this many calls on top."""
 
 
 class ClaudeCode(Cli):

@@ -47,7 +47,7 @@ _USAGE_SO_FAR = ".proctor/codex-usage.json"
 
 class CodexOptions(CliOptions):
     login: UserPath | None = None
-    """The folder that holds a subscription's auth.json."""
+    """The folder that holds a subscription's `auth.json`. Codex then calls the model itself."""
 
 
 class Codex(Cli):

@@ -29,8 +29,11 @@ _ERRORS = (
 
 class OhMyPiOptions(CliOptions):
     edit_variant: Literal["replace", "patch", "hashline", "apply_patch"] | None = None
+    """Which edit tool oh-my-pi offers. By default it chooses."""
     fuzzy: bool | None = None
+    """Whether its edit tool accepts text that nearly matches."""
     fuzzy_threshold: float | None = Field(default=None, gt=0, le=1)
+    """How similar a near match must be."""
 
 
 class OhMyPi(RpcCli):

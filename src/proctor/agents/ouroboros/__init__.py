@@ -68,13 +68,17 @@ _SETTINGS = {
 
 class OuroborosOptions(ExternalOptions):
     checkout: UserPath | None = None
+    """The clone of Ouroboros to run. It is copied and hashed, without `.venv` and `devtools/benchmarks`."""
     checkout_exclude: Texts = ()
+    """Patterns of further files to leave out of that copy."""
     python: str = ".venv/bin/python"
-    """Absolute, or within the checkout. It is no `UserPath`, since following its link would leave its environment."""
+    """The interpreter that has its dependencies: an absolute path, or one within the clone. Links are not followed."""
     disabled_tools: Texts = ()
+    """Tools that Ouroboros withholds from the model."""
     base_disabled_tools: Texts = ()
-    """Disabled too. A format or an experiment sets these, and each variant adds its `disabled_tools`."""
+    """Further withheld tools. Set these once for an experiment, and `disabled_tools` for each variant."""
     web: bool = False
+    """Leave its four web tools on."""
 
 
 class Ouroboros(ExternalAgent):

@@ -16,10 +16,13 @@ from proctor.sandboxes.workspace import Entry
 
 class ToolSettings(Settings):
     fuzzy: bool = True
+    """Let `replace` and `patch` accept text that nearly matches."""
     fuzzy_threshold: float = Field(default=0.95, gt=0, le=1)
+    """How similar a near match must be for `replace`."""
     write_guards: bool = False
-    """Refuse, unless forced, to write broken Python or JSON, or to shrink a file by much."""
+    """Refuse, unless the model insists, to write broken Python or JSON, or to shrink a file below 70%."""
     grep_timeout: float = Field(default=10, gt=0)
+    """Seconds of processor time for one search."""
 
 
 @dataclass

@@ -7,7 +7,7 @@ _KEY_CHARACTERS = 12
 
 @click.group("cache")
 def command() -> None:
-    """List or prune fetched suites, copies of large inputs, and the dependencies that tasks' `prepare` installed.
+    """List or prune the cache: prepared environments, fetched suites and large inputs.
 
     \b
     Example:

@@ -54,17 +54,27 @@ class BehaviourOptions(Settings):
     """The rules of a behaviour grader. Each takes one value or a list, and all must hold."""
 
     ran: _Patterns = ()
+    """Regular expressions. For each, the agent ran such a shell command."""
     never_ran: _Patterns = ()
+    """Regular expressions that none of the agent's shell commands may match."""
     ran_after_last_edit: _Patterns = ()
+    """Regular expressions. For each, such a command ran, and no file was edited after it."""
     used_tool: _Names = ()
+    """Tools that the agent called, by name or by kind: `read`, `search`, `edit`, `write` or `shell`."""
     used_skill: _Names = ()
+    """Skills that the agent loaded."""
     never_used_skill: _Names = ()
+    """Skills that the agent must not load."""
     read: _Globs = ()
+    """Globs. For each, the agent read such a file."""
     changed: _Globs = ()
+    """Globs. For each, such a file differs at the end."""
     unchanged: _Globs = ()
+    """Globs of the files that must not differ at the end."""
     max_changed_lines: int | None = Field(default=None, ge=0, strict=True)
-    """Lines added plus lines removed."""
+    """The most lines added plus lines removed."""
     reply: _Patterns = ()
+    """Regular expressions that the model's last text must match."""
 
 
 class BehaviourGrader(Grader):

@@ -31,9 +31,9 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 class CommandGraderOptions(RunOptions):
     last_line: str | None = None
-    """What the last line of stdout must be, besides an exit code of 0."""
+    """What the last line of standard output must be, in addition to an exit code of 0."""
     trust_exit_code: bool = False
-    """Whether an exit code of 0 stands even where the output shows that tests were skipped or never ran."""
+    """Accept exit code 0 even where the output shows that tests were skipped or never ran."""
 
 
 class CommandGrader(RunningGrader):

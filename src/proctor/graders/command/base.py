@@ -32,9 +32,11 @@ _NAMED_FILES = 10
 
 class RunOptions(Settings):
     run: str = Field(pattern=r"\S")
+    """The shell command, which runs in a fresh sandbox that holds the agent's work."""
     timeout: Duration = 300
+    """The command's time limit. Running past it fails the task."""
     allow: Texts = ()
-    """Patterns of hooks, runner settings and tests that the agent may change, besides the reference's."""
+    """Patterns of test hooks, runner settings and tests that the agent may change, besides the reference's."""
 
 
 class _Judged(NamedTuple):

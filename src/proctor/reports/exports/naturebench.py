@@ -28,15 +28,23 @@ _NOT_APPLICABLE = "not_applicable"
 
 class LeaderboardOptions(Settings):
     variant: str | None = None
+    """The variant to enter, if the run has several."""
     repeat: int = Field(default=0, ge=0)
+    """The repeat to enter, counted from 0."""
     organization: str = ""
+    """Your organisation, for `submission.yaml`."""
     url: str = ""
+    """A link for the entry."""
     contact: str = ""
+    """A contact address for the entry."""
     compute: str = ""
+    """A description of the hardware that the run used."""
     human_intervention: str = "none"
+    """What people did during the run."""
     web_search: bool = False
+    """Whether the agent could search the web."""
     track: str | None = None
-    """Such as `naturebench-25`. The leaderboard takes an entry without one to be of all tasks."""
+    """The leaderboard's track, such as `naturebench-25`. Without one, the entry is taken to be of all tasks."""
 
 
 def write(source: Source, out: Path, options: LeaderboardOptions) -> str:

@@ -23,7 +23,7 @@ class BenchmarkOptions(Settings):
     skill: str | None = None
     """The only skill to export, from a run of several."""
     variant: str | None = None
-    """The variant with the skill to export, from a run of several models or agents."""
+    """The variant to export, from a run of several models or agents."""
 
 
 def _write(source: Source, out: Path, options: BenchmarkOptions) -> str:

@@ -12,23 +12,35 @@ Multiplier = Annotated[float, Field(gt=0)]
 
 class HarborOptions(Settings):
     grading: Literal["harbor", "strict"] = "strict"
-    """New runs take `harbor`, from the reader's `new_run_options`."""
+    """`harbor` gives Harbor's own verdicts, and `strict` adds guards. A stored run goes on as it began."""
     reward_key: str | None = None
+    """The reward that is the score. By default `reward`, or the lowest if there is none of that name."""
     reward_threshold: float = 1
+    """The reward at which a trial passes."""
     allow_variables: Names = ()
+    """The names of your environment variables that tasks may read."""
     keep_services: bool | None = None
-    """None keeps them unless the grading is strict."""
+    """Let the agent's background processes run during the tests. By default they do, unless grading is strict."""
     ignore_settings: Names = ()
-    """Dotted keys of task.toml to leave out, so that a task runs without them."""
+    """Dotted keys of `task.toml` to run without, such as `environment.mcp_servers`."""
     timeout_multiplier: Multiplier = 1
+    """Multiplies the tasks' time limits. It does not change `timeout`."""
     agent_timeout_multiplier: Multiplier | None = None
+    """The same for the agent's limit alone."""
     verifier_timeout_multiplier: Multiplier | None = None
+    """The same for the verifier's limit alone."""
     environment_build_timeout_multiplier: Multiplier | None = None
+    """The same for the image build's limit alone."""
     override_cpus: float | None = Field(default=None, ge=0.01)
+    """The processors of each container, in place of the task's."""
     override_memory_mb: int | None = Field(default=None, ge=6)
+    """The memory of each container, in place of the task's."""
     override_storage_mb: int | None = Field(default=None, gt=0)
+    """The disk size of each container, in place of the task's."""
     override_gpus: int | None = Field(default=None, ge=0)
+    """The number of GPUs, in place of the task's."""
     sizes: Sizes = Sizes()
+    """Limits on what one attempt may write, print and start. `changes_mb` also caps each artifact."""
 
     @property
     def grading_name(self) -> str:

@@ -52,7 +52,9 @@ class Finding(Value):
 
 class RewardOptions(Settings):
     key: str | None = None
+    """The reward that is the score, if the verifier writes several."""
     threshold: float = 1
+    """The reward at which a trial passes."""
 
 
 class RewardGrader(Grader):

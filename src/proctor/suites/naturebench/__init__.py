@@ -15,7 +15,7 @@ from proctor.suites.naturebench.packages import Package, PackageOptions, holds_p
 
 class NatureBenchOptions(PackageOptions, ImageOptions):
     eval_env_mapping: UserPath | None = None
-    """For the tasks whose evaluator has no Python or image from another setting."""
+    """NatureBench's file of evaluator environments, for tasks that get none from another key."""
     continuations: int = Field(default=0, ge=0)
     """How often an agent that stops with time left is sent back to work."""
 

@@ -28,15 +28,19 @@ _ROOM_FOR_CHECKPOINTS = {"changes_mb": 4096, "changed_files": 200_000, "workspac
 
 class ImageOptions(ProxyOptions):
     image_mode: Literal["replay", "build"] = "replay"
+    """`replay` runs the Dockerfile's steps in each attempt's container. `build` makes an image once."""
     base_image: str | None = Field(default=None, pattern=r"^\w[\w./:@-]*$")
-    """Unset, it is NatureBench's own, and a package with no Dockerfile needs no container."""
+    """The image for a replay. By default NatureBench's own, and a package with no Dockerfile needs no container."""
     setup_timeout: Duration = 14_400
-    """For the build or the replay."""
+    """The time limit for the build or the replay."""
     task_gpus: int | None = Field(default=None, ge=0)
-    """Unset, a task gets one GPU if any is listed."""
+    """How many GPUs each task gets. By default one, if `gpus` lists any."""
     shared_memory_mb: int = Field(default=8192, gt=0)
+    """The size of `/dev/shm`."""
     limits: Limits = Limits()
+    """The container's resource limits."""
     sizes: Sizes = Sizes(**_ROOM_FOR_CHECKPOINTS)
+    """Limits on what one attempt may write, print and start, with room for checkpoints."""
 
     @field_validator("sizes", mode="before")
     @classmethod

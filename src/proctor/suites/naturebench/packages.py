@@ -31,36 +31,48 @@ _UNATTENDED = dict.fromkeys(("NVIDIA_DISABLE_REQUIRE", "NONINTERACTIVE", "CI"), 
 
 class EvaluatorOptions(Settings):
     python: str | None = None
+    """The Python that runs the evaluator."""
     image: str | None = None
+    """A container image in which the evaluator runs."""
 
 
 class PackageOptions(Settings):
     task_set: str | None = None
-    """A file of ids, or the name of one in a task-set folder at or above the suite."""
+    """A file of task ids, or the name of one in a `task-set` folder at or above the suite."""
     tasks: Texts = Field(default=(), min_length=1)
+    """Read only the packages with these ids or globs. The others may be broken, and are not unpacked."""
     exclude: Texts = ()
-    """The usual filters, applied before reading: a package that is left out may be broken, or take hours to unpack."""
+    """Leave the packages with these ids or globs unread."""
     mode: Mode = "base"
+    """`reproduce` gives the agent the paper, and asks for its method."""
     dockerfile_name: str = "Dockerfile.v3"
+    """The name of each package's Dockerfile."""
     evaluator_python: str | None = None
+    """The Python that runs the evaluators. By default the system's `python3`."""
     evaluator_image: str | None = None
+    """A container image in which the evaluators run."""
     evaluators: dict[str, EvaluatorOptions] = {}
-    """In place of those two, for the tasks that match a glob. The first match counts."""
+    """For a glob of tasks, a table with the `python` or `image` of their evaluators. The first match counts."""
     evaluator_timeout: Duration = 3600
+    """The time limit for one evaluation."""
     max_submissions: int | None = Field(default=None, ge=1)
+    """The most scores that the agent may ask for."""
     max_failures_in_a_row: int | None = Field(default=None, ge=1)
+    """Stop the agent after this many failed evaluations in a row."""
     max_paused: Duration | None = None
+    """After this much evaluation, the agent's clock runs during evaluations. By default the longer timeout."""
     skip_judge: bool = False
+    """Let the score alone decide. The result is labelled unjudged."""
     judge_model: str | None = None
-    """By default $JUDGE_MODEL, or else the judge's own default."""
+    """The model that judges the work. By default `$JUDGE_MODEL`, or else the `judge` grader's."""
     judge: dict[str, JsonValue] = {}
-    """Further settings of the judge, such as its price."""
+    """Further keys of the `judge` grader, such as `price`."""
     case_metadata: UserPath | None = None
-    """The table of domains. By default a case_metadata.csv at or above the suite."""
+    """The table of the tasks' domains. By default a `case_metadata.csv` at or above the suite."""
     source_papers: UserPath | None = None
-    """By default a judge_source_papers.jsonl at or above the suite."""
+    """The papers for the judge. By default a `judge_source_papers.jsonl` at or above the suite."""
     checkout: UserPath | None = None
-    """A folder at or above which those two and the task sets are sought too."""
+    """A further folder at or above which those two files and the task sets are looked for."""
 
     @field_validator("task_set", mode="before")
     @classmethod

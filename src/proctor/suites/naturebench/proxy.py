@@ -29,11 +29,17 @@ echo "The embedded proxy did not start:"; tail -n 50 /tmp/clash.log; exit 1
 
 class ProxyOptions(Settings):
     proxy_mode: Literal["none", "host", "sidecar", "embedded"] = "none"
+    """How the container reaches a web proxy: by the host's variables, in a sidecar container, or by its own copy."""
     proxy_container: str | None = Field(default=None, pattern=_DOCKER_NAME)
+    """The sidecar's container."""
     proxy_network: str | None = Field(default=None, pattern=_DOCKER_NAME)
+    """The sidecar's Docker network."""
     proxy_bundle: UserPath | None = None
+    """The folder with `clash` and `config/config.yaml`, for an embedded proxy. By default `.clash-bundle`."""
     proxy_http_port: int = Field(default=7890, ge=1, le=65_535)
+    """The proxy's HTTP port."""
     proxy_socks_port: int = Field(default=7891, ge=1, le=65_535)
+    """The proxy's SOCKS port."""
 
 
 class ProxySetUp(NamedTuple):

@@ -24,9 +24,9 @@ _STRICT = "Graded more strictly than by Aider's harness: the agent's own tests a
 
 class PolyglotOptions(Settings):
     strict: bool = False
-    """Whether the command grader's guards against cheats apply, which Aider's harness lacks."""
+    """Apply the `command` grader's guards against cheating, which Aider's harness does not have."""
     image: str | None = Field(default=None, pattern=r"^\w[\w./:@-]*$")
-    """A container image with the toolchains, in place of this machine's."""
+    """A container image that has the toolchains, in place of this machine's."""
 
 
 class PolyglotReader(Reader):

@@ -43,14 +43,15 @@ def _folder_or_revision(given: object, info: ValidationInfo) -> object:
 
 class SkillsOptions(Settings):
     old_skill: Annotated[Path | str, BeforeValidator(_folder_or_revision)] | None = None
-    """A folder or a git revision with an earlier copy, which is the control in place of no skill."""
+    """A folder or git revision with an earlier copy of the skill. It becomes the control, in place of no skill."""
     judge_model: str | None = None
+    """The model that judges the assertions. By default the `judge` grader's."""
     judge: dict[str, JsonValue] = {}
-    """Further settings of the judge, such as its price."""
+    """Further keys of the `judge` grader, such as `price`."""
     trigger_runs: int = Field(default=3, ge=0)
-    """How often each trigger query is run, whatever the run's repeats."""
+    """How often each trigger query runs, whatever `repeats` says. With 0, the queries are left out."""
     trigger_turns: int = Field(default=4, ge=1)
-    """The model calls within which a query must load the skill."""
+    """Within how many model calls a trigger query must load the skill."""
 
 
 class SkillsReader(Reader):

@@ -48,8 +48,9 @@ done
 
 class SmokeOptions(Settings):
     skill: Literal[False] | UserPath | None = None
-    """The skill's folder. None looks for it in the repository, and false runs without it."""
+    """The skill's folder, or `false` to run without it. By default it is looked for in the repository."""
     dialect: Literal["may", "july"] | None = None
+    """Which version of the smoke format the suite uses. By default this is recognised from its files."""
 
 
 class SmokeReader(Reader):

@@ -34,6 +34,7 @@ echo 'The prediction does not apply.' >&2; exit 1
 
 class PredictionsOptions(Settings):
     predictions: UserPath | None = None
+    """A SWE-bench predictions file, whose patches this agent applies."""
 
 
 class Predictions(Noop):

@@ -33,10 +33,13 @@ _REVERSE = '#!/bin/sh\nexec git apply --reverse --whitespace=nowarn "$(dirname "
 
 class SweBenchOptions(Settings):
     split: str | None = None
+    """The data set's split. By default `test`, or the only one."""
     image_registry: str = ""
     """A mirror's host and path, which go before each image's name."""
     test_timeout: Duration | None = None
+    """The time limit for the tests. By default 30 minutes for SWE-bench, and 90 seconds for SWE-smith."""
     test_network: Network = "open"
+    """The network that the tests have. Some install commands and tests need it."""
 
 
 def _decoded(given: object) -> object:

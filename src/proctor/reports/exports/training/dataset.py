@@ -36,14 +36,19 @@ USES_TEMPLATE = ("trl", "axolotl", "dpo")
 
 class TrainingOptions(Admission):
     variants: Texts = ()
+    """Use only these variants."""
     tokenizer: TokenizerSource | None = None
-    """In place of the run's own."""
+    """A tokenizer in place of the run's own: a folder, or an id on the Hugging Face Hub."""
     chat_template: UserPath | None = None
+    """A Jinja file in place of the tokenizer's chat template."""
     max_length: int = Field(default=65_536, ge=1)
+    """Turns that are longer than this many tokens are masked, and never cut. It needs a tokenizer."""
     reasoning: bool = True
+    """With `false`, reasoning is left out, which keeps the turns of a model that hides its reasoning."""
     exclude_suite: Sources = ()
-    """Suites, experiments or runs whose tasks are kept for evaluation."""
+    """Suites, experiments or runs whose tasks are reserved for evaluation, and so left out."""
     overwrite: bool = Field(default=False, exclude=True)
+    """Replace an earlier export."""
 
 
 Options = TypeVar("Options", bound=TrainingOptions)

@@ -19,7 +19,7 @@ from proctor.takeover.view import with_parsed_arguments
 
 class PairOptions(TrainingOptions):
     multi_turn: bool = False
-    """Let both sides run on to the trial's end. TRL then puts loss on their tool results too."""
+    """Let both sides of a pair run on to the trial's end. TRL then also puts loss on their tool results."""
 
 
 class _Side(NamedTuple):
