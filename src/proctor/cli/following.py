@@ -42,6 +42,8 @@ def conclude(run: Run, *last_words: str) -> NoReturn:
     """Print a run's overview and the next command, and exit with the run's code."""
     terminal.show([*overview(run.report), *map(Paragraph, last_words)])
     hint("The whole report: proctor report", run.path)
+    if failed := next((row for row in run.report.trials if row.status == "failed"), None):
+        hint("One failed trial: proctor show", run.path, failed.task, failed.variant, failed.repeat)
     if run.stopped and not any(run.stopped in note for note in run.report.notes):
         click.echo(f"proctor: {printable(run.stopped)}", err=True)
     if run.report.complete:
