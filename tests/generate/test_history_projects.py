@@ -139,6 +139,6 @@ def test_the_guides_three_commands_say_whether_the_instructions_help(proctor, mo
         proctor(*run, *clis.flags("claude-code")[2:], "--repeats", 1, **here)
         shown = proctor(*report, **here).stdout
     rows = proctor.report("results")["variants"]
-    assert {row["levels"]["instructions"]: row["pass_rate"] for row in rows} == {"without": 0, "with": 1}
+    assert {row["levels"]["instructions"]: row["pass_rate"] for row in rows} == {"none": 0, "AGENTS.md": 1}
     assert "instructions" in shown and "Beside the real patch" in shown
     assert os.listdir(repository.path / "test") == ["calc.js"]

@@ -49,3 +49,11 @@ def test_chosen_variants_keep_their_names_and_resume():
 def test_bad_factors_are_refused(text, cause):
     write_suite("suite", 1)
     assert cause in refusal(planned, experiment(f'model = "sim/perfect"\n{text}'))
+
+
+def test_a_flag_that_replaces_a_factors_setting_gets_a_note():
+    write_suite("suite", 1)
+    source = experiment(f'model = "sim/perfect"\n{RULES}')
+    assert planned(source, max_turns=3).notes == ()
+    [note] = planned(source, system_prompt="Other.").notes
+    assert note.startswith("A flag sets `system_prompt` for every variant, so the levels of the factor rules")

@@ -1,12 +1,14 @@
-"""Flags that several commands share. Each sets the experiment's key of the same name, and is validated like it."""
+"""Flags that several commands share. Most set the experiment's key of the same name, and are validated like it."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from datetime import date
 from typing import Any, TypeVar
 
 import click
 
 from proctor.core.errors import BadInput
+from proctor.core.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -70,6 +72,13 @@ _RUNNING = (
     click.option("--model", multiple=True, metavar="PROVIDER/NAME", help="The model to use. Repeatable."),
     click.option(
         "--tools", multiple=True, metavar="LIST", help="The agent's tools, such as read,ls,replace,write. Repeatable."
+    ),
+    click.option(
+        "--instructions",
+        "instruction_files",
+        multiple=True,
+        metavar="FILE|none",
+        help="An instruction file, in place of the repository's own. Repeatable.",
     ),
     click.option("--command", metavar="CMD", help="The shell command that the command agent runs."),
     click.option("--repeats", type=int, metavar="N", help="Trials of each task and variant.  [default: 1]"),
@@ -142,8 +151,27 @@ def settings_from(flags: dict[str, Any]) -> dict[str, Any]:
     settings = {key: value for key, value in flags.items() if value not in (None, ())}
     if "tools" in settings:
         settings["tools"] = [[name.strip() for name in names.split(",") if name.strip()] for names in flags["tools"]]
-    assigned = dict(map(_assignment, settings.pop("assignments", ())))
+    assigned = _assigned(settings.pop("assignments", ()))
+    if files := settings.pop("instruction_files", None):
+        return {"repo_instructions": False} | assigned | _instructions(files) | settings
     return assigned | settings
+
+
+def _instructions(files: Sequence[str]) -> dict[str, Any]:
+    """Return the setting for one instruction file, or for several a factor with a level for each."""
+    # A level's relative path would start at the experiment's folder.
+    levels = {file: {"instructions": file != "none" and os.path.abspath(os.path.expanduser(file))} for file in files}
+    return {"factors.instructions": levels} if len(levels) > 1 else levels[files[0]]
+
+
+def _assigned(assignments: Sequence[str]) -> dict[str, Any]:
+    assigned: dict[str, Any] = {}
+    for key, value in map(_assignment, assignments):
+        if assigned.get(key, value) != value:
+            warning = f"--set gives {key} more than once, and only the last value counts. A factor compares values."
+            click.echo(f"proctor: {printable(warning)}", err=True)
+        assigned[key] = value
+    return assigned
 
 
 def _assignment(text: str) -> tuple[str, Any]:

@@ -47,6 +47,17 @@ def combinations(settings: RunSettings, experiment: Layer) -> list[Combination]:
     return found
 
 
+def overridden_factors(settings: RunSettings, flags: Layer) -> Iterator[str]:
+    """Yield a note for each setting of a factor that a flag replaces, since the levels' names then mislead."""
+    for name, levels in settings.factors.items():
+        keys = {key for values in levels.values() for key in values}
+        for key in sorted(keys & (flags.values.keys() - flags.amended)):
+            yield (
+                f"A flag sets `{key}` for every variant, so the levels of the factor {name} do not differ in it, "
+                "whatever their names say. Leave the flag out to compare them."
+            )
+
+
 def _label(levels: Mapping[str, str]) -> str:
     return " ".join(f"{name}={level}" for name, level in levels.items())
 

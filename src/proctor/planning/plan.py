@@ -23,6 +23,7 @@ from proctor.gateway import providers, simulated
 from proctor.graders import checked_graders, grader_for, prettier
 from proctor.planning import variants as variant_settings
 from proctor.planning.customizations import refuse_given_answers
+from proctor.planning.factors import overridden_factors
 from proctor.planning.loading import LoadedSuite, filtered
 from proctor.planning.refusals import tasks_to_leave_out
 from proctor.planning.replay import refuse_uncovered
@@ -94,7 +95,7 @@ class Planner:
             plan = self._in_batches(loaded, assigned, drawn)
         else:
             plan = self.assemble(loaded.request, loaded.settings, loaded.suite, assigned)
-        plan = _with_levels(plan, variants)
+        plan = _with_levels(plan, variants, loaded)
         refuse_without_pairs(plan.manifest)
         _refuse_installed_out(plan)
         refuse_uncovered(plan.manifest, list(plan.tasks.values()))
@@ -168,10 +169,11 @@ def resolve_variants(loaded: LoadedSuite, *, finds_programs: bool = True) -> lis
     return resolved
 
 
-def _with_levels(plan: Plan, variants: Sequence[Resolved]) -> Plan:
+def _with_levels(plan: Plan, variants: Sequence[Resolved], loaded: LoadedSuite) -> Plan:
     pairs = zip(plan.manifest.variants, variants, strict=True)
     planned = tuple(own.model_copy(update={"levels": dict(item.levels)}) for own, item in pairs)
-    return replace(plan, manifest=plan.manifest.model_copy(update={"variants": planned}))
+    notes = (*plan.manifest.notes, *overridden_factors(loaded.settings, loaded.layers[1]))
+    return replace(plan, manifest=plan.manifest.model_copy(update={"variants": planned, "notes": notes}))
 
 
 def with_graders(tasks: Iterable[Task], settings: RunSettings) -> list[Task]:

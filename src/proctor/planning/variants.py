@@ -21,6 +21,7 @@ from proctor.planning.customizations import CustomizationSettings, read_customiz
 from proctor.planning.factors import combinations
 from proctor.planning.replay import RecordedRun
 from proctor.planning.settings import Layer, RunSettings, VariantSettings, merge
+from proctor.suites import READERS
 from proctor.suites.filters import TaskFilter
 from proctor.takeover import settings as takeovers
 
@@ -166,6 +167,8 @@ def refuse_unknown(layer: Layer, known: set[str]) -> None:
             raise layer.error(f"{key!r} is a setting of the whole run. Move it above the first table.")
         if owner := next((name for name in AGENTS.names() if key in AGENTS.load(name).Options.model_fields), None):
             raise layer.error(f"{key!r} is a setting of the {owner} agent. Choose that agent, or remove it.")
+        if formats := [name for name in READERS.names() if key in READERS.load(name).Options.model_fields]:
+            raise layer.error(f"{key!r} is a setting of a suite in the {' or '.join(formats)} format. Remove it here.")
     layer.refuse_unknown(known)
 
 
@@ -276,7 +279,8 @@ class _VariantTable:
             kind: type[Agent] = AGENTS.load(agent)
             choices = merge(Choices, self._layers(agent, None))
             if kind.model_use == "required" and not choices.model:
-                fix = "Add --model provider/name, or sim/perfect for a simulated run."
+                can_simulate = all(step.expected is not None for task in self._suite.tasks for step in task.steps)
+                fix = f"Add --model provider/name{', or sim/perfect for a simulated run' if can_simulate else ''}."
                 if any("command" in layer.values for layer in given):
                     fix = "To run the command instead, add --agent command."
                 raise self._error(f"the {agent} agent needs a model. {fix}")

@@ -1,5 +1,4 @@
 import shlex
-from pathlib import Path
 from typing import Any
 
 import click
@@ -43,8 +42,8 @@ def command(source: str, out: str, kind: str, count: int, seed: int, **given: An
     made = generate_suite(source, out, kind=kind, count=count, seed=seed, progress=say, **flags.settings_from(given))
     say(made.summary)
     if kind == "history":
-        experiment = Path(out, "instructions.toml")
-        runnable = shlex.quote(str(experiment) if experiment.exists() else out)
-        say(f"Next: read the prompts in {out}, then: proctor run {runnable} --agent NAME --model PROVIDER/NAME")
+        run = f"proctor run {shlex.quote(out)} --agent NAME --model PROVIDER/NAME"
+        say(f"Next: read the prompts in {out}, then: {run}")
+        say("To learn whether an instruction file helps, add: --instructions FILE --instructions none")
     else:
         say(f"Next: proctor check {shlex.quote(out)}")

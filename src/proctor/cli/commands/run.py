@@ -15,7 +15,7 @@ def command(source: str, dry_run: bool, **given: Any) -> None:
     """Run a suite, an experiment, or NatureBench's config.yaml.
 
     A suite is a path, GIT_URL[@REF][#FOLDER], or hf://datasets/OWNER/NAME[@REF][#FOLDER].
-    Repeated --agent, --model and --tools flags make their cross product. Flags win over the experiment.
+    Repeat --agent, --model, --tools or --instructions to compare every combination. Flags win over the experiment.
 
     \b
     Example:
