@@ -85,10 +85,12 @@ def test_each_commit_becomes_a_task_or_is_dropped_for_its_reason(repository, tmp
     (repository.path / "calc.py").write_text("uncommitted")
     before = Tree.scan(repository.path / ".git").digest
 
-    made = generate(repository)
+    said = []
+    made = generate(repository, progress=said.append)
 
     suite = tmp_path / "suite"
     assert tasks_in(suite) == [fixed, thin, merged]
+    assert any(line.endswith(" task: Support scaling of values") for line in said)
     reasons = ("no_source", "no_tests", "no_failing_test", "tests_fail_after", "too_large", "thin_message", "revert")
     assert made.skipped == dict.fromkeys(reasons, 1)
     assert "10  commits and merged branches looked at" in made.summary
@@ -111,6 +113,14 @@ def test_each_commit_becomes_a_task_or_is_dropped_for_its_reason(repository, tmp
     assert (repository.path / "calc.py").read_text() == "uncommitted"
     rates = {row.name: row.pass_rate for row in library.run(suite, agent=["oracle", "noop"]).report.variants}
     assert rates == {"oracle": 1, "noop": 0}
+
+
+def test_the_summary_shortens_the_commands_and_the_suite_has_an_experiment(repository):
+    repository.commit("Double a value when asked", feature("double") | {"AGENTS.md": "Be brief.\n"})
+    made = generate(repository, prepare="true --exclude-newer=2020 --exclude-newer-package=a=2024 -e .")
+    assert "prepare, for 1 task: true ... -e .\n" in made.summary
+    variants = library.dry_run("suite/instructions.toml", model="openai/m").manifest.variants
+    assert [item.variant.instructions and item.variant.instructions.text for item in variants] == [None, "Be brief."]
 
 
 def test_the_agent_gets_the_past_and_nothing_later(repository, tmp_path):

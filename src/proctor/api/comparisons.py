@@ -10,6 +10,11 @@ from proctor.core.userfiles import matching
 from proctor.reports.oh_my_pi import is_markdown, read_report
 from proctor.store.directory import RunDirectory
 
+_OF_SKILLS = (
+    "Here a skill's case passes only if all its assertions do. `proctor report` compares the share of assertions that "
+    "pass, so its verdict can differ."
+)
+
 
 def compare(run: Run | AnyPath, other: Run | AnyPath | None = None, *, variants: Sequence[str] = ()) -> Comparison:
     """Compare the factors and variants of a run, or the variants of `run` (a) with those of `other` (b).
@@ -20,7 +25,10 @@ def compare(run: Run | AnyPath, other: Run | AnyPath | None = None, *, variants:
     known = [variant.name for side in sides for variant in side.variants]
     chosen = matching("variant", as_list(variants), known)
     sides = [_narrowed(side, chosen) for side in sides]
-    return within(*sides) if len(sides) == 1 else across(*sides)
+    comparison = within(*sides) if len(sides) == 1 else across(*sides)
+    if any(side.report.skills for side in sides):
+        return comparison.model_copy(update={"notes": (_OF_SKILLS, *comparison.notes)})
+    return comparison
 
 
 def _sides(given: Sequence[Run | AnyPath]) -> list[Side]:

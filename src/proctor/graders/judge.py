@@ -65,7 +65,7 @@ T = TypeVar("T")
 
 class JudgeFailed(NoVerdict):
     def __init__(self, grade: Grade) -> None:
-        super().__init__(f"{grade.summary}. `proctor regrade` asks the judge again", grade)
+        super().__init__(f"{grade.summary}. `proctor resume` asks the judge again", grade)
 
 
 class Assertion(Settings):

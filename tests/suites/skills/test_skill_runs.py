@@ -149,3 +149,26 @@ def test_one_refusal_names_every_model_that_a_cost_cap_lacks_a_price_for(models)
         "The judge local/judge",
     ]
     assert not models.requests
+
+
+def test_resume_asks_the_judge_again_after_a_regrade_in_which_it_broke(models):
+    write_skill("skill", [case(1, "alpha")])
+    run = proctor.run("skill", out="run", **models.settings)
+    models.judge = lambda _: Say("Hm.")
+    broken = run.regrade(judge_model="local/judge-2")
+    assert all("`proctor resume` asks the judge again" in row.error for row in broken.trials)
+    models.judge, worked = judge, len(models.asked("agent"))
+    assert [row.score for row in broken.resume().trials] == [1, 0]
+    assert (len(models.asked("agent")), models.requests[-1]["model"]) == (worked, "judge-2")
+
+
+def test_a_comparison_says_that_it_counts_whole_cases(models):
+    write_skill("skill", [case(1, "alpha")])
+    run = proctor.run("skill", out="run", **models.settings)
+    assert "only if all its assertions do" in proctor.compare(run).notes[0]
+
+
+def test_refusals_advise_only_what_works_for_a_skill(models):
+    write_skill("skill", [case(1, "alpha")])
+    assert refusal(proctor.dry_run, "skill") == "the builtin agent needs a model. Add --model provider/name."
+    assert "in the naturebench format" in refusal(proctor.dry_run, "skill", skip_judge=True, **models.settings)

@@ -83,7 +83,7 @@ class Generation:
 
     async def _look_at(self, candidate: Candidate) -> None:
         commit = candidate.commit
-        outcome = Outcome(commit=commit.id, subject=clip(storable(commit.subject), 200), settings=self._commands)
+        outcome = Outcome(commit=commit.id, subject=clip(storable(_subject(candidate)), 200), settings=self._commands)
         earlier = self.folder.outcomes.get(commit.id)
         if earlier and (earlier.task or (earlier.dropped in OF_THE_COMMIT and earlier.settings == self._commands)):
             self.funnel.add(earlier, is_new=False)
@@ -177,3 +177,9 @@ class Generation:
             remove_tree(place)
             self.funnel.take_back(outcome := self.folder.outcomes[task.candidate.commit.id])
             self._settle(outcome.model_copy(update={"task": None, "dropped": "flaky", "detail": some(sorted(found))}))
+
+
+def _subject(candidate: Candidate) -> str:
+    """Return a line that says what a change does. A merge's own subject often names only its branch."""
+    is_merge = len(candidate.commit.parents) > 1
+    return (message_of(candidate).partition("\n")[0] if is_merge else "") or candidate.commit.subject

@@ -26,7 +26,8 @@ REPOSITORY = "repository.git"
 _LISTED_BYTES = 16 << 10
 _INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
 _EXPERIMENT = """\
-# Does {name} help? It is a copy of the repository's newest one, and takes the place of any that a task's commit has.
+# Does {name} help? This folder's copy of it takes the place of any that a task's commit has.
+# The copy is of the committed file, from when the suite was first made.
 suite = "."
 repo_instructions = false
 

@@ -1,5 +1,6 @@
 """The summary of `proctor generate`: the chosen commands, the counts of commits, and advice if tasks are too few."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from textwrap import indent
@@ -10,11 +11,13 @@ from proctor.generate.history.generation import Generation
 from proctor.generate.history.suite_folder import FUNNEL
 
 _SHOWN_COMMANDS = 3
+_DATE_LIMITS = re.compile(r"(?: --exclude-newer\S+)+")
+"""uv's flags for the releases of a commit's date, which are long and differ for each environment."""
 
 
 def summary_of(generation: Generation) -> Iterator[str]:
     funnel, recipes = generation.funnel, [task.recipe for task in generation.made]
-    yield from _commands("prepare", Counter(recipe.install.command or "(none)" for recipe in recipes))
+    yield from _commands("prepare", Counter(_DATE_LIMITS.sub(" ...", r.install.command or "(none)") for r in recipes))
     yield from _commands("test", Counter(recipe.test for recipe in recipes))
     if environments := {(r.install.command, r.prepare_commit) for r in recipes if r.install.command}:
         yield f"{count(len(recipes), 'new task')} in {count(len(environments), 'environment')}."
