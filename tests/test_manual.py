@@ -86,7 +86,8 @@ def parse(line):
     """Raises unless the real command line accepts it."""
     words = shlex.split(re.split(r" [>|] ", line)[0], comments=True)[1:]
     name = tuple(words[:2]) if tuple(words[:2]) in COMMANDS else tuple(words[:1])
-    given = COMMANDS[name].make_context(name[-1], words[len(name) :]).params
+    # Click caches a command's help flag from its first context, which the generated page then shows.
+    given = COMMANDS[name].make_context(name[-1], words[len(name) :], **main.context_settings).params
     if name in [("run",), ("ci",)]:
         request = make_request(None, flags.settings_from({"assignments": given["assignments"]}))
         check_settings(layers_of(request)[1].values)

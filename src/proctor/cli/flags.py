@@ -22,9 +22,11 @@ sandbox = click.option("--sandbox", metavar="NAME", help="auto, bubblewrap, dock
 compare = click.option("--compare", metavar="HOW", help="Compare files as bytes, as lines, or after prettier.")
 out = click.option("--out", metavar="DIR", help="The run directory.  [default: a new one in proctor-runs/]")
 moved_suite = click.option("--suite", metavar="PATH", help="The suite's path or URL, if it has moved.")
-judge_model = click.option("--judge-model", metavar="PROVIDER/NAME", help="The judge of scored tasks and skills.")
+judge_model = click.option(
+    "--judge-model", metavar="PROVIDER/NAME", help="The model that judges skills and scored tasks."
+)
 skip_judge = click.option(
-    "--skip-judge", is_flag=True, default=None, help="Let the score alone decide, labelled unjudged."
+    "--skip-judge", is_flag=True, default=None, help="For scored tasks: let the score decide, with no judge."
 )
 skip_refused = click.option(
     "--skip-refused", is_flag=True, default=None, help="Leave out the tasks that cannot run, and run the rest."
@@ -64,7 +66,7 @@ _TAKEOVER = (
     click.option("--takeover", metavar="P1|P2|P3", help="Teacher alone, handoff, or student alone.  [default: P2]"),
     click.option("--tokenizer", metavar="DIR|HUB_ID", help="The student's tokenizer, which counts its prefix."),
     click.option("--prefix-limit", type=int, metavar="N", help="Stop a student past N tokens; 0 is no limit."),
-    click.option("--force-takeover-at", type=int, metavar="B", help="Hand off at request B, to test a set-up."),
+    click.option("--force-takeover-at", type=int, metavar="N", help="Hand off at request N, to test a set-up."),
 )
 _RUNNING = (
     out,

@@ -8,7 +8,7 @@ from proctor.cli import flags
 
 @click.command("generate")
 @click.argument("source")
-@click.option("--out", required=True, metavar="DIR", help="A new or empty folder, outside SOURCE.")
+@click.option("--out", required=True, metavar="DIR", help="The suite's folder, outside SOURCE.")
 @click.option("--kind", default="bugs", metavar="KIND", show_default=True, help="bugs, refactors or history.")
 @click.option("--count", default=20, metavar="N", show_default=True, help="How many tasks to make.")
 @click.option("--seed", default=42, metavar="N", show_default=True, help="The same seed gives the same tasks.")
