@@ -20,7 +20,7 @@ from proctor.core.trees import INPUT_TIME_NS, Blob, Tree, size_of
 from proctor.core.values import Value
 from proctor.sandboxes.base import SandboxSpec
 from proctor.sandboxes.baseline import Baseline
-from proctor.sandboxes.docker.engine import Engine, Refusal
+from proctor.sandboxes.engine import Engine, Refusal
 from proctor.sandboxes.scratch import remove_tree
 from proctor.sandboxes.slots import CacheSlot
 from proctor.sandboxes.snapshot import FolderWorkspace

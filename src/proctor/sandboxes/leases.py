@@ -22,7 +22,7 @@ from proctor.core.machine import MachineSettings, Pool
 from proctor.core.resources import Resources
 from proctor.core.values import Value
 from proctor.sandboxes import nvidia
-from proctor.sandboxes.docker.engine import LEASE_LABEL, Engine
+from proctor.sandboxes.engine import LEASE_LABEL, Engine
 from proctor.sandboxes.nvidia import Gpu
 
 _SECONDS_BETWEEN_TRIES = 1

@@ -19,7 +19,7 @@ from proctor.core.task import Environment, built_image
 from proctor.core.trees import Tree
 from proctor.sandboxes.base import SandboxSpec
 from proctor.sandboxes.docker import images
-from proctor.sandboxes.docker.engine import SANDBOX_LABEL, Engine
+from proctor.sandboxes.engine import SANDBOX_LABEL, Engine
 
 MAIN = "main"
 FILE_NAME = "docker-compose.yaml"

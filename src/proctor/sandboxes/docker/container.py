@@ -22,7 +22,7 @@ from proctor.core.work import Attributes
 from proctor.sandboxes.base import BothEnds, Finished, Sink
 from proctor.sandboxes.baseline import Found
 from proctor.sandboxes.docker import scripts
-from proctor.sandboxes.docker.engine import Engine, EngineConnection, Refusal
+from proctor.sandboxes.engine import Engine, EngineConnection, Refusal
 from proctor.sandboxes.workspace import MAX_FILE_BYTES
 
 ROOT = "0"

@@ -10,7 +10,7 @@ from proctor.core.resources import Resources
 from proctor.core.task import Environment
 from proctor.core.trees import Tree
 from proctor.sandboxes.base import SandboxSpec
-from proctor.sandboxes.docker.engine import Engine, Refusal
+from proctor.sandboxes.engine import Engine, Refusal
 
 ImageDetails = dict[str, Any]
 """As the engine describes it."""

@@ -14,8 +14,8 @@ from proctor.core.threads import offload
 from proctor.core.trees import Tree
 from proctor.sandboxes.base import SandboxSpec
 from proctor.sandboxes.docker import images
-from proctor.sandboxes.docker.engine import Engine, Refusal
 from proctor.sandboxes.docker.workspace import ContainerWorkspace
+from proctor.sandboxes.engine import Engine, Refusal
 from proctor.sandboxes.inputs import CachedInput, InputSlot, input_key
 from proctor.sandboxes.recent import Recent
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from proctor.core.task import Environment
 from proctor.sandboxes.base import SandboxSpec
-from proctor.sandboxes.docker.engine import Engine, Refusal
+from proctor.sandboxes.engine import Engine, Refusal
 
 
 async def missing_images(environment: Environment) -> list[str]:

@@ -23,12 +23,12 @@ from proctor.sandboxes.base import Command, Handler, Listener, Process, Sandbox,
 from proctor.sandboxes.baseline import Found
 from proctor.sandboxes.docker import compose, images, layers, limits, preflight, scripts
 from proctor.sandboxes.docker.container import ROOT, Container, Exec
-from proctor.sandboxes.docker.engine import LEASE_LABEL, RUN_LABEL, SANDBOX_LABEL, Engine
 from proctor.sandboxes.docker.files import ContainerFolder
 from proctor.sandboxes.docker.resource_monitor import ResourceMonitor
 from proctor.sandboxes.docker.settings import settings_for
 from proctor.sandboxes.docker.tunnel import Tunnel
 from proctor.sandboxes.docker.workspace import ContainerWorkspace
+from proctor.sandboxes.engine import LEASE_LABEL, RUN_LABEL, SANDBOX_LABEL, Engine
 from proctor.sandboxes.resource_limits import ResourceLimits
 
 _SHARED_MEMORY_MB = 64

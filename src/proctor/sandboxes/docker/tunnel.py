@@ -18,7 +18,7 @@ from proctor.core.errors import Fault
 from proctor.sandboxes.base import SandboxSpec
 from proctor.sandboxes.docker import images, relay
 from proctor.sandboxes.docker.container import Container
-from proctor.sandboxes.docker.engine import Engine, EngineConnection
+from proctor.sandboxes.engine import Engine, EngineConnection
 
 _EMPTY_IMAGE = "proctor-relay"
 _PYTHON_IMAGE = "python:3.12-alpine"

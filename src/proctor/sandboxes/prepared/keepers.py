@@ -16,8 +16,8 @@ from proctor.core.errors import Fault
 from proctor.sandboxes.base import Mount, Sandbox, SandboxSpec
 from proctor.sandboxes.bubblewrap import Bubblewrap, search_path
 from proctor.sandboxes.docker import images
-from proctor.sandboxes.docker.engine import Engine, Refusal
 from proctor.sandboxes.docker.sandbox import Docker
+from proctor.sandboxes.engine import Engine, Refusal
 from proctor.sandboxes.overlay import copy_layer
 from proctor.sandboxes.prepared.cache import Entry, Slot
 from proctor.sandboxes.prepared.package_settings import SEEN_AT, PackageSettings
