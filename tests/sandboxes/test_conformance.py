@@ -335,6 +335,20 @@ async def test_commands_have_the_namespaces_and_rights_that_bubblewrap_gives_its
 
 @BUBBLEWRAP
 @in_a_loop
+async def test_the_kernels_settings_are_read_only_and_run_is_writable(opened):
+    async with opened() as sandbox:
+        line = "cd /proc/sys/kernel; cat hostname; find core_pattern -writable; touch /run/own"
+        seen = await sh(sandbox, line)
+        assert (seen.exit_code, seen.text) == (0, "sandbox\n")
+
+
+def test_a_subclass_whose_isolation_would_be_ignored_is_refused():
+    with pytest.raises(TypeError, match="launcher is no longer used"):
+        type("Jail", (SANDBOXES.load("none"),), {"launcher": lambda _: ["jail"]})
+
+
+@BUBBLEWRAP
+@in_a_loop
 async def test_sandboxes_from_one_server_share_nothing(opened):
     places = "/ /etc/ /dev/ /dev/shm/ /tmp/ ~/ ./"
     namespaces = f"cd /proc/$$/ns && readlink {' '.join(NAMESPACES)}"

@@ -126,7 +126,10 @@ def _system_mounts_over(paths: tuple[Path, ...]) -> list[Mount]:
 
 @cache
 def _system() -> tuple[str, ...]:
-    line = ["--proc", "/proc", "--dev", "/dev"]
+    line = ["--proc", "/proc", "--dev", "/dev", "--dir", "/run"]
+    if not os.geteuid():
+        # Root needs no capability to change the kernel's settings, and bubblewrap leaves them writable.
+        line += ["--ro-bind", "/proc/sys", "/proc/sys"]
     for mount in _system_mounts():
         line += ["--ro-bind", str(mount.source), mount.target]
     for path in filter(os.path.islink, _SYSTEM_FOLDERS):

@@ -27,6 +27,11 @@ _SHARED_MEMORY_MB = 4096
 
 
 class SupervisedSandbox(Sandbox):
+    def __init_subclass__(cls) -> None:
+        # To ignore it would run commands with less isolation than the subclass asks for.
+        if hasattr(cls, "launcher"):
+            raise TypeError(f"{cls.__name__}.launcher is no longer used. Give bubblewrap's line in `isolation`.")
+
     def __init__(self, spec: SandboxSpec, folder: Path, overlay: Overlay | None = None) -> None:
         self.spec = spec
         self.folder = folder

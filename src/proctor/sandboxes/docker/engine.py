@@ -1,4 +1,4 @@
-"""Where version 0.1 had the engine's client, which the cache and the GPU leases use too."""
+"""An earlier name of `sandboxes.engine`, which plug-ins may import."""
 
 from proctor.sandboxes.engine import LEASE_LABEL, RUN_LABEL, SANDBOX_LABEL, Engine, EngineConnection, Refusal
 
