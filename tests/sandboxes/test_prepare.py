@@ -321,3 +321,16 @@ def test_prepare_inputs_must_name_files_and_are_part_of_the_task(tmp_path):
     prepare = task('prepare_inputs = ["src", "**/package.json"]').environment.prepare
     paths = ["src/a/b", "package.json", "a/package.json", "srcs/a", "a/src"]
     assert [*filter(prepare.depends_on, paths)] == paths[:3]
+
+
+@in_sandboxes("docker")
+def test_prune_leaves_no_prepared_image_under_a_large_inputs_layer(proctor, tmp_path, image):
+    suite = suite_with(tmp_path / "s", STAMP, "test -s deps/stamp && test -e lock", image)
+    assert statuses(proctor.run(suite, "--agent", "noop", "--set", "overlay_min_files=1")) == ["passed"]
+    (key,) = (entry["key"] for entry in entries(proctor) if "command" in entry)
+    prepared = containers.docker("images", "-q", f"proctor-prepared:{key}")
+    assert prepared and len(entries(proctor)) == 2
+
+    proctor("cache", "prune")
+
+    assert prepared not in containers.docker("images", "-aq")

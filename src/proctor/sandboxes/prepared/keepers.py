@@ -15,7 +15,7 @@ from pathlib import Path
 from proctor.core.errors import Fault
 from proctor.sandboxes.base import Mount, Sandbox, SandboxSpec
 from proctor.sandboxes.bubblewrap import Bubblewrap, search_path
-from proctor.sandboxes.docker import images
+from proctor.sandboxes.docker import images, layers
 from proctor.sandboxes.docker.sandbox import Docker
 from proctor.sandboxes.engine import Engine, Refusal
 from proctor.sandboxes.overlay import copy_layer
@@ -157,6 +157,8 @@ class ImageKeeper(Keeper):
     async def discard(self, slot: Slot) -> None:
         engine = Engine.find()
         await Docker.remove_orphans(build_id(slot))
+        if (entry := slot.read()) and entry.image:
+            await layers.remove_from(entry.image)
         try:
             await engine.call("DELETE", f"/images/{_REPOSITORY}:{slot.key}")
         except Refusal as refusal:
