@@ -15,6 +15,7 @@ from proctor.core.resources import Resources
 from proctor.core.task import Environment
 from proctor.core.trees import INPUT_TIME_NS, Tree, differences
 from proctor.sandboxes.base import Command, SandboxSpec
+from proctor.sandboxes.bubblewrap import Bubblewrap
 from proctor.sandboxes.docker.sandbox import Docker
 
 from support import containers, needs
@@ -123,6 +124,23 @@ def test_the_kept_copy_serves_later_runs_unless_it_is_damaged(proctor, cache, mo
     assert not kept.exists() and not any((cache / "hashes").iterdir())
     monkeypatch.setenv("PROCTOR_CACHE", "suite/t/prompt.md/no-folder")
     solve()
+
+
+def test_a_copy_that_is_deleted_under_a_sandbox_is_a_fault_and_the_next_has_its_files(cache, tmp_path):
+    needs.bubblewrap()
+    files = Tree.scan(write_files("input", FILES))
+
+    async def work():
+        async with AsyncExitStack() as stack:
+            spec = SandboxSpec(Environment(), "deleted", tmp_path, Resources(stack), files, overlay_min_files=1)
+            with pytest.raises(Fault, match="was deleted while in use"):
+                async with Bubblewrap.open(spec) as sandbox:
+                    needs.unless(None if sandbox.overlay else "this machine has no overlays for users")
+                    shutil.rmtree(cache)
+            async with Bubblewrap.open(spec) as sandbox:
+                assert await sandbox.workspace.read("a.txt") == b"old\n"
+
+    asyncio.run(work())
 
 
 def test_containers_share_a_layer_and_every_change_to_it_is_found(proctor, tmp_path):

@@ -84,6 +84,9 @@ async def overlaid(spec: SandboxSpec, folder: Path) -> AsyncIterator[Overlay | N
                 raise
             holder = None
         yield Overlay(holder, folder / "workspace-upper", copy.baseline) if holder else None
+        # A command that missed its files looks just like one that failed.
+        if holder and not copy.root.exists():
+            raise Fault(f"the input's copy in {copy.root} was deleted while in use. Use `proctor cache prune` instead")
 
 
 def prepared_layers(spec: SandboxSpec) -> list[Path]:
