@@ -129,14 +129,18 @@ def test_the_kept_copy_serves_later_runs_unless_it_is_damaged(proctor, cache, mo
 def test_a_copy_that_is_deleted_under_a_sandbox_is_a_fault_and_the_next_has_its_files(cache, tmp_path):
     needs.bubblewrap()
     files = Tree.scan(write_files("input", FILES))
+    (scratch := tmp_path / "scratch").mkdir()
+
+    async def delete_the_cache(spec):
+        async with Bubblewrap.open(spec) as sandbox:
+            needs.unless(None if sandbox.overlay else "this machine has no overlays for users")
+            shutil.rmtree(cache)
 
     async def work():
         async with AsyncExitStack() as stack:
-            spec = SandboxSpec(Environment(), "deleted", tmp_path, Resources(stack), files, overlay_min_files=1)
+            spec = SandboxSpec(Environment(), "deleted", scratch, Resources(stack), files, overlay_min_files=1)
             with pytest.raises(Fault, match="was deleted while in use"):
-                async with Bubblewrap.open(spec) as sandbox:
-                    needs.unless(None if sandbox.overlay else "this machine has no overlays for users")
-                    shutil.rmtree(cache)
+                await delete_the_cache(spec)
             async with Bubblewrap.open(spec) as sandbox:
                 assert await sandbox.workspace.read("a.txt") == b"old\n"
 
