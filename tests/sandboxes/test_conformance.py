@@ -268,6 +268,19 @@ async def test_commands_reach_an_exposed_handler(opened):
         assert await inbox.received.get() == b"hi"
 
 
+@pytest.mark.parametrize("kind", KINDS[-1:], ids=lambda kind: kind.id)
+@in_a_loop
+async def test_a_relay_that_was_started_early_serves_and_is_removed_even_if_unused(opened):
+    inbox = Inbox()
+    async with opened(will_expose=True) as sandbox, sandbox.expose(lambda: inbox) as url:
+        assert (await sh(sandbox, connecting_to(url))).exit_code == 0
+        assert await inbox.received.get() == b"hi"
+    async with opened(will_expose=True) as sandbox:
+        label = f"label=proctor.sandbox={sandbox.container.name.removeprefix('proctor-')}"
+        await asyncio.to_thread(wait_until, lambda: len(containers.docker("ps", "-aq", "-f", label).split()) == 2)
+    assert not containers.docker("ps", "-aq", "-f", label)
+
+
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if not kind.overlay], ids=lambda kind: kind.id)
 @in_a_loop
 async def test_the_names_of_the_first_release_still_work(opened):

@@ -87,6 +87,8 @@ class SandboxSpec:
     """Folders of the workspace whose content is no part of the work, such as prepared dependencies."""
     never_ignored: Callable[[], Iterable[str]] = tuple
     """Gives the paths whose changes count even if a `.gitignore` matches them."""
+    will_expose: bool = False
+    """Whether `expose` is known to follow, so that a sandbox may get ready for it while it opens."""
 
     @property
     def persistent_folders(self) -> list[Path]:

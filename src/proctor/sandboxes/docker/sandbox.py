@@ -63,6 +63,8 @@ class Docker(Sandbox):
         self._tunnel: Tunnel | None = None
         self._tunnel_stack = AsyncExitStack()
         self._tunnelling = asyncio.Lock()
+        self._early_tunnel: list[asyncio.Task[Tunnel]] = []
+        """If it fails, `listen` tries again and reports the cause."""
         self._tunnels_closing: list[asyncio.Task[None]] = []
         self._layer_stack = AsyncExitStack()
 
@@ -151,6 +153,7 @@ class Docker(Sandbox):
         return Listener(*await (await self._live_tunnel()).listen())
 
     async def halt(self) -> None:
+        await asyncio.gather(*self._early_tunnel, return_exceptions=True)
         await self._monitor.explain_failure()
         processes, tunnel, self._tunnel = await self._monitor.stop_watching(), self._tunnel, None
         try:
@@ -270,6 +273,8 @@ class Docker(Sandbox):
             await self._engine.call("POST", "/containers/create", settings, name=self._container.name)
             await self._container.call("POST", "start")
         await self.use_network(self.spec.network)
+        if self.spec.will_expose:
+            self._early_tunnel.append(asyncio.create_task(self._live_tunnel()))
         await self._move_in(image, layer)
         await self._limits.allow_earlier_work()
 
@@ -316,6 +321,7 @@ class Docker(Sandbox):
 
     async def _end(self) -> None:
         try:
+            await asyncio.gather(*self._early_tunnel, return_exceptions=True)
             processes = await self._monitor.stop_watching()
             closing = (self._tunnel_stack.aclose(), *map(asyncio.shield, self._tunnels_closing))
             await asyncio.gather(*closing, *(process.drop() for process in processes))
