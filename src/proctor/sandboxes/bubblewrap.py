@@ -104,7 +104,7 @@ def _found(program: str, search: str | None) -> str:
 
 @cache
 def _python() -> tuple[str, str | None]:
-    """A Python for commands, and the prefix to mount if the system has none of its own."""
+    """Return a Python for commands, and the prefix to mount if the system has none of its own."""
     found = shutil.which("python3", path="/usr/bin:/usr/local/bin")
     if found and os.path.realpath(found).startswith("/usr/"):
         return found, None

@@ -88,7 +88,7 @@ async def _serve(client: Streams, admit: Callable[[str, int], bool]) -> None:
 
 
 async def _connect(host: str, port: int) -> Streams:
-    """Through the machine's own proxy, if it has one."""
+    """Connect to a host, through the machine's own proxy if it has one."""
     proxy = None if proxy_bypass(host) else getproxies_environment().get("https")
     if not proxy:
         return await asyncio.open_connection(host, port)

@@ -33,7 +33,7 @@ class Refusal(Fault):
 
 
 class EngineConnection:
-    """Unlike asyncio's streams, it keeps what it has received when a write fails."""
+    """A connection to the engine. Unlike asyncio's streams, it keeps what it has received when a write fails."""
 
     def __init__(self) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
@@ -49,7 +49,7 @@ class EngineConnection:
             await self.send(data)
 
     async def read(self, size: int = 1 << 18) -> bytes:
-        """Up to `size` bytes, and none at the end."""
+        """Read up to `size` bytes, or none at the end."""
         if not self._buffer:
             with suppress(ConnectionError):
                 self._buffer += await asyncio.get_running_loop().sock_recv(self.socket, 1 << 18)
@@ -58,7 +58,7 @@ class EngineConnection:
         return data
 
     async def read_exactly(self, size: int) -> bytes:
-        """Fewer only at the end."""
+        """Read `size` bytes, or fewer at the end."""
         data = bytearray()
         while len(data) < size and (piece := await self.read(size - len(data))):
             data += piece
@@ -74,7 +74,7 @@ class EngineConnection:
         return int(head.split()[1])
 
     async def read_frame(self) -> tuple[int, bytes] | None:
-        """A piece of a process's output, with 1 for stdout and 2 for stderr."""
+        """Read a piece of a process's output, with 1 for stdout and 2 for stderr."""
         head = await self.read_exactly(8)
         return (head[0], await self.read_exactly(int.from_bytes(head[4:]))) if len(head) == 8 else None
 
@@ -100,7 +100,7 @@ class Engine:
     async def open(
         self, method: str, path: str, body: Any = None, /, *, upgrade: bool = False, **query: Any
     ) -> EngineConnection:
-        """A connection at the start of the answer's body."""
+        """Send a request, and return the connection at the start of the answer's body."""
         file = body if isinstance(body, io.BufferedRandom) else None
         is_tar = file or isinstance(body, bytes)
         data = b"" if file or body is None else body if is_tar else json.dumps(body).encode()
@@ -139,13 +139,13 @@ class Engine:
         return json.loads(text.splitlines()[-1]) if text else None
 
     async def labelled(self, kind: str, *labels: str) -> list[dict[str, Any]]:
-        """The `containers`, `networks` or `volumes` that have every `name=value`."""
+        """Return the `containers`, `networks` or `volumes` that have every `name=value`."""
         path = "/containers/json" if kind == "containers" else f"/{kind}"
         found = await self.call("GET", path, all=1, filters=json.dumps({"label": labels}))
         return (found["Volumes"] if kind == "volumes" else found) or []
 
     async def remove(self, kind: str, name: str) -> None:
-        """It is gone afterwards, also when its removal was already under way."""
+        """Remove a container, network or volume, or wait for a removal that is already under way."""
         for tries_left in reversed(range(100)):
             try:
                 if kind == "containers":
@@ -167,7 +167,7 @@ class Engine:
             await asyncio.gather(*(self.remove(kind, item.get("Id") or item["Name"]) for item in found))
 
     async def cli(self, *arguments: str, variables: Mapping[str, str]) -> bytes:
-        """For builds and pulls, where the CLI knows the builder and the user's logins."""
+        """Run the engine's CLI, which knows the builder and the user's logins for builds and pulls."""
         program = ["docker"] if shutil.which("docker") else ["podman", "--url", f"unix://{self.path}"]
         return await self.run([*program, *arguments], {**os.environ, **variables})
 
@@ -203,7 +203,7 @@ class Engine:
 
 @cache
 def _usual_address() -> str:
-    """That of Docker's current context, or else Podman's."""
+    """Return the address of Docker's current context, or else Podman's."""
     address = "unix:///var/run/docker.sock"
     if shutil.which("docker"):
         line = ["docker", "context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]

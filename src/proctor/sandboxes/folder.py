@@ -122,7 +122,7 @@ class Folder(Files):
         return inner
 
     def _real(self, path: str) -> str:
-        """As `os.path.realpath`, which would follow `through` back out of its namespace."""
+        """Resolve links as `os.path.realpath` does. That would follow `through` back out of its namespace."""
         root, links = str(self.root), 0
         # The root was resolved once, and `_parent` refuses it if it has become a link since.
         real, rest = (root, path[len(root) :]) if path.startswith(f"{root}/") else ("/", path)

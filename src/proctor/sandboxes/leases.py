@@ -82,7 +82,7 @@ async def lease(
 
 @asynccontextmanager
 async def holders(folder: Path) -> AsyncIterator[list[Holder]]:
-    """The leases that count. Until this is left, nobody takes another."""
+    """Give the leases that count, and let nobody take another inside the block."""
     with ExitStack() as stack:
         try:
             with suppress(FileExistsError):
@@ -124,14 +124,14 @@ async def _take(
 
 
 async def _others_hold_all(machine: MachineSettings, gpus: Sequence[Gpu], claim: Claim) -> bool:
-    """A wait for the run's own trials is no news."""
+    """Say whether this run holds none of these GPUs. A wait for its own trials needs no warning."""
     async with holders(machine.gpu_lease_folder) as found:
         own = {uuid for holder in found if holder.claim.run_id == claim.run_id for uuid in holder.claim.gpus}
     return own.isdisjoint(gpu.uuid for gpu in gpus)
 
 
 async def _holder(path: Path) -> Holder | None:
-    """A lease that no longer counts is removed."""
+    """Return a lease's holder, or remove the lease if it no longer counts."""
     with path.open("rb") as file:
         is_orphan, text = _locks(file.fileno()), file.read()
     try:
@@ -148,7 +148,7 @@ async def _holder(path: Path) -> Holder | None:
 
 
 async def _has_container(engine: str, name: str) -> bool:
-    """When the engine is there and will not say, it may have."""
+    """Say whether a lease's container still runs. If the engine is there and does not answer, assume so."""
     try:
         with socket.socket(socket.AF_UNIX) as client:
             client.setblocking(False)

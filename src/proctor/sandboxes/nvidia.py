@@ -23,7 +23,7 @@ class Gpu:
     """Its number is the GPU's minor number, which need not be its index."""
 
     def is_among(self, types: Sequence[str]) -> bool:
-        """By whole words, as an A100 is no A10. With no type named, any GPU will do."""
+        """Say whether it has one of these types, if any is named. Whole words match, so an A100 is no A10."""
         return not types or any(f" {_words(wanted)} " in f" {_words(self.name)} " for wanted in types)
 
     @property
@@ -33,7 +33,7 @@ class Gpu:
 
 
 def find(listed: Sequence[str], device_folder: Path) -> tuple[Gpu, ...]:
-    """The listed GPUs in their order, each once."""
+    """Return the listed GPUs in their order, each once."""
     rows, gpus = _query("index,uuid,name", _SECONDS_TO_LIST), {}
     for wanted in listed:
         row = next((row for row in rows if wanted in row[:2]), None)
@@ -48,7 +48,7 @@ def find(listed: Sequence[str], device_folder: Path) -> tuple[Gpu, ...]:
 
 
 def busy(machine: MachineSettings) -> set[str]:
-    """The UUIDs of the GPUs that something is using. A GPU that gives no figures counts as idle."""
+    """Return the UUIDs of the GPUs that something is using. A GPU that gives no figures counts as idle."""
     try:
         rows = _query("uuid,memory.used,utilization.gpu", _SECONDS_TO_PROBE) if machine.gpu_busy_mb else []
     except Fault:

@@ -46,7 +46,7 @@ class Overlay:
         return f"/proc/{self.holder}/root"
 
     def entering(self, bubblewrap: str) -> list[str]:
-        """The start of a command line for bubblewrap that sees the overlay, and keeps the user's own ids."""
+        """Return the start of a command line for a bubblewrap that sees the overlay and keeps the user's ids."""
         enter = [shutil.which("nsenter") or "nsenter", f"--target={self.holder}", "-U", "-m", "--preserve-credentials"]
         return [*enter, bubblewrap, "--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid())]
 
@@ -67,7 +67,7 @@ class OverlayWorkspace(FolderWorkspace):
 
 @asynccontextmanager
 async def overlaid(spec: SandboxSpec, folder: Path) -> AsyncIterator[Overlay | None]:
-    """On the folder's `workspace` and `home`. None if there is little to share, or this machine cannot."""
+    """Mount overlays on the folder's `workspace` and `home`. Give None if that is not worthwhile or not possible."""
     if not _is_wanted(spec) or not await spec.resources.get(_works, lambda: _works(spec)):
         yield None
         return

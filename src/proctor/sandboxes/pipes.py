@@ -24,7 +24,7 @@ class Output:
         asyncio.get_running_loop().add_reader(self._handle, self._read)
 
     def say(self, data: bytes) -> None:
-        """As if the command had printed it."""
+        """Pass data to the sink as if the command had printed it."""
         if self._sink:
             try:
                 self._sink(data)

@@ -12,7 +12,7 @@ _KEPT_UNUSED = 4
 
 
 class Recent(Generic[T]):
-    """Each is opened on first use. Only the last few that are out of use stay open."""
+    """A pool of shared things, each opened on first use. Of those out of use, only the last few stay open."""
 
     def __init__(self) -> None:
         self._open: dict[Hashable, tuple[asyncio.Task[T], AsyncExitStack]] = {}

@@ -30,7 +30,7 @@ class ResourceLimits:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def record(self, cap: Cap) -> bytes:
-        """Returns a line for the output of the commands that are ended."""
+        """Record that a cap was reached, and return a line for the output of the commands that are ended."""
         setting = {
             "output": f"sizes.output_mb = {self._sizes.output_mb}",
             "processes": f"processes = {self.processes}",
@@ -66,11 +66,11 @@ class ResourceLimits:
         return process
 
     async def allow_earlier_work(self) -> None:
-        """Kept folders that are over the cap already have been cut for that, and the agent must be able to clean up."""
+        """Raise the disk limit if the persistent folders are already over it, so that the agent can clean up."""
         await self.is_over_disk(0)
 
     async def is_over_disk(self, used: int) -> bool:
-        """With the kept folders added to what the sandbox itself holds."""
+        """Say whether `used` plus the persistent folders is over the disk limit, and if so raise the limit."""
         for folder in self._persistent_folders:
             used += await asyncio.to_thread(bytes_under, folder)
         is_over = used > self._disk_allowed
@@ -100,7 +100,7 @@ class ResourceLimits:
 
 
 def bytes_under(folder: Path) -> int:
-    """No link is followed. An empty file counts as a block, since a disk can run out of files too."""
+    """Return a folder's disk use, following no link. An empty file counts as a block, as files can run out too."""
     total, left = 0.0, [str(folder)]
     while left:
         with suppress(OSError), os.scandir(left.pop()) as entries:

@@ -22,7 +22,7 @@ _FEW_BYTES = 256 << 10
 
 @contextmanager
 def scratch_folder(run_id: str) -> Iterator[Path]:
-    """A private folder for one process's work on a run. Those that killed processes left are removed."""
+    """Give a private folder for one process's work on a run. Those that killed processes left are removed."""
     prefix = f"proctor-{run_id}-"
     for leftover in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
         with suppress(OSError), _locked(leftover):

@@ -56,18 +56,18 @@ class SupervisedSandbox(Sandbox):
         return home
 
     def on_host(self, name: str) -> Path:
-        """Where the folder `workspace`, `home` or `tmp` really is."""
+        """Return the host's path of the folder `workspace`, `home` or `tmp`."""
         return (name == "workspace" and self.spec.persistent_workspace) or self.folder / name
 
     @abstractmethod
     def seen_at(self, name: str) -> str:
-        """Where commands see that folder."""
+        """Return the path at which commands see that folder."""
 
     @abstractmethod
     def search_path(self) -> str: ...
 
     def isolation(self) -> list[str]:
-        """The command line of the bubblewrap whose sandbox the supervisor joins, if there is one."""
+        """Return the command line of the bubblewrap whose sandbox the supervisor joins, if there is one."""
         return []
 
     @staticmethod

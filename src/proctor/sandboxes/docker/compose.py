@@ -90,7 +90,7 @@ def _as_env_file(variables: Mapping[str, str]) -> str:
 
 
 def _awaited(project: Mapping[str, Any]) -> list[str]:
-    """All but the one-off jobs, which start with the service that depends on them."""
+    """Return the services to wait for. One-off jobs start with the service that depends on them."""
     services = project["services"]
     needs = (need for service in services.values() for need in service.get("depends_on", {}).items())
     jobs = {name for name, need in needs if need["condition"] == "service_completed_successfully"}

@@ -90,7 +90,7 @@ class Container:
         return Finished(exit_code, stdout.value(), stderr.value(), bool(stdout.dropped))
 
     async def restart(self) -> None:
-        """The engine's own way to end every process, which nothing inside can get around."""
+        """Restart the container, which ends every process in a way that nothing inside can avoid."""
         self.kills += 1
         with suppress(Refusal):
             await self.call("POST", "kill")
@@ -236,7 +236,7 @@ class Exec:
         return ending.done() and not ending.cancelled() and not ending.exception() and ending.result() == 0
 
     def cut(self, line: bytes, restarting: asyncio.Task[None]) -> None:
-        """It counts as killed, but only once the container can take commands again."""
+        """Report the command as killed, once the container can take commands again."""
         if self.ending.cancel():
             self._cutting = restarting
             self._complain(line)

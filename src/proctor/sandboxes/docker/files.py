@@ -90,7 +90,7 @@ class ContainerFolder(Files):
             raise Fault(f"files could not be put in the container: {finished.text.strip()}")
 
     async def _do(self, line: str, *paths: str, stdin: bytes = b"") -> bytes | None:
-        """The output, or None for a missing file."""
+        """Run a shell line on some paths, and return its output, or None for a missing file."""
         full = map(self._absolute, paths)
         finished = await self._container.script(scripts.PATHS + line, self.path, *full, user=self._user, stdin=stdin)
         if finished.exit_code == scripts.OUTSIDE:

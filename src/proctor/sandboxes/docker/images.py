@@ -41,12 +41,12 @@ async def pull(name: str) -> int:
 
 
 async def remove(name: str) -> None:
-    """The engine refuses while any container uses the image."""
+    """Remove an image. The engine refuses while any container uses it."""
     await Engine.find().call("DELETE", f"/images/{name}")
 
 
 def build_flags(environment: Environment) -> list[str]:
-    """A build has the proxy that the user lets the task have. The engine keeps such arguments out of the image."""
+    """Return the flags for the Dockerfile and the task's allowed proxy, which the engine keeps out of the image."""
     if environment.build is None:
         return []
     proxies = (name for name in environment.host_variables if name.lower().endswith("_proxy"))

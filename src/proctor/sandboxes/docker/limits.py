@@ -11,7 +11,7 @@ _UNLIMITED = 1 << 60
 
 
 def settings(limits: Limits, processes: int) -> dict[str, int]:
-    """For the engine, where 0 is no limit. There is no swap beyond the memory."""
+    """Return the engine's settings for these limits. 0 is no limit, and there is no swap."""
     memory = (limits.memory_mb or 0) << 20
     return {
         "CpuQuota": round((limits.cpus or 0) * _PERIOD_MICROSECONDS),
@@ -22,7 +22,7 @@ def settings(limits: Limits, processes: int) -> dict[str, int]:
 
 
 def enforced(limits: Limits, read_back: Sequence[str]) -> tuple[JsonValue, tuple[str, ...]]:
-    """What was asked for and what holds, from the cgroup's quota, memory and processes; and caveats on the gaps."""
+    """Compare the limits with the cgroup's quota, memory and processes. Return facts, and a caveat for each gap."""
     units = {"cpus": _PERIOD_MICROSECONDS, "memory_mb": 1 << 20, "processes": 1}
     held = {
         name: int(text) / unit

@@ -33,7 +33,7 @@ class Multiplexer:
         self._pumps[number] = asyncio.ensure_future(self._pump(number, reader))
 
     async def serve(self, stream: asyncio.StreamReader, other: Callable[[int, int, bytes], Awaitable[None]]) -> None:
-        """Until the stream ends. `other` handles LISTEN and OPEN."""
+        """Deliver messages until the stream ends. `other` handles LISTEN and OPEN."""
         try:
             with suppress(asyncio.IncompleteReadError):
                 while True:

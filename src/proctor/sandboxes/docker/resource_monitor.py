@@ -10,7 +10,7 @@ from proctor.sandboxes.resource_limits import Cap, ResourceLimits
 
 
 class ResourceMonitor:
-    """It follows the commands from the first one until `stop_watching`."""
+    """Polls a container's use of resources, from its first command until `stop_watching`."""
 
     def __init__(self, container: Container, resource_limits: ResourceLimits) -> None:
         self._container = container
@@ -34,7 +34,7 @@ class ResourceMonitor:
             await asyncio.shield(self._cutting)
 
     async def stop_watching(self) -> list[Exec]:
-        """Returns the commands that it has followed."""
+        """Stop polling, and return the commands that it has followed."""
         await self._limits.stop_watching()
         # A restart that failed is reported to whoever uses the container next.
         with suppress(Fault):
@@ -66,7 +66,7 @@ class ResourceMonitor:
         await self.finish_cut()
 
     async def _is_out_of_processes(self) -> bool:
-        """Within a few, since whatever was refused a fork may have ended."""
+        """Say whether the container is within a few of its limit. A process that failed to fork may have ended."""
         stats = await self._container.call("GET", "stats", **{"stream": 0, "one-shot": 1}) or {}
         running: int = (stats.get("pids_stats") or {}).get("current", 0)
         return running >= self._limits.processes - scripts.KEEPER_PROCESSES

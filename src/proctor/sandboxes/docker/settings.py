@@ -10,7 +10,7 @@ from proctor.sandboxes.resource_limits import ResourceLimits
 
 
 def settings_for(spec: SandboxSpec, resource_limits: ResourceLimits, labels: Mapping[str, str]) -> dict[str, Any]:
-    """All but its image and its network."""
+    """Return a container's settings, except for its image and its network."""
     environment, gpus = spec.environment, [gpu.uuid for gpu in spec.gpus]
     # CUDA's images ask for every GPU, and an engine whose default runtime is NVIDIA's would give them.
     variables = spec.filled(environment.variables) | {"NVIDIA_VISIBLE_DEVICES": ",".join(gpus) or "void"}

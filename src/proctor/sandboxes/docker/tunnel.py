@@ -76,17 +76,17 @@ class Tunnel:
             raise
 
     async def take_over(self, stranded: "Tunnel") -> None:
-        """Its listeners keep their addresses, which the agent already knows."""
+        """Listen on the ports of a stranded tunnel, since the agent already knows them."""
         for address, port in zip(stranded._addresses, stranded._ports, strict=True):
             await self._forward(address, port.result())
 
     def check(self) -> None:
-        """An agent that lost its endpoint has not failed."""
+        """Raise `Fault` if the relay has ended, since an agent that lost its endpoint has not failed."""
         if self.running.done():
             raise Fault(f"the relay to the container ended: {self._said.decode(errors='replace').strip()}")
 
     async def _forward(self, address: tuple[str, int], wanted: int) -> int:
-        """From a port in the container, any if `wanted` is 0."""
+        """Forward a port in the container to an address, and return the port. If `wanted` is 0, any will do."""
         port = asyncio.get_running_loop().create_future()
         self._addresses.append(address)
         self._ports.append(port)
@@ -118,7 +118,7 @@ class Tunnel:
 
 
 async def _python(engine: Engine, spec: SandboxSpec) -> tuple[str, str, list[str]]:
-    """An image, its interpreter and its mounts. On Linux this machine's Python will do, so nothing is pulled."""
+    """Return the relay's image, interpreter and mounts. On Linux it uses this Python, so nothing is pulled."""
     chosen = os.environ.get("PROCTOR_RELAY_IMAGE") or (None if sys.platform == "linux" else _PYTHON_IMAGE)
     if chosen:
         return (await images.image(engine, spec, chosen))["Id"], "python3", []

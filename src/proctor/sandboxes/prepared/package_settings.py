@@ -222,6 +222,6 @@ def _readable(files: Iterable[Path]) -> list[Path]:
 
 
 def _netrc_word(text: str) -> str:
-    """Older Pythons take quotes for a part of the word, so they are used only where needed."""
+    """Quote a word only if it needs that, since older Pythons take the quotes for a part of it."""
     escaped = re.sub(r'(["\\])', r"\\\1", text)
     return text if re.fullmatch(r'[^\s"\\]+', text) else f'"{escaped}"'

@@ -12,7 +12,7 @@ _RELEASE = [int(part) for part in os.uname().release.replace("-", ".").split("."
 
 
 class Caps:
-    """Root is not bound by the kernel's limit on processes, so they are also counted."""
+    """Checks one sandbox's caps. It counts processes, since the kernel's limit does not bind root."""
 
     def __init__(self, most_processes: int, most_bytes: int) -> None:
         # One of the sandbox's own processes counts, as in a container.
@@ -53,7 +53,7 @@ def _last_pid() -> int:
 
 
 def _limit_processes(most: int) -> None:
-    """Only where the kernel counts this user namespace alone, and not all that the user runs."""
+    """Set RLIMIT_NPROC, where the kernel counts this user namespace alone and not all that the user runs."""
     if _RELEASE >= [5, 14] and read("/proc/1/uid_map").split()[-1:] == [b"1"]:
         given = resource.getrlimit(resource.RLIMIT_NPROC)
         soft, hard = (most if each == resource.RLIM_INFINITY else min(each, most) for each in given)

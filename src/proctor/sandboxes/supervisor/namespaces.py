@@ -64,7 +64,7 @@ class Namespaces:
             if control in select.select([control, self._lifeline.fileno()], [], [])[0]:
                 raise OSError("it was stopped")
             if not (piece := self._lifeline.recv(4096)):
-                raise OSError(said.decode(errors="replace").strip() or "bubblewrap ended without a word")
+                raise OSError(said.decode(errors="replace").strip() or "bubblewrap ended with no message")
             said += piece
         self._first = int(os.read(info, 4096).partition(b'"child-pid":')[2].split()[0].rstrip(b","))
         os.close(info)
