@@ -268,6 +268,19 @@ async def test_commands_reach_an_exposed_handler(opened):
         assert await inbox.received.get() == b"hi"
 
 
+@pytest.mark.parametrize("kind", KINDS[-1:], ids=lambda kind: kind.id)
+@in_a_loop
+async def test_a_relay_that_was_started_early_serves_and_is_removed_even_if_unused(opened):
+    inbox = Inbox()
+    async with opened(will_expose=True) as sandbox, sandbox.expose(lambda: inbox) as url:
+        assert (await sh(sandbox, connecting_to(url))).exit_code == 0
+        assert await inbox.received.get() == b"hi"
+    async with opened(will_expose=True) as sandbox:
+        label = f"label=proctor.sandbox={sandbox.container.name.removeprefix('proctor-')}"
+        await asyncio.to_thread(wait_until, lambda: len(containers.docker("ps", "-aq", "-f", label).split()) == 2)
+    assert not containers.docker("ps", "-aq", "-f", label)
+
+
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if not kind.overlay], ids=lambda kind: kind.id)
 @in_a_loop
 async def test_the_names_of_the_first_release_still_work(opened):
@@ -331,6 +344,20 @@ async def test_commands_have_the_namespaces_and_rights_that_bubblewrap_gives_its
         assert "python" not in (await sh(sandbox, "cat /proc/[0-9]*/comm")).text
         # A command starts as a copy of its supervisor, whose program is the server's.
         assert os.statvfs(f"/proc/{own_server()}/exe").f_flag & os.ST_RDONLY
+
+
+@BUBBLEWRAP
+@in_a_loop
+async def test_the_kernels_settings_are_read_only_and_run_is_writable(opened):
+    async with opened() as sandbox:
+        line = "cd /proc/sys/kernel; cat hostname; find core_pattern -writable; touch /run/own"
+        seen = await sh(sandbox, line)
+        assert (seen.exit_code, seen.text) == (0, "sandbox\n")
+
+
+def test_a_subclass_whose_isolation_would_be_ignored_is_refused():
+    with pytest.raises(TypeError, match="launcher is no longer used"):
+        type("Jail", (SANDBOXES.load("none"),), {"launcher": lambda _: ["jail"]})
 
 
 @BUBBLEWRAP
