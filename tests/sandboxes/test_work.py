@@ -87,10 +87,12 @@ def test_what_was_left_out_is_still_a_stray():
     assert row.findings == ("files: stray: x",)
 
 
-def test_caches_and_pipes_are_named():
-    row = trial("mkdir __pycache__; touch __pycache__/a.pyc; mkfifo pipe", {"input/a": "a"}, "test ! -e pipe")[1]
+def test_pipes_and_unusual_caches_are_named():
+    work = "mkdir __pycache__ .tox; touch __pycache__/a.pyc .tox/a; mkfifo pipe"
+    row = trial(work, {"input/a": "a"}, "test ! -e pipe")[1]
     assert row.status == "passed" and row.changed == ()
-    assert ["__pycache__" in row.caveats[0], row.caveats[1].endswith(": pipe.")] == [True, True]
+    cache, pipe = row.caveats
+    assert cache.startswith(".tox is a cache") and pipe.endswith(": pipe.")
 
 
 @EVERYWHERE

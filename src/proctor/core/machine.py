@@ -46,7 +46,7 @@ class MachineSettings(Settings):
     min_free_mb: int = Field(default=2048, ge=0)
     """The free space that a run of long tasks needs, before it starts, on each disk that it writes to."""
     overlay_min_files: int = Field(default=5000, ge=1)
-    """Trials share an input of this many files through an overlay mount, where the machine allows it."""
+    """Trials share an input of at least this many files, as an overlay mount or as a layer of their image."""
     pull_ahead: int = Field(default=2, ge=0)
     """How many container images are pulled before a trial needs them."""
     remove_images: bool = False

@@ -36,7 +36,7 @@ def preview_blocks(preview: CostedPreview, spent: float = 0) -> Iterator[Block]:
         **preview.settings,
         "tasks' timeouts": ", ".join(f"{limit:g}s" for limit in preview.timeouts) or None,
     }
-    yield Table(("Setting", "Value"), [(k, "none" if v is None else str(v)) for k, v in settings.items()], labels=2)
+    yield Table(("Setting", "Value"), [(name, _shown(value)) for name, value in settings.items()], labels=2)
     yield Table(("Grader", "Tasks"), [(grader, str(tasks)) for grader, tasks in preview.graders.items()])
     for variant in (planned.variant for planned in manifest.variants):
         simulated = ", simulated" if variant.simulated else ""
@@ -80,3 +80,7 @@ def _estimate_row(estimate: Estimate) -> tuple[str, ...]:
         " to ".join(map(dollars, estimate.cost_range)) if estimate.cost_range else UNKNOWN,
         seconds(estimate.seconds),
     )
+
+
+def _shown(value: object) -> str:
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)

@@ -21,6 +21,8 @@ Entries = Iterable[Found | Untouched]
 
 _MAX_DIGESTED_BYTES = 256 << 20
 _NAMED_PATHS = 10
+_UNREMARKABLE = {".git", "__pycache__", ".pytest_cache"}
+"""Nearly every trial writes to these caches, so a caveat about them would hide those that matter."""
 # The kernel stamps files from a clock that lags by a tick.
 _TICK_NS = 10_000_000
 _STEP_NS = 1000
@@ -173,7 +175,7 @@ class Tracker:
             if isinstance(found, Untouched):
                 yield found
             elif name := self._excluded_as(found.path):
-                if not found.is_folder and found.modified_ns >= self._began_ns and name != ".git":
+                if not found.is_folder and found.modified_ns >= self._began_ns and name not in _UNREMARKABLE:
                     excluded.add(name)
             elif found.is_special:
                 special.append(found.path)

@@ -35,6 +35,8 @@ async def open_agent_sandbox(context: TrialContext, agent: Agent, hooks: TrialHo
     programs = dict.fromkeys((*agent.mounts(in_container=in_container), *servers))
     later = tuple(step.network for step in task.steps if step.network)
     wanted = replace(wanted, network=spec.network, later_networks=later, mounts=(*wanted.mounts, *programs))
+    # A closed network sends the agent's commands to a proxy.
+    wanted = replace(wanted, will_expose=agent.starts_processes and spec.network != "open")
     async with _open(context, hooks.adjust_sandbox(wanted), task.environment.gpus) as sandbox:
         hidden = () if spec.variant.repo_instructions else await hide_repo_instructions(sandbox)
         if installs := (*task.install, *spec.variant.install):

@@ -35,7 +35,8 @@ def check(model: Model, profile: Profile, tasks: Sequence[Task]) -> None:
             free = "oracle, which applies the reference answer" if task.has_reference else "noop, which does nothing"
             raise BadInput(
                 f"task {task.id!r} has no expected/ files, from which {model.ref} takes its answer. To try the set-up "
-                f"at no cost, replace --model with --agent {free}. Otherwise use a real model, or --exclude the task."
+                f"without paying for an agent, replace --model with --agent {free}. Otherwise use a real model, or "
+                "--exclude the task."
             )
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import textwrap
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
@@ -116,7 +117,8 @@ async def _filled(keeper: Keeper, spec: SandboxSpec, prepare: Prepare, slot: Slo
 
 
 async def _build(keeper: Keeper, spec: SandboxSpec, prepare: Prepare, slot: Slot) -> Entry:
-    _log.warning("Preparing dependencies, once: %s", printable(prepare.command.strip().partition("\n")[0]))
+    first_line = prepare.command.strip().partition("\n")[0]
+    _log.warning("Preparing dependencies, once: %s", printable(textwrap.shorten(first_line, 100)))
     try:
         await keeper.discard(slot)
         slot.partial.mkdir()
