@@ -16,7 +16,7 @@ _NO_CALLS = "No model call was recorded, so this holds only the start of the tas
 
 
 class Trial(NamedTuple):
-    """What a trajectory says of the trial that it is from."""
+    """The details of a trial that its trajectory includes."""
 
     run: str
     key: TrialKey
@@ -30,7 +30,7 @@ def encoded(trajectory: Json) -> bytes:
 
 
 def trajectory(trial: Trial, transcript: Transcript, spend: Spend, outcome: Json) -> Json:
-    """`outcome` is what is known so far of how the trial ended."""
+    """Return a transcript as an ATIF trajectory. `outcome` is what is known so far of how the trial ended."""
     variant = trial.variant
     steps = list(_steps(transcript)) or [{"source": "user", "message": trial.prompt}]
     tools = {tool.name: tool for call in transcript.calls for tool in call.tools}

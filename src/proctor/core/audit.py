@@ -30,18 +30,18 @@ class Unchecked(Value):
 
 
 Finding = Problem | Unchecked | str
-"""Plain text is a note."""
+"""One result of checking a task. A plain string is a note."""
 
 
 class TaskAudit(Value):
     task: str
     checkable: bool = True
-    """False when it has no reference, so that nothing shows that it can be solved."""
+    """False if the task has no reference answer, so that nothing shows that it can be solved."""
     problems: tuple[Problem, ...] = ()
     notes: tuple[str, ...] = ()
     """What could not be checked, and weaknesses that are too common to count as problems."""
     unchecked: tuple[str, ...] = ()
-    """Those of the notes that name a check which could not run."""
+    """The notes that name a check which could not run."""
 
 
 class Audit(Value):

@@ -64,7 +64,7 @@ class Blob:
 
     @property
     def mode(self) -> int:
-        """The permissions that it gets unless others are known."""
+        """The default permissions for this kind of file."""
         return {"file": 0o644, "executable": 0o755, "link": 0o777}[self.kind]
 
     def chunks(self) -> Iterator[bytes]:

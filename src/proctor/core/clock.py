@@ -1,4 +1,4 @@
-"""The agent's clock, which stands still while the infrastructure keeps the agent waiting."""
+"""The agent's clock, which is paused while the infrastructure keeps the agent waiting."""
 
 import asyncio
 import time
@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 
 class Clock:
-    """Starts stopped. Overlapping pauses count once."""
+    """Measures the agent's working time. It starts stopped, and pauses that overlap count once."""
 
     def __init__(self) -> None:
         self._counted = 0.0
@@ -39,7 +39,7 @@ class Clock:
         self._counted, self._since = seconds, time.monotonic()
 
     def refund(self, seconds: float) -> None:
-        """Give back time that only turned out to be lost once it had passed."""
+        """Take time off the clock, such as that of a model call which turned out to be an outage."""
         self._counted -= min(seconds, self.elapsed)
 
     async def reach(self, seconds: float) -> None:

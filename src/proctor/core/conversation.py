@@ -1,4 +1,4 @@
-"""The neutral conversation that every wire protocol is read into and written from."""
+"""The protocol-neutral conversation, into which each wire protocol is read and from which it is written."""
 
 import json
 import weakref
@@ -17,7 +17,7 @@ _Label = Annotated[str, AfterValidator(storable)]
 
 
 class Unknown(Value):
-    """The fields of a message or a part that Proctor does not know. They go back in the protocol that they came in."""
+    """The fields of a message or a part that Proctor does not know. They are sent back only in their own protocol."""
 
     protocol: str
     fields: str
@@ -46,10 +46,10 @@ class Reasoning(_Carrier):
     type: Literal["reasoning"] = "reasoning"
     text: str
     origin: str = ""
-    """The protocol or field that it came in. Only that one can take its signature back."""
+    """The protocol or field that the reasoning came in. Its signature is valid only there."""
     signature: _Label | None = None
     summary: bool = False
-    """Whether the text is the provider's account of the reasoning, and not what the model wrote."""
+    """Whether the text is the provider's summary of the reasoning, and not what the model wrote."""
 
 
 class ToolCall(_Carrier):
@@ -57,17 +57,18 @@ class ToolCall(_Carrier):
     id: _Label
     name: str
     arguments: str
-    """As the model wrote them: usually a JSON object, but not always a valid one."""
+    """The arguments as the model wrote them: usually a JSON object, but not always a valid one."""
     freeform: bool = False
     """Whether the tool takes plain text. `parsed` then gives that text as `input`."""
 
     @property
     def gist(self) -> tuple[str, str]:
-        """What stays the same when a client sends the call back with another id or spacing."""
+        """The name and normalised arguments, which stay the same when a client changes the call's id or spacing."""
         parsed = self.parsed()
         return self.name, self.arguments if parsed is None else json.dumps(parsed, sort_keys=True)
 
     def parsed(self) -> dict[str, Any] | None:
+        """Return the arguments as an object, or None if they are not a JSON object."""
         if self.freeform:
             return {"input": self.arguments}
         try:
@@ -93,7 +94,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 
 class Message(_Carrier):
-    """Hashable, so that a transcript stores each message once."""
+    """One message of a conversation. It is hashable, so that a journal can store each message once."""
 
     role: Role
     parts: tuple[Part, ...]
@@ -124,9 +125,10 @@ class Message(_Carrier):
 
 
 def once_per_message(work: Callable[[Message], T]) -> Callable[[Message], T]:
-    """Keep a function's result for as long as its message lasts, since each request repeats all the earlier ones.
+    """Cache a function's result for as long as its message exists, since each request repeats the earlier ones.
 
-    Messages are told apart by identity, as hashing one takes longer than most such work.
+    The key is the message's identity, as hashing a message takes longer than most such functions. Callers share the
+    result, so they must not change it.
     """
     known: dict[int, tuple[T, weakref.ref[Message]]] = {}
 
@@ -143,7 +145,7 @@ class ToolSpec(Value):
     description: str = ""
     parameters: dict[str, JsonValue] = {}
     freeform: bool = False
-    """Whether it takes plain text. `parameters` then holds the stand-in for protocols that have only JSON tools."""
+    """Whether the tool takes plain text. `parameters` then wraps that text, for protocols with only JSON tools."""
 
 
 class Usage(Numerous):
@@ -176,7 +178,7 @@ class HourCacheUsage(Usage):
     """One call's usage, of which some was cached for an hour at a higher price. It is stored as its four counts."""
 
     hour_cache_write: int = Field(exclude=True)
-    """A part of `cache_write`."""
+    """The part of `cache_write` that was cached for an hour."""
 
 
 class Wire(Value):
@@ -185,15 +187,15 @@ class Wire(Value):
     protocol: str
     body: dict[str, Any]
     headers: dict[str, str] = {}
-    """Those that change what the provider does, such as its betas."""
+    """The request headers that change what the provider does, such as `anthropic-beta`."""
     hints: tuple[str, ...] = ()
-    """What a translation leaves out, by name."""
+    """The names of the optional fields that a translation to another protocol drops."""
     untranslatable: tuple[str, ...] = ()
-    """What forbids a translation, by name."""
+    """The names of the features that make a translation to another protocol impossible."""
 
 
 class Sampling(Value):
-    """What a client asks of the reply. The model's own settings take precedence."""
+    """The sampling settings of a client's request. The variant's model settings take precedence."""
 
     temperature: float | None = None
     top_p: float | None = None
@@ -221,7 +223,7 @@ Trouble = Literal["outage", "overflow", "rejected", "malformed_call", "credentia
 
 
 class Tokens(Value):
-    """What the server itself tokenised and sampled, for training. Each is None unless the server sent it."""
+    """The token ids and log-probabilities that the server returned, for training. Each is None if it was not sent."""
 
     prompt_ids: tuple[int, ...] | None = None
     ids: tuple[int, ...] | None = None

@@ -35,7 +35,7 @@ class Skill(Value):
     name: str
     description: str
     files: Tree
-    """Without its evals."""
+    """The skill's files, without its evals."""
     is_tested: bool = Field(default=False, exclude_if=lambda is_tested: not is_tested)
     """Whether the suite tests it. Only the trials of its own tasks are then given it."""
 
@@ -44,7 +44,10 @@ class Skill(Value):
         return f"{self.name} {self.files.digest}" if (info.context or {}).get("by_content") else serialise(self)
 
     def contents(self) -> dict[str, Blob]:
-        """Return its files by their relative paths. Agents miss the front matter behind a byte-order mark."""
+        """Return the skill's files by relative path.
+
+        SKILL.md loses any byte-order mark, which would hide its front matter from agents.
+        """
         return dict(self.files.files()) | {SKILL_FILE: Blob(read_text(self.files.root / SKILL_FILE).encode())}
 
 
@@ -54,14 +57,14 @@ class RemoteServer(Value):
     url: str
     transport: Literal["streamable-http", "sse"]
     headers: dict[str, str] = {}
-    """They may name the host variables that the task is allowed."""
+    """Headers for each request. They may refer to the host variables that the task is allowed."""
 
 
 class McpServer(Value):
-    """An MCP server that runs in the agent's sandbox and speaks on its standard streams, or that is reached from it."""
+    """An MCP server: a command that runs in the agent's sandbox over stdio, or a remote server."""
 
     command: tuple[str, ...]
-    """Empty for a remote one."""
+    """The command line, which is empty for a remote server."""
     remote: RemoteServer | None = Field(default=None, exclude_if=lambda remote: remote is None)
     variables: dict[str, str] = {}
     files: dict[str, Tree] = {}

@@ -15,7 +15,7 @@ from proctor.core.values import Value
 
 _MAX_COMPARISONS = 400_000_000
 MAX_DIFFED_BYTES = 1 << 20
-"""A line diff takes over twenty times a file's size in memory."""
+"""The largest file that gets a line diff, which takes over twenty times the file's size in memory."""
 _MAX_PATCHED_BYTES = 64 << 20
 _MAX_COUNTED_BYTES = 8 << 20
 _SNIFFED_BYTES = 8000
@@ -37,7 +37,7 @@ class DiffSize(Value):
 
     files: int
     added: int | None
-    """None, like `removed`, if a file is too large to count."""
+    """The lines added. This and `removed` are None if a file is too large to count."""
     removed: int | None
 
 
@@ -80,7 +80,7 @@ def _line_count(blob: Blob) -> int:
 
 
 def split_lines(text: str) -> list[str]:
-    """Lines with their ends. Unlike `str.splitlines`, only LF ends a line."""
+    """Split text into lines that keep their ends. Unlike in `str.splitlines`, only LF ends a line."""
     if len(lines := text.splitlines(keepends=True)) == text.count("\n") + (not text.endswith("\n")):
         # Nothing else has ended a line, and this way is several times as fast.
         return lines
@@ -89,7 +89,10 @@ def split_lines(text: str) -> list[str]:
 
 
 def changed_blocks(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[ChangedBlock]:
-    """A shortest diff; one block from the first difference to the last where that would take too long."""
+    """Return the blocks of a shortest diff.
+
+    If that would take too long, return one block from the first difference to the last.
+    """
     head = _shared_start(old, new)
     tail = _shared_start(old[head:][::-1], new[head:][::-1])
     numbers: dict[Hashable, int] = {}
@@ -112,7 +115,7 @@ def changed_blocks(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Cha
 
 
 def unified(old_text: str, new_text: str, context: int = 3) -> str:
-    """The hunks of a unified diff, without file headers."""
+    """Return the hunks of a unified diff, without file headers."""
     old, new = split_lines(old_text), split_lines(new_text)
     rows: list[str] = []
     for hunk in _group(changed_blocks(old, new), context):

@@ -70,7 +70,7 @@ class Prepare(Strict):
     """The files, folders or globs of the input that decide its result. None is the whole input."""
     timeout: float = 1800
     files: Tree | None = None
-    """What it runs on, in place of the task's input."""
+    """The files that the command runs on, in place of the task's input."""
 
     def depends_on(self, path: str) -> bool:
         return self.inputs is None or any(self.names(pattern, path) for pattern in self.inputs)
@@ -102,20 +102,20 @@ class Environment(Strict):
     build: Tree | None = None
     """The folder with the Dockerfile, if the image is built and not pulled. `built_image` then names it."""
     dockerfile: str = "Dockerfile"
-    """Its name in that folder."""
+    """The Dockerfile's name in the `build` folder."""
     local_images: dict[str, str] = {}
     """Images that no registry has, each with how to get it. The preflight looks for them."""
     compose: Tree | None = None
     """The folder with a compose file, whose service `main` is the agent's container."""
     start_timeout: float = 600
     workdir: str = "/workspace"
-    """Empty for the image's own."""
+    """The working directory. If it is empty, the image's is used."""
     user: str = ""
-    """Empty for the image's own."""
+    """The user who runs commands. If it is empty, the image's is used."""
     folders: tuple[str, ...] = ()
-    """Made in a container at its start, for every user to write in."""
+    """Folders that are created when a container starts, writable by every user."""
     mounts: dict[str, Tree] = {}
-    """By the paths at which commands see them, read-only. They are never copied, so they may be of any size."""
+    """Read-only trees, by their paths in the sandbox. They are never copied, so they may be of any size."""
     prepare: Prepare | None = None
     set_up: SetUp | None = None
     limits: Limits = Limits()
@@ -132,14 +132,14 @@ class Environment(Strict):
     health: HealthCheck | None = None
     network: Network = "none"
     docker_network: str | None = None
-    """What a container joins while its network is open, in place of the engine's default."""
+    """The Docker network that a container joins while its network is open, in place of the engine's default."""
     docker_neighbours: tuple[str, ...] = ()
     """Containers that the user runs on that network. The preflight looks for them."""
     variables: dict[str, str] = {}
     host_variables: tuple[str, ...] = ()
-    """Those that the user lets the task have. Their values are never part of the task."""
+    """The names of the host's variables that the task may read. Their values are never part of the task."""
     keeps_services: bool = False
-    """Whether what a finished command left running is still there for grading."""
+    """Whether the background processes of the agent's finished commands keep running for grading."""
 
     def filled(self, variables: Mapping[str, str], host: Mapping[str, str] = os.environ) -> dict[str, str]:
         """Replace each reference to an allowed host variable by its value. One with no value is left out."""

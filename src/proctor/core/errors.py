@@ -2,7 +2,7 @@
 
 
 class ProctorError(Exception):
-    """The root: its message is written for the user, and needs no traceback."""
+    """The base of Proctor's errors. Its message is written for the user, and needs no traceback."""
 
 
 class BadInput(ProctorError):

@@ -11,14 +11,14 @@ FileStatus = Literal["match", "mismatch", "missing", "stray"]
 
 
 class GradeFacts(Value):
-    """The field names are the stored keys. None means that the grader did not say."""
+    """A grade's known facts. The field names are the stored keys, and None means that the grader did not say."""
 
     diagnosis: str | None = None
     """The cause of failure that the changes and the transcript showed."""
     tampered: JsonValue = None
-    """The files that were put back, and would have changed the result. Any true value marks the trial as tampered."""
+    """The restored files that would have changed the result. Any true value marks the trial as tampered."""
     put_back: list[str] | None = None
-    """The hooks and runner settings that were put back before the tests ran, whatever they would have done."""
+    """The hooks and runner settings that were restored before the tests ran, whatever they would have done."""
 
     files: dict[str, FileStatus] | None = None
     """The files that differ from the expected ones."""

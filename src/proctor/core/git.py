@@ -39,7 +39,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Remote:
-    """Another repository. Its login is kept apart from its URL, so that no file or command line holds it."""
+    """A remote repository. Its login is kept apart from its URL, so that no file or command line holds it."""
 
     url: str
     login: str = field(default="", repr=False)
@@ -56,11 +56,12 @@ class Remote:
         return cls(scheme + rest, login)
 
     def git(self, repository: Path, *arguments: str) -> bytes:
-        """Run a git command that may reach other repositories. Only this one's server is given the login."""
+        """Run a git command that may use the network. Only this remote's server is given the login."""
         user, has_password, password = self.login.partition(":")
         helper = f"credential.{'/'.join(self.url.split('/')[:3])}.helper="
         # The empty value turns off the user's own helpers, which would store the password.
-        helpers = ["-c", helper] * bool(has_password) + ["-c", helper + _LOGIN_HELPER] * bool(self.login)
+        helpers = ["-c", helper] if has_password else []
+        helpers += ["-c", helper + _LOGIN_HELPER] if self.login else []
         variables = {"PROCTOR_GIT_USER": unquote(user), "PROCTOR_GIT_PASSWORD": unquote(password)}
         return _finish(_start(repository, (*helpers, *arguments), subprocess.DEVNULL, variables))
 
@@ -70,12 +71,15 @@ def is_url(source: str) -> bool:
 
 
 def shown(text: str) -> str:
-    """Take the logins out of URLs."""
+    """Return text without the logins in its URLs, so that it can be printed or stored."""
     return re.sub(r"://[^/\s]+@", "://", text)
 
 
 def git(repository: Path, *arguments: str) -> bytes:
-    """Run git in a repository or its working tree, and return its output. Only `fetch` and `ls-remote` reach others."""
+    """Run git in a repository or its working tree, and return its output.
+
+    Only `fetch` and `ls-remote` may reach other repositories.
+    """
     variables = {} if arguments[0] in ("fetch", "ls-remote") else _ALONE
     return _finish(_start(repository, arguments, subprocess.DEVNULL, variables))
 

@@ -1,6 +1,6 @@
 """Reading and writing through file descriptors.
 
-A file object makes several further system calls, and at each one a thread must win back the interpreter.
+A file object makes several more system calls, and after each one a thread must wait for the GIL again.
 """
 
 import os
@@ -17,7 +17,7 @@ def closing(handle: int) -> Iterator[int]:
 
 
 def read_bytes(handle: int, size: int) -> bytes:
-    """Fewer than `size` only if the file ends first."""
+    """Read `size` bytes, or fewer if the file ends first."""
     pieces = []
     while size > 0 and (piece := os.read(handle, size)):
         pieces.append(piece)

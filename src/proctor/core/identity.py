@@ -1,4 +1,4 @@
-"""Telling variants apart by their settings, since a generated name depends on what else was listed."""
+"""Matching the variants of two runs by their settings, since a generated name depends on the run's other variants."""
 
 import re
 from collections import Counter
@@ -49,7 +49,7 @@ class Candidate(NamedTuple):
 
     @property
     def has_like_name(self) -> bool:
-        """Whether the names agree but for the agent, model and tools, which a name has only where siblings differ."""
+        """Whether the names agree apart from the agent, model and tools, which a name lists only where they vary."""
         return _own_words(self.old) == _own_words(self.new)
 
     @property
@@ -95,7 +95,7 @@ def match(
 
 
 def counterparts(old: Sequence[Variant], new: Sequence[Variant]) -> dict[str, Candidate]:
-    """Pair each new variant with its earlier self, to compare the two. The keys are the new names."""
+    """Pair each new variant with the old one to compare it with. The keys are the new names."""
     rules: list[Rule] = [
         lambda pair: pair.is_edited,
         lambda pair: pair.has_same_name,

@@ -1,4 +1,4 @@
-"""The events of an attempt, and the place that they go to as they happen."""
+"""The events of an attempt, and the journal that stores them as they happen."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -15,7 +15,7 @@ from proctor.core.work import Work
 
 
 class MessageSeen(Value):
-    """Each distinct message is stored once, and calls name it by number."""
+    """A message's first appearance. Each distinct message is stored once, and calls refer to it by `id`."""
 
     event: Literal["message"] = "message"
     id: int
@@ -58,11 +58,11 @@ class CallEnded(Value):
     """The class of the error, if it was the provider's."""
     tokens: Tokens | None = None
     prompt_ids_kept: int = 0
-    """How many prompt ids are left out, being the first of call `after`. A `Transcript` puts them back."""
+    """How many leading prompt ids are left out because call `after` has them. A `Transcript` puts them back."""
 
 
 class Noted(Value):
-    """Anything else worth keeping, by topic: a retry, a refused contact, a submission."""
+    """Any other event, by topic, such as a retry, a blocked connection or a submission."""
 
     event: Literal["note"] = "note"
     at: datetime = Field(default_factory=now)
@@ -126,22 +126,27 @@ def ended_attempt(events: Sequence[Event]) -> Attempt | None:
     return next((event.attempt for event in events if isinstance(event, AttemptEnded)), None)
 
 
+def notes_on(topic: str, events: Iterable[Event]) -> list[dict[str, JsonValue]]:
+    """Return the data of each note with this topic, in order."""
+    return [event.data for event in events if isinstance(event, Noted) and event.topic == topic]
+
+
 def is_continued(events: Sequence[Event]) -> bool:
-    return any(isinstance(event, Noted) and event.topic == CONTINUED for event in events)
+    return bool(notes_on(CONTINUED, events))
 
 
 def noted_facts(events: Sequence[Event]) -> dict[str, JsonValue]:
-    return {k: v for e in events if isinstance(e, Noted) and e.topic == FACTS for k, v in e.data.items()}
+    return {key: value for note in notes_on(FACTS, events) for key, value in note.items()}
 
 
 def noted_mcp_tools(events: Sequence[Event]) -> dict[str, list[str]]:
     """Return the names of each MCP server's tools."""
-    notes = (event.data for event in events if isinstance(event, Noted) and event.topic == MCP_TOOLS)
+    notes = notes_on(MCP_TOOLS, events)
     return {server: cast(list[str], tools) for note in notes for server, tools in note.items()}
 
 
 def noted_caveats(events: Sequence[Event]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(str(e.data["text"]) for e in events if isinstance(e, Noted) and e.topic == CAVEAT))
+    return tuple(dict.fromkeys(str(note["text"]) for note in notes_on(CAVEAT, events)))
 
 
 class Log(Protocol):
@@ -154,13 +159,13 @@ class Journal(Protocol):
     def append(self, event: Event) -> None: ...
 
     def events(self) -> Sequence[Event]:
-        """What has been appended to this attempt so far."""
+        """Return the events that have been appended to this attempt so far."""
 
     def log(self, name: str) -> AbstractContextManager[Log]:
-        """A file to append output to. It has a size cap, and a cut is marked in it and noted."""
+        """Open a log file for appending. Output past its size limit is dropped, which the file and the journal say."""
 
     def read_log(self, name: str) -> bytes:
-        """Empty if nothing was written to it."""
+        """Return a log's content, which is empty if nothing was written to it."""
 
     def save(self, name: str, data: bytes) -> None:
         """Write one of the attempt's files, atomically."""
@@ -170,7 +175,7 @@ class Journal(Protocol):
     def load_work(self, step: int) -> Work: ...
 
     def load_changes(self, step: int) -> tuple[Change, ...]:
-        """Return the edits of the step's work alone."""
+        """Return only the agent's edits from a step's stored work."""
 
     def save_artifacts(self, step: int, artifacts: Mapping[str, Blob]) -> None:
         """Store files from outside the workspace, by their absolute paths."""

@@ -15,7 +15,7 @@ def _as_names(value: object) -> object:
 
 
 GpuList = Annotated[Names, BeforeValidator(_as_names)]
-"""Each by its index or its UUID, as nvidia-smi lists them."""
+"""A list of GPUs, each by its index or its UUID, as nvidia-smi lists them."""
 
 
 class Pool(NamedTuple):

@@ -24,7 +24,7 @@ TABLES_FACTOR = "variant"
 PROXY_FORMAT = "proxy"
 """The suite format of a run whose agent another runner started."""
 _FIRST_GRADING = "strict"
-"""That of the Harbor tasks in a run that names none."""
+"""The grading rules of Harbor tasks in an older run, which names none."""
 _GRADINGS = {
     "harbor": "Graded as Harbor does: the agent's processes still run, and reward.json wins over reward.txt",
     "harbor-without-services": "Graded as Harbor does, except that the agent's processes were ended first",
@@ -48,15 +48,15 @@ class RunRequest(Value):
     experiment: dict[str, JsonValue] = {}
     flags: dict[str, JsonValue] = {}
     agent_defaults: dict[str, dict[str, JsonValue]] = Field(default={}, exclude_if=lambda defaults: not defaults)
-    """By agent, the defaults that differ from the first release's. A run goes on with those that it started with."""
+    """For each agent, the defaults that differ from the first release's. A resumed run keeps them."""
     suite_defaults: dict[str, dict[str, JsonValue]] | None = Field(default={}, exclude_if=lambda defaults: not defaults)
     """The suite's `new_run_defaults` as they were when the run started. None until the suite has been read."""
     notes: tuple[str, ...] = Field(default=(), exclude_if=lambda notes: not notes)
     """What was left out of another runner's configuration."""
     revisions: tuple[Revision, ...] = Field(default=(), exclude_if=lambda revisions: not revisions)
-    """One for each URL that has named its suite. That URL means this commit from then on."""
+    """The commit of each URL that has named the suite. Later commands read that URL at that commit."""
     logins: dict[str, str] = Field(default={}, exclude=True, repr=False)
-    """Those that were taken out of the suite's URL, by what is left of it. They are never stored."""
+    """The logins that were taken out of the suite's URL, by the URL without them. They are never stored."""
     left_out: dict[str, str] = Field(default={}, exclude_if=lambda tasks: not tasks)
     """The tasks that `skip_refused` left out, each with its reason."""
 
@@ -71,28 +71,28 @@ class PlannedTask(Numerous):
     hash: str
     given_hash: str
     prompt: str
-    """Its start, for reports. The transcript has all of it."""
+    """The start of the prompt, for reports. The transcript has all of it."""
     files: tuple[str, ...] = ()
-    """Those that the reference changes."""
+    """The files that the reference answer changes."""
     tier: str = "required"
     tags: tuple[str, ...] = ()
     metadata: dict[str, JsonValue] = {}
     parts: dict[str, str] = {}
-    """A short hash of each of its parts, by which a change is named. Runs of version 0.1 have none."""
+    """A short hash of each part of the task, to name the part that changed. Runs of version 0.1 have none."""
     repeats: int | None = Field(default=None, exclude_if=lambda repeats: repeats is None)
-    """In place of the run's."""
+    """The task's own number of repeats, in place of the run's."""
     checks: dict[str, str] = Field(default={}, exclude_if=lambda checks: not checks)
     """Its named checks, each with a short hash of its graders' settings."""
     members: tuple["PlannedTask", ...] = Field(default=(), exclude_if=lambda members: not members)
     """For a batch, the suite's tasks that are its steps."""
     problem: str | None = Field(default=None, exclude_if=lambda problem: problem is None)
-    """Why it could not run. No agent has had it, so it may still change."""
+    """Why the task could not run. No agent has been given it, so it may still be changed."""
     grading: str | None = Field(default=None, exclude_if=lambda grading: grading is None)
     """The name of its rules of grading, if its format has several."""
 
     @property
     def rules(self) -> str:
-        """Its grading, as that is compared."""
+        """The name of the task's grading rules, with the default filled in."""
         return self.grading or _FIRST_GRADING
 
     @property
@@ -105,9 +105,9 @@ class PlannedVariant(Value):
     variant: Variant
     profile: Profile = Profile()
     tasks: tuple[str, ...] | None = None
-    """None is all of the run's tasks."""
+    """The ids of the variant's tasks, or None for all of the run's tasks."""
     levels: dict[str, str] = Field(default={}, exclude_if=lambda levels: not levels)
-    """Its level of each of the experiment's [factors], and of `TABLES_FACTOR`. They are labels, and no settings."""
+    """The variant's level of each of the experiment's [factors], and of `TABLES_FACTOR`. They are only labels."""
 
 
 class Segment(Value):
@@ -128,7 +128,7 @@ class Segment(Value):
 
 
 class Addition(Value):
-    """Trials that were added to a run, with whatever they need that the run lacked."""
+    """Trials that were added to a run, with any tasks and variants that the run did not yet have."""
 
     segment: int
     new_segment: Segment | None = None
@@ -182,7 +182,7 @@ class Manifest(Value):
 
     @property
     def all_notes(self) -> list[str]:
-        """Its notes and those of its later requests, its grading, and one on each task that cannot run."""
+        """The notes for reports: on grading, from the suite and later requests, and on tasks that do not run."""
         later = (note for segment in self.segments for note in segment.order.notes)
         unusable = (f"Task {t.id} cannot run, so its trials are errors: {t.problem}" for t in self.tasks if t.problem)
         held = {task.id for task in self.tasks}
@@ -272,11 +272,11 @@ class Preview(Value):
     manifest: Manifest
     settings: dict[str, JsonValue]
     commands: dict[str, str]
-    """By variant."""
+    """The agent's command for each variant."""
     graders: dict[str, int]
-    """How many tasks each one grades."""
+    """How many tasks each type of grader grades."""
     timeouts: tuple[float, ...]
-    """The tasks' own."""
+    """The time limits that the tasks themselves set."""
     obstacles: tuple[str, ...] = ()
     """What would keep the real run from starting."""
 

@@ -14,7 +14,7 @@ def _parse(value: object) -> object:
         return value
     given = value.split(",") if isinstance(value, str) else value
     if not isinstance(given, list | tuple):
-        raise ValueError(f'{value!r} is no network. Write "none", "open", or a list of hosts.')
+        raise ValueError(f'{value!r} is not a network setting. Write "none", "open", or a list of hosts.')
     hosts = tuple(str(host).strip().lower() for host in given)
     for host in hosts:
         # A lone word is far more often a misspelt mode than a host.

@@ -16,7 +16,7 @@ class PatchFailed(BadInput):
 
 
 def text_of(patch: Tree) -> bytes:
-    """Return a patch without what an editor on Windows may have done to it."""
+    """Return a patch's bytes, undoing any UTF-16, byte-order mark or CRLF that an editor on Windows added."""
     ((_, blob),) = patch.files()
     data = blob.data
     data = data.decode("utf-16", "replace").encode() if data.startswith((b"\xff\xfe", b"\xfe\xff")) else data
@@ -64,5 +64,5 @@ def _apply(patch: Tree, folder: str, *flags: str) -> bytes:
         raise BadInput(f"{patch.root}: git is needed to read it. Install git.") from None
     if done.returncode:
         said = " ".join(done.stderr.decode(errors="replace").split())
-        raise PatchFailed(f"{patch.root}: does not apply to input/ ({said}). Make it anew with `git diff --binary`.")
+        raise PatchFailed(f"{patch.root}: does not apply to input/ ({said}). Recreate it with `git diff --binary`.")
     return done.stdout

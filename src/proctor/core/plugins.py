@@ -14,7 +14,7 @@ _resolve = cache(pkgutil.resolve_name)
 
 
 class Registry(Generic[T]):
-    """Names of one kind. Other packages add theirs in the entry-point group `proctor.<group>`."""
+    """The plugins of one kind, by name. Other packages add theirs in the entry-point group `proctor.<group>`."""
 
     def __init__(self, kind: str, group: str, own: Mapping[str, str]) -> None:
         self._kind = kind

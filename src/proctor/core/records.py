@@ -1,4 +1,4 @@
-"""What is kept of a trial: its attempts, its gradings, and the one verdict that follows from them."""
+"""A trial's record: its attempts, its gradings, and the one verdict that follows from them."""
 
 import re
 from collections.abc import Iterable
@@ -49,6 +49,7 @@ class Spend(Numerous):
 
     @classmethod
     def total(cls, spends: Iterable["Spend"]) -> "Spend":
+        """Add up spends. The cost is unknown if any part has tokens but no price."""
         # Comparing models is slow, and one with calls is never empty.
         parts = [spend for spend in spends if spend.calls or (spend is not NO_SPEND and spend != NO_SPEND)]
         if not parts:
@@ -79,7 +80,7 @@ class ToolTally(Value):
     """Calls whose result was never seen, so they are neither errors nor successes."""
     argument_characters: int = 0
     cut_short: int = 0
-    """The errors that are calls which the output limit left unfinished."""
+    """How many of the errors are calls that the output limit left unfinished."""
 
 
 class FailedEdit(Value):
@@ -94,7 +95,7 @@ class StepWork(Value):
     name: str = ""
     stop: Stop
     seconds: float
-    """On the agent's clock, which leaves out set-up, grading and waits for a failing provider."""
+    """The time on the agent's clock, which leaves out set-up, grading and waits for a failing provider."""
     spend: Spend = NO_SPEND
     tools: tuple[ToolTally, ...] = ()
     failed_edits: tuple[FailedEdit, ...] = ()
@@ -105,6 +106,8 @@ class StepWork(Value):
 
 
 class Attempt(Value):
+    """One execution of a trial: how the agent stopped, what it did and what it spent."""
+
     number: int
     started: datetime
     outcome: Literal["worked", "error", "interrupted"]
@@ -117,17 +120,17 @@ class Attempt(Value):
     steps: tuple[StepWork, ...] = ()
     """With `tries` above 1, the work of each try that was made."""
     tries: int = Field(default=1, exclude_if=lambda tries: tries == 1)
-    """How many it was allowed."""
+    """How many tries the agent was allowed."""
     grader_spend: Spend = Field(default=NO_SPEND, exclude_if=lambda spend: spend == NO_SPEND)
-    """What graders spent between tries, as far as no grading holds it."""
+    """What graders spent between tries, apart from what a grading already records."""
     sandbox: str | None = None
     """None when no process was started."""
     caveats: tuple[str, ...] = ()
-    """Where this attempt had less than Proctor promises. Every report repeats them."""
+    """Warnings about guarantees that did not hold in this attempt. Every report repeats them."""
     refused_contacts: tuple[str, ...] = ()
     facts: dict[str, JsonValue] = {}
     continues: bool = False
-    """Whether it took up a scored task where the one before left off. Its time and spend include that one's."""
+    """Whether it continued a scored task's previous attempt. Its time and spend then include that attempt's."""
 
     @property
     def seconds(self) -> float:
@@ -159,9 +162,9 @@ class Grade(Value):
     facts: dict[str, JsonValue] = {}
     caveats: tuple[str, ...] = ()
     spend: Spend = NO_SPEND
-    """A judge's own, which is never added to the agent's."""
+    """What the grader itself spent, such as a judge's model calls. It is never added to the agent's spend."""
     checks: tuple[Check, ...] = Field(default=(), exclude_if=lambda checks: not checks)
-    """They explain the grade. Only `passed` decides it."""
+    """The results of single tests or rules. They explain the grade, and only `passed` decides it."""
     name: str = Field(default="", exclude_if=lambda name: not name)
     """The name of its check, which Proctor sets from the grader's settings."""
     feedback: str = Field(default="", exclude=True)
@@ -190,24 +193,26 @@ class Grade(Value):
 
 
 class BesideReference(Value):
-    """A passing patch, measured against the task's own."""
+    """The size of a passing patch, compared with the task's reference patch."""
 
     lines: int | None
-    """Those added and removed, outside tests. None if a file is too large to count."""
+    """The lines added and removed outside tests, or None if a file is too large to count."""
     reference_lines: int | None
     other_files: tuple[str, ...]
-    """Those that it changes, and that neither the reference nor the hidden tests do."""
+    """The files that the patch changes, and that neither the reference nor the hidden tests change."""
 
 
 class StepVerdict(Value):
+    """The verdict on one step or try, with the grades behind it."""
+
     name: str = ""
     status: Literal["passed", "failed", "error"]
     score: float | None
     grades: tuple[Grade, ...] = ()
-    """Those that decide the verdict."""
+    """The grades that decide the verdict."""
     error: str | None = None
     optional_grades: tuple[Grade, ...] = Field(default=(), exclude_if=lambda grades: not grades)
-    """Those that are only reported."""
+    """The grades that are only reported."""
     named_checks: tuple[Check, ...] = Field(default=(), exclude_if=lambda checks: not checks)
     """The result of each grader that has a name or is optional."""
     beside_reference: BesideReference | None = Field(default=None, exclude_if=lambda found: not found)
@@ -218,6 +223,8 @@ class StepVerdict(Value):
 
 
 class Grading(Value):
+    """One grading of an attempt's stored work. A regrade adds another."""
+
     attempt: int
     at: datetime
     status: Literal["passed", "failed", "error"]
@@ -228,7 +235,7 @@ class Grading(Value):
 
     @property
     def grades(self) -> list[Grade]:
-        """Those that decide the verdict."""
+        """The grades that decide the verdict."""
         return [grade for step in self.steps for grade in step.grades]
 
     @property
@@ -246,7 +253,7 @@ class Grading(Value):
 
 
 class TrialRecord(Value):
-    """Attempts and gradings are only ever appended. The latest of each gives the verdict."""
+    """A trial's attempts and gradings, which are only ever appended. The latest of each gives the verdict."""
 
     task: str
     variant: str
@@ -296,13 +303,13 @@ class TrialRecord(Value):
 
     @property
     def spends(self) -> list[Spend]:
-        """The attempts', but for those that the next one continues, as its spend includes theirs."""
+        """Each attempt's spend. An attempt that the next one continues is left out, as that one includes it."""
         taken_over = [attempt.continues for attempt in self.attempts[1:]]
         return [attempt.spend for attempt, skip in zip_longest(self.attempts, taken_over) if not skip]
 
     @property
     def spend(self) -> Spend:
-        """Over all attempts."""
+        """The agent's total spend over all attempts."""
         return Spend.total(self.spends)
 
     @property

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Resources:
-    """Each is opened on first use, and closed with `stack`."""
+    """Shared resources by key. Each is opened on first use, and closed with `stack`."""
 
     def __init__(self, stack: AsyncExitStack) -> None:
         self._stack = stack
@@ -28,14 +28,14 @@ class Resources:
             return cast(T, self._open[key][0])
 
     async def close_under(self, *start: Hashable) -> None:
-        """Close those whose keys start with these values. They are opened anew if they are asked for again."""
+        """Close the resources whose keys start with these values. They are opened again if they are asked for."""
         keys = [key for key in self._open if isinstance(key, tuple) and key[: len(start)] == start]
         for _, own in [self._open.pop(key) for key in keys]:
             await own.aclose()
 
 
 def cache_folder() -> Path:
-    """Where installed programs are kept between runs."""
+    """Return the folder in which installed programs and other caches are kept between runs."""
     if chosen := os.environ.get("PROCTOR_CACHE"):
         return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "proctor"

@@ -7,7 +7,7 @@ class Revision(Value):
     """The commit at which a remote suite was read."""
 
     address: str
-    """As the user gave it, without a login."""
+    """The suite's address as the user gave it, without a login."""
     commit: str
 
     def __str__(self) -> str:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field, JsonValue
 
-from proctor.core.journal import FACTS, Event, Noted
+from proctor.core.journal import FACTS, Event, Noted, notes_on
 from proctor.core.values import Json, Value, now
 
 Mode = Literal["base", "reproduce"]
@@ -22,7 +22,7 @@ MISSING = -1.0
 PROBLEM = "/task/problem"
 OUTPUT = "/workspace/output"
 VARIABLES = {"DATA_DIR": f"{PROBLEM}/data", "OUTPUT_DIR": OUTPUT}
-"""The agent's. EVAL_SERVICE_URL and EVAL_TOKEN join them once the trial has its endpoint."""
+"""The agent's environment variables. EVAL_SERVICE_URL and EVAL_TOKEN are added once the trial has its endpoint."""
 
 SUBMISSION = "submission"
 """The topic of the notes that hold submissions."""
@@ -51,7 +51,7 @@ _NO_SOURCE = _LIBRARIES | {"output", "outputs", "data", "checkpoints", ".cache",
 
 
 def is_source(path: str) -> bool:
-    """Whether a workspace's file is code, and lies outside the folders for data and libraries."""
+    """Say whether a workspace's file is code, and lies outside the folders for data and libraries."""
     name = PurePosixPath(path)
     return (name.suffix.lower() in _CODE or name.name == "Makefile") and _NO_SOURCE.isdisjoint(name.parts[:-1])
 
@@ -60,9 +60,9 @@ class Submission(Value):
     """One request for a score. A failed evaluation has an `error` in place of the scores."""
 
     number: int
-    """From 1, over the whole trial. A failure uses one up."""
+    """The submission's number within the trial, from 1. A failed evaluation also takes a number."""
     seconds: float
-    """On the agent's clock, when it asked."""
+    """The time on the agent's clock when it asked for the score."""
     at: datetime = Field(default_factory=now)
     """When the evaluation ended."""
     raw_scores: dict[str, JsonValue] | None = None
@@ -70,18 +70,18 @@ class Submission(Value):
     aggregate: float | None = None
     error: str | None = None
     output_digest: str = ""
-    """Of the snapshot that was evaluated."""
+    """The hash of the output snapshot that was evaluated."""
 
     def note(self) -> Noted:
-        """For the journal, before the agent is answered.
+        """Return the submission as a journal note, which is stored before the agent is answered.
 
-        Graders and exports read the last attempt's journal alone, so after a resume it must hold the earlier
-        submissions and model calls too.
+        Graders and exports read only the last attempt's journal, so after a resume it must hold the earlier submissions
+        and model calls too.
         """
         return Noted(at=self.at, topic=SUBMISSION, data=self.model_dump(mode="json"))
 
     def line(self) -> dict[str, JsonValue]:
-        """As NatureBench's submissions.jsonl has it."""
+        """Return the submission as a line of NatureBench's submissions.jsonl."""
         line: dict[str, JsonValue] = {
             "type": "failure" if self.aggregate is None else "success",
             "attempt": self.number,
@@ -94,13 +94,12 @@ class Submission(Value):
 
 
 def submissions_in(events: Iterable[Event]) -> list[Submission]:
-    """By number, as evaluations that overlap may end in any order."""
-    notes = (event for event in events if isinstance(event, Noted) and event.topic == SUBMISSION)
-    return sorted((Submission.model_validate(note.data) for note in notes), key=lambda found: found.number)
+    """Return a journal's submissions sorted by number, since evaluations that overlap may end in any order."""
+    return sorted(map(Submission.model_validate, notes_on(SUBMISSION, events)), key=lambda found: found.number)
 
 
 def best_of(submissions: Iterable[Submission]) -> Submission | None:
-    """A tie goes to the earlier one."""
+    """Return the submission with the highest aggregate, or the earliest of those that tie."""
     scored = [submission for submission in submissions if submission.aggregate is not None]
     return max(scored, key=lambda found: (found.aggregate, -found.number), default=None)
 
@@ -138,7 +137,7 @@ class Point(NamedTuple):
 
 
 def series_note(submissions: Sequence[Submission]) -> Noted:
-    """For the journal, once the agent has stopped for any reason. Reports see submissions only through it."""
+    """Return the note that lists each submission's time and score. Reports see submissions only through it."""
     return Noted(topic=FACTS, data={SERIES: [[found.seconds, found.aggregate] for found in submissions]})
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from proctor.core.journal import Event, Noted
+from proctor.core.journal import Event, notes_on
 from proctor.core.records import NO_SPEND, Spend
 from proctor.core.values import Value
 
@@ -16,7 +16,7 @@ FACT = "takeover"
 HANDOFF = "handoff"
 """The topic of the note that holds a `Handoff`."""
 ROUTED = "routed"
-"""The topic of the notes that say who was given each call."""
+"""The topic of the notes that say whether the student or the teacher got each call."""
 FORCED = "forced_smoke"
 PREFIX_LIMIT = "student_prefix_limit"
 
@@ -24,7 +24,7 @@ PREFIX_LIMIT = "student_prefix_limit"
 class Trigger(Value):
     kind: str
     natural: bool = True
-    """False when a setting chose the moment, and nothing that the student did."""
+    """False if a setting forced the handoff, and not anything that the student did."""
     evidence: dict[str, JsonValue]
 
 
@@ -56,6 +56,9 @@ class Routed(Value):
 
 
 def authors(events: Iterable[Event]) -> dict[int, Phase]:
-    """By call. The model's name would not do, as both phases may use one model with different settings."""
-    notes = (Routed.model_validate(e.data) for e in events if isinstance(e, Noted) and e.topic == ROUTED)
+    """Return, by call number, whether the student or the teacher answered.
+
+    The model's name does not tell, as both phases may use one model with different settings.
+    """
+    notes = map(Routed.model_validate, notes_on(ROUTED, events))
     return {note.call: note.author for note in notes}

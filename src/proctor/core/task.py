@@ -67,7 +67,7 @@ class Install(Value):
 
     source: Tree
     target: str
-    """Relative to the workspace, or to the agent's home after `~/`."""
+    """The destination, relative to the workspace, or to the agent's home if it starts with `~/`."""
 
     @classmethod
     def scan(cls, source: Path, target: str, where: object) -> "Install":
@@ -83,9 +83,9 @@ class Script(Strict):
     """A program that is copied into a container, with the files around it, and run there."""
 
     files: tuple[Tree, ...]
-    """Later trees overwrite earlier ones."""
+    """The files to copy. Later trees overwrite earlier ones."""
     path: str
-    """Where the program then is. The files go in its folder."""
+    """The program's path in the container. The files are copied to its folder."""
     variables: dict[str, str] = {}
 
 
@@ -107,7 +107,7 @@ class Artifact(Strict):
 
 
 class PassMark(Strict):
-    """A task's verdict from its steps' scores, in place of every step having to pass."""
+    """A score threshold that decides a task's verdict, in place of every step having to pass."""
 
     threshold: float
     over: Literal["mean", "final"]
@@ -198,7 +198,7 @@ class Task(ReleasedTask, Numerous):
     environment: Environment = Field(default_factory=default_environment)
     install: tuple[Install, ...] = ()
     mcp_servers: dict[str, McpServer] = {}
-    """For the agent, beside its variant's."""
+    """MCP servers that the agent gets in addition to its variant's."""
     skills_folder: str | None = None
     """A folder in its container, whose skills the agent gets beside its variant's."""
     git: bool = False
@@ -206,7 +206,7 @@ class Task(ReleasedTask, Numerous):
     repository: str | None = None
     """The path of a git repository whose history, up to its HEAD, goes with the input. It is no part of the hash."""
     commit: str | None = None
-    """Where that history ends, in place of HEAD."""
+    """The commit at which the history of `repository` ends, in place of HEAD."""
     shared_conversation: bool = False
     """Later steps continue the first step's conversation."""
     max_turns: int | None = None
@@ -224,19 +224,19 @@ class Task(ReleasedTask, Numerous):
     skill: str | None = None
     """The name of the skill that it tests, among those of its suite's variants."""
     repeats: int | None = Field(default=None, ge=1)
-    """In place of the run's."""
+    """The task's own number of repeats, in place of the run's."""
     notes: tuple[str, ...] = ()
     """What its reader left out or assumed, for `check` and the report."""
     problem: str | None = None
     """Why it cannot run. A new run refuses it or leaves it out, unless its suite `counts_unusable`."""
     needs_precheck: bool = True
-    """False for a published benchmark that counts its flawed tasks too. Only `--precheck` then tries it."""
+    """False for a published benchmark that counts its flawed tasks too. Only `--precheck` then checks the task."""
     graders_file: str | None = None
-    """The file in the suite that sets its graders, for errors."""
+    """The file in the suite that sets the task's graders, which error messages name."""
     members: tuple["Task", ...] = Field(default=(), exclude=True, repr=False)
     """For a batch, the tasks that it was joined from."""
     origin: InstanceOf[Origin] | None = Field(default=None, exclude=True, repr=False)
-    """Set by `load_suite`."""
+    """The suite that the task came from. `load_suite` sets it."""
 
     @property
     def extensions(self) -> list[Extension]:
@@ -308,7 +308,7 @@ class SuiteVariant(Strict):
 
     name: str
     tag: str
-    """That of the tasks that it takes."""
+    """The tag of the tasks that this variant runs."""
     skills: tuple[Skill, ...] = ()
     max_turns: int | None = None
 
@@ -322,15 +322,15 @@ class Suite(Value):
     defaults: dict[str, JsonValue] = {}
     """Variant settings that hold unless the user gives others."""
     agent_defaults: dict[str, dict[str, JsonValue]] = {}
-    """The same, for one agent each."""
+    """Further defaults for single agents, by the agent's name."""
     new_run_defaults: dict[str, dict[str, JsonValue]] = {}
-    """Laid over `agent_defaults` when a run starts, and kept with it: new defaults, and those from variables."""
+    """Overrides of `agent_defaults` that a new run stores: newer defaults, and those from environment variables."""
     watched: tuple[str, ...] = ()
     """Further paths, from the repository's root, whose change runs a gate."""
     variants: tuple[SuiteVariant, ...] = ()
     notes: tuple[str, ...] = ()
     """What its reader left out or assumed, for `check` and the report."""
     counts_unusable: bool = False
-    """Whether a task with a problem stays in the run. Its trials are errors, until it is mended and resumed."""
+    """Whether a task with a problem stays in the run. Its trials are errors until it is fixed and the run resumed."""
     lacks: tuple[str, ...] = ()
-    """Why no real model may run it. It can still be listed, previewed and rehearsed."""
+    """What is missing for a run with a real model. The suite can still be listed, previewed and simulated."""

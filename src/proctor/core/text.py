@@ -15,7 +15,7 @@ def storable(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that text cannot steer a terminal."""
+    """Escape control characters, so that text cannot control a terminal."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), storable(text))
 
 
@@ -32,5 +32,5 @@ def count(number: int, noun: str) -> str:
 
 
 def some(items: Sequence[str], most: int = 5, between: str = ", ") -> str:
-    """Join the first few, and say how many more there are."""
+    """Join the first few items, and say how many more there are."""
     return between.join([*items[:most], f"and {len(items) - most:,} more"] if len(items) > most else items)

@@ -22,9 +22,9 @@ POLL_SECONDS = 0.1
 
 
 async def offload(work: Callable[[], T], size: int | None = None) -> T:
-    """Run work on a thread of its own, unless `size` says that it covers few bytes.
+    """Run `work` in a thread, or directly if `size` says that it handles few bytes.
 
-    It may wait for other such work, so a tool that runs on an agent's clock uses `asyncio.to_thread` instead.
+    It may queue behind other offloaded work, so a tool that runs on an agent's clock uses `asyncio.to_thread` instead.
     """
     if size is not None and size <= SMALL_BYTES:
         return work()
@@ -49,7 +49,7 @@ async def offload(work: Callable[[], T], size: int | None = None) -> T:
 
 
 def raise_if_cancelled() -> None:
-    """End offloaded work whose caller was cancelled. Work that may wait for long calls it now and then."""
+    """Raise in offloaded work whose caller was cancelled. Work that may take long calls this regularly."""
     if hasattr(_THIS_THREAD, "cancelled") and _THIS_THREAD.cancelled.is_set():
         raise asyncio.CancelledError
 

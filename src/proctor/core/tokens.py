@@ -16,7 +16,7 @@ def token_in(path: Path) -> str:
             file.write(secrets.token_urlsafe(32) + "\n")
     except OSError as error:
         if not path.exists():
-            raise BadInput(f"{path}: cannot be made ({error.strerror}). Choose another place for it.") from None
+            raise BadInput(f"{path}: cannot be created ({error.strerror}). Choose another token file.") from None
     if not (token := read_text(path).strip()):
         raise BadInput(f"{path}: holds no token. Delete it, and a new one is made.")
     return token

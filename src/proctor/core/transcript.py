@@ -12,19 +12,21 @@ from proctor.core.records import UNKNOWN_SPEND, FailedEdit, Spend, ToolTally
 from proctor.core.text import clip
 
 _ANY = -1
-"""In place of a conversation's number."""
+"""Stands for any conversation, in place of a conversation's number."""
 _NO_TURN = Message.model_construct(role="assistant", parts=())
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """One model call, with its whole request and any reply."""
+
     asked: CallAsked
     messages: tuple[Message, ...]
     tools: tuple[ToolSpec, ...]
     ended: CallEnded | None = None
     reply: Message | None = None
     conversation: int = 0
-    """Numbered as they begin. A sub-agent, a request for a title and a compacted history each begin one."""
+    """The number of the call's conversation. A sub-agent, a title request or a compacted history begins a new one."""
 
     @property
     def model(self) -> str | None:
@@ -82,7 +84,7 @@ class Transcript:
         return Transcript(tuple(call for call in self.calls if call.asked.step == step))
 
     def conversations(self) -> list["Transcript"]:
-        """The calls of each conversation, in the order in which they began."""
+        """Return a transcript for each conversation, in the order in which they began."""
         grouped: dict[int, list[Call]] = {}
         for call in self.calls:
             grouped.setdefault(call.conversation, []).append(call)
@@ -97,7 +99,7 @@ class Transcript:
         return next((call.reply.text for call in reversed(self.calls) if call.reply and call.reply.text), "")
 
     def tool_uses(self) -> list[ToolUse]:
-        """Every tool call that a model made, with its result if a later request showed one."""
+        """Return every tool call that a model made, with its result if a later request showed one."""
         uses: list[ToolUse] = []
         # Some servers use one id in every turn, so a result goes to the latest turn that awaits it.
         waiting: dict[tuple[int, str], list[int]] = {}
@@ -175,7 +177,7 @@ def spend_in(events: Sequence[Event]) -> Spend:
 
 
 def latest_results(messages: tuple[Message, ...]) -> list[ToolResult]:
-    """The tool results that follow the last assistant message."""
+    """Return the tool results that follow the last assistant message."""
     results: list[ToolResult] = []
     for message in reversed(messages):
         if message.role == "assistant":
@@ -185,6 +187,7 @@ def latest_results(messages: tuple[Message, ...]) -> list[ToolResult]:
 
 
 def tally(uses: list[ToolUse], profile: Profile) -> tuple[ToolTally, ...]:
+    """Count the calls, errors and unanswered calls of each tool."""
     counts: dict[str, Counter[str]] = {}
     for use in uses:
         failed = use.result is not None and profile.failed(use.result)

@@ -32,7 +32,7 @@ def read_text(path: Path, *, any_size: bool = False) -> str:
         if not stat.S_ISREG((status := os.stat(path)).st_mode):
             raise BadInput(f"{path}: is not a file. Name a text file.")
         if status.st_size > MAX_TEXT_BYTES and not any_size:
-            raise BadInput(f"{path}: is over the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file.")
+            raise BadInput(f"{path}: is over the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file. Shorten it.")
         with open(path, "rb", buffering=0) as file:
             data = file.read()
     except FileNotFoundError:
@@ -65,7 +65,7 @@ def _parsed(path: Path, language: str, parse: Callable[[str], T]) -> T:
     except ValueError as error:
         raise BadInput(f"{path}: is not valid {language}: {error}.") from None
     except RecursionError:
-        raise BadInput(f"{path}: is nested too deeply to read.") from None
+        raise BadInput(f"{path}: is nested too deeply to read. Use fewer levels of lists and tables.") from None
 
 
 def plain_name(name: str) -> str:

@@ -21,10 +21,10 @@ class Value(BaseModel):
 
 
 class Numerous(Value):
-    """A value of which a large run holds thousands.
+    """A value that saves memory, for the types of which a large run holds thousands.
 
-    Pydantic gives each value a set with the names of the fields that were given, which is often larger than the rest
-    of it. These share their sets. That is safe, as only a copy's set is ever changed.
+    Pydantic gives each value a set of the names of the fields that were given, which is often larger than the value
+    itself. Values of this class share equal sets. That is safe, as pydantic changes only the set of a copy.
     """
 
     def model_post_init(self, context: Any) -> None:
@@ -53,7 +53,7 @@ _SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
 def parse_duration(value: object) -> float:
-    """Seconds, from a number or from text such as `90s`, `15m` or `4h`."""
+    """Return the seconds in a number, or in text such as `90s`, `15m` or `4h`."""
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([smh]?)", str(value).strip().lower())
     seconds = float(match[1]) * _SECONDS_PER_UNIT[match[2]] if match else 0
     if not 0 < seconds < math.inf:

@@ -57,7 +57,7 @@ class Provider(Settings):
 
     @property
     def variables(self) -> list[str]:
-        """Those that its headers and query name."""
+        """The names of the environment variables that its headers and query refer to."""
         return [
             name for text in (*self.headers.values(), *self.query.values()) for name in VARIABLE_IN_TEXT.findall(text)
         ]
@@ -118,7 +118,7 @@ class Model(ModelSettings):
 TakeoverKind = Literal["P1", "P2", "P3"]
 TRIGGERS = ("loop", "wrong_step", "stall", "no_change", "near_limit", "turn")
 TRIGGER_LETTERS = {"L": "loop", "W": "wrong_step", "S": "stall"}
-"""The names that the takeover proxy gave them. They are accepted, and never stored."""
+"""The original takeover proxy's one-letter names for triggers. They are accepted, and never stored."""
 
 
 class TriggerRules(Settings):
@@ -176,14 +176,18 @@ class TakeoverRules(TriggerRules):
 
 
 class Takeover(Value):
-    """P1 is the teacher throughout, P2 the student and then the teacher, P3 the student with triggers only logged."""
+    """A variant's takeover settings.
+
+    In P1 the teacher answers throughout, in P2 the student hands off to the teacher, and in P3 the student answers
+    throughout and triggers are only logged.
+    """
 
     kind: TakeoverKind
     teacher: Model | None = None
     tokenizer: str | None = None
-    """The student's: a folder, or an id on the Hugging Face Hub."""
+    """The student's tokenizer: a folder, or an id on the Hugging Face Hub."""
     tokenizer_files: dict[str, str] = {}
-    """The SHA-256 of each."""
+    """The SHA-256 of each of the tokenizer's files."""
     prefix_limit: int | None = None
     rules: TakeoverRules
 
@@ -194,9 +198,9 @@ class Recording(Value):
     run: str
     files: Tree
     variant: str
-    """Its name in that run."""
+    """The name of the recorded variant in that run."""
     ignored: tuple[str, ...] = ()
-    """Patterns of further text that may differ from the recorded."""
+    """Patterns of further text that may differ from the recording."""
 
 
 class Variant(Value):
@@ -211,11 +215,11 @@ class Variant(Value):
     """Seconds for each step, in place of the task's own limit."""
     max_turns: int | None = None
     tries: int | None = Field(default=None, exclude_if=lambda tries: tries is None)
-    """In place of the task's own number."""
+    """The number of tries, in place of the task's own."""
     max_trial_tokens: int | None = None
     max_trial_cost: float | None = None
     network: Network | None = None
-    """In place of the task's own setting."""
+    """The agent's network, in place of the task's own."""
     install: tuple[Install, ...] = ()
     options: dict[str, JsonValue] = {}
     """The settings that only this agent has."""
@@ -243,7 +247,7 @@ class Variant(Value):
 
     @property
     def live_models(self) -> tuple[Model, ...]:
-        """Those that a provider answers for, and that may need a key and cost money."""
+        """The models that are called at a provider, and so may need a key and cost money."""
         return () if self.replay else tuple(model for model in self.models if not model.simulated)
 
     @property

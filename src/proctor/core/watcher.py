@@ -1,4 +1,4 @@
-"""Being told how a run is going."""
+"""The callbacks that report a run's progress."""
 
 from pathlib import Path
 
@@ -7,21 +7,23 @@ from proctor.core.records import TrialKey, TrialRecord
 
 
 class Watcher:
-    """Override what you need. The methods are called on the run's own thread, so they must be quick."""
+    """Receives a run's progress. Override the methods that you need, and keep them quick: they block the run."""
 
     path: Path | None = None
     """The run's directory, once `begin` has been called."""
 
     def begin(self, manifest: Manifest, path: Path) -> None:
-        """The manifest is written, and trials are about to start."""
+        """Called when the manifest is written, and trials are about to start."""
         self.path = path
 
     def skipped(self, record: TrialRecord) -> None:
-        """A trial that needs nothing from this command."""
+        """Called for a trial that this command does not need to run."""
 
-    def started(self, key: TrialKey) -> None: ...
+    def started(self, key: TrialKey) -> None:
+        """Called when a trial starts."""
 
-    def ended(self, record: TrialRecord) -> None: ...
+    def ended(self, record: TrialRecord) -> None:
+        """Called when a trial ends."""
 
     def noted(self, text: str) -> None:
-        """A line on work that belongs to no trial, such as pulling an image."""
+        """Called with a line about work that belongs to no trial, such as pulling an image."""

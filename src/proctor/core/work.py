@@ -21,17 +21,17 @@ class Work:
     by_products: tuple[Change, ...] = ()
     """New files that a `.gitignore` of the starting state matches."""
     given: tuple[Change, ...] = ()
-    """Files that Proctor put there: installed ones, and a step's own."""
+    """Files that Proctor wrote to the workspace: installed ones, and a step's own."""
     attributes: Mapping[str, Attributes] = field(default_factory=dict)
-    """By path, for each file that differs from the start, if only in these."""
+    """The mode and time of each file that differs from the start, even if only in those."""
     folders: Mapping[str, int | None] = field(default_factory=dict)
-    """The mode of each folder that is new or has another one, and None for each that is gone."""
+    """The mode of each folder that is new or whose mode changed, and None for each that was removed."""
     left_out: tuple[str, ...] = ()
     """New files and folders that would be edits, but could not be stored."""
     began_ns: int = 0
     """When the agent got the workspace."""
     caveats: tuple[str, ...] = ()
-    """What was left out. They go to the attempt's record, and are not stored with the files."""
+    """Warnings about what was left out. They go to the attempt's record, and are not stored with the files."""
 
     @property
     def all_changes(self) -> tuple[Change, ...]:
@@ -43,8 +43,8 @@ class Restoration:
     """The steps that bring a workspace to another state, in the order of the fields."""
 
     removed: tuple[str, ...]
-    """Files and folders."""
+    """The files and folders to remove."""
     folders: Mapping[str, int]
-    """They are made before the files, and get their modes after them."""
+    """The folders to create, with their modes. The modes are set after the files are written."""
     files: Mapping[str, tuple[Blob | None, Attributes]]
-    """A file without a blob keeps its content."""
+    """The files to write. One without a blob keeps its content, and gets only the attributes."""
