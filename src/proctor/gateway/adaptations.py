@@ -1,4 +1,4 @@
-"""Changing a model's requests for the rest of the run, after its server has named what it refuses."""
+"""Adapting a model's requests for the rest of the run, once its server has refused a field or a protocol."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _OPTIONAL = """
     reasoning.summary reasoning.effort reasoning_effort output_config.effort generationConfig.thinkingConfig
     messages.reasoning_content messages.reasoning messages.reasoning_details
 """.split()  # noqa: SIM905
-"""The fields without which a request still asks the same question. Of two that are named, the earlier goes."""
+"""The fields that can be dropped without changing the prompt. If an error names two, the earlier one is dropped."""
 _THINKING = ("reasoning.effort", "reasoning_effort", "output_config.effort", "generationConfig.thinkingConfig")
 _PLAIN_WORDS = frozenset({"store", "include", "metadata", "user", "seed", "summary", "reasoning"})
 """Names that an error may also use as ordinary words. They count only when it quotes them."""
@@ -55,11 +55,11 @@ class Adaptations:
 
     def __init__(self) -> None:
         self.protocol: str | None = None
-        """The one that the server has asked for."""
+        """The protocol that the server has asked for, if any."""
         self._changes: list[_Change] = []
 
     def learn(self, error: UpstreamError, protocol: str, sent: Json, model: Model) -> bool:
-        """Take note of what an error refuses, and return whether the request is worth sending again."""
+        """Remember what an error refuses, and return whether the request is worth sending again."""
         said = str(error)
         if error.trouble not in ("rejected", "unknown_model", "outage") or error.status not in (400, 404, 422, 500):
             return False

@@ -1,4 +1,4 @@
-"""The variant's tool list, kept for agents that run their own tools."""
+"""Enforcing a variant's tool list on agents that run their own tools."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -15,20 +15,20 @@ from proctor.gateway.streaming.events import is_prose
 from proctor.gateway.streaming.writers import as_bytes
 
 BLOCKED = "not_allowed__"
-"""Put before the name in a call of a forbidden tool. The agent knows no such tool, and tells the model so."""
+"""The prefix for the name in a call of a forbidden tool. The agent knows no such tool, and tells the model so."""
 _ARGUMENTS = ("input", "args", "arguments")
 _UNSEEN = frozenset(f"the field {name}" for name in ("functions", "n", "candidateCount", "mcp_servers"))
-"""These offer tools in another way, or ask for further replies, of which the gateway reads only the first."""
+"""Fields that offer tools in another way, or ask for several replies, of which the gateway reads only the first."""
 
 
 def refusal(wire: Wire) -> MalformedRequest | None:
-    """For a request that could bring a tool call past the list."""
+    """Return the error for a request that could get a tool call past the tool list, or None."""
     unseen = sorted(_UNSEEN.intersection(wire.untranslatable))
     return MalformedRequest(f"{unseen[0]} would get around this variant's tool list") if unseen else None
 
 
 def restrict(request: Request, allowed: Collection[str]) -> Request:
-    """The model is offered no other tool."""
+    """Return the request with only the allowed tools."""
     tools = tuple(tool for tool in request.tools if tool.name in allowed)
     if request.wire is None or tools == request.tools:
         return request
@@ -41,7 +41,7 @@ def restrict(request: Request, allowed: Collection[str]) -> Request:
 
 
 def disarm(reply: Reply, forbidden: Collection[str]) -> Reply:
-    """Some agents run a tool whether or not the model was offered it."""
+    """Rename the reply's calls of forbidden tools, since some agents run a tool that the model was not offered."""
     parts = tuple(
         part.model_copy(update={"name": BLOCKED + part.name})
         if isinstance(part, ToolCall) and part.name in forbidden
@@ -52,7 +52,7 @@ def disarm(reply: Reply, forbidden: Collection[str]) -> Reply:
 
 
 class HeldRelay:
-    """Passes on a stream's text, and holds all from its first tool call until the calls are known to be allowed."""
+    """A relay that passes on a stream's text, and holds the rest from the first tool call until `release`."""
 
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
@@ -85,7 +85,10 @@ class HeldRelay:
                 await self._pass_on([event])
 
     async def release(self, forbidden: Collection[str]) -> None:
-        """Send what was held. If nothing has gone out of a reply with a forbidden call, the caller writes it anew."""
+        """Send what was held, with the calls of forbidden tools renamed.
+
+        If there is such a call and nothing has been sent yet, send nothing: the caller writes the whole reply.
+        """
         if forbidden and not self.started:
             self.discard()
         elif self._whole:

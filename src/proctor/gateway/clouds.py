@@ -21,7 +21,7 @@ _AWS_STATUSES = {"throttlingException": 429, "validationException": 400, "servic
 
 
 class Platform:
-    """A server that takes each protocol as its maker defines it."""
+    """A server that takes each protocol as its vendor defines it. Each cloud overrides what differs there."""
 
     def __init__(self, connection: ProviderConnection) -> None:
         self._connection = connection
@@ -37,12 +37,12 @@ class Platform:
         return {}
 
     def unframed(self, content_type: str, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        """Return a reply's bytes as the protocol itself has them."""
+        """Return a reply's bytes without any framing that the cloud adds to the protocol."""
         return chunks
 
 
 class _Cloud(Platform):
-    """Its maker's library finds the credentials and renews them. That blocks, so it runs in a thread."""
+    """A cloud whose SDK finds and renews the credentials. The SDK blocks, so it runs in a thread."""
 
     def __init__(self, connection: ProviderConnection) -> None:
         super().__init__(connection)
@@ -182,7 +182,10 @@ def platform_for(connection: ProviderConnection) -> Platform:
 
 
 def _with_version(call: Outgoing, first_version: str) -> Json:
-    """The clouds read Anthropic's version from the body, and each has its own name for that of 2023."""
+    """Return the body with Anthropic's API version, which the clouds read there.
+
+    `first_version` is the cloud's own name for version 2023-06-01.
+    """
     asked = call.headers["anthropic-version"]
     return {"anthropic_version": first_version if asked == "2023-06-01" else asked} | call.body
 

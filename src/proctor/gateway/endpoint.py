@@ -1,4 +1,4 @@
-"""The trial's endpoint: the HTTP face of its gateway, for agents that run in the sandbox."""
+"""The trial's endpoint, which serves its gateway over HTTP to agents that run in the sandbox."""
 
 import asyncio
 import hmac
@@ -27,9 +27,9 @@ MAX_REQUEST_BYTES = 64 << 20
 _PASSED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta", "x-codex-beta-", "x-openai-internal-codex-")
 
 Service = Callable[[web.BaseRequest], Awaitable[web.StreamResponse | None]]
-"""Further routes. It returns None for a request that is not its own."""
+"""A handler for further routes. It returns None for a request that is not its own."""
 Caller = Callable[[Request, Relay], Awaitable[Reply]]
-"""Stands before `Gateway.call`. It may refuse a request with `MalformedRequest`, which ends nothing."""
+"""A wrapper around `Gateway.call`. It may refuse a request with `MalformedRequest`, which does not end the trial."""
 Expose = Callable[[Callable[[], asyncio.BaseProtocol]], AbstractAsyncContextManager[str]]
 """Passes connections from a sandbox to a protocol factory, and gives the URL at which commands reach it."""
 
@@ -41,7 +41,7 @@ _QUIET.addHandler(logging.NullHandler())
 class Endpoint:
     url: str
     token: str
-    """Stands in for every provider's key, and dies with the step."""
+    """The API key that the agent uses in place of every provider's real one. It is valid until the step ends."""
 
     @property
     def variables(self) -> dict[str, str]:

@@ -19,9 +19,9 @@ _QUOTED = re.compile(
     r"""(\b(raw|input_value)=|\b(last read|failed generation|at pos \d+):).*|(?<!\w)(['"`]).*?(\4(?!\w)|$)""",
     re.IGNORECASE | re.DOTALL,
 )
-"""Where a message repeats what the model or the task wrote."""
+"""Matches the parts of an error message that quote the model or the task."""
 _FORWARDED = re.compile(r"(?:[\w.: ]{0,200}(?:Exception|Error) - )?(?=[\[{])")
-"""What a proxy puts before the error that it got from the provider."""
+"""Matches what a proxy puts before the error that it got from the provider."""
 _SEARCHED_CHARACTERS = 2000
 _DEEPEST = 8
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
@@ -59,9 +59,9 @@ class UpstreamError(ProctorError):
         self.retry_after = retry_after
         self.billed = billed
         self.protocol: str | None = None
-        """The one that `body` is in."""
+        """The protocol that `body` is in."""
         self.usage: Usage | None = None
-        """What the call has used, where the provider said so beside the error."""
+        """The tokens that the call used, if the provider reported them with the error."""
 
     @classmethod
     def from_response(cls, status: int, body: bytes, retry_after: float | None = None) -> "UpstreamError":

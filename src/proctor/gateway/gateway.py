@@ -1,4 +1,4 @@
-"""One attempt's gateway: it guards, routes, records and prices each call, and judges outages."""
+"""One attempt's gateway, which limits, routes, records and prices each model call, and detects outages."""
 
 import asyncio
 import time
@@ -32,6 +32,8 @@ _log = TrialLogger(__name__)
 
 
 class Gateway:
+    """The path of every model call of one attempt."""
+
     def __init__(
         self,
         router: Router | None,
@@ -64,7 +66,7 @@ class Gateway:
 
     @step.setter
     def step(self, step: int) -> None:
-        """Each step has turns of its own. The other limits are the whole attempt's."""
+        """Begin a step. The turn limit starts again, while the other limits cover the whole attempt."""
         self._stalls.begin_step()
         self._step, self._step_began = step, self._clock.elapsed
         self._calls_before = self.spent.calls if step else 0
@@ -74,23 +76,26 @@ class Gateway:
 
     @property
     def is_over(self) -> bool:
-        """Whether it would refuse the calls of a further step too."""
+        """Whether the gateway would refuse the calls of a further step too."""
         cause = self._halt_cause
         return cause is not None and not (isinstance(cause, Refused) and cause.stop.reason in _STOPS_OF_ONE_STEP)
 
     @property
     def fixed_route(self) -> Route | None:
-        """Where every call goes, unless a router chooses for each."""
+        """The route of every call, or None if a router chooses for each."""
         return self._router.fixed if isinstance(self._router, FixedRouter) else None
 
     def continue_after(self, events: Sequence[Event]) -> None:
-        """Take over an earlier attempt's calls, so that numbers go on and limits cover the whole trial."""
+        """Take over an earlier attempt's calls, so that numbering continues and limits cover the whole trial."""
         self._recorder.continue_after(events)
         self._observations.continue_after(noted_facts(events))
         self.spent = Transcript.from_events(events).spend
 
     async def call(self, request: Request, relay: Relay | None = None) -> Reply:
-        """Raises `Refused`, `UpstreamError` or `RunStopped`. The gateway has then taken note of it."""
+        """Make a model call and return its reply.
+
+        Raises `Refused`, `UpstreamError` or `RunStopped`, which the gateway has by then recorded.
+        """
         allowed = self._allowed_tools
         # An agent in this process has no tools but those of the list.
         if allowed is None or request.wire is None:
@@ -173,12 +178,15 @@ class Gateway:
             self.note(topic, data)
 
     def note_malformed(self, error: MalformedRequest) -> None:
-        """A request that never became a call. If the agent gives up after it, the set-up is at fault."""
+        """Record a request that was refused before it became a call.
+
+        If the agent gives up after it, the trial is an error and not a failure.
+        """
         self.note("malformed_request", {"error": storable(str(error))})
         self._last_failure = error
 
     def halt(self, cause: BaseException) -> None:
-        """Have the agent stopped. The first cause counts."""
+        """Signal that the agent must be stopped. The first cause is kept."""
         self._halt_cause = self._halt_cause or cause
         self._halted.set()
 
@@ -186,7 +194,7 @@ class Gateway:
         await self._halted.wait()
 
     def conclude(self, stop: Stop) -> Stop:
-        """Why the agent really stopped, by what the gateway saw. Raises if that was no fault of the agent's."""
+        """Return why the agent really stopped, given what the gateway saw. Raises if the agent was not at fault."""
         if isinstance(self._halt_cause, Refused):
             self._last_failure = None
             return self._halt_cause.stop
@@ -264,7 +272,7 @@ def _is_malformed_call(error: BaseException) -> TypeGuard[UpstreamError]:
 
 
 def _failed(model: Model, exchange: Exchange, error: BaseException) -> Spend:
-    """What a call without a reply has cost. A malformed one is a turn, and was paid for like any other."""
+    """Return the spend of a call that got no reply. A malformed tool call counts as a turn, and is billed like one."""
     if not _is_malformed_call(error):
         return _lost(model, exchange) if exchange.lost_tries or not exchange.unbilled else NO_SPEND
     counted = error.usage if exchange.lost_tries == 1 else None
@@ -277,5 +285,5 @@ def _priced(model: Model, usage: Usage | None) -> Spend:
 
 
 def _lost(model: Model, exchange: Exchange) -> Spend:
-    """The least that the tries which broke off have cost."""
+    """Return a lower bound on the spend of the tries that broke off."""
     return Spend.total([UNKNOWN_SPEND, *(_priced(model, usage) for usage in exchange.lost_usage)])

@@ -1,4 +1,4 @@
-"""Limits. Each is checked before a call, so calls already under way can overshoot it."""
+"""Limits on turns, tokens and cost. Each is checked before a call, so calls already under way can overshoot it."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,8 @@ TURN_LIMIT = "turn_limit"
 
 @dataclass(frozen=True)
 class TrialLimits:
+    """A variant's limits on the turns, tokens and cost of one trial."""
+
     variant: Variant
 
     def check(self, spent: Spend, in_flight: int) -> None:
@@ -37,7 +39,7 @@ class Budget:
     cap: float | None
     spent: float = 0.0
     refuses_calls: bool = True
-    """False where the cap is kept between trials alone."""
+    """False if the cap is checked only between trials."""
 
     @property
     def exhausted(self) -> bool:
@@ -55,4 +57,7 @@ class Budget:
 
 def _require_usage(spend: Spend) -> None:
     if spend.calls and spend.usage is None:
-        raise RunStopped("the provider reports no token usage, so a limit on cost or tokens cannot be kept.")
+        raise RunStopped(
+            "the provider reports no token usage, so a limit on cost or tokens cannot be kept. "
+            "Remove the limit, or use a server that reports usage."
+        )

@@ -1,4 +1,4 @@
-"""Tells a model that the server could not parse its call. The agent never got the call, so it cannot."""
+"""Telling a model that its server could not parse its tool call. The agent never sees that call, so it cannot."""
 
 from proctor.core.conversation import Message, Request, Wire
 from proctor.core.values import Json
@@ -6,9 +6,9 @@ from proctor.gateway.errors import Refused, UpstreamError
 
 MALFORMED_CALLS = "malformed_calls"
 MOST_IN_A_ROW = 10
-"""Servers seldom count the tokens of such a call, so no limit on tokens or cost would end the loop."""
+"""The limit on malformed calls. Servers seldom count their tokens, so no other limit might end the loop."""
 _STAND_IN = "I will make a tool call."
-"""Many chat templates refuse a user's message that does not follow one of the model's."""
+"""Replaces the malformed reply, as many chat templates need an assistant message between two user messages."""
 _NOTICE = (
     "Your call could not be parsed, so nothing was run. The server said: {error}\n"
     "Make the call again, with arguments that fit the tool. If it was cut off, make it shorter."
@@ -16,7 +16,7 @@ _NOTICE = (
 
 
 class MalformedCalls:
-    """The requests whose last replies were malformed, until each gets a reply that is not."""
+    """Tracks the errors of each request whose last replies were malformed, until it gets a valid reply."""
 
     def __init__(self) -> None:
         self._errors: dict[tuple[Message, ...], list[str]] = {}

@@ -12,7 +12,7 @@ from proctor.gateway.servers import CALL_MARKUP
 _MARKUP = re.compile("|".join(CALL_MARKUP))
 _SEARCHED_CHARACTERS = 100_000
 _SMALLEST_CONTEXT = 500
-"""A lower count is a server's placeholder, and not what is left of a prompt."""
+"""The fewest tokens to which a server could truncate a prompt. A lower count is only a placeholder."""
 _TELLING_WORDS = 200
 _ASKS_FOR_A_CUT = frozenset({"context_management", "truncation"})
 
@@ -24,7 +24,7 @@ class Observations:
         self._facts: dict[str, JsonValue] = {}
 
     def continue_after(self, facts: Mapping[str, JsonValue]) -> None:
-        """Take over the names that an earlier attempt has noted, as a later fact replaces an earlier one."""
+        """Take over the served model names from an earlier attempt's facts, which a new fact would replace."""
         if isinstance(served := facts.get(SERVED_BY), dict):
             self._served_by = {model: [*map(str, names)] for model, names in served.items() if isinstance(names, list)}
 
@@ -57,7 +57,10 @@ def _has_call_as_text(request: Request, reply: Reply) -> bool:
 
 
 def _was_cut(request: Request, counted: int, previous: tuple[Request, int] | None) -> bool:
-    """Whether the server counted far fewer tokens than there are words, in the prompt or in what it has gained."""
+    """Say whether the server seems to have truncated the prompt.
+
+    The sign is far fewer tokens than words, in the whole prompt or in what was added since the previous call.
+    """
     if counted < _SMALLEST_CONTEXT or (request.wire and _ASKS_FOR_A_CUT.intersection(request.wire.hints)):
         return False
     messages = request.messages

@@ -1,4 +1,4 @@
-"""What a call costs: what the provider billed, else by the user's price, else by genai-prices' list, else unknown."""
+"""The cost of a call: the provider's bill, or else the user's price, or else genai-prices' list, or else unknown."""
 
 from functools import cache
 from typing import TYPE_CHECKING
@@ -78,14 +78,14 @@ def _is_listed(provider: str, name: str) -> bool:
 
 
 def _tier(reply: Reply) -> str:
-    """Return the reply's service tier in the list's words, or nothing for the standard one."""
+    """Return the reply's service tier as the price list names it, or an empty string for the standard tier."""
     tier = (reply.service_tier or "").lower().removeprefix("on_demand_")
     return "" if tier in _STANDARD_TIERS else tier
 
 
 @cache
 def _tier_context(provider: str, name: str, tier: str) -> dict[str, str] | None:
-    """Return what selects a tier's prices in the list, which files them under several keys."""
+    """Return the context that selects a tier's prices in the price list, or None if it does not list the tier."""
     listed = [variant.when for variant in _calculate(provider, name, Usage()).model.price_variants or ()]
     return next((when for key in ("service_tier", "speed", "processing") if (when := {key: tier}) in listed), None)
 

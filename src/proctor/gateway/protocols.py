@@ -1,4 +1,4 @@
-"""The seams of the gateway: guards limit calls, a router picks the model, and upstreams answer."""
+"""The gateway's interfaces: guards limit calls, a router picks the model, and upstreams answer."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -18,17 +18,17 @@ from proctor.gateway.translation import Originals
 
 
 class Relay(Protocol):
-    """The way back to a client that speaks HTTP, for passing a provider's reply on as it comes."""
+    """Passes a provider's reply on to an HTTP client as it arrives."""
 
     @property
     def protocol(self) -> str: ...
 
     @property
     def started(self) -> bool:
-        """Once a part of the reply has gone out, the call cannot be tried again."""
+        """Whether a part of the reply has been sent, after which the call cannot be retried."""
 
     def discard(self) -> None:
-        """A try has failed, so whatever was held back from it is void."""
+        """Drop whatever was held back from a try that has failed."""
 
     async def send(self, data: bytes, content_type: str) -> None:
         """Take a whole reply in the client's protocol."""
@@ -56,11 +56,11 @@ class Exchange:
     heard: bool = False
     """Set by the upstream once the provider has begun a reply."""
     unbilled: bool = False
-    """Set while no request is with the provider, so that a cut now costs nothing."""
+    """True while no request is with the provider, so that cancelling the call now costs nothing."""
     lost_tries: int = 0
-    """Tries that broke off after the provider may have begun to charge."""
+    """How many tries broke off after the provider may have begun to charge."""
     lost_usage: list[Usage] = field(default_factory=list)
-    """What those tries had counted by then."""
+    """The usage that those tries had reported before they broke off."""
     outage: str | None = None
     """The latest failure for which the call was tried again."""
     translation: dict[str, JsonValue] | None = None
@@ -70,10 +70,11 @@ class Exchange:
     thinking: bool = False
     """Set while the last thing that the provider said is that the model has begun to think."""
     silent_since: float | None = None
-    """While the provider is awaited: when it was asked, or last sent a part of its reply."""
+    """When the provider was asked or last sent a part of its reply. None while it is not awaited."""
     longest_silence: float = 0.0
 
     def hear(self) -> None:
+        """Record that the provider has just sent a part of its reply."""
         now = time.monotonic()
         self.longest_silence = max(self.longest_silence, now - (self.silent_since or now))
         self.silent_since = now
@@ -81,13 +82,13 @@ class Exchange:
 
 class Upstream(Protocol):
     async def complete(self, model: Model, exchange: Exchange) -> Reply:
-        """Raises `UpstreamError` when it has given up."""
+        """Return the model's reply. Raises `UpstreamError` once it gives up retrying."""
 
 
 @runtime_checkable
 class TokenCounter(Protocol):
     async def count_tokens(self, model: Model, request: Request) -> Json | None:
-        """The provider's own answer, if it gives one in the request's protocol."""
+        """Return the provider's own token count in the request's protocol, or None if it gives none."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Route:
 
 class Router(Protocol):
     async def route(self, request: Request) -> Route:
-        """May raise `Refused`."""
+        """Choose the model and the upstream for a request. It may raise `Refused`."""
 
 
 class Guard(Protocol):
@@ -110,12 +111,12 @@ class Guard(Protocol):
         """
 
     def charge(self, spend: Spend) -> None:
-        """Told of each call as it ends."""
+        """Count the spend of a call that has ended."""
 
 
 @dataclass(frozen=True)
 class FixedRouter:
-    """The variant's model answers, whichever one the agent names."""
+    """Routes every call to the variant's model, whichever model the agent names."""
 
     fixed: Route
 

@@ -1,4 +1,4 @@
-"""Which servers hold which models, and their keys. Keys live only in this process's memory."""
+"""Providers' addresses, protocols and keys. Keys are held only in this process's memory."""
 
 import importlib.util
 import os
@@ -41,7 +41,7 @@ class _KnownCloud:
     protocol: str
     library: str
     variables: tuple[str, ...]
-    """The others that are read for it."""
+    """The other environment variables that are read for this cloud."""
 
 
 CLOUDS: dict[Cloud, _KnownCloud] = {
@@ -71,7 +71,7 @@ CLOUDS: dict[Cloud, _KnownCloud] = {
 
 @dataclass(frozen=True)
 class ProviderConnection:
-    """A provider as the environment gives it now."""
+    """A provider's settings, resolved with the current environment variables."""
 
     name: str
     base_url: str
@@ -82,17 +82,17 @@ class ProviderConnection:
     is_vendor: bool
     """Whether it is the known provider's own server."""
     may_speak: str | None = None
-    """A second protocol. A client that speaks it is passed through, unless the server turns out not to."""
+    """A second protocol that the server may support. Calls in it are passed through until the server refuses it."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     query: Mapping[str, str] = field(default_factory=dict, repr=False)
     cloud: Cloud | None = None
     region: str | None = None
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Those of its variables that are set."""
+    """The values of the provider's environment variables that are set."""
 
     @property
     def public_url(self) -> str:
-        """Without any password or query, so that it can be stored."""
+        """The base URL without any password or query, so that it can be stored."""
         parts = urlsplit(self.base_url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
@@ -108,7 +108,7 @@ class ProviderConnection:
 
     @property
     def credential_names(self) -> list[str]:
-        """What to check when it refuses a request's credentials."""
+        """What the user should check when the provider refuses the credentials."""
         if self.cloud and not self.has_fixed_credentials:
             return [f"your login to {self.cloud} and its permissions"]
         named = [name for name in (_ANTHROPIC_TOKEN, _AZURE_TOKEN, *self.settings.variables) if name in self.variables]
@@ -121,7 +121,7 @@ class ProviderConnection:
 
     @property
     def unset_variables(self) -> list[str]:
-        """Those that it cannot be called without. A server at another address may well need no key."""
+        """The required environment variables that are not set. A server at another address may need no key."""
         needs_key = self.settings.api_key_env or (self.is_vendor and not self.has_fixed_credentials)
         unset = [name for name in self.settings.variables if name not in self.variables]
         return [self.key_variable, *unset] if needs_key and self.key_variable and not self.key else unset
@@ -188,7 +188,7 @@ def variable_names(name: str, defined: Mapping[str, Provider]) -> set[str]:
 
 
 def secrets(defined: Mapping[str, Provider]) -> list[str]:
-    """The values of every secret variable that Proctor knows of, used in this run or not."""
+    """Return the value of every secret variable that Proctor knows of, whether or not this run uses it."""
     return [value for variable in _secret_names(defined) if (value := os.environ.get(variable or "", "").strip())]
 
 
@@ -201,7 +201,7 @@ def _secret_names(defined: Mapping[str, Provider]) -> Iterator[str | None]:
 
 
 def _cloud_of(name: str, settings: Provider) -> Cloud | None:
-    """A table that gives its own address is a plain server, whatever it is called, unless it names a cloud."""
+    """Return a provider's cloud, or None. One with its own `base_url` has none unless it sets `cloud`."""
     named = next((cloud for cloud in CLOUDS if cloud == name), None)
     return settings.cloud or (None if settings.base_url else named)
 
@@ -224,7 +224,7 @@ def _filled(texts: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str
 
 
 def _azure_address(url: str, query: dict[str, str], given: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """Azure has routes with a dated version, and routes under /v1 that need none."""
+    """Return Azure's base URL and query: the routes with a dated API version if one is set, or else those under /v1."""
     if url.endswith("/openai/v1"):
         return url, query
     if "OPENAI_API_VERSION" in given:

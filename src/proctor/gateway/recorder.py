@@ -1,4 +1,4 @@
-"""Writes calls to the journal so that it grows with the conversation, not with its square."""
+"""Recording calls in the journal, with each message stored once and not again for every request that repeats it."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -79,7 +79,7 @@ class Recorder:
         self._journal.append(ended)
 
     def _continued(self, ids: list[int]) -> tuple[int, int]:
-        """The most messages that a recent call began with too, and the latest such call."""
+        """Return the length of the longest prefix shared with a recent call, and the latest call that shares it."""
         keep = after = 0
         for call, earlier in reversed(self._recent):
             if (
@@ -91,7 +91,7 @@ class Recorder:
         return keep, after
 
     def _ids_of(self, messages: tuple[Message, ...]) -> list[int]:
-        """A request mostly repeats the very objects of the one before, and hashing them again is slow."""
+        """Return the messages' ids, hashing only those that are not the same objects as in the last request."""
         earlier, known = self._last_request
         pairs = zip(messages, earlier, known, strict=False)
         ids = [number if message is before else self._id_of(message) for message, before, number in pairs]

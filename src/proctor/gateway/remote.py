@@ -1,4 +1,4 @@
-"""The upstream that calls a provider over HTTP, and tries again when the provider is in trouble."""
+"""The upstream that calls a provider over HTTP, and retries after outages and rate limits."""
 
 import asyncio
 import json
@@ -44,6 +44,8 @@ class _Rerouted(Exception):
 
 
 class Remote:
+    """Calls one provider. A run's trials share it, with its connections and what it has learned of the server."""
+
     def __init__(self, connection: ProviderConnection, session: aiohttp.ClientSession) -> None:
         self._connection = connection
         self._session = session
@@ -97,7 +99,7 @@ class Remote:
         return reply
 
     async def _is_llama_cpp(self) -> bool:
-        """Its Responses route skips the tools that it does not know, and says so only in its own log."""
+        """Say whether the server is llama.cpp, whose Responses route silently drops the tools that it does not know."""
         with suppress(aiohttp.ClientError, TimeoutError):
             url = f"{self._connection.base_url}/models"
             async with (
@@ -108,7 +110,7 @@ class Remote:
         return False
 
     async def count_tokens(self, model: Model, request: Request) -> Json | None:
-        # It brings aiohttp's server, which the built-in agent does without.
+        # This imports aiohttp's server, which the built-in agent does not need.
         from proctor.gateway.side_routes import count_request
 
         codec = self._codec_for(model, request)
@@ -236,7 +238,7 @@ class Remote:
             ) from None
         except aiohttp.ClientHttpProxyError as error:
             # The error's own text holds the proxy's address, and so its password.
-            cause = f"the proxy refused the way to {url} with HTTP {error.status}"
+            cause = f"the proxy refused to connect to {url}, with HTTP {error.status}"
             if error.status in (403, 407):
                 raise RunStopped(f"{cause}. Check HTTPS_PROXY and NO_PROXY, then resume.") from None
             raise UpstreamError("outage", cause) from None
@@ -251,7 +253,7 @@ class Remote:
             raise UpstreamError("outage", f"the reply is not valid {codec.name}: {error!r:.300}", billed=True) from None
 
     async def _read_reply(self, codec: Codec, response: aiohttp.ClientResponse, exchange: Exchange) -> Reply:
-        """Some servers ignore whether a stream was asked for, or mislabel what they send, so its start decides."""
+        """Read a reply, streamed or whole. Its first byte decides, since some servers mislabel what they send."""
         relay, asked_for_stream = exchange.relay, exchange.request.stream
         start, chunks = await _peek(self._platform.unframed(response.content_type, _chunks(response)))
         if start in (b"d", b"e", b":") or (response.content_type == "text/event-stream" and start != b"{"):
@@ -322,7 +324,7 @@ def _is_from_llama_cpp(response: aiohttp.ClientResponse) -> bool:
 
 
 def _with_own(headers: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
-    """A provider's own headers replace those of the same name, but add to a client's betas."""
+    """Merge in the provider's configured headers. They replace those of the same name, but add to `anthropic-beta`."""
     merged = dict(headers)
     for name, value in own.items():
         same = next((other for other in merged if other.lower() == name.lower()), name)

@@ -9,11 +9,11 @@ _RECORDED = "replies recorded in gh:pydantic/pydantic-ai and gh:crmne/ruby_llm"
 _HTTP = "RFC 9110, section 15"
 _CLIENT = range(400, 500)
 _OPENING = r"^.{0,60}"
-"""Words that stop a run count only here, as a message may go on to repeat the request."""
+"""Anchors a pattern that stops a run near the start of a message, as the rest may quote the request."""
 
 
 class Sign(NamedTuple):
-    """A way in which a server reports a trouble. An error must meet every condition that the row sets."""
+    """One way in which servers report a kind of error. An error must meet every condition that the row sets."""
 
     trouble: Trouble
     source: str
@@ -114,7 +114,7 @@ STATUS_OF_CODE = {
     # gh:anthropics/anthropic-sdk-python, ErrorObject.
     "overloaded_error": 529,
 }
-"""What an error stands for when it comes inside a reply with status 200."""
+"""The HTTP status that an error code stands for, when the error comes inside a reply with status 200."""
 
 # The places below are paths from a reply's usage. All are from the recorded replies, unless a comment says otherwise.
 CACHE_READS = (
@@ -136,14 +136,14 @@ BILLED_DOLLARS = {
     "cost.total_cost": 1.0,  # Perplexity
     "cost_in_usd_ticks": 1e-10,  # xAI
 }
-"""Each with the dollars in one of its units."""
+"""Where servers report the billed cost, each with the dollars in one of its units."""
 
 CHAT_USAGE = (
     "usage",
     "x_groq.usage",  # Groq's recorded streams
     "choices.0.usage",  # Moonshot's API reference
 )
-"""Paths from a Chat reply, or a chunk of one."""
+"""The paths to the usage in a Chat reply, or in a chunk of one."""
 
 NOT_FOR_HISTORY = frozenset({"executed_tools", "channel", "token_id", "audio", "function_call"})
 """Fields of recorded Chat replies that describe a chunk or the server's own work, or are filled with blanks."""

@@ -16,7 +16,7 @@ _TOKENS_PER_IMAGE = 1500
 
 
 def counted_protocol(path: str) -> str | None:
-    """The protocol in which this path asks for a token count."""
+    """Return the protocol in which this path asks for a token count, or None if it asks for none."""
     return next((name for name, suffix in _COUNT_SUFFIXES.items() if path.endswith(suffix)), None)
 
 
@@ -25,7 +25,7 @@ def counted_body(body: Json) -> Json:
 
 
 def count_request(protocol: str, call: Outgoing, model: Model) -> Outgoing:
-    """The request for the size of a call."""
+    """Return the request that asks the provider to count a call's tokens."""
     path = call.path.removesuffix(":generateContent") + _COUNT_SUFFIXES[protocol]
     if protocol != "gemini":
         return call._replace(path=path)
@@ -33,7 +33,10 @@ def count_request(protocol: str, call: Outgoing, model: Model) -> Outgoing:
 
 
 def estimated_count(protocol: str, request: Request) -> Json:
-    """For a provider that cannot be asked. Agents use it to judge when to compact; it is never recorded as usage."""
+    """Estimate a request's tokens, for a provider that cannot count them.
+
+    Agents use the estimate to decide when to compact. It is never recorded as usage.
+    """
     parts = [
         inner for m in request.messages for p in m.parts for inner in (p.content if isinstance(p, ToolResult) else [p])
     ]

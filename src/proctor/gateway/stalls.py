@@ -42,7 +42,7 @@ class Stalls:
                 self._queued |= exchange.unbilled and not exchange.heard
 
     def judge(self, stop: Stop, step_seconds: float) -> str | None:
-        """Raises if the provider hung, or the agent gave up waiting for it. In doubt, it gives a caveat."""
+        """Raise `Fault` if the provider hung or the agent gave up waiting for it. In doubt, return a caveat."""
         silence = self._silence
         if silence is None or stop.reason not in ("timeout", "crashed", "finished"):
             return None

@@ -1,4 +1,4 @@
-"""How many calls a provider gets at a time: halved by a 429, and raised again by each round of replies."""
+"""Limiting the concurrent calls to a provider. A 429 halves the limit, and each round of replies raises it by one."""
 
 import asyncio
 import math
@@ -20,8 +20,8 @@ class Throttles(Protocol):
 class LocalThrottles:
     """A throttle for each provider, in this process.
 
-    Workers may call a provider without a slot for as long as it has no limit. `on_limit` is called when one gets its
-    first, and returns how many such calls may be under way.
+    Workers may call a provider without a slot while it has no limit. `on_limit` is called when a provider first gets a
+    limit, and returns how many such calls may be under way.
     """
 
     def __init__(self, providers: Mapping[str, Provider], on_limit: Callable[[], int] = lambda: 0) -> None:
@@ -65,7 +65,10 @@ class Throttle:
             self._freed.set()
 
     def cut(self, *, after: int) -> None:
-        """Halve the limit for a call that began after this many cuts. An older one says nothing about the new limit."""
+        """Halve the limit after a 429 on a call that began after `after` cuts.
+
+        A call that began before the latest cut is ignored, as it says nothing about the new limit.
+        """
         if after == self._cuts:
             self._cuts += 1
             active = self._active + (self._on_limit() if self._limit == math.inf else 0)

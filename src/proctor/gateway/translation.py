@@ -1,4 +1,4 @@
-"""A request on its way to a provider: as it came where the protocols match, and translated where they do not."""
+"""Preparing a request for a provider: unchanged if the protocols match, and translated if they do not."""
 
 import re
 from collections.abc import Hashable
@@ -24,7 +24,7 @@ from proctor.gateway.errors import MalformedRequest
 from proctor.gateway.providers import ProviderConnection
 
 _OTHER_MODELS = ("models", "fallbacks")
-"""Fields with which a client could have a model other than the variant's answer."""
+"""Fields with which a client could get its reply from a model other than the variant's."""
 _CHAT_REASONING = ("reasoning_content", "reasoning")
 
 
@@ -37,7 +37,7 @@ class _Original(NamedTuple):
 
 
 class Originals:
-    """An attempt's replies. A client of another protocol sends them back without their signatures."""
+    """An attempt's replies as they came, since a client of another protocol sends them back without signatures."""
 
     def __init__(self) -> None:
         self._replies: dict[Hashable, _Original] = {}
@@ -53,7 +53,7 @@ class Originals:
         self._providers.add(model.provider)
 
     def restore(self, request: Request, model: Model) -> Request:
-        """Put each reply back as it came, with no more of it than this model's server will take."""
+        """Return the request with each earlier reply as it came, except for what this model's server would refuse."""
         self._replies |= {_key(kept.message, kept.before): kept for kept in self._without_keys}
         self._without_keys.clear()
         messages: list[Message] = []
@@ -77,7 +77,7 @@ class Originals:
 
 
 def _key(message: Message, before: tuple[Message, ...]) -> Hashable:
-    """A reply without calls has no id, so the message before it tells it from others with the same words."""
+    """Return a key that identifies a reply. One without tool calls has no id, so the message before it is included."""
     calls = tuple((call.id, call.gist) for call in message.tool_calls)
     return "".join(message.text.split()), calls or before
 
@@ -90,7 +90,7 @@ def _hash_of(messages: tuple[Message, ...], tools: tuple[ToolSpec, ...]) -> int:
 
 
 def _as_foreign(message: Message) -> Message:
-    """Another provider's message, without what only that provider understands."""
+    """Return another provider's message without the fields that only that provider understands."""
     parts = (
         Reasoning(text=part.text, signature=part.signature, summary=part.summary)
         if isinstance(part, Reasoning)
@@ -103,7 +103,7 @@ def _as_foreign(message: Message) -> Message:
 def prepare(
     request: Request, originals: Originals, model: Model, codec: Codec, connection: ProviderConnection
 ) -> tuple[Outgoing, set[str]]:
-    """What to send, and the names of what was left out of it."""
+    """Return the HTTP request to send, and the names of what was left out of it."""
     wire, headers, dropped = request.wire, {}, set[str]()
     if wire and wire.protocol == codec.name:
         dropped = {name for name in _OTHER_MODELS if name in wire.body}
@@ -141,7 +141,7 @@ def _is_foreign_reasoning(part: Part, protocol: str) -> bool:
 
 @once_per_message
 def _tied_to_protocols(message: Message) -> list[tuple[str, str]]:
-    """Return what only one protocol can carry: that protocol, and the name under which any other leaves it out."""
+    """Return the parts of a message that only one protocol can carry, each as that protocol and a label."""
     carriers = (message, *(part for part in message.parts if isinstance(part, Text | Reasoning | ToolCall)))
     tied = [(carrier.unknown.protocol, "foreign fields") for carrier in carriers if carrier.unknown]
     for part in message.parts:
@@ -162,7 +162,10 @@ def _merged(body: Json, extra: Json) -> Json:
 
 
 def with_fresh_ids(reply: Reply, request: Request) -> Reply:
-    """Some servers use one id in every turn, which the clients of other protocols take for one call."""
+    """Give a new id to each tool call whose id the conversation already has.
+
+    Some servers use the same id in every turn, which the clients of other protocols take for one call.
+    """
     taken = {call.id for message in request.messages for call in message.tool_calls}
     parts = list(reply.message.parts)
     for index, part in enumerate(parts):
@@ -174,7 +177,7 @@ def with_fresh_ids(reply: Reply, request: Request) -> Reply:
 
 
 def as_offered(reply: Reply, request: Request) -> Reply:
-    """Turn calls of a free-form tool's JSON stand-in back into the text that the client expects."""
+    """Turn the JSON-wrapped calls of a free-form tool back into the plain text that the client expects."""
     freeform = {tool.name for tool in request.tools if tool.freeform}
     if not freeform:
         return reply

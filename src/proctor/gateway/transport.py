@@ -1,4 +1,4 @@
-"""The way to a provider, by this machine's proxy and certificate settings."""
+"""Connecting to a provider with this machine's proxy and certificate settings."""
 
 import os
 import socket
@@ -13,7 +13,10 @@ CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_E
 
 
 def proxy_for(url: str) -> str | None:
-    """By HTTPS_PROXY and its kin. aiohttp's own reading of them would also send logins from ~/.netrc."""
+    """Return the proxy for a URL, from HTTPS_PROXY and the related variables.
+
+    aiohttp can read them itself, but would then also send logins from ~/.netrc.
+    """
     parts = urlsplit(url)
     if parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc):
         return None
@@ -22,7 +25,7 @@ def proxy_for(url: str) -> str | None:
 
 
 def trust() -> ssl.SSLContext:
-    """The system's certificates, and those that the user has given to other tools."""
+    """Return a TLS context that trusts the system's certificates, and those that `CA_VARIABLES` name."""
     context = ssl.create_default_context()
     for path, variable in {os.environ[name]: name for name in CA_VARIABLES if os.environ.get(name)}.items():
         try:

@@ -15,7 +15,7 @@ FIRST_WAIT = 0.5
 LONGEST_BACKOFF = 30
 LONGEST_STATED_WAIT = 600
 RATE_LIMIT_PATIENCE = 90
-"""Most limits are counted by the minute, so a call is not given up before it has waited this long for one."""
+"""The seconds for which a rate-limited call keeps retrying, since most limits are counted by the minute."""
 
 _SECONDS_PER_UNIT = {"ms": 0.001, "m": 60, "h": 3600, "s": 1}
 _SPAN = r"(\d+(?:\.\d+)?) ?(milliseconds?|ms|seconds?|secs?|s|minutes?|mins?|m|hours?|h)(?![a-z])"
@@ -29,7 +29,7 @@ _RATE_LIMIT = re.compile(r"rate.?limit|throttl|too many requests|per min", re.IG
 
 
 class Retries:
-    """The failures of one call."""
+    """Counts one call's failures, and decides how long to wait after each."""
 
     def __init__(self, allowed: int) -> None:
         self._allowed = allowed
@@ -64,7 +64,7 @@ def stated_wait(error: UpstreamError, headers: Mapping[str, str]) -> float | Non
 
 
 def _statements(error: UpstreamError, headers: Mapping[str, str]) -> Iterator[float | None]:
-    """Yield what each place says, from the most exact to the least."""
+    """Yield the wait that each header or part of the error states, from the most exact to the least."""
     for name in ("retry-after-ms", "x-ms-retry-after-ms"):
         yield _seconds_until(headers.get(name, "") + "ms")
     yield _seconds_until(headers.get("retry-after", ""))
@@ -78,7 +78,7 @@ def _statements(error: UpstreamError, headers: Mapping[str, str]) -> Iterator[fl
 
 
 def _reset_of_limits(headers: Mapping[str, str]) -> float | None:
-    """Every reply names all of an account's limits, so those that are used up decide, or else the nearest."""
+    """Return the seconds until the exhausted rate limits reset, or else until the nearest reset."""
     resets = {name: _seconds_until(value) for name, value in headers.items() if _RESET_HEADER.search(name)}
     ahead = {name: seconds for name, seconds in resets.items() if seconds is not None and seconds > 0}
     used_up = [seconds for name, seconds in ahead.items() if headers.get(name.replace("reset", "remaining")) == "0"]

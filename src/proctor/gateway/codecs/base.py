@@ -1,4 +1,4 @@
-"""What a codec does. It is the only code that knows its protocol's shapes."""
+"""The interface of a codec, which reads and writes one wire protocol."""
 
 from collections.abc import Collection, Iterable
 from typing import NamedTuple, Protocol
@@ -9,7 +9,7 @@ from proctor.core.variant import Model
 from proctor.gateway.codecs.sse import ServerEvent
 
 SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
-"""What reading JSON of the wrong shape raises."""
+"""The exceptions that reading JSON of an unexpected shape can raise."""
 
 
 class Outgoing(NamedTuple):
@@ -19,36 +19,40 @@ class Outgoing(NamedTuple):
 
 
 class StreamReader(Protocol):
+    """Builds a reply from the events of a provider's stream."""
+
     done: bool
     """Whether the protocol's last event has come."""
 
     @property
     def usage(self) -> Usage | None:
-        """What has been counted so far: the least that a broken stream has cost."""
+        """The tokens counted so far, which are the least that a broken stream has cost."""
 
     def feed(self, event: ServerEvent) -> None:
-        """Raises `UpstreamError` for an error sent within the stream."""
+        """Read one event. Raises `UpstreamError` for an error sent within the stream."""
 
     def finish(self) -> Reply:
-        """Raises `UpstreamError` if the stream was cut off."""
+        """Return the whole reply. Raises `UpstreamError` if the stream was cut off."""
 
 
 class Codec(Protocol):
+    """Reads and writes the requests, replies, streams and errors of one wire protocol."""
+
     name: str
 
     def serves(self, path: str) -> bool:
-        """Whether a POST to this path is one of its model calls."""
+        """Say whether a POST to this path is a model call in this protocol."""
 
     def read_request(self, body: Json, path: str = "") -> Request: ...
 
     def keep_tools(self, body: Json, allowed: Collection[str]) -> Json:
-        """The same request, offering no other tools."""
+        """Return the request's body with only the allowed tools."""
 
     def translate(self, request: Request, model: Model) -> Json:
-        """The body for a request that did not come in this protocol."""
+        """Return the body, in this protocol, of a request that did not come in it."""
 
     def address(self, body: Json, model: Model, key: str | None, *, stream: bool, is_vendor: bool) -> Outgoing:
-        """Put the model, its settings and the key on a body, translated or not."""
+        """Return the HTTP request for a body, with the model's name, its settings and the key added."""
 
     def read_reply(self, body: Json) -> Reply: ...
 

@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions, as its many imitators speak it too."""
+"""OpenAI's Chat Completions protocol, including the variations of compatible servers."""
 
 import json
 import time
@@ -63,14 +63,14 @@ _MESSAGE_FIELDS = servers.NOT_FOR_HISTORY.union(
 _CALL_FIELDS = ("id", "type", "index", "function", "custom")
 _FUNCTION_FIELDS = ("name", "arguments", "input")
 _NO_REPLY = "(no reply)"
-"""Stands for an empty turn of the model's, which some servers refuse."""
+"""Replaces an empty assistant message, which some servers refuse."""
 _GROWING_DETAILS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _FINISHES: dict[str, Finish] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _PLAIN_FIELDS = frozenset({"role", "content", "tool_call_id"})
 _PLAIN_MESSAGES: WeakValueDictionary[tuple[object, ...], Message] = WeakValueDictionary()
-"""Each lasts as long as the trial that holds it."""
+"""A cache of the plain-text messages that have been read. Each entry lasts as long as a trial holds its message."""
 _FAILURES = ("error", "abort", "aborted", "insufficient_system_resource")
-"""With these reasons the server says that it gave up, so the text is not the model's whole reply."""
+"""The finish reasons with which the server says that it gave up, so the text is not the model's whole reply."""
 
 
 class Chat:
@@ -165,7 +165,7 @@ class Chat:
 
 
 class _TokenReader:
-    """vLLM sends ids beside the text, and llama.cpp sends them with the log-probabilities."""
+    """Collects token ids and log-probabilities. vLLM sends ids beside the text, and llama.cpp with the latter."""
 
     def __init__(self) -> None:
         self._prompt: list[int] = []
@@ -186,7 +186,7 @@ class _TokenReader:
 
 
 class _Totals:
-    """What a reply, or the chunks of one, say beside the message."""
+    """Collects the usage, model and service tier of a reply, or of its chunks."""
 
     def __init__(self) -> None:
         self._counts: Json = {}
@@ -300,7 +300,10 @@ def _add_unknown(whole: Json, piece: Json, known: Collection[str] = ()) -> None:
 
 
 def _add_detail(details: list[Json], piece: Json) -> None:
-    """Text and summaries come in pieces, and a signature ends the block that it signs. Other kinds come whole."""
+    """Add a streamed piece of `reasoning_details`.
+
+    Text and summaries come in pieces, and a signature ends the block that it signs. Other kinds come whole.
+    """
     last, field = details[-1] if details else {}, _GROWING_DETAILS.get(piece.get("type", ""))
     same_block = all(last.get(name) == piece.get(name) for name in ("type", "index"))
     if field and same_block and not (last.get("signature") and piece.get(field)):
@@ -333,7 +336,7 @@ def _read_tool(tool: Json, losses: Losses) -> ToolSpec:
 
 
 def _recall_message(wire: Json, losses: Losses) -> Message:
-    """Each request repeats the conversation. Plain text, which is most of it and loses nothing, is read only once."""
+    """Read a message, from the cache if it is plain text, since each request repeats the conversation."""
     key = (wire["role"], wire.get("content"), wire.get("tool_call_id"))
     if not (isinstance(key[1], str) and _PLAIN_FIELDS.issuperset(wire)):
         return _read_message(wire, losses)
@@ -401,7 +404,7 @@ def _thinking_part(text: str) -> Json:
 
 
 def _as_accepted(message: Json) -> Json:
-    """Mend what a model may write but its server may refuse to read back. Any other message is left as it is."""
+    """Return a message with what servers refuse in a history repaired: invalid tool calls, and an empty reply."""
     if message.get("role") != "assistant":
         return message
     if calls := message.get("tool_calls"):

@@ -68,7 +68,7 @@ _FAILURES = {
 """Reasons that leave no reply, with the status that each stands for."""
 _STATUSES = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
 _UNSIGNED = "skip_thought_signature_validator"
-"""What Google takes in place of a signature, on a call that another model made."""
+"""The value that Google accepts in place of a signature, on a call that another model made."""
 _PART_FIELDS = ("text", "functionCall")
 _WHOLE = "whole"
 """The key under which a part of an unknown kind is kept."""
@@ -192,7 +192,7 @@ class Gemini:
 
 
 class _GeminiStreamReader:
-    """A plain reply has the shape of a stream's chunk. No event marks the end, and counts may follow the reason."""
+    """Reads a stream, or a whole reply as one chunk. No event marks the end, and usage may follow the finish reason."""
 
     def __init__(self) -> None:
         self._parts: list[Json] = []
@@ -257,12 +257,12 @@ class _GeminiStreamReader:
 
 
 def _camel(fields: Json) -> Json:
-    """Google takes each name in two spellings, and its SDKs mix them."""
+    """Return the fields with camelCase names. Google also accepts snake_case, and its SDKs mix the two."""
     return {re.sub(r"_([a-z])", lambda match: match[1].upper(), name): value for name, value in fields.items()}
 
 
 def _joined(parts: Iterable[Part]) -> tuple[Part, ...]:
-    """Neighbouring texts of a model's turn are the pieces of one."""
+    """Join the adjacent text parts of a model's turn."""
     whole: list[Part] = []
     for part in parts:
         if (
@@ -308,7 +308,7 @@ def _read_tools(tool: Json, losses: Losses) -> Iterator[ToolSpec]:
 
 
 def _json_schema(schema: Json) -> Json:
-    """From Google's own dialect, in which types are in capitals."""
+    """Convert a schema from Google's dialect, whose types are in capitals, to JSON Schema."""
     out = _camel(schema)
     out.pop("propertyOrdering", None)
     if isinstance(out.get("type"), str):
@@ -323,7 +323,7 @@ def _json_schema(schema: Json) -> Json:
 
 
 def _read_parts(given: Iterable[Json], turn: str, awaited: list[ToolCall], losses: Losses) -> tuple[Any, ...]:
-    """A signature becomes reasoning without text, just before the part that carried it."""
+    """Read a turn's parts. A signature becomes reasoning without text, just before the part that carried it."""
     parts: list[Part] = []
     for index, part in enumerate(map(_camel, given)):
         if (signature := part.pop("thoughtSignature", _UNSIGNED)) != _UNSIGNED:
@@ -356,7 +356,7 @@ def _own_id(wire: Json) -> str:
 
 
 def _read_result(wire: Json, awaited: list[ToolCall], losses: Losses) -> ToolResult:
-    """Ids are optional. Without a known one, a result answers the first open call of its tool."""
+    """Read a tool result. Ids are optional, so one without a known id answers the first open call of its tool."""
     call_id = _own_id(wire)
     if matches := [c for c in awaited if c.id == call_id] or [c for c in awaited if c.name == wire["name"]]:
         awaited.remove(matches[0])
@@ -369,7 +369,7 @@ def _read_result(wire: Json, awaited: list[ToolCall], losses: Losses) -> ToolRes
 
 
 def _write_parts(parts: Iterable[Part], names: dict[str, str]) -> list[Json]:
-    """`names` learns each call's tool, which its result must name."""
+    """Write a turn's parts. `names` collects each call's tool by the call's id, since its result must name the tool."""
     written: list[Json] = []
     signature: Json = {}
     for part in parts:
@@ -390,7 +390,7 @@ def _write_part(part: Part, names: dict[str, str]) -> Json:
             return {"text": part.text, "thought": True}
         case Image():
             if (inline := split_data_url(part)) is None:
-                raise MalformedRequest("an image at an address cannot be translated to gemini")
+                raise MalformedRequest("an image given by its URL cannot be translated to gemini")
             return {"inlineData": {"mimeType": inline[0], "data": inline[1]}}
         case ToolCall():
             names[part.id] = part.name
@@ -403,7 +403,7 @@ def _write_part(part: Part, names: dict[str, str]) -> Json:
 
 
 def _signed(parts: list[Json]) -> list[Json]:
-    """Newer models refuse a turn whose first call has no signature."""
+    """Give a turn's first tool call a placeholder signature if it has none, as newer models require one."""
     if first := next((part for part in parts if "functionCall" in part), None):
         first.setdefault("thoughtSignature", _UNSIGNED)
     return parts

@@ -1,4 +1,4 @@
-"""Anthropic's Messages."""
+"""Anthropic's Messages protocol."""
 
 import json
 import re
@@ -54,7 +54,7 @@ _STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_to
 _ERROR_TYPES = {401: "authentication_error", 404: "not_found_error", 413: "request_too_large", 429: "rate_limit_error"}
 _REDACTED = "messages/redacted"
 _UNSIGNED = "unsigned"
-"""Stands where clients expect a signature, on reasoning that another protocol's model wrote."""
+"""The placeholder signature on reasoning from another protocol's model, since clients expect one."""
 _BILLING_LINE = "x-anthropic-billing-header:"
 _TAKES_A_BUDGET = re.compile(r"claude-3|claude-[a-z]+-4([-.][0-5])?(-\d{8}|@|$)|^(?!.*claude)")
 _LACKS_XHIGH = re.compile(r"claude-[a-z]+-4[-.]6")
@@ -215,7 +215,8 @@ class Messages:
     def write_error(self, status: int, message: str, *, overflow: bool = False) -> Json:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
         # Claude Code compacts its conversation when it reads these words.
-        return {"type": "error", "error": {"type": kind, "message": "prompt is too long: " * overflow + message}}
+        message = f"prompt is too long: {message}" if overflow else message
+        return {"type": "error", "error": {"type": kind, "message": message}}
 
 
 class _MessagesStreamReader:
@@ -373,7 +374,10 @@ def _legal_id(call_id: str) -> str:
 
 
 def _without_unsigned(turn: Json) -> Json:
-    """After a change of model, the client sends back reasoning that Anthropic would refuse."""
+    """Drop reasoning with the placeholder signature.
+
+    Clients send it back after a change of model, and Anthropic refuses it.
+    """
     if isinstance(turn["content"], str):
         return turn
     return turn | {"content": [block for block in turn["content"] if block.get("signature") != _UNSIGNED]}

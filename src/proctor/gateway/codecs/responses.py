@@ -1,4 +1,4 @@
-"""OpenAI's Responses."""
+"""OpenAI's Responses protocol."""
 
 import json
 import time
@@ -71,7 +71,7 @@ _ITEM_FIELDS = frozenset(
         "output_index",
     ]
 )
-"""An item's id does not go back, since the provider has stored nothing under it."""
+"""The known fields of an item. They include `id`, which must not be sent back, as the provider stores nothing."""
 _STREAMED_FIELD = {"function_call": "arguments", "custom_tool_call": "input"}
 
 
@@ -257,7 +257,7 @@ def _items(body: Json) -> list[Json]:
 
 
 def _offered(body: Json) -> Iterator[tuple[str | None, Json]]:
-    """Each tool with its namespace. Codex also sends tools among the input."""
+    """Yield each offered tool with its namespace, including those that Codex sends among the input items."""
     for holder in [body, *(item for item in _items(body) if item.get("type") in _HOLD_TOOLS)]:
         for tool in holder.get("tools") or ():
             if tool["type"] == "namespace":
@@ -286,7 +286,7 @@ def _read_tool(tool: Json, losses: Losses) -> ToolSpec:
 
 
 def _append(messages: list[Message], message: Message) -> None:
-    """A model's turn arrives as several items."""
+    """Append a message, or merge it into the last one if both are the model's, whose turn arrives as several items."""
     if message.role == "assistant" and messages and messages[-1].role == "assistant":
         message = Message(role="assistant", parts=messages.pop().parts + message.parts)
     messages.append(message)

@@ -27,17 +27,18 @@ from proctor.core.values import Json
 from proctor.gateway.errors import UpstreamError
 
 THINKING_BUDGETS = {"off": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576}
-"""Tokens for each level, for the models that take a budget."""
+"""The thinking tokens for each level, for the models that take a budget."""
 
 
 @dataclass
 class Losses:
-    """What a request holds that the neutral conversation cannot. It matters only if the request is translated."""
+    """Collects what a request holds that the neutral conversation cannot. It matters only for a translation."""
 
     hints: list[str] = field(default_factory=list)
     untranslatable: list[str] = field(default_factory=list)
 
     def sort_fields(self, body: Json, translated: str, hints: str) -> None:
+        """Record each field that is not in `translated`: as a hint if it is in `hints`, or else as untranslatable."""
         for name in present(**body).keys() - translated.split():
             if name in hints.split():
                 self.hints.append(name)
@@ -45,7 +46,7 @@ class Losses:
                 self.untranslatable.append(f"the field {name}")
 
     def foreign_content(self, kind: str, whole: Unknown | None = None) -> Text:
-        """Its placeholder in the transcript. With `whole`, it can go back to its server."""
+        """Return a text placeholder for content of an unknown type. With `whole`, it can be sent back to its server."""
         self.untranslatable.append(f"content of type {kind}")
         return Text(text=storable(f"[{kind}]"), unknown=whole)
 
@@ -61,7 +62,7 @@ class Losses:
 
 
 def present(**fields: Any) -> Json:
-    """The fields that say something. Zero and False do."""
+    """Return the fields that are not None or empty. Zero and False are kept."""
     return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
 
 
@@ -94,7 +95,7 @@ def freeform_tool(tool: Json, grammar: Json) -> ToolSpec:
 
 
 def with_tools(body: Json, tools: list[Json]) -> Json:
-    """Providers refuse an empty list of tools, and a choice among none."""
+    """Return the body with these tools. With none, drop the fields about tools too, as providers would refuse them."""
     if tools:
         return body | {"tools": tools}
     return {k: v for k, v in body.items() if k not in ("tools", "tool_choice", "parallel_tool_calls", "toolConfig")}
@@ -109,7 +110,10 @@ def json_arguments(call: ToolCall) -> str:
 
 
 def object_arguments(call: ToolCall) -> Json:
-    """For protocols that can carry only an object. The tool then refuses broken arguments, as it would have anyway."""
+    """Return a call's arguments as an object, for the protocols that need one.
+
+    Invalid JSON is wrapped in an object, which the tool then refuses, as it would have refused the original.
+    """
     parsed = call.parsed()
     return {"invalid_json": call.arguments} if parsed is None else parsed
 
@@ -130,20 +134,23 @@ def _is_strict_object(text: str) -> bool:
 
 
 def split_data_url(image: Image) -> tuple[str, str] | None:
-    """The media type and the base64 text, unless the image is at an address."""
+    """Return an image's media type and base64 data, or None if its URL is not a `data:` URL."""
     head, found, data = image.url.partition(";base64,")
     return (head.removeprefix("data:"), data) if found and head.startswith("data:") else None
 
 
 def split_system(messages: Sequence[Message]) -> tuple[str, list[Message]]:
-    """The opening system text, and the rest. A later system message keeps its place, as the user's."""
+    """Return the opening system text and the other messages. A later system message becomes a user message."""
     opening = list(takewhile(lambda message: message.role == "system", messages))
     rest = [Message(role="user", parts=m.parts) if m.role == "system" else m for m in messages[len(opening) :]]
     return "\n\n".join(message.text for message in opening), rest
 
 
 def with_images_apart(messages: Iterable[Message]) -> Iterator[Message]:
-    """Where a tool's result can only be text, its images follow the results as a user message."""
+    """Yield the messages, with the images of tool results added after those results as a user message.
+
+    This is for the protocols in which a tool result can only be text.
+    """
     images: list[Image] = []
     for message in messages:
         if message.role == "tool":
@@ -162,13 +169,13 @@ def _images_in_results(message: Message) -> list[Image]:
 
 
 def by_speaker(messages: Iterable[Message]) -> Iterator[tuple[bool, list[Part]]]:
-    """For protocols in which two sides take turns: whether the model speaks, and all that is said in that turn."""
+    """Yield each turn as whether it is the model's, and all its parts, for protocols in which two sides alternate."""
     for is_model, run in groupby(messages, lambda message: message.role == "assistant"):
         yield is_model, [part for message in run for part in message.parts]
 
 
 def user_turn(parts: Iterable[Part]) -> Iterator[Message]:
-    """Each tool result is a message of its own, whichever protocol it came in."""
+    """Split a user's turn into messages, with each tool result as a message of its own."""
     for is_result, run in groupby(parts, lambda part: part.type == "tool_result"):
         if is_result:
             yield from (Message(role="tool", parts=(result,)) for result in run)
@@ -177,14 +184,14 @@ def user_turn(parts: Iterable[Part]) -> Iterator[Message]:
 
 
 def raise_error(error: Any, usage: Usage | None = None) -> NoReturn:
-    """For a failure that was sent with status 200."""
+    """Raise the `UpstreamError` for a failure that was sent with status 200."""
     failure = UpstreamError.from_reply(error)
     failure.usage = usage
     raise failure
 
 
 def checked(reply: Reply, *, announces_calls: bool = False) -> Reply:
-    """Return the reply, unless the server has lost it or the call in it."""
+    """Return the reply, or raise `UpstreamError` if it is empty or lacks the tool call that it announces."""
     message = reply.message
     if reply.finish != "stop":
         return reply

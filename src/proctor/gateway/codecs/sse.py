@@ -1,4 +1,4 @@
-"""Server-sent events, however the network splits them."""
+"""Parsing and writing server-sent events."""
 
 import json
 import re
@@ -14,6 +14,8 @@ class ServerEvent(NamedTuple):
 
 
 class EventSplitter:
+    """Splits a stream's bytes into events, wherever its chunks begin and end."""
+
     def __init__(self) -> None:
         self._partial = bytearray()
         self._after_cr = False
@@ -34,7 +36,7 @@ class EventSplitter:
         self._partial += tail
 
     def close(self) -> Iterator[ServerEvent]:
-        """Some servers end without the last blank line."""
+        """Yield any last event, since some servers end without the final blank line."""
         return self.feed(b"\r\n\n")
 
     def _take(self, line: str) -> ServerEvent | None:
@@ -54,4 +56,5 @@ class EventSplitter:
 
 
 def encode(data: object, name: str = "") -> bytes:
-    return (f"event: {name}\n" * bool(name) + f"data: {json.dumps(data)}\n\n").encode()
+    head = f"event: {name}\n" if name else ""
+    return f"{head}data: {json.dumps(data)}\n\n".encode()

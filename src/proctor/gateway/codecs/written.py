@@ -1,4 +1,4 @@
-"""Writes each message for its provider once, although every later request repeats it."""
+"""Encoding each message for its provider only once, although every later request repeats it."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -9,7 +9,7 @@ from proctor.core.values import Json
 
 
 class Written(Json):
-    """An item of a request that needs no mending, with its JSON text. Requests share it, so it must not be changed."""
+    """An item of a request that needs no repair, with its JSON text. Requests share it, so it must not be changed."""
 
     __slots__ = ("text",)
 
@@ -19,10 +19,12 @@ class Written(Json):
 
 
 def written(items: Iterable[Json], mend: Callable[[Json], Json]) -> list[Json]:
+    """Return the items, with each one that `mend` would leave unchanged encoded as a `Written`."""
     return [Written(item) if mend(item) == item else item for item in items]
 
 
 def mended(items: Iterable[Json], mend: Callable[[Json], Json]) -> list[Json]:
+    """Apply `mend` to each item that is not a `Written`."""
     return [item if type(item) is Written else mend(item) for item in items]
 
 

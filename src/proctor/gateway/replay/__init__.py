@@ -1,4 +1,4 @@
-"""An upstream that answers from a recorded attempt, for as long as it is asked what was asked then."""
+"""An upstream that answers from a recorded attempt, for as long as the requests match the recorded ones."""
 
 import asyncio
 import re
@@ -31,7 +31,10 @@ class Diverged(Fault):
 
 
 class Replay:
-    """`stops` has the recorded stop of each step. Each recorded call answers once, in any order."""
+    """Answers requests from a transcript. Each recorded call answers once, in any order.
+
+    `stops` has the recorded stop of each step.
+    """
 
     def __init__(self, transcript: Transcript, stops: Sequence[Stop], matcher: Matcher) -> None:
         self._calls = transcript.calls
@@ -41,7 +44,7 @@ class Replay:
         self._recorded_pieces: dict[int, list[Piece]] = {}
         self._asked = {number: asyncio.Event() for number in self._left}
         self.recorded_cost = 0.0
-        """Of the calls that have been answered."""
+        """The recorded cost of the calls that have been answered so far."""
 
     async def complete(self, model: Model, exchange: Exchange) -> Reply:
         exchange.heard = True
@@ -59,7 +62,7 @@ class Replay:
         return await self._never_answer(exchange.step)
 
     def check_end(self, step: int, stop: Stop) -> None:
-        """Raises if the agent has left out a call that did some of the work."""
+        """Raise `Diverged` if the agent ended without making a recorded call that did some of the work."""
         if missed := self._missed(step):
             ending = f"{stop.reason}: {stop.detail}" if stop.detail else stop.reason
             raise Diverged(f"the agent ended ({ending}) without asking for recorded call {missed[0].asked.call}")
@@ -91,7 +94,10 @@ class Replay:
         return self._recorded_pieces[call.asked.call]
 
     async def _await_turn(self, call: Call, clock: Clock) -> None:
-        """What an agent is told of its sub-agents depends on which ends first, so the recorded order is preferred."""
+        """Wait briefly for the calls that were made before this one ended in the recording.
+
+        What an agent is told of its sub-agents depends on which of them ends first.
+        """
         ended = call.asked.at + timedelta(seconds=call.ended.seconds if call.ended else 0)
         if earlier := [other for other in self._missed(call.asked.step) if other.asked.at < ended]:
             with clock.paused(), suppress(TimeoutError):
@@ -100,7 +106,7 @@ class Replay:
                         await self._asked[other.asked.call].wait()
 
     async def _never_answer(self, step: int) -> Reply:
-        """The recorded call was cut off, by the time limit or as its agent ended."""
+        """Replay a call that was cut off: raise the recorded timeout, or else wait until the step ends."""
         stop = self._stops[step]
         if stop.reason == "timeout" and not self._missed(step):
             raise Refused(stop.reason, stop.detail)
@@ -113,7 +119,7 @@ def _was_cut(call: Call) -> bool:
 
 
 def _rejection(call: Call) -> UpstreamError | None:
-    """A provider's refusal of the request itself is part of what the agent met. An outage is not."""
+    """Return the recorded error if the provider refused the request itself. Outages are not replayed."""
     ended = call.ended
     if ended is None or ended.error is None:
         return None
@@ -129,7 +135,7 @@ def _rejection(call: Call) -> UpstreamError | None:
 
 
 class _RecordedLimits:
-    """A replay is free, so a trial's cost limit counts what its calls cost when they were recorded."""
+    """A trial's limits during a replay, which is free, so the cost limit counts the recorded cost."""
 
     def __init__(self, variant: Variant, replay: Replay) -> None:
         self._limits = TrialLimits(variant)

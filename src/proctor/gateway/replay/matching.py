@@ -1,4 +1,4 @@
-"""Whether a request shows the model what a recorded one did, and if not, where they first differ."""
+"""Comparing a request with a recorded one, and finding their first difference."""
 
 import hashlib
 import json
@@ -32,14 +32,14 @@ class Mismatch(NamedTuple):
         pairs = enumerate(zip_longest(self.recorded or "", self.now or ""))
         start = max(next((index for index, (old, new) in pairs if old != new), 0) - _BEFORE, 0)
         recorded, now = (
-            "nothing" if line is None else "..." * bool(start) + repr(line[start : start + _SHOWN])
+            "nothing" if line is None else ("..." if start else "") + repr(line[start : start + _SHOWN])
             for line in (self.recorded, self.now)
         )
         return f"in {self.what}:\n  recorded: {recorded}\n  now:      {now}"
 
 
 def pieces_of(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[Piece]:
-    """What the model reads. Reasoning and the ids of calls are left out, as clients rewrite them."""
+    """Return what the model reads, as labelled texts. Reasoning and call ids are left out, as clients rewrite them."""
     parts = [(message.role, part) for message in messages for part in message.parts]
     pieces: list[Piece] = []
     calls: dict[str, tuple[int, str]] = {}
@@ -49,7 +49,8 @@ def pieces_of(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[Pi
             # Tools that run side by side may end in any order.
             for result in sorted(results, key=lambda result: calls.get(result.call_id, (0, ""))):
                 name = calls.get(result.call_id, (0, "a tool"))[1]
-                pieces.append(Piece(f"the result of {name}", "[error]\n" * result.is_error + _text_of(result)))
+                mark = "[error]\n" if result.is_error else ""
+                pieces.append(Piece(f"the result of {name}", mark + _text_of(result)))
             continue
         for role, part in run:
             if isinstance(part, ToolCall):
@@ -84,7 +85,11 @@ def _text_of(part: Part) -> str:
 
 @dataclass(frozen=True)
 class Matcher:
-    """What a person wrote is never volatile: a new date in a prompt or a skill is a change."""
+    """Compares requests, ignoring volatile text such as dates and ids.
+
+    A line from `written_texts` or `written_files` must match exactly, since a person wrote it: a new date in a prompt
+    or a skill is a change.
+    """
 
     written_texts: Sequence[str]
     written_files: Sequence[Tree]

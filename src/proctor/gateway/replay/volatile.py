@@ -33,7 +33,7 @@ _VOLATILE = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in (_
 
 
 def swaps_between(recorded: str, now: str, ignored: Sequence[re.Pattern[str]] = ()) -> Swaps | None:
-    """None if the two lines differ in more than volatile text."""
+    """Return the names that differ between two lines, or None if the lines differ in more than volatile text."""
     for pattern in ignored:
         recorded, now = pattern.sub("", recorded), pattern.sub("", now)
     if _VOLATILE.sub("\0", recorded) != _VOLATILE.sub("\0", now):
@@ -51,7 +51,7 @@ def swaps_between(recorded: str, now: str, ignored: Sequence[re.Pattern[str]] = 
 
 
 def with_swaps(message: Message, swaps: Mapping[str, str]) -> Message:
-    """A model that was told of a path or an id uses it, so the reply must name the one that exists now."""
+    """Return a recorded reply with its paths and ids replaced by those of the current run."""
     if not swaps:
         return message
     names = "|".join(map(re.escape, sorted(swaps, key=len, reverse=True)))

@@ -16,7 +16,7 @@ from proctor.gateway.protocols import Exchange
 from proctor.gateway.simulated.script import Actor, Move, ToolOutcome, can_act
 
 SLIP_RATES = {"perfect": 0.0, "careful": 0.2, "sloppy": 0.5, "careless": 2.0}
-"""The chance of a mistake in a task of middling difficulty. From 1 on, only the easier tasks are spared."""
+"""The chance of a mistake in a task of average difficulty. From 1 on, only easier tasks may have none."""
 _NEVER_RETRY = {"careless"}
 _CHARACTERS_PER_TOKEN = 4
 _SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"

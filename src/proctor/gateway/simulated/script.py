@@ -1,6 +1,6 @@
-"""What a simulated model does, turn by turn, and the slips that it makes.
+"""What a simulated model does, turn by turn, and the mistakes (slips) that it makes.
 
-Slips are made in the arguments, so the real tool decides whether one is absorbed, refused or does damage.
+A slip is made in a call's arguments, so the real tool decides whether it is harmless, refused or damaging.
 """
 
 import base64

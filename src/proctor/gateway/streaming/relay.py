@@ -1,4 +1,4 @@
-"""The way back to a client: it keeps the client waiting, and sends the reply as it comes."""
+"""Sending a reply to an HTTP client as it arrives, with keep-alives while the client waits."""
 
 import asyncio
 import time
@@ -15,7 +15,7 @@ from proctor.gateway.streaming.events import Delta, deltas
 from proctor.gateway.streaming.writers import writer_for
 
 _HELD_SECONDS = 1
-"""A stream's start is kept back for so long, since most streams that fail do so at once and can then be tried again."""
+"""How long a stream's start is held back. Most streams that fail do so at once, and can then be retried."""
 _KEEP_ALIVE_SECONDS = 2
 _POLL_SECONDS = 0.25
 _BYTES_PER_SECOND_OF_GRACE = 20_000
@@ -38,7 +38,7 @@ class HttpRelay:
         self._is_between_events = True
         self._held_since: float | None = None
         self._writing = asyncio.Lock()
-        # Clients act on the status of a refusal, which headers would rule out. A long prompt takes longer to refuse.
+        # A keep-alive fixes the status at 200, so a refusal gets time to come first. A long prompt takes longer.
         grace = _KEEP_ALIVE_SECONDS - 1 + http.content.total_bytes / _BYTES_PER_SECOND_OF_GRACE
         self._keep_alive_at = time.monotonic() + min(grace, _LONGEST_GRACE)
 

@@ -16,11 +16,14 @@ from proctor.gateway.streaming.events import Delta, Kind
 _EMPTY = Reply(message=Message(role="assistant", parts=()))
 _COMMENT = b": keep-alive\n\n"
 _CODEX_PATIENCE = 240
-"""Somewhat less than the five minutes after which it gives a stream up."""
+"""Seconds, somewhat under the five minutes after which Codex gives up on a stream without events."""
 
 
 class StreamWriter(ABC):
-    """Each method returns the bytes to send. The codec writes the stream's end, which is then fitted to its start."""
+    """Writes one streamed reply. Each method returns the bytes to send.
+
+    The codec writes the stream's end, which is then adjusted to follow what has already been sent.
+    """
 
     def __init__(self, codec: Codec, request: Request) -> None:
         self._codec = codec
@@ -64,7 +67,7 @@ class StreamWriter(ABC):
 
     @abstractmethod
     def keep_alive(self, *, is_first: bool) -> bytes:
-        """Return what this protocol's clients pass over. `is_first` says that nothing of the reply has gone out."""
+        """Return bytes that this protocol's clients ignore. `is_first` says that nothing of the reply has been sent."""
 
     def error(self, body: Json) -> bytes:
         return sse.encode(body)
@@ -257,7 +260,7 @@ _WRITERS: dict[str, type[StreamWriter]] = {
 
 
 def writer_for(codec: Codec, request: Request) -> StreamWriter | None:
-    """Return None for a protocol that another package has added, whose translated replies are sent whole."""
+    """Return a protocol's stream writer, or None for a plugin's protocol, whose translated replies are sent whole."""
     return _WRITERS[codec.name](codec, request) if codec.name in _WRITERS else None
 
 
