@@ -51,7 +51,7 @@ def _parse_event(line: bytes) -> Event:
 
 
 class AttemptFolder:
-    """The `Journal` of a local run, and the way to read one back."""
+    """An attempt's folder on disk. It implements `Journal`, and reads a stored attempt back."""
 
     def __init__(self, path: Path, number: int, scrub: Scrubber) -> None:
         self.path = path
@@ -67,7 +67,7 @@ class AttemptFolder:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Keeps the journal's file open while an attempt runs."""
+        """Keep the journal's file open inside the block."""
         self._is_in_use = True
         try:
             yield
@@ -81,7 +81,10 @@ class AttemptFolder:
         self._events = []
 
     def continue_from(self, earlier: "AttemptFolder") -> None:
-        """In place of `create`. The folder appears only once it holds the earlier events, whatever kills Proctor."""
+        """Create the folder with a copy of an earlier attempt's events, in place of `create`.
+
+        The folder appears only once it holds them all, even if Proctor is killed.
+        """
         events: list[Event] = [event for event in earlier.events() if not isinstance(event, AttemptEnded)]
         events.append(Noted(topic=CONTINUED, data={"attempt": earlier.number}))
         partial = self.path.with_name(self.path.name + PARTIAL_SUFFIX)
@@ -130,13 +133,13 @@ class AttemptFolder:
                 self.append(Noted(topic="log_cut", data={"log": name, "dropped_bytes": log.dropped}))
 
     def read_log(self, name: str) -> bytes:
-        return (self.path / name).read_bytes() if (self.path / name).exists() else b""
+        return _content(f"{self.path}/{name}") or b""
 
     def save(self, name: str, data: bytes) -> None:
         write_atomically(self.path / name, self._scrub(data))
 
     def save_work(self, step: int, work: Work) -> None:
-        # First of all, as a patch holds a binary file compressed.
+        # Secrets are scrubbed first, as they could not be found in a patch's compressed binary files.
         changes, others = self._scrubbed(work.changes), self._scrubbed((*work.given, *work.by_products))
         write_atomically(self._step_file("changes", step, "tar"), change_files.pack(changes))
         if others:

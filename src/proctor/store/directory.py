@@ -29,6 +29,8 @@ _ADDITIONS, _HISTORY, _TRIALS, _ARCHIVE = "additions.jsonl", "history.jsonl", "t
 
 
 class RunDirectory:
+    """Reads and writes a run's directory. Known secrets are scrubbed from all that it writes."""
+
     def __init__(self, path: Path, secrets: Iterable[str] = ()) -> None:
         self.path = path.absolute()
         self._scrub = Scrubber(secrets)
@@ -63,7 +65,9 @@ class RunDirectory:
         parse = partial(Addition.model_validate_json, extra="ignore")
         additions = [addition for _, addition in read_lines(self.path / _ADDITIONS, parse, problems)]
         if problems and self.path.is_dir():
-            raise BadInput(f"{self.path / _ADDITIONS}: is damaged, so the run's plan is unknown: {problems[0]}")
+            raise BadInput(
+                f"{self.path / _ADDITIONS}: is damaged, so the run's plan is unknown: {problems[0]}. Restore the file."
+            )
         return additions
 
     @property
@@ -76,7 +80,7 @@ class RunDirectory:
             self._scrub = Scrubber([*self._scrub.secrets, *new])
 
     def owns(self, path: Path) -> bool:
-        """Whether writing at this resolved path would damage the run."""
+        """Say whether writing at this resolved path would damage the run."""
         root = self.path.resolve()
         return path == root or any(
             path.is_relative_to(root / n) for n in (MANIFEST, _ADDITIONS, _HISTORY, _TRIALS, _ARCHIVE)
@@ -103,7 +107,7 @@ class RunDirectory:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other processes from working on the run. The lock dies with its holder."""
+        """Keep other processes from working on the run. The lock is released if this process dies."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             handle = os.open(self.path, os.O_RDONLY)
@@ -158,7 +162,7 @@ class RunDirectory:
         return Path(self._folder(key))
 
     def _folder(self, key: TrialKey) -> str:
-        """As text, since building paths would be half of the time that a large run takes to read."""
+        """Return a trial's folder as a string, since building `Path`s would double the time to read a large run."""
         return f"{self.path}/{_TRIALS}/{folder_name(key.task)}/{folder_name(key.variant)}/{key.repeat}"
 
     def _attempt_folder(self, key: TrialKey, number: int) -> str:
@@ -191,7 +195,7 @@ class RunDirectory:
         return folder
 
     def record(self, key: TrialKey) -> TrialRecord:
-        """The trial's record, with any attempt that has begun but is not in it yet."""
+        """Return a trial's record, with any attempt that has begun but is not in it yet."""
         path = f"{self._folder(key)}/record.json"
         try:
             with open(path, "rb", buffering=0) as file:
@@ -207,7 +211,7 @@ class RunDirectory:
         return record
 
     def records(self) -> Iterator[TrialRecord]:
-        """One for every planned trial, in running order."""
+        """Return the record of every planned trial, in running order."""
         return map(self.record, self.manifest.trials())
 
     def write_record(self, record: TrialRecord) -> None:
@@ -243,6 +247,6 @@ def is_run(path: Path) -> bool:
 
 @lru_cache(maxsize=256)
 def folder_name(name: str) -> str:
-    """A name that is safe as a folder, and distinct even on a disk that ignores case."""
+    """Return a name that is safe for a folder, and distinct even on a disk that ignores case."""
     plain = re.sub(r"[^a-z0-9_.-]+", "-", name.lower()).strip(".-")[:80]
     return name if plain == name else f"{plain}~{hashlib.sha256(name.encode()).hexdigest()[:10]}"

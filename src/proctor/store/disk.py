@@ -1,4 +1,4 @@
-"""Writing to the results disk: atomically, without secrets, and with one answer to a full disk."""
+"""Writing a run's files: atomically, without secrets, and stopping the run if the disk fails or is full."""
 
 import errno
 import os
@@ -14,12 +14,18 @@ from proctor.core.handles import closing, write_bytes
 PARTIAL_SUFFIX = ".partial"
 SCRUBBED = "[secret]"
 SHORTEST_KEY = 16
-"""A shorter one is a stand-in for a server that needs none, such as "lm-studio", and may well be ordinary text."""
+"""The shortest secret that is scrubbed from stored work.
+
+A shorter key is a placeholder, such as "lm-studio", and may also occur as ordinary text.
+"""
 _WRITE_BYTES = 1 << 16
 
 
 class Scrubber:
-    """Replaces known secrets. Shorter values would match all over the place."""
+    """Replaces known secrets in bytes.
+
+    Values shorter than `shortest` are ignored, as they would match ordinary text.
+    """
 
     def __init__(self, secrets: Iterable[str] = (), shortest: int = 8) -> None:
         self.secrets = sorted({s for s in secrets if len(s) >= shortest}, key=len, reverse=True)
@@ -58,6 +64,7 @@ class Scrubber:
 
 @contextmanager
 def writing(path: Path | str) -> Iterator[None]:
+    """Turn an `OSError` inside the block into `RunStopped`, which names this path."""
     try:
         yield
     except OSError as error:
@@ -90,7 +97,7 @@ def _gathered(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 class LineFile:
-    """A file that gains lines. It stays open between them, as opening it costs several times as much as a line."""
+    """Appends lines to a file. It stays open between them, as opening it costs several times as much as a line."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

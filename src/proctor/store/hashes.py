@@ -44,7 +44,7 @@ def given_hash(task: Task) -> str:
 
 
 def part_hashes(task: Task) -> dict[str, str]:
-    """Hash each part of a task, so that a change can be named. Those that only grade start with `grading.`."""
+    """Hash each part of a task, so that a change can be named. Parts used only in grading start with `grading.`."""
     given, whole = _parts(_task(task, with_grading=False)), _parts(_task(task, with_grading=True))
     grading = {f"grading.{key}": value for key, value in whole.items() if given.get(key) != value}
     return {sys.intern(key): _hash(value)[-_PART_DIGITS:] for key, value in (given | grading).items()}
