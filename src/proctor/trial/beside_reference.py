@@ -1,4 +1,4 @@
-"""Setting the agent's patch beside the task's reference patch."""
+"""Comparing the agent's patch with the task's reference patch."""
 
 from collections.abc import Sequence
 

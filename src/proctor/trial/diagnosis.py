@@ -9,7 +9,7 @@ from proctor.core.trees import Blob, Change, differences
 from proctor.graders.base import Evidence
 from proctor.trial.faults import explain
 
-# Parsing holds the interpreter's lock, and so the other trials.
+# Parsing holds the GIL, so large files would hold up the other trials.
 _MOST_BYTES = 4 << 20
 
 

@@ -1,4 +1,4 @@
-"""The git repository in a workspace: the past of the task's files, and none of their future."""
+"""The git repository in a workspace, which holds the task's starting commit and its history, but no later commit."""
 
 import os
 import re
@@ -75,7 +75,7 @@ async def prepare_agent_git(sandbox: Sandbox, task: Task, history: History | Non
 
 
 async def prepare_grader_git(sandbox: Sandbox, task: Task, history: History | None) -> None:
-    """Give a grader the repository that the agent began with. One that has no git cannot need it."""
+    """Give a grader the repository that the agent began with. A sandbox without git gets no first commit."""
     if task.git or history:
         await _make_repository(sandbox, history, f"command -v git >/dev/null || exit 0; {_FIRST_COMMIT}")
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from proctor.core import atif
 from proctor.core.errors import RunStopped
-from proctor.core.journal import Noted
+from proctor.core.journal import Noted, notes_on
 from proctor.core.logs import TrialLogger
 from proctor.core.records import REQUIRE_EDIT, Attempt, Check, Grade, Grading, StepVerdict, StepWork
 from proctor.core.task import GraderSpec, PassMark
@@ -63,7 +63,7 @@ async def _grade_tries(context: TrialContext, attempt: Attempt, known: Sequence[
         verdicts.append(known[number] if number < len(known) else await grade_step(context, number, work))
         if (status := status_of(verdicts[-1], context)) != "failed":
             break
-    notes = (event.data for event in context.journal.events() if isinstance(event, Noted) and event.topic == TRY_GRADED)
+    notes = notes_on(TRY_GRADED, context.journal.events())
     if status == "failed" and any(note["status"] == "passed" for note in notes):
         verdicts[-1] = _with_caveat(verdicts[-1], _ENDED_EARLY)
     elif status == "passed" and len(verdicts) < len(attempt.steps):
@@ -98,7 +98,7 @@ async def observe(context: TrialContext, number: int, work: StepWork, sandbox: S
 
 
 async def has_failed(context: TrialContext, done: Sequence[StepWork], sandbox: Sandbox) -> bool:
-    """Say whether these first steps already make a failed trial."""
+    """Say whether the steps done so far already make the trial a failure."""
     verdicts = [(await _decide(context, number, work, sandbox))[0] for number, work in enumerate(done)]
     return bool(verdicts) and _overall(verdicts, context.spec.task.pass_mark)[0] == "failed"
 
@@ -134,7 +134,7 @@ def _trajectory(spec: TrialSpec, work: StepWork, transcript: Transcript) -> Json
 
 
 class _Result(NamedTuple):
-    """What one grader gave. With an error it did not decide, and any grade only holds what it spent and found."""
+    """One grader's result. With an `error` there is no verdict, and any `grade` holds only spend and findings."""
 
     grade: Grade | None
     error: str | None = None
@@ -179,8 +179,7 @@ async def _result(spec: GraderSpec, evidence: Evidence) -> _Result:
 
 
 def _failure_to_observe(spec: GraderSpec, evidence: Evidence) -> str | None:
-    events = () if spec.is_required else evidence.journal.events()
-    notes = (event.data for event in events if isinstance(event, Noted) and event.topic == _UNOBSERVED)
+    notes = [] if spec.is_required else notes_on(_UNOBSERVED, evidence.journal.events())
     return next((str(n["error"]) for n in notes if (n["step"], n["check"]) == (evidence.number, spec.check_name)), None)
 
 

@@ -1,4 +1,4 @@
-"""Copies of a repository that hold one commit's past, and nothing later."""
+"""Copies of a repository that hold one commit and its ancestors, and nothing later."""
 
 import os
 import re
@@ -26,13 +26,13 @@ class History:
     """A copy of a task's repository, with only its starting commit, the ancestors and their tags."""
 
     objects: Mount
-    """They may be large, so all sandboxes share them read-only."""
+    """The git objects. They may be large, so all sandboxes share them read-only."""
     files: dict[str, Blob]
     """The rest of its `.git` folder."""
 
 
 class Histories:
-    """Makes the copies of one repository. Each is fetched into a new one, so it gets no other object, ref or remote."""
+    """Makes the copies of one repository. Each is fetched into an empty one, so it has no other object or ref."""
 
     def __init__(self, repository: str, scratch: Path) -> None:
         self._repository, self._scratch = repository, scratch

@@ -35,7 +35,7 @@ class Collected:
 
 
 class TrialHooks:
-    """The plain behaviour of an attempt. A format overrides some of it, and names its class in its `Extension`.
+    """The default behaviour of an attempt. A format overrides some of it, and names its class in its `Extension`.
 
     One object serves one attempt. The methods are listed in the order in which they are called.
     """

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
-from proctor.core.journal import Event, Journal, Noted
+from proctor.core.journal import Event, Journal, Noted, notes_on
 from proctor.core.network import Network
 from proctor.sandboxes.base import Sandbox
 from proctor.sandboxes.egress import proxied
@@ -28,7 +28,7 @@ async def network_policy(
 
 
 def refused_contacts(events: Iterable[Event]) -> tuple[str, ...]:
-    contacts = (event.data for event in events if isinstance(event, Noted) and event.topic == _TOPIC)
+    contacts = notes_on(_TOPIC, events)
     return tuple(dict.fromkeys(f"{c['host']}:{c['port']}" for c in contacts if not c["allowed"]))
 
 

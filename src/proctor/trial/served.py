@@ -58,7 +58,7 @@ class ServedAttempt:
             ended.set_result(None)
 
     async def report_halt(self) -> None:
-        """Wait for a limit or a fault. The agent cannot be ended from here, so its runner is told at once."""
+        """Wait for a limit or a fault, then warn at once, since Proctor cannot stop an agent that it did not start."""
         await self._gateway.halted()
         try:
             cause = self._gateway.conclude(_ENDED).detail

@@ -52,6 +52,7 @@ async def run_collect_hooks(sandbox: Sandbox, context: TrialContext, number: int
 
 
 async def run_hook(sandbox: Sandbox, hook: Hook, purpose: str) -> None:
+    """Run a hook's command, and raise `HookFailed`, naming its `purpose`, unless it succeeds."""
     finished = await sandbox.run(Command.bash(hook.command, {}, hook.user, hook.service), timeout=hook.timeout)
     if finished.exit_code != 0:
         ending = f"exit code {finished.exit_code}" if finished.exit_code else f"no end within {hook.timeout:g} s"
@@ -59,6 +60,7 @@ async def run_hook(sandbox: Sandbox, hook: Hook, purpose: str) -> None:
 
 
 async def await_health(sandbox: Sandbox, check: HealthCheck | None) -> None:
+    """Repeat a health check until it succeeds. Raises `HookFailed` once its retries are used up."""
     began, failures = time.monotonic(), 0
     while check:
         is_starting = time.monotonic() - began < check.start_period

@@ -19,11 +19,14 @@ _REPO_FILES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
 _SAMPLED_LINES = 50
 _DESCRIPTION_WORDS = 6
 _NEVER, _WHOLE = 0.2, 0.9
-"""Shares of a text. A few of its lines may occur elsewhere by chance, and agents rewrite a few, such as imports."""
+"""The shares of a text below which it counts as never shown, and from which it counts as shown whole.
+
+A few of its lines may occur elsewhere by chance, and agents rewrite a few, such as imports.
+"""
 _UNSENT = re.compile(r"<!--.*?(-->|\Z)|\A---\n.*?\n---\n", re.DOTALL)
 """Comments and front matter, which some agents leave out."""
 _LONGEST_TOOL_NAME = 60
-"""Agents shorten the names of tools from about here on, each in its own way."""
+"""The length from about which agents shorten the names of tools, each in its own way."""
 
 
 @asynccontextmanager

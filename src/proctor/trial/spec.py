@@ -1,4 +1,4 @@
-"""What a trial is given: a spec that can be sent anywhere, and the services of the process that runs it."""
+"""What a trial is given: a spec that can be sent to another process, and the services of the one that runs it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -75,7 +75,7 @@ class Services:
 
 @dataclass(frozen=True)
 class TrialContext:
-    """What every part of one attempt works with."""
+    """The spec, the journal and the services of one attempt."""
 
     spec: TrialSpec
     journal: Journal

@@ -128,7 +128,7 @@ class StepRunner:
         finally:
             for wait in waits:
                 wait.cancel()
-            # Only the agent has anything to clean up, and each wait costs a turn behind all other trials.
+            # Only the agent has anything to clean up, and each await lets all the other trials run first.
             if working not in done:
                 await asyncio.gather(working, return_exceptions=True)
         if working not in done:
@@ -143,7 +143,7 @@ class StepRunner:
         try:
             return await self.hooks.work(assignment)
         except SystemExit as error:
-            # From a user's tool or agent. Leaving an asyncio task, it would end the whole run.
+            # A user's tool or agent raised it. If it left this asyncio task, it would end the whole run.
             raise RuntimeError(f"the agent's code called exit({error.code!r})") from error
 
     def _store(self, number: int, collected: Collected, stop: Stop, seconds: float) -> StepWork:

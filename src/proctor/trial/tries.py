@@ -34,8 +34,9 @@ async def _graded(runner: StepRunner, number: int, work: StepWork, verdicts: lis
         verdicts.append(verdict := await grade_step(runner.context, number, work, runner.sandbox))
         if verdict.status != "error":
             return verdict
-    # Grading it later would not do: a failure would have lost a try, and running only failures again would add one.
-    raise Fault(f"between two tries, where `proctor resume` takes the place of a regrade, {verdict.error}", retry=False)
+    # A later regrade would be unfair: a failure would have lost a try, and rerunning only failures would add one.
+    cause = f"between two tries, {verdict.error}"
+    raise Fault(f"{cause}\nThis trial cannot be regraded. Fix the grader, then run `proctor resume`.", retry=False)
 
 
 def _feedback(verdict: StepVerdict) -> str:
