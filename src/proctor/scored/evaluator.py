@@ -47,7 +47,7 @@ class Evaluator:
         return await self._run(output, "evaluate")
 
     async def problem(self) -> str | None:
-        """Say why the evaluator cannot be loaded, and how to fix that."""
+        """Return why the evaluator cannot be loaded and how to fix that, or None if it loads."""
         if problem := await asyncio.to_thread(SANDBOXES.load(self.sandbox).unavailable_reason):
             fix = "" if self.scoring.image else " Or name an image for it: --set evaluator_image=IMAGE."
             return f"the evaluator needs a sandbox, and {problem}{fix}"
@@ -91,11 +91,11 @@ class Evaluator:
 def _installation(interpreter: str) -> tuple[str, tuple[Mount, ...]]:
     """Return a Python of the host, and the folders of its virtual environment and its library."""
     if not (found := shutil.which(os.path.expanduser(interpreter))):
-        raise Fault(f"{interpreter} is no program", retry=False)
+        raise Fault(f"the program {interpreter} was not found", retry=False)
     line = "import sys; print(sys.executable); print(sys.prefix); print(sys.base_prefix)"
     asked = subprocess.run([found, "-I", "-c", line], capture_output=True, text=True, check=False)
     if asked.returncode or len(said := asked.stdout.splitlines()) != 3:
-        raise Fault(f"{interpreter} is no working Python", retry=False)
+        raise Fault(f"{interpreter} is not a working Python interpreter", retry=False)
     python, *prefixes = map(Path, said)
     link = python
     while link.is_symlink():

@@ -43,7 +43,7 @@ _TAKEOVER_AGAIN = (
 
 class ScoredHooks(TrialHooks):
     _scorer: Scorer
-    """Made when the step begins."""
+    """The attempt's scorer, which is created when the step begins."""
 
     def __init__(self, context: TrialContext, agent: Agent, clock: Clock) -> None:
         super().__init__(context, agent, clock)
@@ -126,7 +126,7 @@ class ScoredHooks(TrialHooks):
             self._scorer.is_open = False
 
     async def collect(self, number: int, sandbox: Sandbox) -> Collected:
-        """Return the code alone, for the judge. No size of the workspace can take away a score that was measured."""
+        """Return only the source files, for the judge, so that a large workspace cannot cost a measured score."""
         return Collected(Work(tuple(await offload(self._state.source))))
 
     async def _set_up(self, sandbox: Sandbox) -> None:
@@ -169,7 +169,7 @@ class ScoredHooks(TrialHooks):
         return any(isinstance(event, CallAsked) for event in self.context.journal.events())
 
     def _located(self, text: str, sandbox: Sandbox) -> str:
-        """Replace the task's paths by the sandbox's. Without isolation, nothing is where the task says."""
+        """Replace the task's paths in a text by the sandbox's, which differ when there is no isolation."""
         places = {PROBLEM: self._scoring.problem} | self._scoring.paper
         seen = {place: sandbox.locate(Mount(tree.root, place)) for place, tree in places.items()}
         seen["/workspace"] = sandbox.workspace.path

@@ -16,7 +16,7 @@ class EvaluatorEnvironment(Settings):
     model_config = ConfigDict(extra="ignore")
 
     conda_env: str | None = None
-    """Its name, or its folder."""
+    """The conda environment's name, or its folder."""
     python: str | None = None
     image: str | None = None
     port: int | None = Field(default=None, ge=1, le=65_535)

@@ -14,7 +14,7 @@ from proctor.scored.scorer import NotAccepted, Scorer
 CONTROL_PATHS = ("/register", "/start_timer", "/pause_timer", "/resume_timer")
 _AGENT_ROUTES = {"/health": "GET", "/evaluate": "POST", "/best_score": "GET", "/time_remaining": "GET"}
 PATHS = (*_AGENT_ROUTES, *CONTROL_PATHS, "/submit")
-"""Those that an agent may try, and that are no attempt to call a model."""
+"""The paths that belong to the score service. A request to any other path may be a model call."""
 
 _ERROR_CHARACTERS = 200
 _NAMED_FILES = 20

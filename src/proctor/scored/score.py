@@ -1,4 +1,4 @@
-"""From what an evaluator returns to the aggregate."""
+"""Computing the aggregate score from what an evaluator returns."""
 
 import math
 import re

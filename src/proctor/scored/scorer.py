@@ -44,7 +44,7 @@ class Scorer:
         self.submissions = list(earlier)
         self.is_open = True
         self.stopped_seconds = 0.0
-        """For which an outside runner has stopped the clock."""
+        """The seconds for which an outside runner has stopped the clock."""
         self._evaluator, self._kept, self._record = evaluator, kept, record
         self._limits = evaluator.scoring.caps
         self._numbered = max((found.number for found in earlier), default=0)
@@ -95,7 +95,7 @@ class Scorer:
 
     @asynccontextmanager
     async def saving(self) -> AsyncIterator[None]:
-        """Save the clock repeatedly inside the block. Leaving it drops the evaluations that are not waited for."""
+        """Save the clock repeatedly inside the block. Leaving it cancels the evaluations that are still under way."""
 
         async def repeatedly() -> None:
             saved = None

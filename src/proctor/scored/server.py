@@ -42,7 +42,7 @@ _REGISTRATION, _SUBMISSIONS = "registration.json", "submissions.jsonl"
 class ServerSettings(Settings):
     host: str = "127.0.0.1"
     port: int | None = Field(default=None, ge=0, le=65_535)
-    """Unset, it is each port of the mapping, or else 8321."""
+    """The port to listen on. By default each port of the mapping, or else 8321."""
     state: UserPath = Path("eval_logs")
     control_token_file: UserPath | None = None
     eval_env_mapping: UserPath | None = None
@@ -77,7 +77,7 @@ class _Registration(Value):
     start_time: float | None = None
     pause_start: float | None = None
     stopped_seconds: float = 0
-    """From each /pause_timer to its /resume_timer."""
+    """The total time from each /pause_timer to its /resume_timer."""
 
 
 @dataclass(frozen=True)

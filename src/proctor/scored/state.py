@@ -47,7 +47,7 @@ class OutputSnapshot(NamedTuple):
     output: Path
     digest: str
     left_out: list[str]
-    """Links, and whatever else is no plain file."""
+    """The paths that were not copied: links, and anything else that is not a regular file."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +115,7 @@ class PersistentState:
         return snapshot
 
     def keep_only(self, best: int | None, below: int) -> None:
+        """Remove the snapshots of the submissions numbered under `below`, except for the best one."""
         for folder in self.root.glob("submission-*"):
             if (number := folder.name.partition("-")[2]).isdigit() and best != int(number) < below:
                 remove_tree(folder)
@@ -160,7 +161,7 @@ _OpenFile = tuple[str, BinaryIO | None, int]
 """A path, its open file if it is a plain and readable one, and its size."""
 _LONGEST_PATH = 1000
 _AGENTS_DOING = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM, errno.ENXIO, errno.EWOULDBLOCK}
-"""Any other error is the machine's, and must not pass for a missing answer."""
+"""The errors that the agent can cause. Any other is the machine's, and must not count as a missing answer."""
 
 
 def _files(root: Path, wanted: Callable[[str], bool]) -> Iterator[_OpenFile]:

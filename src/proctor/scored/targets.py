@@ -1,4 +1,4 @@
-"""Reading a package's targets. It lies here because both the reader and the score service need it."""
+"""Reading a package's targets, for both the suite reader and the score service."""
 
 import math
 import re
@@ -24,7 +24,7 @@ _CONTINUES = re.compile(
     r"[,.:'’^]\d|\s*/\s*\d|\s*(?:\^|\*\*)|\s\d{3}\b|[kmb]\b|\s*(?:k|thousand|million|billion)\b|\s*e\s*[-+–]?\s*\d"
     r"|\s*[×x*·]\s*\d|\s*(?:±|\+/?-|[-–—]|to)\s*[\d.]+\s*×|\s*\([\d.±\s]*\)\s*(?:e[-+]?\d|×)"
 )
-"""What shows that the digits so far are not the whole number."""
+"""Matches text after a number which shows that its digits are not the whole figure."""
 _ORIGINAL = r"[-+]?\d+\.?\d*(?:e[-+]?\d+)?"
 _LARGER = {"higherisbetter", "higher", "largerisbetter", "higherbetter", "maximize", "maximise", "max"}
 

@@ -13,10 +13,10 @@ class Target(Value):
     instance: str
     metric: str
     value: float
-    """Finite, and never 0."""
+    """The published figure, which is finite and never 0."""
     larger_is_better: bool
     written: str = ""
-    """As the package spells it."""
+    """The figure as the package writes it."""
 
     def describe(self) -> str:
         direction = "larger" if self.larger_is_better else "smaller"
@@ -40,24 +40,24 @@ class Scoring(Extension):
 
     targets: tuple[Target, ...]
     problem: Tree
-    """The agent sees it at `PROBLEM`, read-only."""
+    """The task's description and data, which the agent sees read-only at `PROBLEM`."""
     evaluation: Tree
-    """Holds evaluator.py and the ground truth. The agent never sees it."""
+    """The folder with evaluator.py and the ground truth. The agent never sees it."""
     interpreter: str | None = None
     """The Python that runs the evaluator. None is the `python3` of its sandbox."""
     image: str | None = None
-    """The image that the evaluator runs in. None needs no container."""
+    """The image that the evaluator runs in, or None if it needs no container."""
     evaluator_timeout: float = 3600
     mode: Mode = "base"
     paper: dict[str, Tree] = {}
-    """Single files, by the paths at which the agent sees them read-only. Empty in `base` mode."""
+    """The paper's files, by the paths at which the agent sees them read-only. It is empty in `base` mode."""
     caps: SubmissionLimits = SubmissionLimits()
     continuations: int = 0
     """How often an agent that stops with time left is sent back to work."""
     environment: Tree | None = None
     """The folder with the Dockerfile, which is its build context. None when the task needs no image."""
     dockerfile: str | None = None
-    """Its name in that folder."""
+    """The Dockerfile's name in that folder."""
     warnings: tuple[str, ...] = ()
     """Caveats, such as about targets that were dropped or read unusually. They are no part of the task's hash."""
 
