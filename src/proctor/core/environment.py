@@ -153,7 +153,7 @@ class Environment(Strict):
 
 @cache
 def default_environment() -> Environment:
-    """Return one object for all the tasks that set nothing, as a suite may have thousands."""
+    """Return one environment for a reader to share among the tasks that set nothing, as a suite may have thousands."""
     return Environment()
 
 

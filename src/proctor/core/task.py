@@ -21,7 +21,6 @@ from proctor.core.environment import Prepare as Prepare
 from proctor.core.environment import SetUp as SetUp
 from proctor.core.environment import Sizes as Sizes
 from proctor.core.environment import built_image as built_image
-from proctor.core.environment import default_environment
 from proctor.core.errors import BadInput
 from proctor.core.network import Network
 from proctor.core.released import ReleasedStep, ReleasedTask
@@ -195,7 +194,7 @@ class Task(ReleasedTask, Numerous):
     id: str
     steps: tuple[Step, ...]
     input: Tree | None = None
-    environment: Environment = Field(default_factory=default_environment)
+    environment: Environment = Field(default_factory=Environment)
     install: tuple[Install, ...] = ()
     mcp_servers: dict[str, McpServer] = {}
     """MCP servers that the agent gets in addition to its variant's."""

@@ -136,7 +136,7 @@ def _task(task: Task, *, with_grading: bool) -> Json:
     content = keys(
         steps=([_step(step, with_grading=with_grading) for step in task.steps], REQUIRED),
         input=(tree(task.input), None),
-        environment=({} if task.environment is default_environment() else environment(task.environment), {}),
+        environment=({} if _is_default(task.environment) else environment(task.environment), {}),
         install=([{"source": item.source.digest, "target": item.target} for item in task.install], []),
         mcp_servers=({name: _server(server) for name, server in task.mcp_servers.items()}, {}),
         skills_folder=(task.skills_folder, None),
@@ -149,6 +149,11 @@ def _task(task: Task, *, with_grading: bool) -> Json:
     if with_grading and task.pass_mark:
         content["pass_mark"] = {"threshold": float(task.pass_mark.threshold), "over": task.pass_mark.over}
     return content | (task.extension.hashed_keys(with_grading=with_grading) if task.extension else {})
+
+
+def _is_default(place: Environment) -> bool:
+    """Say whether this is the shared default, and no program has added to its dicts. That is quicker than hashing."""
+    return place is default_environment() and not (place.variables or place.mounts or place.local_images)
 
 
 def _step(step: Step, *, with_grading: bool) -> Json:
