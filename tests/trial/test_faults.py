@@ -189,3 +189,21 @@ def test_a_full_workspace_disk_is_never_a_failure(proctor, suite, tmp_path, size
     prefix = small_disk(tmp_path / "small", size)
     report = proctor.run(suite, *flags, prefix=prefix, env={"TMPDIR": str(tmp_path / "small")}, expect=3)
     assert statuses(report) == [status]
+
+
+@pytest.mark.parametrize("change", ["edited", "deleted"])
+def test_a_reference_patch_that_changes_during_a_run_costs_no_verdict(proctor, model, tmp_path, change):
+    patch = "--- a/calc.py\n+++ b/calc.py\n@@ -1,2 +1,2 @@\n def add(a, b):\n-    return a - b\n+    return a + b\n"
+    graded = 'grade = [{type = "command", run = "grep + calc.py"}]'
+    suite = write_suite(tmp_path / "suite", 2, {"expected/calc.py": None, "solution.patch": patch, "task.toml": graded})
+
+    def script(request):
+        path = suite / "task-0/solution.patch"
+        path.write_text(patch + "\n") if change == "edited" else path.unlink(missing_ok=True)
+        return in_turn(FIX)(request)
+
+    model.script = script
+    report = proctor.run(suite, "--model", "openai/m", "--sandbox", "none", "--no-precheck")
+    assert statuses(report) == ["passed", "passed"]
+    path = stored(tmp_path, "reference.diff")
+    assert "task-1" in path.parts and path.read_text() == patch

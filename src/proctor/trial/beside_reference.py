@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from proctor.core.diffs import diff_size
+from proctor.core.errors import Fault
 from proctor.core.layout import is_test
 from proctor.core.patches import PatchFailed, text_of
 from proctor.core.records import BesideReference
@@ -12,13 +13,20 @@ from proctor.graders.base import Evidence
 
 _STORED_FILES = 200
 _STORED_CHARACTERS = 150_000
+_UNREADABLE = (Fault, OSError)
+"""What reading a task's files raises once they have changed or gone. No verdict depends on what is read here."""
 
 
 def store_reference(evidence: Evidence) -> None:
     """Store the step's reference patch with the attempt, so that reports can show it without the suite."""
-    if patch := evidence.step.patch:
-        name = f"reference.{evidence.number + 1}.diff" if evidence.number else "reference.diff"
-        evidence.journal.save(name, clip(text_of(patch).decode(errors="replace"), _STORED_CHARACTERS).encode())
+    if not evidence.step.patch:
+        return
+    try:
+        text = text_of(evidence.step.patch).decode(errors="replace")
+    except _UNREADABLE:
+        return
+    name = f"reference.{evidence.number + 1}.diff" if evidence.number else "reference.diff"
+    evidence.journal.save(name, clip(text, _STORED_CHARACTERS).encode())
 
 
 def beside_reference(evidence: Evidence) -> BesideReference | None:
@@ -26,12 +34,13 @@ def beside_reference(evidence: Evidence) -> BesideReference | None:
     task, step = evidence.task, evidence.step
     try:
         reference = task.reference(0) if step.patch and not step.expected and len(task.steps) == 1 else None
-    except PatchFailed:
+        tests = step.tests.paths() if reference is not None and step.tests else ()
+    except (PatchFailed, *_UNREADABLE):
         return None
     if reference is None:
         return None
     # The hidden tests were part of the real change.
-    real = {change.path for change in reference}.union(step.tests.paths() if step.tests else ())
+    real = {change.path for change in reference}.union(tests)
     others = [storable(change.path) for change in evidence.changes if change.path not in real]
     return BesideReference(
         lines=_lines(evidence.changes), reference_lines=_lines(reference), other_files=tuple(others[:_STORED_FILES])
