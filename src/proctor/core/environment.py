@@ -104,7 +104,10 @@ class Environment(Strict):
     dockerfile: str = "Dockerfile"
     """The Dockerfile's name in the `build` folder."""
     local_images: dict[str, str] = {}
-    """Images that no registry has, each with how to get it. The preflight looks for them."""
+    """Images that no registry has, each with advice on how to get it.
+
+    The preflight looks for them. The advice is part of the task's hash, so it must not be reworded.
+    """
     compose: Tree | None = None
     """The folder with a compose file, whose service `main` is the agent's container."""
     start_timeout: float = 600

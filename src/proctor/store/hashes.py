@@ -30,6 +30,8 @@ from proctor.core.values import Json
 REQUIRED = object()
 """In place of a default, for a key that is always written."""
 _PART_DIGITS = 12
+_MOVED_PAGE = ("docs/guides/scored-tasks.md", "docs/gpus.md")
+"""A page of the manual, and its path in version 0.1, which is hashed as part of the advice on getting an image."""
 _SORTED_JSON = json.JSONEncoder(sort_keys=True)
 
 
@@ -77,7 +79,7 @@ def environment(place: Environment) -> Json:
         image=(place.image, None),
         build=(tree(place.build), None),
         dockerfile=(place.dockerfile, "Dockerfile"),
-        local_images=(place.local_images, {}),
+        local_images=({name: advice.replace(*_MOVED_PAGE) for name, advice in place.local_images.items()}, {}),
         compose=(tree(place.compose), None),
         start_timeout=(float(place.start_timeout), 600),
         workdir=(place.workdir, "/workspace"),
