@@ -30,6 +30,8 @@ from proctor.core.values import Json
 REQUIRED = object()
 """In place of a default, for a key that is always written."""
 _PART_DIGITS = 12
+_MOVED_PAGE = ("docs/guides/scored-tasks.md", "docs/gpus.md")
+"""A page of the manual, and its path in version 0.1, which is hashed as part of the advice on getting an image."""
 _SORTED_JSON = json.JSONEncoder(sort_keys=True)
 
 
@@ -44,7 +46,7 @@ def given_hash(task: Task) -> str:
 
 
 def part_hashes(task: Task) -> dict[str, str]:
-    """Hash each part of a task, so that a change can be named. Those that only grade start with `grading.`."""
+    """Hash each part of a task, so that a change can be named. Parts used only in grading start with `grading.`."""
     given, whole = _parts(_task(task, with_grading=False)), _parts(_task(task, with_grading=True))
     grading = {f"grading.{key}": value for key, value in whole.items() if given.get(key) != value}
     return {sys.intern(key): _hash(value)[-_PART_DIGITS:] for key, value in (given | grading).items()}
@@ -77,7 +79,7 @@ def environment(place: Environment) -> Json:
         image=(place.image, None),
         build=(tree(place.build), None),
         dockerfile=(place.dockerfile, "Dockerfile"),
-        local_images=(place.local_images, {}),
+        local_images=({name: advice.replace(*_MOVED_PAGE) for name, advice in place.local_images.items()}, {}),
         compose=(tree(place.compose), None),
         start_timeout=(float(place.start_timeout), 600),
         workdir=(place.workdir, "/workspace"),
@@ -136,7 +138,7 @@ def _task(task: Task, *, with_grading: bool) -> Json:
     content = keys(
         steps=([_step(step, with_grading=with_grading) for step in task.steps], REQUIRED),
         input=(tree(task.input), None),
-        environment=({} if task.environment is default_environment() else environment(task.environment), {}),
+        environment=({} if _is_default(task.environment) else environment(task.environment), {}),
         install=([{"source": item.source.digest, "target": item.target} for item in task.install], []),
         mcp_servers=({name: _server(server) for name, server in task.mcp_servers.items()}, {}),
         skills_folder=(task.skills_folder, None),
@@ -149,6 +151,11 @@ def _task(task: Task, *, with_grading: bool) -> Json:
     if with_grading and task.pass_mark:
         content["pass_mark"] = {"threshold": float(task.pass_mark.threshold), "over": task.pass_mark.over}
     return content | (task.extension.hashed_keys(with_grading=with_grading) if task.extension else {})
+
+
+def _is_default(place: Environment) -> bool:
+    """Say whether this is the shared default, and no program has added to its dicts. That is quicker than hashing."""
+    return place is default_environment() and not (place.variables or place.mounts or place.local_images)
 
 
 def _step(step: Step, *, with_grading: bool) -> Json:
