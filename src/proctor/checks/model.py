@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from proctor.checks.diagnosis import Diagnosis
 from proctor.core.conversation import Message, Reply, Request, Sampling, Text, ToolResult, ToolSpec
 from proctor.core.errors import RunStopped
-from proctor.core.journal import CAVEAT, Noted
+from proctor.core.journal import CAVEAT, notes_on
 from proctor.core.manifest import RunRequest
 from proctor.core.records import Spend
 from proctor.core.variant import Model
@@ -44,7 +44,7 @@ async def try_model(ref: str, request: RunRequest) -> list[Diagnosis]:
             fix = _FIXES.get(error.trouble, "") if isinstance(error, UpstreamError) else ""
             said = f"{str(error).rstrip('.').replace(', then resume', '')}. {fix}"
             found.append(Diagnosis("broken", "tool result" if found else "call", said.strip()))
-    caveats = (event.data["text"] for event in lone.notes.stored if isinstance(event, Noted) and event.topic == CAVEAT)
+    caveats = (note["text"] for note in notes_on(CAVEAT, lone.notes.stored))
     return [*found, *(Diagnosis("changed", "note", str(text)) for text in caveats), *_cost(gateway.spent)]
 
 

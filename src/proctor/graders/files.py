@@ -9,7 +9,7 @@ from typing import Literal
 from proctor.core.diffs import MAX_DIFFED_BYTES, changed_blocks, split_lines, unified
 from proctor.core.errors import BadInput
 from proctor.core.facts import FileStatus, GradeFacts
-from proctor.core.journal import Noted
+from proctor.core.journal import notes_on
 from proctor.core.records import Check, Grade
 from proctor.core.task import FileComparison, Step
 from proctor.core.text import clip, storable
@@ -123,7 +123,7 @@ def _disturbed(evidence: Evidence) -> set[str]:
 
 def _only_auto_formatted(evidence: Evidence, found: Mapping[str, Blob | None]) -> set[str]:
     """Return the files that are still as `auto_format` left them before this step."""
-    notes = (e.data for e in evidence.journal.events() if isinstance(e, Noted) and e.topic == prettier.FORMATTED)
+    notes = notes_on(prettier.FORMATTED, evidence.journal.events())
     left = {(note["path"], note["fingerprint"]) for note in notes if note["step"] == evidence.number}
     return {
         path

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from pydantic import JsonValue
 
 from proctor.core.errors import BadInput, Fault
-from proctor.core.journal import Journal, Noted
+from proctor.core.journal import Journal, Noted, notes_on
 from proctor.core.records import Grade
 from proctor.core.task import Artifact, Environment, Step
 from proctor.core.text import clip, storable
@@ -221,8 +221,7 @@ def _keep(journal: Journal, finding: Finding) -> None:
 
 
 def _findings(journal: Journal) -> Iterator[Finding]:
-    notes = (event.data for event in journal.events() if isinstance(event, Noted) and event.topic == _TOPIC)
-    return map(Finding.model_validate, notes)
+    return map(Finding.model_validate, notes_on(_TOPIC, journal.events()))
 
 
 def _rewards_in(files: Mapping[str, Blob], *, is_strict: bool) -> tuple[dict[str, float], tuple[str, ...]]:
