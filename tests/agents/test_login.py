@@ -61,7 +61,11 @@ def test_a_refusal_by_the_vendor_is_an_error(logged_in, model):
 
 @pytest.mark.parametrize(
     ("flags", "said"),
-    [((), "chatgpt.com"), (("--model", "openai/m"), "no model"), (("--max-trial-cost", 1), "needs the gateway")],
+    [
+        ((), "chatgpt.com"),
+        (("--model", "openai/m"), "leave `model` unset"),
+        (("--max-trial-cost", 1), "needs the gateway"),
+    ],
 )
 def test_refuses(proctor, suite, tmp_path, flags, said):
     write_files(tmp_path / "login", {"auth.json": "{}"})
