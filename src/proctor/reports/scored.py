@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from proctor.analysis.scored import ScoredFigures, ScoredReport, Series
 from proctor.core.scored import MATCH, SURPASS
 from proctor.core.text import count
-from proctor.reports.blocks import Block, Heading, Paragraph, Table
+from proctor.reports.blocks import Block, Heading, Link, Paragraph, Table
 from proctor.reports.numbers import UNKNOWN, number, percent, seconds, span
 
 _RATES = ("Surpass", "95% interval", "Match", "95% interval", "Median", "Median valid", "Mean")
@@ -36,7 +36,7 @@ def scored_blocks(by_variant: Mapping[str, ScoredReport | None], *, with_trials:
         yield Paragraph("The best of many submissions is chosen on the test set, so it overstates the method.")
         yield Table(
             ("Variant", "Task", "Judged", "Repeat", "Submissions", "First", "Last", "Best", "Best at"),
-            [(name, *_trial(series)) for name, report in reports.items() for series in report.series],
+            [_trial(name, series) for name, report in reports.items() for series in report.series],
             labels=3,
         )
 
@@ -62,12 +62,13 @@ def _rates(found: ScoredFigures) -> tuple[str, ...]:
     )
 
 
-def _trial(series: Series) -> tuple[str, ...]:
+def _trial(variant: str, series: Series) -> tuple[str, ...]:
     scores = [g for g in series.aggregates if g is not None]
     first, last, best = (scores[0], scores[-1], max(scores)) if scores else (None, None, None)
     best_at = series.seconds[series.aggregates.index(best)] if scores else None
     counts = number(series.repeat), number(len(series.aggregates))
-    return series.task, series.state.replace("_", " "), *counts, *map(_score, (first, last, best)), seconds(best_at)
+    task = Link(series.task, task=series.task, variant=variant, repeat=series.repeat)
+    return variant, task, series.state.replace("_", " "), *counts, *map(_score, (first, last, best)), seconds(best_at)
 
 
 def _score(g: float | None) -> str:

@@ -43,17 +43,27 @@ def scored(tmp_path_factory):
 def test_effects_come_first_and_checks_and_tests_have_their_names(visit, matrix):
     page = visit(matrix.url)
     expect(page.locator("section > h2").nth(1)).to_have_text("Effect of each factor")
-    effects = [f"{effect['difference'] * 100:+.1f}".replace("+0.0", "0.0") for effect in matrix.figures["effects"]]
-    expect(page.locator("section > .pair strong")).to_have_text(effects)
+    expect(page.locator("section > .pair strong")).to_have_text(["+50.0", "0.0"])
     expect(page.locator(".by-check td:first-child")).to_have_text(["read before editing", "calc::test_add"])
     page.get_by_role("link", name="calc::test_add").click()
     expect(page.locator(".open")).to_have_text(["real"] * 2)
     page.locator(".open").first.click()
     expect(page.locator(".grade tr", has_text="calc::test_add")).to_contain_text("✕ failed")
-    expect(page.locator(".grade summary")).to_have_text("6 that passed")
+    expect(page.locator(".grade summary")).to_have_text("Those that passed")
     page.click("#tab-overview")
     page.locator("section", has=page.get_by_role("heading", name="Checks", exact=True)).locator(".link").first.click()
     expect(page.locator(".open")).to_have_text(["real", LONG_TASK])
+
+
+def test_a_difference_has_its_leader_first_as_in_the_verdict(visit, matrix):
+    effect, page = matrix.figures["effects"][0], visit(matrix.url)
+    assert (effect["a"], effect["difference"]) == ("off", -0.5)
+    low, high = (f"{-end * 100:+.1f}" for end in reversed(effect["interval"]))
+    expect(page.locator(".pair").first).to_contain_text(f"rules=on − rules=off+50.0 ({low} to {high})")
+    dot, zero = (page.locator(f".pair .{name}").first.bounding_box()["x"] for name in ("dot", "zero"))
+    assert dot > zero
+    winners = page.locator(".flipped").all_text_contents()
+    assert [text.endswith("rules=on did better onreal") for text in winners] == [True] * 4
 
 
 def test_a_patch_stands_beside_the_real_one(visit, matrix):
@@ -132,6 +142,22 @@ def test_scores_keep_their_digits_and_each_submission_has_its_own_mark(visit, sc
     assert [tip.partition("submission ")[2] for tip in tips] == ["1: -0.1", "2: evaluation failed", "3: +0.0038"]
     page.keyboard.press("f")
     expect(page.locator(".transcript > [aria-current]")).to_contain_text("The evaluation failed")
+
+
+def test_a_trial_without_model_calls_shows_its_prompt_and_says_if_nothing_was_submitted(visit, scored):
+    page = visit(scored.url)
+    expect(page.locator("figure", has_text="none")).to_contain_text("Nothing was submitted.")
+    page.locator(".link", has_text="none").click()
+    expect(page.locator("article .plots")).to_have_text("Nothing was submitted.")
+    expect(page.get_by_text("No model call went through Proctor.")).to_be_visible()
+    expect(page.locator("#a-prompt .prose")).to_be_visible()
+
+
+@pytest.mark.firefox
+def test_a_label_of_wide_letters_fits_into_the_chart(visit, scored):
+    label = visit(scored.url).locator(".point text")
+    expect(label).to_have_text("command")
+    assert label.evaluate("e => e.getBBox().x + e.getBBox().width <= e.ownerSVGElement.viewBox.baseVal.width")
 
 
 @pytest.mark.firefox

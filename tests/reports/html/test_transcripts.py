@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support import clis, needs
+from support.canned import canned, said
 from support.model import FIX, Fail, Say, call, in_turn
 from support.suites import TASK, write_files
 
@@ -89,6 +90,48 @@ def test_claude_codes_reminders_are_folded_so_that_two_transcripts_line_up(proct
         tops.append(transcript.locator(".turn").first.bounding_box()["y"])
         assert tops[-1] - transcript.bounding_box()["y"] < 300
     assert tops[0] == tops[1]
+
+
+MANY_TESTS = """
+[[grade]]
+type = "tests"
+fail_to_pass_file = "names"
+run = '''
+grep -q 'a + b' calc.py || failure='<failure/>'
+echo "FAILED a test that decides nothing"
+{
+    echo "<testsuite>"
+    for n in $(seq 230); do echo "<testcase classname='calc' name='test_$n'>$failure</testcase>"; done
+    echo "</testsuite>"
+} > "$PROCTOR_TEST_REPORT"
+'''
+"""
+
+
+def test_hundreds_of_tests_leave_the_diff_in_reach_and_a_pass_shows_no_failure(proctor, visit):
+    needs.bubblewrap()
+    names = "".join(f"calc::test_{number}\n" for number in range(1, 231))
+    write_files(proctor.folder / "suite/many", TASK | {"task.toml": MANY_TESTS, "names": names})
+    proctor.run("suite", "--agent", "oracle", "--agent", "noop")
+    page = visit(written(proctor))
+    page.locator(".grid td a").first.click()
+    passed, failed = page.locator(".grade", has_text="tests:").all()
+    assert passed.inner_text().split("\n\n")[0].endswith("230 deciding tests passed")
+    assert "200" not in passed.inner_text() and "FAILED" not in passed.inner_text()
+    expect(failed.get_by_text("FAILED a test")).to_be_visible()
+    expect(failed.locator("tbody tr")).to_have_count(200)
+    assert failed.bounding_box()["height"] < 700
+
+
+def test_many_notes_are_folded_so_that_the_verdict_stays_in_view(proctor, suite, visit):
+    with canned(said(model="another")) as server:
+        models = [word for number in range(9) for word in ("--model", f"openai/m{number}")]
+        notes = proctor.run(suite, *models, env={"OPENAI_BASE_URL": server.url})["notes"]
+    page = visit(written(proctor))
+    expect(page.locator(".lead")).to_be_in_viewport()
+    expect(page.get_by_role("note")).to_have_text(notes[:4])
+    page.get_by_text(f"{len(notes) - 4} more notes").click()
+    expect(page.get_by_role("note")).to_have_text(notes)
 
 
 TWO_CONVERSATIONS = """

@@ -15,12 +15,13 @@ from playwright.sync_api import expect
 from proctor.store.directory import RunDirectory
 
 from support.cli import wait_until
+from support.clis import OWN_PRICE
 from support.model import FIX, in_turn
 from support.suites import TASK, write_files
 
 pytestmark = pytest.mark.xdist_group("viewer")
 
-PRICED = ("--model", "openai/gpt-5.6-luna")
+PRICED = ("--model", "openai/m", *OWN_PRICE)
 
 
 def get(url, path, **headers):
@@ -63,6 +64,22 @@ def test_it_follows_a_run_and_loads_trials_on_demand(proctor, model, suite, view
     expect(page.locator("#progress")).to_have_text("finished")
     page.click("#tab-overview")
     expect(page.locator(".lead")).to_have_text(proctor.report()["verdict"])
+
+
+def test_a_file_written_during_a_run_says_so_and_marks_the_running_trial(proctor, model, suite, visit):
+    gate, turns = threading.Event(), in_turn(FIX)
+    model.script = lambda request: gate.wait(300) and turns(request)
+    with proctor.start("run", suite, *PRICED, "--repeats", 2, "--jobs", 1, "--out", "out"):
+        try:
+            wait_until(lambda: model.requests)
+            proctor("report", "out", "--html", "page.html", expect=None)
+        finally:
+            gate.set()
+    page = visit((proctor.folder / "page.html").as_uri())
+    expect(page.locator(".masthead .badge")).to_have_text(["▸ 1 running", "· 1 pending"])
+    expect(page.get_by_role("note")).to_have_text([re.compile("written while the run was going on")])
+    page.locator(".grid .mark.running").click()
+    expect(page.locator(".turn")).to_contain_text("Waiting for the model")
 
 
 def test_a_killed_run_is_stopped_and_its_trials_run_again_only_when_resume_reaches_them(
@@ -110,6 +127,18 @@ def test_it_notices_added_trials_and_says_when_a_selection_holds_them_back(proct
     expect(page.locator("article .prose")).to_have_text("Fix add in calc.py.")
     page.click("#previous")
     expect(page.locator("article .prose")).to_have_text("The new prompt.")
+
+
+def test_only_an_open_menu_holds_updates_back(proctor, suite, view, visit):
+    proctor.run(suite, "--agent", "oracle")
+    page = visit(view())
+    page.click("#choose-show")
+    proctor("extend", "out", "--repeats", 2)
+    expect(page.locator("#paused")).to_have_text("Updates are paused while a menu is open.")
+    # The menu closes, and keeps the focus and the pointer.
+    page.keyboard.press("Enter")
+    expect(page.locator(".grid .mark.passed")).to_have_count(2)
+    expect(page.locator("#paused")).to_have_count(0)
 
 
 SESSION = """

@@ -10,6 +10,7 @@ from proctor.core.values import Json, Settings
 from proctor.reports.blocks import Block
 from proctor.reports.exports import Format, Source
 from proctor.reports.html.document import document, encode
+from proctor.reports.html.live import LiveReport, Snapshot
 from proctor.reports.html.sections import sections
 from proctor.reports.html.summary import summary, tables
 from proctor.reports.html.trial import trial
@@ -43,19 +44,24 @@ def _document(front: Json, parts: dict[str, str]) -> Iterator[str]:
 
 def _contents(source: Source, options: HtmlOptions) -> tuple[Json, dict[str, str], str]:
     """Return a run's summary, its other parts, and a remark on any trials that did not fit."""
-    report, trials = source.report, _trials(source, options.trial_megabytes * 1e6)
-    front, remark = summary(report, {row.key: place for place, row in enumerate(report.trials)}), ""
+    directory = source.directory
+    snapshot = LiveReport(directory).snapshot() if directory.is_locked() else Snapshot(directory, source.report)
+    report, trials = snapshot.report, _trials(snapshot, options.trial_megabytes * 1e6)
+    numbers, remark = {row.key: place for place, row in enumerate(report.trials)}, ""
+    front = summary(report, numbers, snapshot.running or ())
+    if snapshot.running:
+        front["notes"].insert(0, "This file was written while the run was going on. `proctor view` stays up to date.")
     if left_out := report.planned - len(trials):
         remark = f"The file has no room for the transcripts of {count(left_out, 'trial')}. `proctor view` shows all."
         front["notes"].append(remark)
     return front, {"tables": encode(tables(report)), **trials}, remark
 
 
-def _trials(source: Source, room: float) -> dict[str, str]:
+def _trials(snapshot: Snapshot, room: float) -> dict[str, str]:
     """Encode the trials that fit. Failures get their room first, as they are what people read."""
-    kept, is_active = {}, source.directory.is_locked()
-    for place, row in sorted(enumerate(source.report.trials), key=lambda item: _MOST_READ.index(item[1].status)):
-        data = encode(trial(source.directory, row.key, is_running=is_active))
+    kept, running = {}, snapshot.running or ()
+    for place, row in sorted(enumerate(snapshot.report.trials), key=lambda item: _MOST_READ.index(item[1].status)):
+        data = encode(trial(snapshot.directory, row.key, is_running=row.key in running))
         if len(data) <= room:
             room -= len(data)
             kept[f"trial-{place}"] = data

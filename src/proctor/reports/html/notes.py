@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from proctor.core.journal import Noted
+from proctor.core.journal import CAVEAT, Noted
 from proctor.core.scored import SUBMISSION, Submission
 from proctor.core.takeover import FORCED, HANDOFF, Handoff, Trigger
 from proctor.core.values import Json
@@ -29,6 +29,8 @@ def note(event: Noted) -> Json:
         return _handoff(Handoff.model_validate(event.data))
     if event.topic == SUBMISSION:
         return _submission(Submission.model_validate(event.data))
+    if event.topic == CAVEAT:
+        return _entry("Caveat", str(event.data.get("text", "")), {})
     return _entry(f"Note: {event.topic.replace('_', ' ')}", "", event.data)
 
 

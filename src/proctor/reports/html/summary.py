@@ -52,7 +52,7 @@ def summary(report: Report, numbers: Mapping[TrialKey, int], running: Collection
         "unfinished": report.pending - report.not_needed,
         "variants": [_variant(v, tasks) | {"checks": failed_checks[v.name]} for v in report.variants],
         "effects": _effects(report.effects) if is_matrix(report.effects) else None,
-        "pairs": [_pair(pair) for pair in report.pairs],
+        "pairs": [_pair(pair, pair.a, pair.b) for pair in report.pairs],
         "causes": [CAUSES[cause] for cause, _ in causes.most_common()],
         "checks": checks,
         "stages": STAGES if any(variant.takeover for variant in report.variants) else {},
@@ -107,23 +107,29 @@ def _variant(variant: VariantRow, tasks: list[str]) -> Json:
 
 def _effects(effects: Sequence[Effect]) -> Json:
     drawn = [
-        _pair(effect) | {"a": title(effect.factor, effect.a), "b": title(effect.factor, effect.b)}
-        for effect in leading(effects)
+        _pair(effect, title(effect.factor, effect.a), title(effect.factor, effect.b)) for effect in leading(effects)
     ]
     return {"drawn": drawn, "blocks": sections(effect_blocks(effects, whole=True))[0]["blocks"]}
 
 
-def _pair(pair: Pair) -> Json:
+def _pair(pair: Pair, a: str, b: str) -> Json:
+    """Return a difference with its leader first, as the verdict words it, since a minus sign is easy to misread."""
+    won = [flip.task for flip in pair.flipped if flip.a > flip.b]
+    lost = [flip.task for flip in pair.flipped if flip.a < flip.b]
+    if pair.difference and pair.difference < 0:
+        a, b, won, lost = b, a, lost, won
+        interval = pair.interval and (-pair.interval[1], -pair.interval[0])
+        pair = pair.model_copy(update={"difference": -pair.difference, "interval": interval})
     return {
-        "a": pair.a,
-        "b": pair.b,
+        "a": a,
+        "b": b,
         "sentence": printable(pair.sentence),
         "decided": pair.verdict != "inconclusive",
         "difference": pair.difference,
         "interval": pair.interval,
         "texts": rate_cells(pair),
-        "won": [flip.task for flip in pair.flipped if flip.a > flip.b],
-        "lost": [flip.task for flip in pair.flipped if flip.a < flip.b],
+        "won": won,
+        "lost": lost,
     }
 
 

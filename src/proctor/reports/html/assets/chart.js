@@ -1,6 +1,8 @@
 // Pass rate against what a trial takes, with each variant's interval.
 
 const [LABEL_LINE, LABEL_GAP] = [14, 5];
+// Labels have a fixed-width font, so that their length says how much room they need.
+const LABEL_CHARACTER = 7.5;
 const AXES = {
   cost: { noun: "cost", tick: (value) => `$${value}` },
   input: { noun: "input tokens", tick: (value) => value.toLocaleString("en") },
@@ -41,7 +43,7 @@ function plot(variants, axis) {
   const names = variants.map((variant) => wrapped(variant.name, room));
   const sizes = names.map((lines) => lines.length * LABEL_LINE + LABEL_GAP);
   const allSizes = sizes.reduce((sum, size) => sum + size);
-  const [right, bottom] = [width - 20 - room * 7.5, top + Math.max(250, allSizes)];
+  const [right, bottom] = [width - 20 - room * LABEL_CHARACTER, top + Math.max(250, allSizes)];
   const ticks = ticksTo(Math.max(...variants.map((variant) => variant[axis].value)) * 1.05 || 1, narrow ? 3 : 5);
   const x = (value) => left + (value / ticks.at(-1)) * (right - left);
   const y = (rate) => bottom - rate * (bottom - top);

@@ -32,6 +32,9 @@ function section(title, about, ...children) {
   return html("section", {}, html("h2", {}, title), about && caption(about), children);
 }
 
+// A test's long name should break between its parts, and not in the middle of a word.
+const breakable = (name) => name.split(/(?<=[./]|::)/).map((piece) => [piece, html("wbr")]);
+
 // The first `labels` columns hold text, and the rest figures. A long word may break, so that it widens no column.
 function table(header, rows, labels = 1) {
   const cell = (tag) => (content, column) => {

@@ -1,6 +1,7 @@
 // What stands around every view: the run's name and state, the tabs, and the notes.
 
 const TABS = { overview: "Overview", trials: "Trials", tables: "Tables" };
+const MOST_NOTES = 5;
 const dialog = keysDialog();
 // Why the viewer gave no data, if it did not.
 let trouble = null;
@@ -50,10 +51,13 @@ function masthead() {
   return html("header.masthead", {}, heading, html("nav", { "aria-label": "Views" }, tabs, buttons));
 }
 
+// Many notes would push every view out of sight, so the later ones are folded.
 function notes() {
   const { advice, command } = run.progress ?? {};
   const resume = command && [advice, " ", html("code", { id: "resume" }, command)];
-  return [trouble, resume, ...run.notes].filter(Boolean).map((note) => html("p.note", { role: "note" }, note));
+  const drawn = [trouble, resume, ...run.notes].filter(Boolean).map((note) => html("p.note", { role: "note" }, note));
+  const rest = drawn.length > MOST_NOTES ? drawn.splice(MOST_NOTES - 1) : [];
+  return [drawn, rest.length > 0 && fold("more-notes", false, `${rest.length} more notes`, rest)];
 }
 
 // It changes nothing else on the page, since that is what the pause is for.

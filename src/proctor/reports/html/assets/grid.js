@@ -64,7 +64,7 @@ function grid() {
   const tasks = run.tasks.filter((_, place) => isShown(place));
   return section(
     "Tasks",
-    "Each mark is one trial, and opens it. A task's name opens a pass beside a failure, if it has both.",
+    "Click a mark to open its trial, or a task to see a pass beside a failure.",
     html("div.filters", {}, search(), taskChoice(), markLegend()),
     paged(tasks, "task", gridTable),
   );

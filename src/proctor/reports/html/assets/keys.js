@@ -9,7 +9,7 @@ function stepThrough(by) {
 }
 
 function toggleFolds() {
-  const folds = all("main details");
+  const folds = all("main details:not(#more-notes)");
   const open = folds.some((one) => !one.open);
   for (const one of folds) one.open = open;
 }

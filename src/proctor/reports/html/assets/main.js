@@ -57,7 +57,8 @@ async function navigate() {
 
 // Drawing would close an open menu, and drop a selection that is about to be copied.
 function reasonToPause() {
-  if (document.querySelector("select:hover:focus")) return "while a menu is open";
+  // Inside `:is`, a browser that lacks `:open` ignores it.
+  if (document.querySelector("select:is(:open)")) return "while a menu is open";
   return !getSelection().isCollapsed && getSelection().toString().trim() ? "while text is selected" : null;
 }
 

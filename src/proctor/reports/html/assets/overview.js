@@ -44,11 +44,7 @@ function standings() {
   );
 }
 
-// The sign of a difference is easy to misread, so this says it in words.
-function finding({ a, b, difference, decided, texts: [, , p] }) {
-  const leader = difference > 0 ? a : b;
-  return `${decided ? `${leader} is better` : "No clear difference"} · p: ${p}`;
-}
+const finding = ({ a, decided, texts: [, , p] }) => `${decided ? `${a} is better` : "No clear difference"} · p: ${p}`;
 
 function flipped(pair, place) {
   const side = ([tasks, winner, loser]) => {
@@ -89,7 +85,8 @@ function effects() {
 
 function differences() {
   const rows = gaps(run.pairs, flipped);
-  const about = "Points of pass rate, with 95% intervals. Only p is corrected for the number of pairs.";
+  const corrected = rows.length > 1 ? " Only p is corrected for the number of pairs." : "";
+  const about = `Points of pass rate, with 95% intervals.${corrected}`;
   const shown = run.effects ? fold("pairs", false, `${count(rows.length, "pair")} of variants`, rows) : rows;
   return rows.length > 0 && section("Paired differences", about, shown);
 }
@@ -104,7 +101,7 @@ function failures(heading, filter, names, countsOf) {
     return trials > 0 && html("a.bar", { href, title: `${variant.name}: ${name}` }, length, trials);
   };
   const rows = names.map((name) => [
-    html("a", { href: listAddress({ [filter]: name }) }, name),
+    html("a", { href: listAddress({ [filter]: name }) }, breakable(name)),
     ...run.variants.map((variant) => bar(variant, name)),
   ]);
   return html(`div.by-${filter}`, {}, table([heading, ...run.variants.map(variantName)], rows, Infinity));
@@ -112,7 +109,7 @@ function failures(heading, filter, names, countsOf) {
 
 function causes() {
   const drawn = failures("Cause", "cause", run.causes, (variant) => variant.causes);
-  return run.causes.length > 0 && section("Why trials failed", "Failed trials by cause. A bar opens them.", drawn);
+  return run.causes.length > 0 && section("Why trials failed", "Click a bar to list its trials.", drawn);
 }
 
 function failedChecks() {
@@ -120,7 +117,7 @@ function failedChecks() {
   const drawn = failures("Name", "check", names, (variant) => variant.checks);
   const rest =
     run.checks.length > names.length && caption(`The ${names.length} that failed most, of ${run.checks.length}.`);
-  const about = "The trials in which each one failed. A bar opens them.";
+  const about = "A bar counts the trials that failed the test or check. Click it to list them.";
   return names.length > 0 && section("Tests and checks that failed", about, drawn, rest);
 }
 

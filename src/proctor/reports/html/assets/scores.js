@@ -28,6 +28,7 @@ function scoreLine(series, x, y, floor) {
 }
 
 function scorePlot(trials) {
+  if (!trials.some((trial) => trial.aggregates.length)) return nothing("Nothing was submitted.");
   const [left, right, top, bottom] = [66, 344, 12, 172];
   const longest = Math.max(...trials.map((trial) => trial.ended), 1);
   const [unit, size] = longest > 7200 ? ["h", 3600] : longest > 180 ? ["m", 60] : ["s", 1];
@@ -70,6 +71,5 @@ function scoresOverTime() {
 
 function scoresOfTrial(trial) {
   const series = run.series.find((one) => trialOf(one) === trial);
-  const drawn = series?.aggregates.length > 0 && html("div.plots", {}, scorePlot([series]));
-  return drawn && [html("h3", {}, "Score over time"), caption(SCORE_KEY), drawn];
+  return series && [html("h3", {}, "Score over time"), caption(SCORE_KEY), html("div.plots", {}, scorePlot([series]))];
 }

@@ -16,6 +16,8 @@ function said(pieces, id, drawText = prose) {
   });
 }
 
+const values = (pairs) => terms(pairs.map(([name, value]) => [name, output(value)]));
+
 function toolUse({ name, edits, arguments: given, result, failed }, id) {
   const gist = html("span.gist", {}, given.map(([, value]) => value.slice(0, 120)).join("  "));
   const title = [
@@ -25,13 +27,13 @@ function toolUse({ name, edits, arguments: given, result, failed }, id) {
     !result && html("span.badge", {}, "no result"),
   ];
   const answer = result && html(failed ? "div.result.refused" : "div.result", {}, said(result, id, output));
-  const drawn = fold(id, edits || failed, title, terms(given.map(([key, value]) => [key, output(value)])), answer);
+  const drawn = fold(id, edits || failed, title, values(given), answer);
   return html("div.tool", {}, drawn);
 }
 
 // Each kind of entry gives its contents. `heading` makes a title that links to the entry.
 const ENTRIES = {
-  note: (item, id, heading) => [heading(item.title), item.text && html("p", {}, item.text), terms(item.fields)],
+  note: (item, id, heading) => [heading(item.title), item.text && html("p", {}, item.text), values(item.fields)],
 
   message(item, id, heading) {
     const body = said(item.parts, id);
@@ -67,13 +69,12 @@ function entry(item, id, main) {
 }
 
 function transcript(entries, id) {
-  if (!entries.length) return nothing("No model call went through Proctor.");
   // The first conversation may be only a request for a title, so the longest is the one that is not indented.
   const turns = entries.filter((item) => item.kind === "turn");
   const conversations = [...Map.groupBy(turns, (turn) => turn.conversation)];
   const [[main] = []] = conversations.sort(([, one], [, other]) => other.length - one.length);
   const drawn = entries.map((item, place) => entry(item, `${id}-${place}`, main));
-  return html("ol.transcript", {}, drawn);
+  return [!turns.length && nothing("No model call went through Proctor."), html("ol.transcript", {}, drawn)];
 }
 
 // Goes to the failed call after the entry that is outlined, and from the last one to the first.

@@ -23,31 +23,32 @@ function siblings(trial, side) {
   return run.byTask.get(trial.task).length > 1 && html("div.siblings", {}, drawn);
 }
 
-// Tests, rules or assertions by name. Many that passed are folded, so that the others stand out.
+// Tests, rules or assertions by name. Many that passed are folded, with no count, as a grader may store only some.
 function checkTables(checks, id) {
   const draw = (some) => {
-    const rows = some.map(([status, name, detail]) => [badge(status), name, detail]);
+    const rows = some.map(([status, name, detail]) => [badge(status), breakable(name), detail]);
     return rows.length > 0 && table(["Result", "Name", "Detail"], rows, 3);
   };
   const passed = checks.filter(([status]) => status === "passed");
   if (passed.length <= MOST_PASSED_CHECKS) return draw(checks);
   const others = checks.filter(([status]) => status !== "passed");
-  return [draw(others), fold(id, false, `${passed.length} that passed`, draw(passed))];
+  return [draw(others), fold(id, false, "Those that passed", draw(passed))];
 }
 
 // The run's notes stand above every view, and need no repeating.
 const ownCaveats = (caveats) => caveats.filter((text) => !run.notes.includes(text)).map((text) => warning(text));
 
 function grade({ name, passed, summary, caveats, checks, output: text }, id) {
+  const legend = "Lines with − were expected, and lines with + are what the agent left.";
+  const shown = [text.startsWith("--- expected/") && caption(legend), output(text)];
   return html(
     "div.grade",
     {},
     html("p", {}, badge(passed === null ? "unknown" : passed ? "passed" : "failed"), ` ${name}: ${summary}`),
     ownCaveats(caveats),
     checkTables(checks, `${id}-passed`),
-    text.startsWith("--- expected/") &&
-      caption("Lines with − were expected, and lines with + are what the agent left."),
-    text && output(text),
+    // The output of a pass can mislead, as it may list failures of tests that decide nothing.
+    text && (passed ? fold(`${id}-output`, false, "Output", shown) : shown),
   );
 }
 
@@ -62,10 +63,11 @@ function changes(attempt, comparison) {
   return [attempt.references.length ? both() : own, comparison && html("p.beside", {}, comparison)];
 }
 
+// Without a conversation, only the prompt and the logs say what the agent was asked and what it did.
+const hasTurns = (attempt) => attempt.entries.some((item) => item.kind === "turn");
+
 const logs = (attempt, id) =>
-  attempt.logs.map(([name, text], place) =>
-    fold(`${id}-log-${place}`, !attempt.entries.length, name, html("pre", {}, text)),
-  );
+  attempt.logs.map(([name, text], place) => fold(`${id}-log-${place}`, !hasTurns(attempt), name, html("pre", {}, text)));
 
 const transcriptOf = ({ damage, entries }, id) => (damage ? warning(damage) : transcript(entries, id));
 
@@ -104,7 +106,7 @@ function pane([side, trial]) {
     row(changes(last, data.besideReference)),
     row(
       html("h3", {}, "Transcript"),
-      !last.entries.length && prompt,
+      !hasTurns(last) && prompt,
       transcriptOf(last, id),
       logs(last, id),
       data.attempts.slice(0, -1).map((attempt) => earlier(attempt, side)),
