@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from proctor.core.conversation import Reasoning, Text
+from proctor.core.conversation import Reasoning, Text, ToolCall
 from proctor.core.transcript import Transcript
 from proctor.store.directory import RunDirectory
 
@@ -43,26 +43,38 @@ def recorded(tmp_path_factory):
         return Pages(folder).make(None, "experiment.toml", "--tools", "read,replace", expect=None)
 
 
-def test_a_page_shows_every_word_and_call_of_a_real_model(visit, recorded):
+READ_TURNS = """
+(turns) => turns.map((turn) => {
+  const texts = (selector) => [...turn.querySelectorAll(selector)].map((one) => one.textContent);
+  const words = [":scope > :is(.prose, pre)", ":scope > details > blockquote"].map((where) => texts(where).join(""));
+  return [...words, texts(".tool code")];
+})
+"""
+
+
+def expected_turn(reply):
+    parts = reply.parts if reply else ()
+    words = ("".join(part.text for part in parts if isinstance(part, kind)) for kind in (Text, Reasoning))
+    return [*words, [part.name for part in parts if isinstance(part, ToolCall)]]
+
+
+def test_a_page_shows_a_real_models_words_reasoning_and_calls_apart(visit, recorded):
     run, page = RunDirectory(recorded.folder / "out"), visit(recorded.url)
-    page.locator(".grid .mark").first.click()
-    kinds = set()
-    for place, row in enumerate(recorded.figures["trials"]):
-        page.click(f"#a-trial-{place}")
-        expect(page.locator("article h2 .variant")).to_have_text(row["variant"])
-        record = next(record for record in run.records() if record.variant == row["variant"])
+    every_turn = []
+    for record in run.records():
+        page.evaluate("(trial) => location.hash = `view=trial&a=${trial}`", "/".join(map(str, record.key)))
+        expect(page.locator(".task, article h2 .variant")).to_have_text([record.task, record.variant])
         calls = Transcript.from_events(run.last_attempt(record).events()).calls
-        turns = page.locator("article > div > .transcript > .turn")
-        expect(turns).to_have_count(len(calls))
-        for call, turn in zip(calls, turns.all(), strict=True):
-            parts, text = call.reply.parts if call.reply else (), turn.text_content()
-            kinds.update(map(type, parts))
-            assert [part for part in parts if isinstance(part, Text | Reasoning) and part.text not in text] == []
-            names = [made.name for made in call.reply.tool_calls] if call.reply else []
-            assert turn.locator(".tool code").all_text_contents() == names
-        # Neither a reply that is sent back nor a tool's result shows a second time, as a message.
-        assert "assistant" not in page.locator(".message header a").all_text_contents(), row["variant"]
-        page.keyboard.press("e")
-        assert "opaque" not in page.inner_text("main")
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    assert {Text, Reasoning} < kinds
+        turns = page.locator("article > div > .transcript > .turn").evaluate_all(READ_TURNS)
+        assert turns == [expected_turn(call.reply) for call in calls], record.variant
+        # The recordings' signatures start with this word.
+        assert "opaque" not in page.text_content("main")
+        every_turn += turns
+    assert all(map(any, zip(*every_turn, strict=True)))
+
+
+def test_a_call_that_the_server_refused_has_no_usage_and_the_gateways_words_are_not_the_models(visit, recorded):
+    page = visit(f"{recorded.url}#view=trial&a=task/chat/groq-tool-use-failed-stream/0")
+    expect(page.locator(".turn").first).to_contain_text("usage unknown")
+    titles = ["User", "Turn 1", "Assistant message that no call above wrote", "User", "Turn 2", "Turn 3"]
+    expect(page.locator(".transcript header a")).to_have_text(titles)

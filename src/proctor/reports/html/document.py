@@ -11,8 +11,9 @@ from proctor.core.text import printable
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = (
-    *("dom", "state", "place", "diff", "blocks", "chart", "scores", "grid", "overview"),
-    *("trials", "transcript", "trial", "keys", "frame", "main"),
+    *("dom", "address", "data", "place", "controls", "marks", "diff", "blocks"),
+    *("chart", "scores", "grid", "differences", "failures", "overview"),
+    *("trials", "transcript", "grades", "trial", "keys", "frame", "main"),
 )
 
 

@@ -22,7 +22,7 @@ def progress(snapshot: Snapshot) -> Json:
     higher_cap = ["--max-cost", "USD"] if "--max-cost" in snapshot.stop_reason else []
     return {
         "state": "stopped" if pending else "finished",
-        "advice": f"No Proctor is working on this run, which has {count(pending + report.error, 'trial')} without "
+        "advice": f"No process is working on this run, which has {count(pending + report.error, 'trial')} without "
         "a verdict. To go on, run:",
         "command": printable(shlex.join(["proctor", "resume", str(snapshot.directory.path), *higher_cap])),
     }

@@ -140,7 +140,7 @@ def _trials(
     numbers: Mapping[TrialKey, int],
     running: Collection[TrialKey],
 ) -> Iterator[tuple[object, ...]]:
-    """Yield a row for each trial, as `readSummary` in state.js reads it. Names are given by place, to save room."""
+    """Yield a row for each trial, as `readSummary` in data.js reads it. Names are given by place, to save room."""
     variants = [variant.name for variant in report.variants]
     task_at, variant_at, check_at = ({name: at for at, name in enumerate(names)} for names in (tasks, variants, checks))
     kinds = {variant.name: variant.takeover.kind for variant in report.variants if variant.takeover}

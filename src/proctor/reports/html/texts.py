@@ -33,7 +33,7 @@ def _leaves(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, str
 
 
 def spent(spend: Spend) -> str:
-    if spend.usage is None:
+    if spend.usage is None or not (spend.complete or spend.usage.total):
         return "usage unknown"
     tokens = f"{number(spend.usage.total - spend.usage.output)} in, {number(spend.usage.output)} out"
     cost = "cost unknown" if spend.cost_usd is None else dollars(spend.cost_usd)

@@ -21,13 +21,6 @@ function taskChoice() {
   return choice("show", "Which tasks", options);
 }
 
-function mark(trial, href, attributes = {}) {
-  const outcome = [trial.status, trial.cause, trial.trigger && "handed off"].filter(Boolean).join(", ");
-  const title = `${trial.task}, ${trial.variant.name}, repeat ${trial.repeat}: ${outcome}`;
-  const named = { id: `mark-${trial.part}`, href, title, "aria-label": title, ...attributes };
-  return html(`a.mark.${trial.status}${trial.trigger ? ".handed" : ""}`, named, STATUSES[trial.status]);
-}
-
 // Opens a task's most telling pair: a pass beside a failure, of two variants if there is such a pair.
 function contrast(task, winner, loser) {
   const having = (status, name) =>

@@ -42,7 +42,7 @@ async function fetchParts(names) {
     }
     trouble = null;
   } catch (error) {
-    trouble = `This page is out of date, as the viewer gave no data: ${error.message}`;
+    trouble = `This page is out of date: ${error.message}`;
   }
   hasNews ||= trouble !== before;
 }

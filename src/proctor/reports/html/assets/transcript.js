@@ -1,5 +1,8 @@
 // One attempt's conversation, with its tool calls and the journal's notes in their places.
 
+// A model's own replies are turns, and a tool's results stand under its call. These are the other messages.
+const ROLES = { user: "User", assistant: "Assistant message that no call above wrote", tool: "Tool result" };
+
 // Fenced code gets a fixed-width font. Every character stays, the fences too.
 function prose(text) {
   const pieces = text.split(/(^```.*\n[^]*?^```$\n?)/m);
@@ -12,7 +15,7 @@ function said(pieces, id, drawText = prose) {
     if (type === "text") return drawText(text);
     const size = count(text.length, "character");
     const title = type === "reasoning" ? "Reasoning" : `Reminders that the agent added (${size})`;
-    return fold(`${id}-${type}-${place}`, false, title, prose(text));
+    return fold(`${id}-${type}-${place}`, false, title, html("blockquote", {}, prose(text)));
   });
 }
 
@@ -38,7 +41,7 @@ const ENTRIES = {
   message(item, id, heading) {
     const body = said(item.parts, id);
     if (item.role === "system") return fold(`${id}-all`, false, "System prompt", body);
-    return [heading(item.role === "user" ? "User" : item.role), html("div.said", {}, body)];
+    return [heading(ROLES[item.role]), html("div.said", {}, body)];
   },
 
   turn(item, id, heading) {
