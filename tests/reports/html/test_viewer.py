@@ -120,8 +120,8 @@ def test_it_notices_added_trials_and_says_when_a_selection_holds_them_back(proct
     proctor("extend", "out", "--repeats", 2)
     expect(page.locator("#paused")).to_have_text("Updates are paused while text is selected.")
     assert page.evaluate("getSelection().toString()").strip() == "task-0"
-    # The blank between the variant's name and its marks.
-    page.locator(".siblings span").evaluate("e => getSelection().setBaseAndExtent(e, 1, e, 2)")
+    # The blank after the prompt's first word.
+    page.locator("article .prose").evaluate("e => getSelection().setBaseAndExtent(e.firstChild, 3, e.firstChild, 4)")
     expect(page.locator(".masthead .badge")).to_have_text("✓ 4 passed")
     expect(page.locator("#paused")).to_have_count(0)
     expect(page.locator("article .prose")).to_have_text("Fix add in calc.py.")
