@@ -129,14 +129,14 @@ def test_it_notices_added_trials_and_says_when_a_selection_holds_them_back(proct
     expect(page.locator("article .prose")).to_have_text("The new prompt.")
 
 
-def test_only_an_open_menu_holds_updates_back(proctor, suite, view, visit):
+def test_only_an_open_menu_holds_updates_back(proctor, suite, view, browser, visit):
     proctor.run(suite, "--agent", "oracle")
     page = visit(view())
     page.click("#choose-show")
     proctor("extend", "out", "--repeats", 2)
     expect(page.locator("#paused")).to_have_text("Updates are paused while a menu is open.")
-    # The menu closes, and keeps the focus and the pointer.
-    page.keyboard.press("Enter")
+    # Enter closes the menu, which keeps the focus and the pointer. Playwright's keys do not reach Firefox's menus.
+    page.keyboard.press("Escape" if browser.browser_type.name == "firefox" else "Enter")
     expect(page.locator(".grid .mark.passed")).to_have_count(2)
     expect(page.locator("#paused")).to_have_count(0)
 
