@@ -76,5 +76,5 @@ def test_a_page_shows_a_real_models_words_reasoning_and_calls_apart(visit, recor
 def test_a_call_that_the_server_refused_has_no_usage_and_the_gateways_words_are_not_the_models(visit, recorded):
     page = visit(f"{recorded.url}#view=trial&a=task/chat/groq-tool-use-failed-stream/0")
     expect(page.locator(".turn").first).to_contain_text("usage unknown")
-    titles = ["User", "Turn 1", "Assistant message that no call above wrote", "User", "Turn 2", "Turn 3"]
+    titles = ["User", "Turn 1", "Assistant message in the next request", "User", "Turn 2", "Turn 3"]
     expect(page.locator(".transcript header a")).to_have_text(titles)

@@ -1,7 +1,7 @@
 // One attempt's conversation, with its tool calls and the journal's notes in their places.
 
 // A model's own replies are turns, and a tool's results stand under its call. These are the other messages.
-const ROLES = { user: "User", assistant: "Assistant message that no call above wrote", tool: "Tool result" };
+const ROLES = { user: "User", assistant: "Assistant message in the next request", tool: "Tool result" };
 
 // Fenced code gets a fixed-width font. Every character stays, the fences too.
 function prose(text) {
