@@ -15,12 +15,13 @@ from playwright.sync_api import expect
 from proctor.store.directory import RunDirectory
 
 from support.cli import wait_until
+from support.clis import OWN_PRICE
 from support.model import FIX, in_turn
 from support.suites import TASK, write_files
 
 pytestmark = pytest.mark.xdist_group("viewer")
 
-PRICED = ("--model", "openai/gpt-5.6-luna")
+PRICED = ("--model", "openai/m", *OWN_PRICE)
 
 
 def get(url, path, **headers):
@@ -65,6 +66,22 @@ def test_it_follows_a_run_and_loads_trials_on_demand(proctor, model, suite, view
     expect(page.locator(".lead")).to_have_text(proctor.report()["verdict"])
 
 
+def test_a_file_written_during_a_run_says_so_and_marks_the_running_trial(proctor, model, suite, visit):
+    gate, turns = threading.Event(), in_turn(FIX)
+    model.script = lambda request: gate.wait(300) and turns(request)
+    with proctor.start("run", suite, *PRICED, "--repeats", 2, "--jobs", 1, "--out", "out"):
+        try:
+            wait_until(lambda: model.requests)
+            proctor("report", "out", "--html", "page.html", expect=None)
+        finally:
+            gate.set()
+    page = visit((proctor.folder / "page.html").as_uri())
+    expect(page.locator(".masthead .badge")).to_have_text(["▸ 1 running", "· 1 pending"])
+    expect(page.get_by_role("note")).to_have_text([re.compile("written while the run was going on")])
+    page.locator(".grid .mark.running").click()
+    expect(page.locator(".turn")).to_contain_text("Waiting for the model")
+
+
 def test_a_killed_run_is_stopped_and_its_trials_run_again_only_when_resume_reaches_them(
     proctor, model, suite, view, visit
 ):
@@ -103,13 +120,25 @@ def test_it_notices_added_trials_and_says_when_a_selection_holds_them_back(proct
     proctor("extend", "out", "--repeats", 2)
     expect(page.locator("#paused")).to_have_text("Updates are paused while text is selected.")
     assert page.evaluate("getSelection().toString()").strip() == "task-0"
-    # The blank between the variant's name and its marks.
-    page.locator(".siblings span").evaluate("e => getSelection().setBaseAndExtent(e, 1, e, 2)")
+    # The blank after the prompt's first word.
+    page.locator("article .prose").evaluate("e => getSelection().setBaseAndExtent(e.firstChild, 3, e.firstChild, 4)")
     expect(page.locator(".masthead .badge")).to_have_text("✓ 4 passed")
     expect(page.locator("#paused")).to_have_count(0)
     expect(page.locator("article .prose")).to_have_text("Fix add in calc.py.")
     page.click("#previous")
     expect(page.locator("article .prose")).to_have_text("The new prompt.")
+
+
+def test_only_an_open_menu_holds_updates_back(proctor, suite, view, browser, visit):
+    proctor.run(suite, "--agent", "oracle")
+    page = visit(view())
+    page.click("#choose-show")
+    proctor("extend", "out", "--repeats", 2)
+    expect(page.locator("#paused")).to_have_text("Updates are paused while a menu is open.")
+    # Enter closes the menu, which keeps the focus and the pointer. Playwright's keys do not reach Firefox's menus.
+    page.keyboard.press("Escape" if browser.browser_type.name == "firefox" else "Enter")
+    expect(page.locator(".grid .mark.passed")).to_have_count(2)
+    expect(page.locator("#paused")).to_have_count(0)
 
 
 SESSION = """

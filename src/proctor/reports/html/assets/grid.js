@@ -21,13 +21,6 @@ function taskChoice() {
   return choice("show", "Which tasks", options);
 }
 
-function mark(trial, href, attributes = {}) {
-  const outcome = [trial.status, trial.cause, trial.trigger && "handed off"].filter(Boolean).join(", ");
-  const title = `${trial.task}, ${trial.variant.name}, repeat ${trial.repeat}: ${outcome}`;
-  const named = { id: `mark-${trial.part}`, href, title, "aria-label": title, ...attributes };
-  return html(`a.mark.${trial.status}${trial.trigger ? ".handed" : ""}`, named, STATUSES[trial.status]);
-}
-
 // Opens a task's most telling pair: a pass beside a failure, of two variants if there is such a pair.
 function contrast(task, winner, loser) {
   const having = (status, name) =>
@@ -64,7 +57,7 @@ function grid() {
   const tasks = run.tasks.filter((_, place) => isShown(place));
   return section(
     "Tasks",
-    "Each mark is one trial, and opens it. A task's name opens a pass beside a failure, if it has both.",
+    "Click a mark to open its trial, or a task to see a pass beside a failure.",
     html("div.filters", {}, search(), taskChoice(), markLegend()),
     paged(tasks, "task", gridTable),
   );

@@ -42,7 +42,7 @@ async function fetchParts(names) {
     }
     trouble = null;
   } catch (error) {
-    trouble = `This page is out of date, as the viewer gave no data: ${error.message}`;
+    trouble = `This page is out of date: ${error.message}`;
   }
   hasNews ||= trouble !== before;
 }
@@ -57,7 +57,8 @@ async function navigate() {
 
 // Drawing would close an open menu, and drop a selection that is about to be copied.
 function reasonToPause() {
-  if (document.querySelector("select:hover:focus")) return "while a menu is open";
+  // Inside `:is`, a browser that lacks `:open` ignores it.
+  if (document.querySelector("select:is(:open)")) return "while a menu is open";
   return !getSelection().isCollapsed && getSelection().toString().trim() ? "while text is selected" : null;
 }
 

@@ -1,7 +1,5 @@
 // One trial, or two side by side. A side is "a" or "b", as in the address.
 
-const MOST_PASSED_CHECKS = 5;
-
 const openTrials = () => ["a", "b"].map((side) => [side, run.byId.get(state()[side])]).filter(([, trial]) => trial);
 
 // The trial that next and previous count from. A sibling that the filters leave out does not move it.
@@ -23,34 +21,6 @@ function siblings(trial, side) {
   return run.byTask.get(trial.task).length > 1 && html("div.siblings", {}, drawn);
 }
 
-// Tests, rules or assertions by name. Many that passed are folded, so that the others stand out.
-function checkTables(checks, id) {
-  const draw = (some) => {
-    const rows = some.map(([status, name, detail]) => [badge(status), name, detail]);
-    return rows.length > 0 && table(["Result", "Name", "Detail"], rows, 3);
-  };
-  const passed = checks.filter(([status]) => status === "passed");
-  if (passed.length <= MOST_PASSED_CHECKS) return draw(checks);
-  const others = checks.filter(([status]) => status !== "passed");
-  return [draw(others), fold(id, false, `${passed.length} that passed`, draw(passed))];
-}
-
-// The run's notes stand above every view, and need no repeating.
-const ownCaveats = (caveats) => caveats.filter((text) => !run.notes.includes(text)).map((text) => warning(text));
-
-function grade({ name, passed, summary, caveats, checks, output: text }, id) {
-  return html(
-    "div.grade",
-    {},
-    html("p", {}, badge(passed === null ? "unknown" : passed ? "passed" : "failed"), ` ${name}: ${summary}`),
-    ownCaveats(caveats),
-    checkTables(checks, `${id}-passed`),
-    text.startsWith("--- expected/") &&
-      caption("Lines with − were expected, and lines with + are what the agent left."),
-    text && output(text),
-  );
-}
-
 const facts = (attempt) => [terms(attempt.facts), ownCaveats(attempt.caveats)];
 const patches = (files) => files.map(([name, text]) => [files.length > 1 && caption(name), diff(text)]);
 
@@ -62,9 +32,12 @@ function changes(attempt, comparison) {
   return [attempt.references.length ? both() : own, comparison && html("p.beside", {}, comparison)];
 }
 
+// Without a conversation, only the prompt and the logs say what the agent was asked and what it did.
+const hasTurns = (attempt) => attempt.entries.some((item) => item.kind === "turn");
+
 const logs = (attempt, id) =>
   attempt.logs.map(([name, text], place) =>
-    fold(`${id}-log-${place}`, !attempt.entries.length, name, html("pre", {}, text)),
+    fold(`${id}-log-${place}`, !hasTurns(attempt), name, html("pre", {}, text)),
   );
 
 const transcriptOf = ({ damage, entries }, id) => (damage ? warning(damage) : transcript(entries, id));
@@ -104,7 +77,7 @@ function pane([side, trial]) {
     row(changes(last, data.besideReference)),
     row(
       html("h3", {}, "Transcript"),
-      !last.entries.length && prompt,
+      !hasTurns(last) && prompt,
       transcriptOf(last, id),
       logs(last, id),
       data.attempts.slice(0, -1).map((attempt) => earlier(attempt, side)),
