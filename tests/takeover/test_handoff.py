@@ -196,7 +196,8 @@ def test_the_funnel_keeps_rescues_out_of_the_students_rate(proctor, model, tmp_p
     assert [row["handoff"] for row in rows] == [None, None, "loop", "wrong_step", None]
     assert {row["teacher"] for row in rows} == {"openai/teacher"}
     page = json.dumps(trial_page(RunDirectory(run.path), run.trials[3].key))
-    assert "tool_contract_error" in page[page.index('"topic": "handoff"') : page.index('"model": "openai/teacher"')]
+    handoff = page[page.index("Handed off to the teacher") : page.index('"model": "openai/teacher"')]
+    assert "The student's call of" in handoff
 
 
 def test_a_simulated_teacher_rescues_a_simulated_student(proctor, tmp_path):
