@@ -26,12 +26,15 @@ def test_other_packages_code_is_recognised():
     class HostTask(Task):
         pass
 
-    def spec(kind=Task, grader="files", agent="builtin", **options):
-        task = kind(id="t", steps=(Step(prompt="", graders=(GraderSpec(type=grader),)),))
+    class HostStep(Step):
+        pass
+
+    def spec(kind=Task, step=Step, grader="files", agent="builtin", **options):
+        task = kind(id="t", steps=(step(prompt="", graders=(GraderSpec(type=grader),)),))
         variant = Variant(name="v", agent=agent, options=options)
         return TrialSpec(
             run_id="r", task=task, variant=variant, repeat=0, seed=0, sandbox=None, hidden=(), providers={}
         )
 
-    assert not has_plugins(spec())
+    assert not has_plugins(spec()) and has_plugins(spec(step=HostStep))
     assert all(map(has_plugins, [spec(HostTask), spec(grader="own"), spec(agent="own"), spec(tool_files=["t.py"])]))

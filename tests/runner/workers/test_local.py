@@ -87,7 +87,8 @@ def test_a_killed_worker_costs_only_its_attempts_and_is_replaced(proctor, model,
             released.set()
         stderr = driver.communicate()[1]
 
-    assert driver.returncode == 0 and "worker process was lost" in stderr and "Traceback" not in stderr
+    assert driver.returncode == 0 and "Traceback" not in stderr
+    assert "A worker process was lost (exit code -9). Starting another." in stderr.splitlines()
     assert second != first and second not in processes_with(WORKER)
     records, report = read_all(out, "record.json"), proctor.report()
     assert Counter(statuses(report)) == {"passed": 5, "failed": 3}

@@ -59,10 +59,12 @@ async def overloads(attempts_begun: Callable[[], int], trials_left: TrialsLeft) 
 def has_plugins(spec: TrialSpec) -> bool:
     """Say whether a trial runs code that is not Proctor's. Such code may rely on the state of the host's process."""
     task = spec.task
+    # A worker would import the module of each class, and a module without a guard would run its program again.
+    parts = (task, *task.members, *task.steps, *task.extensions, *task.environments())
     return bool(
         spec.variant.options.get("tool_files")
         or not AGENTS.is_built_in(spec.variant.agent)
         or not SANDBOXES.is_built_in(spec.sandbox or "none")
         or not all(GRADERS.is_built_in(grader.type) for step in task.steps for grader in step.graders)
-        or not all(type(part).__module__.startswith("proctor.") for part in (task, *task.extensions))
+        or not all(type(part).__module__.startswith("proctor.") for part in parts)
     )

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from proctor.core.errors import Fault
 from proctor.core.journal import Journal
-from proctor.core.logs import TrialLogger
 from proctor.core.resources import Resources
 from proctor.core.threads import offload
 from proctor.gateway.guards import Budget
@@ -31,7 +30,8 @@ from proctor.trial.spec import Services, TrialSpec
 
 _TRIES_TO_START = 3
 
-_log = TrialLogger(__name__)
+# A `TrialLogger` would start each line about a worker with the name of the trial that happened to start it.
+_log = logging.getLogger(__name__)
 
 
 class LocalWorkers:
@@ -111,7 +111,7 @@ class LocalWorkers:
         try:
             task = pickle.dumps(spec.task)
         except Exception as error:
-            _log.debug("the task cannot be sent to a worker: %r", error)
+            _log.debug("%s: the task cannot be sent to a worker: %r", spec.label, error)
             return None
         # The worker writes the journal, so this one is only read, and only if the worker is lost.
         journal = self._directory.attempt(spec.key, spec.attempt)
