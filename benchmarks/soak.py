@@ -52,7 +52,7 @@ class Soak:
         self.proctor, self.out, self.scratch = Proctor(folder), folder / "out", folder / "scratch"
         self.scratch.mkdir()
         self.proctor.env |= {"TMPDIR": str(self.scratch), "PROCTOR_CACHE": str(folder / "cache")}
-        self.workers_seen, self.worker_moments = set(), []
+        self.workers_seen, self.worker_moments, self.asked_again = set(), [], set()
         suite = write_suite(folder / "suite", trials, {"task.toml": CAPS})
         write_files(suite, {f"task-{number}/prompt.md": f"Fix case {number}." for number in range(trials)})
         prepared = {n: PREPARE.format(n % ENVIRONMENTS) for n in range(trials) if is_prepared(n)}
@@ -62,6 +62,9 @@ class Soak:
         """A call's fate depends on the seed, its trial and how often that has asked, and not on the order of trials."""
         number = int(re.search(r"Fix case (\d+)", str(request["messages"]))[1])
         self.asked[number] += 1
+        # Seen from the model's side, so it does not rely on the record's own list of attempts.
+        if any(map(is_graded, self.records(f"task-{number}"))):
+            self.asked_again.add(number)
         luck = random.Random(f"{self.seed} {number} {self.asked[number]}").random()
         first = self.asked[number] == 1
         if luck < FAULT_SHARE or (first and number == 0):
@@ -119,8 +122,8 @@ class Soak:
     def start(self, arguments):
         return self.proctor.start(*arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
-    def records(self):
-        return self.out.glob("trials/*/*/*/record.json")
+    def records(self, task="*"):
+        return self.out.glob(f"trials/{task}/*/*/record.json")
 
     def figures(self, memory):
         records = [json.loads(path.read_bytes()) for path in self.records()]
@@ -131,13 +134,17 @@ class Soak:
         wanted = {f"task-{n}": ("failed" if kind else "passed", kind) for n, kind in enumerate(self.kinds)}
         fifth = max(1, len(memory) // 5)
         early, late = (median(part or [0]) for part in (memory[fifth : 2 * fifth], memory[-fifth:]))
+        built = len(list(self.folder.glob("cache/prepared/*/workspace")))
+        needed = len({number % ENVIRONMENTS for number in range(len(self.kinds)) if is_prepared(number)})
         problems = {
             "exit_code": self.exit_code,
             "lost": len(wanted.keys() - found.keys()),
             "doubled": sum(sum(a["outcome"] == "worked" for a in r["attempts"]) > 1 for r in records)
             + sum(len(record["gradings"]) > 1 for record in records),
+            "asked_after_verdict": sorted(self.asked_again),
             "rewritten": sum(path.read_bytes() != data for path, data in self.kept.items()),
             "wrong": [task for task in found if found[task] != wanted[task]],
+            "extra_environments": built - needed,
             "left_running": processes_with(f"sleep {self.mark}") + processes_with(str(self.scratch)),
             "workers_left": sorted(self.workers_seen.intersection(processes_with(WORKER))),
             "left_on_disk": [path.name for path in self.scratch.iterdir()],
@@ -147,7 +154,7 @@ class Soak:
             "verdicts": Counter(status for status, _ in found.values()),
             "attempts": Counter(attempt["outcome"] for record in records for attempt in record["attempts"]),
             "faults": self.faults,
-            "environments_built": len(list(self.folder.glob("cache/prepared/*/workspace"))),
+            "environments_built": built,
             "cuts": Counter(cut for _, cut in found.values() if cut),
             "memory_mb": {"early": round(early, 1), "late": round(late, 1), "most": round(max(memory, default=0), 1)},
             "problems": {name: value for name, value in problems.items() if value},
