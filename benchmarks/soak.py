@@ -83,7 +83,8 @@ class Soak:
     def run(self, kills, worker_kills, jobs, workers):
         """Returns the last process's memory in MB over time. Kills come early, so that a leak has time to show."""
         arguments = ("run", "suite", "--model", "openai/m", "--tools", "bash", "--set", "stream=true")
-        arguments += ("--jobs", jobs, "--workers", workers, "--out", self.out)
+        # The precheck would run twice as many trials as the soak, and none of them under faults.
+        arguments += ("--no-precheck", "--jobs", jobs, "--workers", workers, "--out", self.out)
         # A trial may be on each worker that is killed.
         arguments += ("--retries", 2 + worker_kills)
         self.worker_moments = sorted(self.chance.sample(range(2, len(self.kinds) * 4 // 5), worker_kills))
