@@ -80,7 +80,7 @@ class Admission:
         return self._left >= _LEAST_SHARE * min(mean, self._limits.get(variant, math.inf))
 
     def _has_room_for(self, variant: str) -> bool:
-        """Say whether one more trial can run beside those under way, even if they are dearer than the ones so far."""
+        """Say whether one more trial can run beside those under way, even if they cost more than earlier ones."""
         if self._budget.cap is None:
             return True
         needed = spare = at_most = 0.0

@@ -1,4 +1,4 @@
-"""Pulling a run's images shortly before their trials, and letting go of each after its last one."""
+"""Pulling a run's images shortly before their trials, and releasing each after its last trial."""
 
 import asyncio
 import time
@@ -47,7 +47,7 @@ class RunImages:
         self._pulls: dict[str, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(_PULLS_AT_ONCE)
         self._own: set[str] = set()
-        """Those that the engine lacked. No other is ever removed."""
+        """The images that this run pulled. No other is ever removed."""
 
     @asynccontextmanager
     async def held(self, key: TrialKey) -> AsyncIterator[None]:

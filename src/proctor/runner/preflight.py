@@ -1,4 +1,4 @@
-"""Checking the machine before any clock starts, so that nobody loses hours to a typo."""
+"""Checking before a run that the machine has the sandboxes, GPUs and disk space that its tasks need."""
 
 import asyncio
 import shutil
@@ -35,8 +35,8 @@ async def preflight(
 ) -> dict[str, str]:
     """Raise `BadInput` with every problem and its fix. `only` holds the tasks that will run, if not all will.
 
-    A scored task whose own files are at fault stops no other, and is returned with its problem. That does not apply
-    to one that was sound when the run, whose tasks are `held`, took it in.
+    A scored task with broken files does not stop the others, and is returned with its problem. The exception is a task
+    in `held`, the run's stored tasks, that had no problem when it was added.
     """
     usable = [task for task in plan.tasks.values() if not task.problem]
     tasks = [task for task in usable if _is_demanding(task) and (only is None or task.id in only)]

@@ -1,4 +1,4 @@
-"""What `resume` can do for scored tasks: take up chosen ones, give them more time, or start them afresh."""
+"""What `resume` can do for scored tasks: continue chosen ones, give them more time, or start them afresh."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,21 +24,24 @@ from proctor.suites.filters import TaskFilter
 
 class ResumeOptions(Settings):
     tasks: Texts = ()
-    """Only these run. Scored ones go on even if they have a verdict."""
+    """Run only these tasks. Scored ones continue even if they have a verdict."""
     timeout: Duration | None = None
-    """A scored trial's time in all."""
+    """A scored trial's total time, including what it has used."""
     afresh: Texts = ()
+    """Scored tasks whose trials are archived and start again."""
 
 
 @dataclass(frozen=True)
 class ResumePlan:
+    """Which trials a resume may run, continue or start again, and their new time limits."""
+
     only: frozenset[str] | None = None
     reopened: frozenset[TrialKey] = frozenset()
     afresh: tuple[TrialRecord, ...] = ()
     time_limits: Mapping[str, float | None] = field(default_factory=dict)
-    """By task. None goes back to the run's own."""
+    """The limits by task. None restores the run's own limit."""
     trials: frozenset[TrialKey] | None = None
-    """The only ones that can run, if not all can."""
+    """The trials that can run, or None if all can."""
 
     def includes(self, key: TrialKey) -> bool:
         return (self.only is None or key.task in self.only) and (self.trials is None or key in self.trials)

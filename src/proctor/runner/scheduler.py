@@ -73,7 +73,6 @@ class Scheduler:
             self._queues.append(queue)
             await self.prepare(plan)
             assert self._workers
-            # Other machines pull their own images.
             await queue.drain(self._workers.resources)
         except RunStopped as stopped:
             return self.record_stop(stopped)
@@ -193,7 +192,7 @@ class _Queue:
             self._watcher.skipped(record)
 
     async def drain(self, resources: Resources | None) -> None:
-        """Run the trials. `resources` are those of this process, if the trials run in it."""
+        """Run the trials. `resources` is None if they run on other machines, which pull their own images."""
         needs = {key: names for key in self._waiting if (names := self._images_of(key))} if resources else {}
         if not (resources and needs):
             return await self._drain()

@@ -1,4 +1,4 @@
-"""Opening the workers that the `executor` setting names."""
+"""Opening the local workers or the Ray cluster, as the `executor` setting says."""
 
 import asyncio
 from contextlib import AsyncExitStack, aclosing

@@ -67,7 +67,7 @@ class FileCache:
         in_container = SANDBOXES.load(plan.manifest.sandbox or "none").runs_images
         for variant in (planned.variant for planned in plan.manifest.variants):
             if variant.facts.get("source") == "checkout" and not in_container:
-                cause = "its checkout's Python is only on this machine"
+                cause = "it runs on its checkout's own Python, which other nodes lack"
                 raise BadInput(f"variant {variant.name}: {cause}. Use a container.")
             if variant.name not in self._files:
                 self._files[variant.name] = await offload(partial(variant_files, variant))
@@ -97,12 +97,12 @@ def variant_files(variant: Variant) -> NamedFiles:
     agent = agent_for(variant)
     options = dict(agent.options)
     if options.get("login"):
-        raise BadInput(f"variant {variant.name}: a login cannot be lent to other nodes. Use a model and a key.")
+        raise BadInput(f"variant {variant.name}: a login cannot be sent to other nodes. Use a model and a key.")
     for mount in options.get("mounts", ()):
         if not mount.snapshot:
             raise BadInput(
                 f"variant {variant.name}: the mount {mount.source} has snapshot = false, so other nodes "
-                "cannot have it. Let it be a snapshot."
+                "cannot have it. Remove that key."
             )
     # Mounts and executables are read from their snapshots.
     named = _paths_in([value for key, value in options.items() if key not in ExternalOptions.model_fields])

@@ -47,6 +47,8 @@ class Dismiss(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """The answer to an `Ask`."""
+
     request_id: int
     data: bytes
 
@@ -74,12 +76,16 @@ class Ask(NamedTuple):
 
 
 class Ended(NamedTuple):
+    """An attempt is over, and the worker writes no more of its files."""
+
     attempt_id: int
     result: WorkerResult | None
     """None if its task could not be loaded, so that it has not begun."""
 
 
 class Logged(NamedTuple):
+    """A line for the driver's log."""
+
     logger: str
     level: int
     text: str

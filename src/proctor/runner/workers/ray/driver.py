@@ -1,4 +1,4 @@
-"""The workers that make each attempt a Ray task."""
+"""Running each attempt as a Ray task, as seen from the driver."""
 
 import asyncio
 import itertools
@@ -22,8 +22,8 @@ from proctor.runner.workers.protocol import Coordinator
 from proctor.runner.workers.ray import nodes, remote
 from proctor.runner.workers.ray.connection import connected
 from proctor.runner.workers.ray.nodes import Node, Size
+from proctor.runner.workers.ray.requirements import Requirements, source_digest
 from proctor.runner.workers.remote_attempt import GIVEN_UP, SECONDS_TO_CLEAN_UP, RemoteAttempt
-from proctor.runner.workers.requirements import Requirements, source_digest
 from proctor.trial.run import Outcome
 from proctor.trial.spec import TrialSpec
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import ray
 
-from proctor.runner.workers import worker
 from proctor.runner.workers.channel import Channel
-from proctor.runner.workers.requirements import Requirements, unmet_reason
+from proctor.runner.workers.ray import worker
+from proctor.runner.workers.ray.requirements import Requirements, unmet_reason
 from proctor.sandboxes import SANDBOXES
 
 

@@ -16,10 +16,10 @@ from proctor.core.resources import Resources, cache_folder
 from proctor.core.trees import Tree
 from proctor.runner.workers import file_transfer
 from proctor.runner.workers.channel import Channel, Disconnected
-from proctor.runner.workers.persistent import PersistentJournal
 from proctor.runner.workers.protocol import Coordinator, WorkerResult
+from proctor.runner.workers.ray.persistent import PersistentJournal
+from proctor.runner.workers.ray.requirements import Requirements, unmet_reason
 from proctor.runner.workers.remote_services import RemoteBudget, RemoteJournal, RemoteThrottles
-from proctor.runner.workers.requirements import Requirements, unmet_reason
 from proctor.sandboxes.base import SandboxSpec
 from proctor.sandboxes.scratch import remove_tree, scratch_folder
 from proctor.trial.faults import explain
