@@ -100,6 +100,28 @@ def test_a_killed_worker_costs_only_its_attempts_and_is_replaced(proctor, model,
     assert not [path for path in out.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
 
 
+def test_work_is_only_graded_again_if_its_worker_is_killed_during_grading(proctor, model, tmp_path):
+    judge = '[[grade]]\ntype = "judge"\nmodel = "openai/judge"\nrubric = "It adds."'
+    suite, judged = write_suite(tmp_path / "suite", 1, {"task.toml": judge}), []
+
+    def script(request):
+        if request["model"] != "judge":
+            return in_turn(FIX)(request)
+        judged.append(request)
+        if len(judged) == 1:
+            os.kill(*workers_of(driver.pid), signal.SIGKILL)
+        return Say('{"is_valid": true, "reason": "It does."}')
+
+    model.script = script
+    with proctor.start("run", suite, *MODEL, *TWO, "--tools", "replace", "--no-precheck", "--out", "out") as driver:
+        stderr = driver.communicate()[1]
+    assert driver.returncode == 0, stderr
+    (record,) = read_all(tmp_path / "out", "record.json")
+    assert [attempt["outcome"] for attempt in record["attempts"]] == ["worked"]
+    assert [grading["status"] for grading in record["gradings"]] == ["error", "passed"]
+    assert [request["model"] for request in model.requests] == ["m", "m", "judge", "judge"]
+
+
 def test_the_cost_cap_holds_in_a_worker(proctor, model, tmp_path):
     out = tmp_path / "out"
     stopped = proctor("run", write_suite(tmp_path / "suite", 4), *MODEL, *TWO, "--max-cost", 1, "--out", out, expect=3)
