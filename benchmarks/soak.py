@@ -141,7 +141,7 @@ class Soak:
             "exit_code": self.exit_code,
             "lost": len(wanted.keys() - found.keys()),
             "doubled": sum(sum(a["outcome"] == "worked" for a in r["attempts"]) > 1 for r in records)
-            + sum(len(record["gradings"]) > 1 for record in records),
+            + sum(len(verdicts_of(record)) > 1 for record in records),
             "asked_after_verdict": sorted(self.asked_again),
             "rewritten": sum(path.read_bytes() != data for path, data in self.kept.items()),
             "wrong": [task for task in found if found[task] != wanted[task]],
@@ -154,6 +154,7 @@ class Soak:
         return {
             "verdicts": Counter(status for status, _ in found.values()),
             "attempts": Counter(attempt["outcome"] for record in records for attempt in record["attempts"]),
+            "gradings_lost": sum(len(record["gradings"]) - len(verdicts_of(record)) for record in records),
             "faults": self.faults,
             "environments_built": built,
             "cuts": Counter(cut for _, cut in found.values() if cut),
@@ -166,8 +167,13 @@ def is_prepared(number):
     return number % 4 == 3
 
 
-def is_graded(record):
-    return bool(json.loads(record.read_bytes())["gradings"])
+def verdicts_of(record):
+    """A worker that is killed during grading leaves a grading with an error, which is no verdict."""
+    return [grading for grading in record["gradings"] if grading["status"] != "error"]
+
+
+def is_graded(path):
+    return bool(verdicts_of(json.loads(path.read_bytes())))
 
 
 def main():
