@@ -87,7 +87,8 @@ def test_a_killed_worker_costs_only_its_attempts_and_is_replaced(proctor, model,
             released.set()
         stderr = driver.communicate()[1]
 
-    assert driver.returncode == 0 and "worker process was lost" in stderr and "Traceback" not in stderr
+    assert driver.returncode == 0 and "Traceback" not in stderr
+    assert "A worker process was lost (exit code -9). Starting another." in stderr.splitlines()
     assert second != first and second not in processes_with(WORKER)
     records, report = read_all(out, "record.json"), proctor.report()
     assert Counter(statuses(report)) == {"passed": 5, "failed": 3}
@@ -97,6 +98,28 @@ def test_a_killed_worker_costs_only_its_attempts_and_is_replaced(proctor, model,
         assert lost["outcome"] == "error" and "was lost" in lost["error"]
         assert lost["spend"]["cost_usd"] > 0 and not lost["spend"]["complete"]
     assert not [path for path in out.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
+
+
+def test_work_is_only_graded_again_if_its_worker_is_killed_during_grading(proctor, model, tmp_path):
+    judge = '[[grade]]\ntype = "judge"\nmodel = "openai/judge"\nrubric = "It adds."'
+    suite, judged = write_suite(tmp_path / "suite", 1, {"task.toml": judge}), []
+
+    def script(request):
+        if request["model"] != "judge":
+            return in_turn(FIX)(request)
+        judged.append(request)
+        if len(judged) == 1:
+            os.kill(*workers_of(driver.pid), signal.SIGKILL)
+        return Say('{"is_valid": true, "reason": "It does."}')
+
+    model.script = script
+    with proctor.start("run", suite, *MODEL, *TWO, "--tools", "replace", "--no-precheck", "--out", "out") as driver:
+        stderr = driver.communicate()[1]
+    assert driver.returncode == 0, stderr
+    (record,) = read_all(tmp_path / "out", "record.json")
+    assert [attempt["outcome"] for attempt in record["attempts"]] == ["worked"]
+    assert [grading["status"] for grading in record["gradings"]] == ["error", "passed"]
+    assert [request["model"] for request in model.requests] == ["m", "m", "judge", "judge"]
 
 
 def test_the_cost_cap_holds_in_a_worker(proctor, model, tmp_path):
