@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from proctor.core.conversation import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
-from proctor.core.journal import FACTS, CallAsked, CallEnded, Event, Noted
+from proctor.core.journal import FACTS, CallAsked, CallEnded, Event, Noted, notes_on
 from proctor.core.profile import Profile
 from proctor.core.takeover import HANDOFF, ROUTED, Handoff, authors
 from proctor.core.transcript import Call, ToolUse, Transcript
@@ -45,8 +45,7 @@ def timeline(events: Sequence[Event], profile: Profile, *, is_running: bool) -> 
 
 def _withheld_call(events: Sequence[Event], transcript: Transcript) -> int | None:
     """Return the student's call whose reply never reached the agent, as the teacher got the same request."""
-    notes = (event.data for event in events if isinstance(event, Noted) and event.topic == HANDOFF)
-    handoff = next(map(Handoff.model_validate, notes), None)
+    handoff = next(map(Handoff.model_validate, notes_on(HANDOFF, events)), None)
     if not handoff or handoff.trigger.kind != "no_change":
         return None
     request = next((call.messages for call in transcript.calls if call.asked.call == handoff.call), None)

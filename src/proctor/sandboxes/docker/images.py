@@ -1,9 +1,10 @@
 """Images: built once for each content of their folder, or pulled, and then shared by all trials."""
 
+import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from proctor.core.errors import Fault
 from proctor.core.resources import Resources
@@ -11,6 +12,7 @@ from proctor.core.task import Environment
 from proctor.core.trees import Tree
 from proctor.sandboxes.base import SandboxSpec
 from proctor.sandboxes.engine import Engine, Refusal
+from proctor.sandboxes.inputs import InputSlot
 
 ImageDetails = dict[str, Any]
 """As the engine describes it."""
@@ -56,16 +58,35 @@ def build_flags(environment: Environment) -> list[str]:
 async def ensure(
     engine: Engine, resources: Resources, name: str, make: Callable[[], Awaitable[object]]
 ) -> ImageDetails:
+    """Return an image's details, after calling `make` if the engine lacks it and no other process makes it."""
+
+    async def found() -> ImageDetails | None:
+        with suppress(Refusal):
+            return cast(ImageDetails, await engine.call("GET", f"/images/{name}/json"))
+        return None
+
+    async def made() -> ImageDetails:
+        try:
+            await make()
+        except Fault as fault:
+            raise Fault(f"the image {name} is not to be had: {fault}", retry=False) from None
+        return cast(ImageDetails, await engine.call("GET", f"/images/{name}/json"))
+
     @asynccontextmanager
     async def once() -> AsyncIterator[ImageDetails]:
-        try:
-            found = await engine.call("GET", f"/images/{name}/json")
-        except Refusal:
-            try:
-                await make()
-            except Fault as fault:
-                raise Fault(f"the image {name} is not to be had: {fault}", retry=False) from None
-            found = await engine.call("GET", f"/images/{name}/json")
-        yield found
+        if not (image := await found()):
+            async with _making(name):
+                image = await found() or await made()
+        yield image
 
     return await resources.get((ensure, name), once)
+
+
+@asynccontextmanager
+async def _making(name: str) -> AsyncIterator[None]:
+    """Keep other processes from making this image. Workers that each built it would run one task on several images."""
+    async with AsyncExitStack() as lock:
+        # A cache that cannot be written must not stop the run.
+        with suppress(OSError, RuntimeError):
+            await lock.enter_async_context(InputSlot(hashlib.sha256(name.encode()).hexdigest()[:32]).building())
+        yield
