@@ -119,6 +119,8 @@ class RunDirectory:
             yield
         finally:
             os.close(handle)
+            # Another process may now change it. Nor should a large one stay in memory beside the run's report.
+            vars(self).pop("manifest", None)
 
     def is_locked(self) -> bool:
         """Say whether a process is working on the run."""

@@ -174,8 +174,10 @@ class NativeReader(Reader):
 
 def subfolders(root: Path) -> list[Path]:
     skipped = {*CACHES, DEFAULT_RUNS_FOLDER}
-    names = (name for name in sorted(os.listdir(root)) if name not in skipped and not name.startswith("."))
-    return [path for name in names if not is_clutter(name) and (path := root / name).is_dir()]
+    with os.scandir(root) as entries:
+        # Only a link needs a system call to tell whether it is a folder.
+        names = [e.name for e in entries if (os.path.isdir(e) if e.is_symlink() else e.is_dir())]
+    return [root / n for n in sorted(names) if n not in skipped and not n.startswith(".") and not is_clutter(n)]
 
 
 def _is_task(folder: Path) -> bool:
