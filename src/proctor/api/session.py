@@ -51,7 +51,7 @@ class Session:
     async def __aenter__(self) -> Self:
         if self._run:
             raise BadInput("a session can be opened only once. Make a new one.")
-        self._run, self._is_open = NewRun(self._stack, Prechecks().check), True
+        self._run, self._is_open = NewRun(self._stack, Prechecks().check, self._calls), True
         return self
 
     async def __aexit__(

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence, Sized
 from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -37,8 +37,10 @@ _log = TrialLogger(__name__)
 class NewRun:
     """A run that plans can be added to. The first valid plan makes its directory, locked until `stack` closes."""
 
-    def __init__(self, stack: AsyncExitStack, precheck: Precheck) -> None:
+    def __init__(self, stack: AsyncExitStack, precheck: Precheck, calls: Sized = ()) -> None:
+        """`calls` holds a session's unfinished calls, whose number helps to decide on further workers."""
         run_id = secrets.token_hex(6)
+        self._calls = calls
         self._stack = stack
         self._precheck = precheck
         self._planner = Planner(run_id, stack.enter_context(scratch_folder(run_id)))
@@ -144,7 +146,7 @@ class NewRun:
         self._stack.push_async_callback(self._rewrite_manifest, directory)
         index = RunIndex(plan)
         index.add(fitted := index.fit(plan), addition := index.addition_for(fitted))
-        self._open = Scheduler(plan, directory, self._planner.scratch, self._stack), index
+        self._open = Scheduler(plan, directory, self._planner.scratch, self._stack, self._calls), index
         return fitted, addition.trials
 
     def _add(self, fitted: Fitted, notes: Sequence[str] = ()) -> Sequence[TrialKey]:

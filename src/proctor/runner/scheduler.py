@@ -2,7 +2,7 @@
 
 import asyncio
 import resource
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import AsyncExitStack, aclosing, nullcontext
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from proctor.runner.hiding import HiddenPaths
 from proctor.runner.images import RunImages, pulled_images
 from proctor.runner.resume import ResumePlan, archived_cost, cost_of, persistent_folder, time_limits
 from proctor.runner.workers.choosing import open_workers
+from proctor.runner.workers.local.automatic import Backlog
 from proctor.runner.workers.protocol import Workers
 from proctor.store.directory import RunDirectory
 from proctor.trial.record import TrialRunner
@@ -36,8 +37,12 @@ _log = TrialLogger(__name__)
 class Scheduler:
     """Holds what all the trials of a run share: the job slots, the budget and the workers, which end with `stack`."""
 
-    def __init__(self, first: Plan, directory: RunDirectory, scratch: Path, stack: AsyncExitStack) -> None:
+    def __init__(
+        self, first: Plan, directory: RunDirectory, scratch: Path, stack: AsyncExitStack, calls: Sized = ()
+    ) -> None:
+        """`calls` holds a session's unfinished calls, each of which is at least one trial."""
         history = directory.history()
+        self._calls, self._jobs = calls, first.settings.jobs
         self.directory = directory
         self.budget = Budget(first.settings.max_cost, archived_cost(history))
         self._admission = Admission(self.budget)
@@ -135,8 +140,9 @@ class Scheduler:
         why = f": the ${left:.2g} left would not finish a trial" if left > 0 else ""
         return RunStopped(f"the cost cap of ${self.budget.cap:g} is reached{why}. {fix} with a higher --max-cost.")
 
-    def _trials_left(self) -> int | None:
-        return sum(queue.left for queue in self._queues) if self._queues else None
+    def _trials_left(self) -> Backlog:
+        waiting_calls = max(0, len(self._calls) - self._jobs)
+        return Backlog(waiting_calls + sum(queue.left for queue in self._queues), may_grow=not self._queues)
 
     def _spec(self, plan: Plan, key: TrialKey) -> TrialSpec:
         manifest, task = plan.manifest, plan.tasks[key.task]

@@ -4,14 +4,12 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
 
 from proctor.agents import AGENTS
 from proctor.graders import GRADERS
 from proctor.sandboxes import SANDBOXES
 from proctor.trial.spec import TrialSpec
-
-TrialsLeft = Callable[[], int | None]
-"""Returns how many trials have yet to begin, or None if a session adds them one by one."""
 
 _SECONDS_PER_SAMPLE = 1
 _BUSY_SHARE = 0.7
@@ -20,6 +18,16 @@ _SECONDS_TO_REPAY = 5
 """A worker takes most of a second to start, and as much memory as the driver."""
 _MOST_PROCESSES = 16
 """The driver schedules and records every trial, so it could not keep more of them busy."""
+
+
+class Backlog(NamedTuple):
+    trials: int
+    """How many are known that have yet to begin."""
+    may_grow: bool = False
+    """Whether a session adds trials one by one."""
+
+
+TrialsLeft = Callable[[], Backlog]
 
 
 def most_processes(jobs: int) -> int:
@@ -34,7 +42,7 @@ class Demand:
     def __init__(self) -> None:
         self._busy_seconds = 0.0
 
-    def is_high(self, *, seconds: float, cpu_seconds: float, begun: int, left: int | None) -> bool:
+    def is_high(self, *, seconds: float, cpu_seconds: float, begun: int, left: Backlog) -> bool:
         """Take a sample of the event loop, in which `begun` attempts began that a worker could have run."""
         is_busy = cpu_seconds >= _BUSY_SHARE * seconds
         self._busy_seconds = self._busy_seconds + seconds if is_busy else 0
@@ -42,7 +50,8 @@ class Demand:
         if not (is_busy and begun):
             return False
         # Work of an unknown length is taken to be half done.
-        return (self._busy_seconds if left is None else left * seconds / begun) >= _SECONDS_TO_REPAY
+        guessed = self._busy_seconds if left.may_grow else 0
+        return max(guessed, left.trials * seconds / begun) >= _SECONDS_TO_REPAY
 
 
 async def overloads(attempts_begun: Callable[[], int], trials_left: TrialsLeft) -> AsyncIterator[None]:
