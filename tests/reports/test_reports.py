@@ -111,8 +111,22 @@ def test_what_was_not_seen_is_unknown_and_never_zero(suite):
 
 def test_a_right_answer_without_the_required_edit_is_verified_but_fails(model, suite):
     model.script = in_turn(call("write", path="calc.py", content="def add(a, b):\n    return a + b\n"))
-    [row] = api.run(served_by(model), require_edit=True).trials
+    run = api.run(served_by(model), require_edit=True)
+    [row] = run.trials
     assert (row.status, row.verified) == ("failed", True)
+    assert "| Verified |" in run.markdown()
+
+
+def test_columns_that_do_not_apply_to_the_tasks_are_left_out(suite):
+    columns = ("Verified", "Files matched", "Indent", "Edits OK")
+    with_expected_files = api.run(suite, model="sim/perfect").markdown()
+    assert [name for name in columns if f"| {name} |" in with_expected_files] == list(columns[1:])
+
+    graded_by_command = {"prompt.md": "Do nothing.", "task.toml": '[[grade]]\ntype = "command"\nrun = "true"'}
+    write_files("other/task", graded_by_command)
+    without = api.run("other", agent="noop", sandbox="none").markdown()
+    assert "| Always pass |" in without
+    assert [name for name in columns if f"| {name} |" in without] == []
 
 
 def test_each_step_has_its_own_verdict_and_spend(suite):

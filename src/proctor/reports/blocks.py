@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from proctor.reports.numbers import UNKNOWN
+
 
 class Link(str):
     """A heading's or a cell's text that, in a browser, opens the trials which match these filters."""
@@ -44,6 +46,16 @@ class Table:
     rows: Sequence[Sequence[str]]
     labels: int = 1
     """How many columns hold text. The rest hold figures."""
+
+    def without_empty_columns(self) -> "Table":
+        """Return the table without the columns that have no figure in any row."""
+        kept = [
+            column
+            for column in range(len(self.header))
+            if column < self.labels or any(row[column] != UNKNOWN for row in self.rows)
+        ]
+        header, *rows = ([row[column] for column in kept] for row in (self.header, *self.rows))
+        return Table(header, rows, self.labels)
 
 
 Block = Heading | Paragraph | Verbatim | Table

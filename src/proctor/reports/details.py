@@ -49,13 +49,14 @@ def _totals(report: Report) -> Iterator[Block]:
         ("All attempts", "Input", "Cache read", "Cache write", "Output", "Cost", "Retried"),
         [(v.name, *_usage(v), dollars(v.cost_usd), number(v.retried)) for v in report.variants],
     )
+    verified = _verified_differs(report)
     yield Table(
         ("Tasks", "Always pass", "Flaky", "Always fail", "Verified", "Time", "Mean turns", "Files matched", "Indent"),
         [
             (
                 v.name,
                 *map(number, (v.always_passing, len(v.flaky), v.always_failing)),
-                share(v.verified, v.passed + v.failed),
+                share(v.verified, v.passed + v.failed) if verified else UNKNOWN,
                 seconds(v.seconds),
                 number(v.per_trial.turns, 1),
                 number(v.per_trial.files_matched, 1),
@@ -63,10 +64,15 @@ def _totals(report: Report) -> Iterator[Block]:
             )
             for v in report.variants
         ],
-    )
+    ).without_empty_columns()
     for variant in report.variants:
         if stops := [f"{n} {reason}" for reason, n in variant.stop_reasons.items() if reason != "finished"]:
             yield Paragraph(f"{variant.name} stopped early, and was graded on what it left: {', '.join(stops)}.")
+
+
+def _verified_differs(report: Report) -> bool:
+    """Say whether any trial's work was right, and failed only for the tools that it used."""
+    return any(variant.verified != variant.passed for variant in report.variants)
 
 
 def _reliability(report: Report) -> Iterator[Block]:
@@ -123,6 +129,7 @@ def _passes(group: Group) -> str:
 
 
 def _breakdown(report: Report, name: str, title: str) -> Iterator[Block]:
+    verified = _verified_differs(report)
     rows = [
         (
             g.value,
@@ -130,7 +137,7 @@ def _breakdown(report: Report, name: str, title: str) -> Iterator[Block]:
             _passes(g),
             pass_rates(g.pass_rate, g.pass_rate_all),
             span(g.interval),
-            number(g.verified),
+            number(g.verified) if verified else UNKNOWN,
             UNKNOWN if g.per_trial.tool_calls is None else number(g.edit_used),
             "{:g}/{:.1f}/{:g}".format(*g.difficulty_scores) if g.difficulty_scores else UNKNOWN,
         )
@@ -139,7 +146,7 @@ def _breakdown(report: Report, name: str, title: str) -> Iterator[Block]:
     if rows:
         yield Heading(f"By {name.replace('_', ' ')}")
         columns = ("Passed", "Pass rate", "95% interval", "Verified", "Edit used", "Score min/mean/max")
-        yield Table((title, "Variant", *columns), rows, labels=2)
+        yield Table((title, "Variant", *columns), rows, labels=2).without_empty_columns()
         if any(variant.unbatched for variant in report.variants):
             yield Paragraph(SHARED_CONVERSATIONS)
     groups = ((variant, group) for variant, group in _by(report, name) if group.pass_by_try)
@@ -170,7 +177,7 @@ def _tasks(report: Report) -> Iterator[Block]:
             for variant, g in _by(report, "task")
         ],
         labels=3,
-    )
+    ).without_empty_columns()
 
 
 def _calls_by_kind(group: Group) -> str:

@@ -59,7 +59,7 @@ def overview(report: Report) -> Iterator[Block]:
             )
             for v in report.variants
         ],
-    )
+    ).without_empty_columns()
     yield from _per_solved(report)
     yield from _causes(report)
     errors = Counter(row.error for row in report.trials if row.error and row.status == "error")
