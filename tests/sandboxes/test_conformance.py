@@ -355,6 +355,15 @@ async def test_the_kernels_settings_are_read_only_and_run_is_writable(opened):
         assert (seen.exit_code, seen.text) == (0, "sandbox\n")
 
 
+@pytest.mark.parametrize("sandbox", ["none", "bubblewrap"])
+def test_commands_ignore_no_signal_however_proctor_was_started(proctor, suite, sandbox):
+    needs.bubblewrap()
+    ignoring = ["sh", "-c", 'trap "" HUP QUIT USR1; exec "$@"', "sh"]
+    command = "grep -q '^SigIgn:.*00000$' /proc/self/status && sed -i s/-/+/ calc.py"
+    report = proctor.run(suite, "--agent", "command", "--command", command, "--sandbox", sandbox, prefix=ignoring)
+    assert [trial["status"] for trial in report["trials"]] == ["passed"]
+
+
 def test_a_subclass_whose_isolation_would_be_ignored_is_refused():
     with pytest.raises(TypeError, match="launcher is no longer used"):
         type("Jail", (SANDBOXES.load("none"),), {"launcher": lambda _: ["jail"]})

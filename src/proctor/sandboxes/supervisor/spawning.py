@@ -8,7 +8,8 @@ import termios
 from .processes import HOST_PROC
 
 NOT_FOUND = 127
-_IGNORED_BY_PYTHON = (_signal.SIGPIPE, _signal.SIGXFSZ)
+# A command would inherit these. Python ignores some, and `nohup` or a shell's `&` adds others.
+_IGNORED_SIGNALS = [number for number in _signal.valid_signals() if _signal.getsignal(number) == _signal.SIG_IGN]
 # It is closed in any case, but too late: a program's path could lead through /proc/self/fd.
 _CLOSING = [] if HOST_PROC is None else [(os.POSIX_SPAWN_CLOSE, HOST_PROC)]
 
@@ -45,7 +46,7 @@ def _without_fork(
         if os.access(path, os.X_OK):
             try:
                 return os.posix_spawn(
-                    path, argv, variables, file_actions=actions, setsid=True, setsigdef=_IGNORED_BY_PYTHON
+                    path, argv, variables, file_actions=actions, setsid=True, setsigdef=_IGNORED_SIGNALS
                 )
             except (OSError, NotImplementedError, ValueError):
                 break
@@ -60,7 +61,7 @@ def _become(programs: list[tuple[bytes, list[bytes]]], variables: dict[bytes, by
         os.close(HOST_PROC)
     if os.isatty(0):
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    for ignored in _IGNORED_BY_PYTHON:
+    for ignored in _IGNORED_SIGNALS:
         _signal.signal(ignored, _signal.SIG_DFL)
     failures = []
     for path, argv in programs:
