@@ -7,6 +7,7 @@ import ast
 import inspect
 import json
 import re
+import sys
 import textwrap
 from collections.abc import Iterator, Mapping
 from datetime import date
@@ -211,5 +212,6 @@ def commands_page() -> str:
 PAGES = {"settings.md": settings_page, "commands.md": commands_page}
 
 if __name__ == "__main__":
+    folder = Path(sys.argv[1]) if sys.argv[1:] else FOLDER
     for name, page in PAGES.items():
-        (FOLDER / name).write_text(page())
+        (folder / name).write_text(page())

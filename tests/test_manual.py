@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import runpy
 import shlex
 import shutil
 import subprocess
@@ -86,8 +85,7 @@ def parse(line):
     """Raises unless the real command line accepts it."""
     words = shlex.split(re.split(r" [>|] ", line)[0], comments=True)[1:]
     name = tuple(words[:2]) if tuple(words[:2]) in COMMANDS else tuple(words[:1])
-    # Click caches a command's help flag from its first context, which the generated page then shows.
-    given = COMMANDS[name].make_context(name[-1], words[len(name) :], **main.context_settings).params
+    given = COMMANDS[name].make_context(name[-1], words[len(name) :]).params
     if name in [("run",), ("ci",)]:
         request = make_request(None, flags.settings_from({"assignments": given["assignments"]}))
         check_settings(layers_of(request)[1].values)
@@ -190,9 +188,11 @@ def missing_from(text, names):
     return sorted({name for name in names if name.strip("-").replace("-", "_") not in words})
 
 
-def test_the_generated_pages_are_up_to_date():
-    for name, page in runpy.run_path(PROJECT / "scripts/reference.py")["PAGES"].items():
-        assert PAGES[f"docs/reference/{name}"] == page(), "run `make reference`"
+def test_the_generated_pages_are_up_to_date(tmp_path):
+    # In a new process, as Click caches a command's help flag from whichever test used it first.
+    subprocess.run([sys.executable, PROJECT / "scripts/reference.py", tmp_path], check=True)
+    for name in ("commands.md", "settings.md"):
+        assert PAGES[f"docs/reference/{name}"] == (tmp_path / name).read_text(), "run `make reference`"
 
 
 def test_the_settings_page_has_every_key_that_an_experiment_accepts():

@@ -131,7 +131,7 @@ def test_a_trial_that_cannot_be_opened_is_refused_with_the_cause():
     assert "Did you mean 'task-1'?" in refusal(api.shell, run, "Tsak-1")
     assert "name one variant: 'noop', 'oracle'" in refusal(api.shell, run, "task-1")
     assert "Did you mean 'oracle'?" in refusal(api.shell, run, "task-1", "orcale")
-    assert "no repeat 1 by noop. Choose from: 0" in refusal(api.shell, run, "task-1", "noop", 1)
+    assert "no repeat 1 by the variant noop. Choose from: 0" in refusal(api.shell, run, "task-1", "noop", 1)
     assert "no grader of task-1 runs a command" in refusal(api.shell, run, "task-1", "noop", grade=True)
     write_files("suite", {"task-1/input/calc.py": "other"})
     assert "task task-1 has changed" in refusal(api.shell, run, "task-1", "noop")
