@@ -1,10 +1,9 @@
 """A call of `session.trial` for each trial, beside the same trials in one run."""
 
 import sys
-from statistics import median
 
 from . import workload
-from .bench import PROGRAMS, Bench, Cost, timed
+from .bench import PROGRAMS, Bench, Cost, median_cost, timed
 from .harnesses import FILES, JOBS, check
 from .results import Result, Target, number, ratio
 
@@ -23,7 +22,7 @@ def calls(bench: Bench) -> Result:
         tasks = trials // repeats
         # The two ways take turns, as the machine's speed drifts.
         pairs = [[_cost(bench, way, tasks, repeats, jobs) for way in ("run", "calls")] for _ in range(rounds)]
-        run, called = (Cost(*map(median, zip(*costs, strict=True))) for costs in zip(*pairs, strict=True))
+        run, called = map(median_cost, zip(*pairs, strict=True))
         what = f"{tasks:,} tasks × {repeats}, {jobs} at once"
         rows.append(
             [what, *(number(s, " s") for s in (run.seconds, called.seconds, run.cpu_seconds, called.cpu_seconds))]

@@ -1,11 +1,9 @@
 """What each harness itself costs, beside a model with no latency."""
 
-import statistics
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from . import peers
-from .bench import Bench, Cost, timed
+from .bench import Bench, Cost, median_cost, timed
 from .harnesses import BASH, FILES, FLOOR, HARBOR, INSPECT, PROCTOR, WRAPPED_FLOOR, Harness, solve
 from .results import Result, Target, number, ratio
 
@@ -19,14 +17,10 @@ class Figures(NamedTuple):
     megabytes: float
 
 
-def _median(costs: Iterable[Cost]) -> Cost:
-    return Cost(*map(statistics.median, zip(*costs, strict=True)))
-
-
 def _figures(runs: list[tuple[Cost, Cost]], further_tasks: int) -> Figures:
-    small, large = map(_median, zip(*runs, strict=True))
+    small, large = map(median_cost, zip(*runs, strict=True))
     wall, cpu = (1000 * (large[at] - small[at]) / further_tasks for at in (0, 1))
-    return Figures(wall, cpu, large.seconds, large.megabytes)
+    return Figures(wall, cpu, small.seconds, small.megabytes)
 
 
 def _in_turns(bench: Bench, harnesses: list[Harness], few: int, many: int) -> dict[Harness, list[tuple[Cost, Cost]]]:
@@ -42,13 +36,14 @@ def _in_turns(bench: Bench, harnesses: list[Harness], few: int, many: int) -> di
     return runs
 
 
-def _spread(runs: list[tuple[Cost, Cost]]) -> str:
-    seconds = [large.seconds for _, large in runs]
-    return f"{number(min(seconds))} to {number(max(seconds), ' s')}"
+def _spread(runs: list[tuple[Cost, Cost]], further_tasks: int) -> str:
+    each = [1000 * (large.seconds - small.seconds) / further_tasks for small, large in runs]
+    return f"{number(min(each))} to {number(max(each), ' ms')}"
 
 
 def trials(bench: Bench) -> Result:
-    few, many = (2, 10) if bench.quick else (20, 200)
+    # A peer's start-up varies by seconds, which would swamp the slope between two short runs.
+    few, many = (2, 10) if bench.quick else (200, 1000)
     harnesses = [h for h in (FILES, BASH, *_PEERS, FLOOR, WRAPPED_FLOOR) if h.name in bench.chosen]
     before = bench.ask_model("counts")
     runs = _in_turns(bench, harnesses, few, many)
@@ -60,16 +55,17 @@ def trials(bench: Bench) -> Result:
             return None
         return ratio(min(getattr(found[peer], figure) for peer in _PEERS), getattr(found[ours], figure))
 
+    units = (" ms", " ms", " s", " MB")
     model = ratio(3000 * (after["cpu"] - before["cpu"]), after["requests"] - before["requests"])
     return Result(
-        ["Harness", f"{many} trials, range", "Per trial", "CPU per trial", f"{many} trials", "Peak memory"],
-        [[h.label, _spread(runs[h]), *map(number, found[h], (" ms", " ms", " s", " MB"))] for h in harnesses],
+        ["Harness", "Per trial, range", "Per trial", "CPU per trial", f"{few} trials", "Their peak memory"],
+        [[h.label, _spread(runs[h], many - few), *map(number, found[h], units)] for h in harnesses],
         [
             Target(
                 "Per trial with file tools: the faster peer over Proctor", lead(FILES, "per_trial"), "at least", 15, "×"
             ),
             Target("Per trial with bash: the faster peer over Proctor", lead(BASH, "per_trial"), "at least", 4, "×"),
-            Target(f"{many} trials: the faster peer over Proctor", lead(FILES, "seconds"), "at least", 10, "×"),
+            Target(f"{few} trials: the faster peer over Proctor", lead(FILES, "seconds"), "at least", 10, "×"),
             Target("Memory: the smaller peer over Proctor", lead(FILES, "megabytes"), "at least", 2, "×"),
         ],
         f"The model's server took {number(model, ' ms')} of CPU per trial." if model else "",
@@ -82,7 +78,7 @@ def help_time(bench: Bench) -> Result:
     for name, program in programs.items():
         if name in bench.chosen:
             costs = [timed([program, "--help"], bench.new_place()) for _ in range(2 if bench.quick else 4)]
-            seconds[name] = _median(costs[1:]).seconds
+            seconds[name] = median_cost(costs[1:]).seconds
     lead = ratio(min(seconds["inspect"], seconds["harbor"]), seconds["proctor"]) if len(seconds) == 3 else None
     return Result(
         ["Command", "Time"],

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from . import workload
-from .bench import Bench, Cost, Unsound, timed, variables
+from .bench import Bench, Cost, Unsound, median_cost, timed, variables
 from .harnesses import (
     BASH,
     FILES,
@@ -175,7 +175,7 @@ def _docker_costs(bench: Bench) -> dict[str, tuple[Cost, Cost, int]]:
 
     def native(suite: Path, trials: int, jobs: int = 1) -> Cost:
         command = proctor_run(suite, jobs, "--model", "openai/loop", "--tools", "bash", *_flags(bench, trials))
-        return _verified(bench, BASH, command, place, trials)
+        return median_cost(_verified(bench, BASH, command, place, trials) for _ in range(1 if bench.quick else 3))
 
     def oracle(name: str, trials: int) -> Cost:
         own = bench.new_place()
