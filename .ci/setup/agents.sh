@@ -1,1 +1,2 @@
-.venv/bin/proctor agents install claude-code codex gemini-cli pi
+.venv/bin/proctor agents install claude-code codex gemini-cli pi &
+background+=($!)
