@@ -78,6 +78,9 @@ class AttemptEnded(Value):
 Event = Annotated[MessageSeen | ToolsSeen | CallAsked | CallEnded | Noted | AttemptEnded, Field(discriminator="event")]
 
 
+JUDGE_LOG = "judge.jsonl"
+"""The log with the events of a judge's calls. In the attempt's journal, they would count as the agent's."""
+
 FACTS = "facts"
 """The topic of notes whose data goes into the attempt's `facts`. A later value replaces an earlier one."""
 CAVEAT = "caveat"

@@ -66,6 +66,18 @@ class Spend(Numerous):
             complete=all(part.complete for part in parts),
         )
 
+    def beyond(self, part: "Spend") -> "Spend":
+        """Return what is left of this spend without a part of it."""
+        if self.calls <= part.calls:
+            return UNKNOWN_SPEND if part.complete and not self.complete else NO_SPEND
+        counted = part.usage or Usage()
+        return Spend(
+            calls=self.calls - part.calls,
+            usage=self.usage and Usage(**{name: max(n - getattr(counted, name), 0) for name, n in self.usage}),
+            cost_usd=self.cost_usd and max(self.cost_usd - (part.cost_usd or 0), 0),
+            complete=self.complete,
+        )
+
 
 NO_SPEND = Spend()
 UNKNOWN_SPEND = Spend(usage=None, cost_usd=None, complete=False)
@@ -260,6 +272,8 @@ class TrialRecord(Value):
     repeat: int
     attempts: tuple[Attempt, ...] = ()
     gradings: tuple[Grading, ...] = ()
+    unfinished_grading: Spend = Field(default=NO_SPEND, exclude_if=lambda spend: spend == NO_SPEND)
+    """What judges spent on gradings that were cut short, which neither an attempt nor a grading holds."""
 
     @classmethod
     def pending(cls, key: TrialKey) -> "TrialRecord":
@@ -316,7 +330,12 @@ class TrialRecord(Value):
     def grader_spends(self) -> list[Spend]:
         """What the graders spent, over all attempts and gradings."""
         graded = (spend for grading in self.gradings for spend in grading.spends)
-        return [*(attempt.grader_spend for attempt in self.attempts), *graded]
+        return [*(attempt.grader_spend for attempt in self.attempts), *graded, self.unfinished_grading]
+
+    def with_judge_spend(self, logged: Spend) -> "TrialRecord":
+        """Return the record with any part of its judges' whole spend that it lacks."""
+        recorded = Spend.total(self.model_copy(update={"unfinished_grading": NO_SPEND}).grader_spends)
+        return self.model_copy(update={"unfinished_grading": logged.beyond(recorded)})
 
     def extended(self, attempt: Attempt | None = None, grading: Grading | None = None) -> "TrialRecord":
         attempts = (*self.attempts, attempt) if attempt else self.attempts

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from proctor.analysis.causes import CAUSES
 from proctor.analysis.report import Report
 from proctor.analysis.sentences import is_matrix
+from proctor.core.records import Spend
 from proctor.core.text import count
 from proctor.reports.beside_reference import reference_blocks
 from proctor.reports.blocks import Block, Heading, Paragraph, Table
@@ -61,6 +62,7 @@ def overview(report: Report) -> Iterator[Block]:
         ],
     ).without_empty_columns()
     yield from _per_solved(report)
+    yield from _grading_cost(report)
     yield from _causes(report)
     errors = Counter(row.error for row in report.trials if row.error and row.status == "error")
     for error, trials in errors.most_common(_NAMED_ERRORS):
@@ -95,6 +97,14 @@ def _per_solved(report: Report) -> Iterator[Block]:
     ]
     if any(variant.tokens_per_solved for variant in report.variants):
         yield Table(("Per solved task", "Tokens", "Cost"), rows)
+
+
+def _grading_cost(report: Report) -> Iterator[Block]:
+    spend = Spend.total(row.grader_spend for row in report.trials)
+    if spend.calls:
+        at_least = "" if spend.complete else "at least "
+        cost = "no known price" if spend.cost_usd is None else f"a cost of {at_least}{dollars(spend.cost_usd)}"
+        yield Paragraph(f"Grading took {count(spend.calls, 'model call')} with {cost}. The costs above leave that out.")
 
 
 def _causes(report: Report) -> Iterator[Block]:

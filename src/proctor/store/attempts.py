@@ -13,9 +13,11 @@ from proctor.core.diffs import fits_patch, patch_chunks
 from proctor.core.errors import DamagedJournal, Fault
 from proctor.core.journal import (
     CONTINUED,
+    JUDGE_LOG,
     METERED,
     AttemptEnded,
     CallAsked,
+    CallEnded,
     Event,
     Log,
     Noted,
@@ -175,6 +177,13 @@ class AttemptFolder:
 
     def patch(self, step: int) -> bytes | None:
         return _content(self._step_file("changes", step, "patch"))
+
+    def judge_spend(self) -> Spend:
+        """Return what judges have spent on this attempt, by their log. A call that never ended has an unknown cost."""
+        events = [event for _, event in read_lines(self.path / JUDGE_LOG, _parse_event, [], "event")]
+        spends = [event.spend for event in events if isinstance(event, CallEnded)]
+        is_cut = sum(isinstance(event, CallAsked) for event in events) > len(spends)
+        return Spend.total([*spends, UNKNOWN_SPEND] if is_cut else spends)
 
     def recover(self) -> Attempt:
         """Rebuild an attempt that is not in the trial's record. Damage to its journal becomes a caveat."""

@@ -17,8 +17,9 @@ from pydantic_core import to_json
 
 from proctor.core.errors import BadInput
 from proctor.core.handles import closing
+from proctor.core.journal import JUDGE_LOG
 from proctor.core.manifest import FORMAT_VERSION, Addition, HistoryEntry, Manifest
-from proctor.core.records import TrialKey, TrialRecord
+from proctor.core.records import Spend, TrialKey, TrialRecord
 from proctor.core.trees import is_clutter
 from proctor.store.attempts import AttemptFolder
 from proctor.store.disk import PARTIAL_SUFFIX, Scrubber, append_line, write_atomically, writing
@@ -210,7 +211,15 @@ class RunDirectory:
             ) from None
         while os.path.exists(self._attempt_folder(key, number := len(record.attempts) + 1)):
             record = record.extended(self.attempt(key, number).recover())
-        return record
+        return record if record.decided else self.with_judge_spend(record)
+
+    def with_judge_spend(self, record: TrialRecord) -> TrialRecord:
+        """Add to a record what its judges were paid for gradings that never reached it."""
+        numbers = range(1, len(record.attempts) + 1)
+        judged = [n for n in numbers if os.path.exists(f"{self._attempt_folder(record.key, n)}/{JUDGE_LOG}")]
+        if not judged:
+            return record
+        return record.with_judge_spend(Spend.total(self.attempt(record.key, n).judge_spend() for n in judged))
 
     def records(self) -> Iterator[TrialRecord]:
         """Return the record of every planned trial, in running order."""

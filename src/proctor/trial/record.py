@@ -62,6 +62,7 @@ class TrialRunner:
             return await self.execute(spec.model_copy(update={"attempt": folder.number}), folder)
 
     async def _write(self, record: TrialRecord) -> TrialRecord:
+        record = self.directory.with_judge_spend(record)
         await asyncio.to_thread(self.directory.write_record, record)
         _log.debug("recorded as %s", record.status)
         return record

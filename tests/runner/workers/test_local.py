@@ -100,26 +100,39 @@ def test_a_killed_worker_costs_only_its_attempts_and_is_replaced(proctor, model,
     assert not [path for path in out.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
 
 
-def test_work_is_only_graded_again_if_its_worker_is_killed_during_grading(proctor, model, tmp_path):
-    judge = '[[grade]]\ntype = "judge"\nmodel = "openai/judge"\nrubric = "It adds."'
-    suite, judged = write_suite(tmp_path / "suite", 1, {"task.toml": judge}), []
+@pytest.mark.parametrize("victim", ["worker", "driver"])
+def test_a_kill_during_grading_keeps_the_work_and_what_the_judges_cost(proctor, model, tmp_path, victim):
+    judge = '[[grade]]\ntype = "judge"\nmodel = "openai/judge"\nrubric = "It adds."\nprice = {input=0, output=1e5}\n'
+    suite, judged = write_suite(tmp_path / "suite", 1, {"task.toml": judge * 2}), []
 
     def script(request):
         if request["model"] != "judge":
             return in_turn(FIX)(request)
         judged.append(request)
-        if len(judged) == 1:
-            os.kill(*workers_of(driver.pid), signal.SIGKILL)
+        if len(judged) == 2:
+            os.kill(workers_of(driver.pid)[0] if victim == "worker" else driver.pid, signal.SIGKILL)
         return Say('{"is_valid": true, "reason": "It does."}')
 
     model.script = script
     with proctor.start("run", suite, *MODEL, *TWO, "--tools", "replace", "--no-precheck", "--out", "out") as driver:
         stderr = driver.communicate()[1]
-    assert driver.returncode == 0, stderr
+    if victim == "driver":
+        (stopped,) = proctor.report()["trials"]
+        assert (stopped["status"], stopped["grader_spend"]["calls"]) == ("pending", 1)
+        proctor("resume", "out")
+    else:
+        assert driver.returncode == 0, stderr
+
     (record,) = read_all(tmp_path / "out", "record.json")
     assert [attempt["outcome"] for attempt in record["attempts"]] == ["worked"]
-    assert [grading["status"] for grading in record["gradings"]] == ["error", "passed"]
-    assert [request["model"] for request in model.requests] == ["m", "m", "judge", "judge"]
+    assert [grading["status"] for grading in record["gradings"]] == ["error"] * (victim == "worker") + ["passed"]
+    assert [request["model"] for request in model.requests] == ["m"] * 2 + ["judge"] * 4
+    one_call = record["gradings"][-1]["steps"][0]["grades"][-1]["spend"]["cost_usd"]
+    spend = proctor.report()["trials"][0]["grader_spend"]
+    assert one_call > 0 and (spend["calls"], spend["complete"]) == (3, False)
+    assert spend["cost_usd"] == pytest.approx(3 * one_call)
+    proctor("regrade", "out")
+    assert f"took 5 model calls with a cost of at least ${5 * one_call:.2f}." in proctor("report", "out").stdout
 
 
 def test_the_cost_cap_holds_in_a_worker(proctor, model, tmp_path):

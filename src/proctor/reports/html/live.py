@@ -101,7 +101,8 @@ class LiveReport:
     def _so_far(self, row: TrialRow) -> TrialRow:
         """Return a running trial's row. A call that is still open has no usage yet, which is no gap in the figures."""
         earlier = self._directory.record(row.key).spends[:-1] if row.attempts > 1 else []
-        return row.model_copy(update={"usage_complete": all(spend.complete for spend in earlier)})
+        judged = row.grader_spend.model_copy(update={"complete": True})
+        return row.model_copy(update={"usage_complete": all(s.complete for s in earlier), "grader_spend": judged})
 
 
 def _folders(directory: RunDirectory) -> Iterator[tuple[TrialKey, str]]:

@@ -74,7 +74,7 @@ def tables(report: Report) -> list[Json]:
 def _spent(report: Report) -> str:
     """Say what the agents and the graders have cost, over all attempts."""
     agents = (Spend(usage=v.usage, cost_usd=v.cost_usd, complete=v.usage_complete) for v in report.variants)
-    spend = Spend.total([*agents, *(row.grader_spend for row in report.trials if row.grader_spend.calls)])
+    spend = Spend.total([*agents, *(row.grader_spend for row in report.trials)])
     if spend.cost_usd is None:
         return "cost unknown" if spend.usage or not spend.complete else ""
     return f"{'' if spend.complete else 'at least '}{dollars(spend.cost_usd)} spent"
