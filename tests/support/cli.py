@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from proctor import load
 from proctor.core.resources import cache_folder
 
 WORKER = "proctor.runner.workers.local.worker"
@@ -47,7 +48,8 @@ class Proctor:
         return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
     def report(self, out="out"):
-        return json.loads(self("report", out, "--json").stdout)
+        """What `proctor report --json` prints, without the time that it takes to start."""
+        return json.loads(load(self.folder / out).report.model_dump_json())
 
     def run(self, source, *arguments, out="out", **options):
         """`proctor run`, then its JSON report."""
