@@ -110,7 +110,10 @@ def test_a_kill_during_grading_keeps_the_work_and_what_the_judges_cost(proctor, 
             return in_turn(FIX)(request)
         judged.append(request)
         if len(judged) == 2:
-            os.kill(workers_of(driver.pid)[0] if victim == "worker" else driver.pid, signal.SIGKILL)
+            (worker,) = workers_of(driver.pid)
+            os.kill(worker if victim == "worker" else driver.pid, signal.SIGKILL)
+            # A worker outlives its driver by a moment, in which it could still take this reply.
+            wait_until(lambda: worker not in processes_with(WORKER))
         return Say('{"is_valid": true, "reason": "It does."}')
 
     model.script = script
