@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -122,6 +123,10 @@ def test_a_kill_during_grading_keeps_the_work_and_what_the_judges_cost(proctor, 
     if victim == "driver":
         (stopped,) = proctor.report()["trials"]
         assert (stopped["status"], stopped["grader_spend"]["calls"]) == ("pending", 1)
+        # Only the judge's call takes the run past this cap.
+        cap = stopped["cost_usd"] + stopped["grader_spend"]["cost_usd"] / 2
+        capped = shutil.copytree(tmp_path / "out", tmp_path / "capped")
+        assert "cost cap" in proctor("resume", capped, "--max-cost", cap, expect=3).stderr and len(judged) == 2
         proctor("resume", "out")
     else:
         assert driver.returncode == 0, stderr
